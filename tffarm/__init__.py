@@ -1,0 +1,1 @@
+"""A build farm for TensorFlow custom ops and libtensorflow."""

@@ -1,0 +1,21 @@
+"""Errors that reach users. Each message names the cause and what to do."""
+
+
+class FarmError(Exception):
+    """Something that a user or an operator can put right."""
+
+
+class InvalidInputError(FarmError):
+    """A request, an upload or a file that cannot be used as it is."""
+
+
+class TooLargeError(InvalidInputError):
+    """Input beyond a stated limit."""
+
+
+class NotFoundError(FarmError):
+    """No such build or artifact."""
+
+
+class UnavailableError(FarmError):
+    """Something that the farm depends on does not answer, or answers wrongly. Trying again may help."""
