@@ -1,0 +1,56 @@
+"""Every `TFFARM_*` setting of a farm. docs/settings.md describes them."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from platformdirs import user_cache_path, user_data_path
+from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from tffarm.targets.platforms import Platform
+
+SandboxName = Literal["docker", "bubblewrap", "none"]
+
+MIB = 1024**2
+GIB = 1024**3
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TFFARM_", env_ignore_empty=True, frozen=True)
+
+    # State
+    data_dir: Path = Field(default_factory=lambda: user_data_path("tffarm"))
+    database_url: str | None = None
+    broker_url: str = "memory://"
+
+    # Where TensorFlow and the compilers come from
+    index_url: str | None = None
+    conda_channel: str = "conda-forge"
+    refresh_seconds: float = Field(default=3600, ge=0)
+
+    # API
+    admin_token: SecretStr | None = None
+    allowed_hosts: list[str] = ["localhost", "127.0.0.1", "[::1]"]
+    max_upload_size: ByteSize = ByteSize(512 * MIB)
+    max_unpacked_size: ByteSize = ByteSize(1 * GIB)
+    max_files: PositiveInt = 100_000
+
+    # Worker
+    tools_dir: Path = Field(default_factory=lambda: user_cache_path("tffarm"))
+    tools_volume: str | None = None
+    sandbox: SandboxName | None = None
+    platforms: list[Platform] = list(Platform)
+    cuda_images: dict[str, str] = {}
+    concurrency: PositiveInt = 2
+    lease_seconds: PositiveFloat = 30
+    max_attempts: PositiveInt = 3
+
+    # One build
+    build_cpus: PositiveInt = Field(default_factory=lambda: os.cpu_count() or 1)
+    build_memory: ByteSize = ByteSize(8 * GIB)
+    build_disk: ByteSize = ByteSize(4 * GIB)
+    build_processes: PositiveInt = 1024
+    build_seconds: PositiveFloat = 3600
+    silence_seconds: PositiveFloat = 1800
+    max_log_size: ByteSize = ByteSize(16 * MIB)

@@ -1,0 +1,1 @@
+"""What can be built: TensorFlow releases, CUDA toolkits and platforms."""

@@ -1,0 +1,67 @@
+"""Answers from package indexes, kept so that asking again needs no network."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from tffarm.errors import UnavailableError
+
+Answer = TypeVar("Answer", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class StoredAnswer:
+    json: str
+    stored_at: datetime
+
+
+class Answers(Protocol):
+    def get(self, question: str) -> StoredAnswer | None: ...
+
+    def put(self, question: str, json: str) -> None: ...
+
+
+def remember(
+    answers: Answers, question: str, kind: type[Answer], ask: Callable[[], Answer], *, max_age: timedelta | None
+) -> Answer:
+    """The stored answer, or a new one if it is older than `max_age`. While asking fails, the stored one stands."""
+    stored = answers.get(question)
+    if stored and (max_age is None or datetime.now(UTC) - stored.stored_at < max_age):
+        return kind.model_validate_json(stored.json)
+    try:
+        answer = ask()
+    except UnavailableError:
+        if stored is None:
+            raise
+        # Storing it again spares the requests that follow from each waiting for the same time-out.
+        answer = kind.model_validate_json(stored.json)
+    answers.put(question, answer.model_dump_json())
+    return answer
+
+
+class FolderAnswers:
+    """For commands that run without a farm's database."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def get(self, question: str) -> StoredAnswer | None:
+        path = self._path(question)
+        if not path.exists():
+            return None
+        return StoredAnswer(path.read_text("utf-8"), datetime.fromtimestamp(path.stat().st_mtime, UTC))
+
+    def put(self, question: str, json: str) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with NamedTemporaryFile("w", encoding="utf-8", dir=self._folder, delete=False) as partial:
+            partial.write(json)
+        Path(partial.name).replace(self._path(question))
+
+    def _path(self, question: str) -> Path:
+        return self._folder / f"{hashlib.sha256(question.encode()).hexdigest()}.json"

@@ -1,0 +1,103 @@
+"""Solving and installing conda packages. No package's scripts are ever run."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from rattler import (
+    BuildString,
+    Channel,
+    Client,
+    Gateway,
+    GenericVirtualPackage,
+    MatchSpec,
+    PackageName,
+    PackageRecord,
+    RepoDataRecord,
+    Subdir,
+    Version,
+    install,
+    solve,
+)
+from rattler.exceptions import GatewayError, InstallerError, InvalidMatchSpecError, SolverError
+
+from tffarm.errors import InvalidInputError, UnavailableError
+from tffarm.targets.packages import PackageSet
+from tffarm.tools import Progress, Tools
+
+# The oldest systems that TensorFlow's own wheels run on, so that a package never asks for more.
+_SYSTEMS = {
+    "linux": {"__unix": "0", "__linux": "3.10", "__glibc": "2.17"},
+    "osx": {"__unix": "0", "__osx": "12.0"},
+}
+_PIN = re.compile(
+    r"(?P<subdir>[^/]+)/(?P<file>(?P<name>.+)-(?P<version>[^-]+)-(?P<build>[^-]+)\.(conda|tar\.bz2))#(?P<sha256>\w+)"
+)
+_CHECK_SETTINGS = "Check the network, TFFARM_CONDA_CHANNEL and SSL_CERT_FILE."
+
+
+def solve_packages(
+    specs: Sequence[str], subdir: str, channel: str, *, dependencies: bool = True, glibc: str | None = None
+) -> tuple[str, ...]:
+    """The pins of the newest packages that satisfy `specs`."""
+    system = _SYSTEMS[subdir.partition("-")[0]] | ({"__glibc": glibc} if glibc else {})
+    try:
+        wanted = [MatchSpec(spec) for spec in specs]
+        records = asyncio.run(
+            solve(
+                [Channel(channel)],
+                wanted,
+                gateway=Gateway(client=Client.default_client()),
+                platforms=[Subdir(subdir), Subdir("noarch")],
+                virtual_packages=[
+                    GenericVirtualPackage(PackageName(name), Version(version), BuildString("0"))
+                    for name, version in system.items()
+                ],
+            )
+        )
+    except (InvalidMatchSpecError, SolverError) as error:
+        raise InvalidInputError(f"The packages {', '.join(specs)} cannot be installed for {subdir}: {error}") from error
+    except GatewayError as error:
+        raise UnavailableError(f"Cannot read the conda channel. {_CHECK_SETTINGS}") from error
+    return tuple(
+        sorted(
+            f"{record.subdir}/{record.file_name}#{record.sha256.hex()}"
+            for record in records
+            if record.sha256 and (dependencies or any(spec.matches(record) for spec in wanted))
+        )
+    )
+
+
+def install_packages(packages: PackageSet, channel: str, tools: Tools, progress: Progress) -> Path:
+    """The prefix that holds exactly these packages."""
+    name = f"packages/{packages.label}"
+
+    def make(prefix: Path) -> None:
+        progress(f"Installing {packages.name}: {len(packages.packages)} packages")
+        address = Channel(channel).base_url
+        try:
+            asyncio.run(
+                install(
+                    [_record(pin, address) for pin in packages.packages],
+                    prefix,
+                    cache_dir=tools.path("conda"),
+                    execute_link_scripts=False,
+                    show_progress=False,
+                    client=Client.default_client(),
+                    alternative_target_prefix=tools.path_in_sandbox(tools.path(name)),
+                )
+            )
+        except InstallerError as error:
+            raise UnavailableError(f"Cannot install {packages.name}: {error}. {_CHECK_SETTINGS}") from error
+
+    return tools.ensure(name, make, progress)
+
+
+def _record(pin: str, channel_address: str) -> RepoDataRecord:
+    parts = _PIN.fullmatch(pin)
+    assert parts, pin
+    package = PackageRecord(
+        parts["name"], parts["version"], BuildString(parts["build"]), 0, parts["subdir"], sha256=bytes.fromhex(parts["sha256"])
+    )
+    return RepoDataRecord(package, parts["file"], f"{channel_address}{parts['subdir']}/{parts['file']}", channel_address)

@@ -1,0 +1,115 @@
+"""CUDA toolkits: which one a request gets, and for which GPUs."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from packaging.version import Version
+from pydantic import BaseModel
+
+from tffarm.errors import InvalidInputError
+from tffarm.targets.releases import Release
+
+# Wheels before 1.13 do not say which CUDA they were built with.
+_UNSTATED_CUDA = ((Version("1.5"), "8.0"), (Version("1.13"), "9.0"))
+_UNSTATED_ARCHITECTURES = ("sm_35", "sm_52", "sm_60", "sm_70")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toolkit:
+    """A row of cuda.toml."""
+
+    version: str
+    architectures: tuple[str, ...]
+    packaged: bool = False
+    host: str = "clang"
+    newest_gcc: int | None = None
+    newest_cxx: int = 20
+
+
+class CudaImage(BaseModel, frozen=True):
+    """An operator's `nvidia/cuda` devel image, as a worker found it."""
+
+    id: str
+    gcc: int | None
+
+
+@cache
+def toolkits() -> dict[str, Toolkit]:
+    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    return {
+        version: Toolkit(
+            **row | {"version": version, "architectures": tuple(f"sm_{sm}" for sm in row["architectures"].split())}
+        )
+        for version, row in table.items()
+    }
+
+
+def usable_toolkits(images: Mapping[str, CudaImage]) -> list[Toolkit]:
+    return [toolkit for toolkit in toolkits().values() if toolkit.packaged or toolkit.version in images]
+
+
+def own_cuda(release: Release) -> str:
+    """The CUDA version that a CUDA build of TensorFlow was made with."""
+    if release.cuda and release.cuda.version:
+        return release.cuda.version
+    for before, cuda in _UNSTATED_CUDA:
+        if Version(release.wheel.version) < before:
+            return cuda
+    raise InvalidInputError(f"{release.wheel.filename} does not say which CUDA it was built with.")
+
+
+def parse_cuda(wanted: str, release: Release) -> tuple[int, int | None]:
+    """The major version that a request's `cuda` stands for, and the minor if it names one."""
+    if wanted == "auto":
+        return Version(own_cuda(release)).major, None
+    parts = re.fullmatch(r"(\d{1,3})(?:\.(\d{1,3})(?:\.\d+)?)?", wanted)
+    if not parts:
+        raise InvalidInputError(f"{wanted!r} is not a CUDA version. Write auto, 12 or 12.4, or leave `cuda` out.")
+    return int(parts[1]), int(parts[2]) if parts[2] else None
+
+
+def choose_toolkit(wanted: str, release: Release, images: Mapping[str, CudaImage]) -> Toolkit:
+    """The toolkit named; or, within one major version, the nearest to the release's own, and of two the newer."""
+    major, minor = parse_cuda(wanted, release)
+    own = Version(own_cuda(release))
+    usable = usable_toolkits(images)
+    fitting = {
+        version: toolkit
+        for toolkit in usable
+        if (version := Version(toolkit.version)).major == major and minor in (None, version.minor)
+    }
+    if not fitting:
+        raise InvalidInputError(
+            f"CUDA {f'{major}.x' if minor is None else wanted} is not available here; TensorFlow "
+            f"{release.wheel.version} was built with {own}. Possible: {', '.join(t.version for t in usable)}. "
+            "An operator can add others by naming an nvidia/cuda devel image in TFFARM_CUDA_IMAGES."
+        )
+
+    def distance(version: Version) -> tuple[int, int]:
+        return abs((version.major - own.major) * 100 + version.minor - own.minor), -version.minor
+
+    toolkit = fitting[min(fitting, key=distance)]
+    if toolkit.newest_gcc and (images[toolkit.version].gcc or 1000) > toolkit.newest_gcc:
+        raise InvalidInputError(
+            f"CUDA {toolkit.version} needs gcc {toolkit.newest_gcc} or older as its host compiler, but the operator's "
+            f"image has {images[toolkit.version].gcc or 'none'}."
+        )
+    return toolkit
+
+
+def choose_architectures(wanted: Sequence[str] | None, release: Release, toolkit: Toolkit) -> list[str]:
+    """Oldest first. By default, those of the release's own that the toolkit knows."""
+    if wanted is None:
+        own = (release.cuda and release.cuda.architectures) or _UNSTATED_ARCHITECTURES
+        return [sm for sm in toolkit.architectures if sm in own] or [toolkit.architectures[0]]
+    names = {f"sm_{re.sub('^(sm|compute)_', '', text).replace('.', '')}": text for text in wanted}
+    if unknown := [text for name, text in names.items() if name not in toolkit.architectures]:
+        raise InvalidInputError(
+            f"CUDA {toolkit.version} cannot compile for {', '.join(unknown)}. "
+            f"Possible: {', '.join(toolkit.architectures)}."
+        )
+    return [sm for sm in toolkit.architectures if sm in names]

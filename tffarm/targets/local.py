@@ -1,0 +1,28 @@
+"""TensorFlow releases for commands that run without a farm."""
+
+from datetime import timedelta
+
+from tffarm.settings import Settings
+from tffarm.targets.answers import FolderAnswers
+from tffarm.targets.index import Index
+from tffarm.targets.platforms import Platform
+from tffarm.targets.releases import Releases
+from tffarm.targets.unpacked import UnpackedRelease, unpack_release
+from tffarm.tools import Progress, Tools
+
+
+def local_release(
+    tensorflow: str,
+    *,
+    distribution: str | None = "tensorflow",
+    platform: str = Platform.LINUX_X86_64,
+    cuda: bool = False,
+    progress: Progress = lambda message: None,
+) -> UnpackedRelease:
+    """The release's libraries and headers, in the tools folder that a worker on this machine uses too."""
+    settings = Settings()
+    tools = Tools(settings.tools_dir)
+    index = Index(settings.index_url)
+    releases = Releases(index, FolderAnswers(tools.path("answers")), timedelta(seconds=settings.refresh_seconds))
+    release = releases.find(tensorflow, Platform.parse(platform), cuda=cuda, distribution=distribution)
+    return unpack_release(release.wheel, index, tools, progress)

@@ -1,0 +1,37 @@
+"""Sets of conda packages, pinned by file name and digest."""
+
+import hashlib
+import tomllib
+from functools import cache
+from pathlib import Path
+
+from pydantic import BaseModel
+
+IMAGES_DIR = Path(__file__).parent.parent / "images"
+
+
+class PackageSet(BaseModel, frozen=True):
+    name: str
+    packages: tuple[str, ...]
+    """Each is `subdir/filename#sha256`, relative to the channel."""
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256("\n".join(self.packages).encode()).hexdigest()
+
+    @property
+    def label(self) -> str:
+        return f"{self.name.replace('/', '-')}-{self.digest[:12]}"
+
+
+@cache
+def pinned_sets(image: str) -> dict[str, PackageSet]:
+    """The sets of images/<image>.lock."""
+    lock = tomllib.loads((IMAGES_DIR / f"{image}.lock").read_text("utf-8"))
+    return {part: PackageSet(name=f"{image}/{part}", packages=packages) for part, packages in lock.items()}
+
+
+def pinned(name: str) -> PackageSet:
+    """A set by its full name, such as `cuda-12.4/cublas`."""
+    image, _, part = name.partition("/")
+    return pinned_sets(image)[part]

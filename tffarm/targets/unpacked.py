@@ -1,0 +1,115 @@
+"""A release's libraries and headers on disk, in the layout that pip gives them."""
+
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import ZipFile, ZipInfo
+
+from tffarm.targets.index import Index
+from tffarm.targets.wheel import Wheel
+from tffarm.tools import Progress, Tools
+
+_FRAMEWORK = re.compile(r"tensorflow/libtensorflow_framework[^/]*|[^/]+\.libs/[^/]+")
+_NATIVE = re.compile(
+    rf"{_FRAMEWORK.pattern}"
+    r"|tensorflow/(libtensorflow_cc[^/]*|python/_pywrap_tensorflow_internal\.so|include/.+|THIRD_PARTY_NOTICES\.txt)"
+)
+_LARGE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class UnpackedRelease:
+    wheel: Wheel
+    root: Path
+
+    @property
+    def version(self) -> str:
+        return self.wheel.version
+
+    @property
+    def distribution(self) -> str:
+        return self.wheel.distribution
+
+    @property
+    def package_dir(self) -> Path:
+        return self.root / "tensorflow"
+
+    @property
+    def include_dir(self) -> Path:
+        return self.package_dir / "include"
+
+    @property
+    def framework(self) -> Path:
+        """Some wheels hold copies under the library's other names too. This is the one that binaries ask for."""
+        return self._by_soname("libtensorflow_framework")
+
+    @property
+    def runtime(self) -> Path:
+        """The library with the C API and the kernels. Up to 2.11 that is the Python extension itself."""
+        if any(self.package_dir.glob("libtensorflow_cc*")):
+            return self._by_soname("libtensorflow_cc")
+        return self.package_dir / "python/_pywrap_tensorflow_internal.so"
+
+    @property
+    def bundled_libraries(self) -> list[Path]:
+        """Other projects' libraries that TensorFlow needs, such as OpenMP on aarch64."""
+        return sorted(self.root.glob("*.libs/*"))
+
+    def _by_soname(self, stem: str) -> Path:
+        major = self.version.partition(".")[0]
+        names = (f"{stem}.so.{major}", f"{stem}.{major}.dylib", f"{stem}.so", f"{stem}.dylib")
+        return next(path for name in names if (path := self.package_dir / name).exists())
+
+
+def unpack_release(wheel: Wheel, index: Index, tools: Tools, progress: Progress) -> UnpackedRelease:
+    """Everything native in the wheel, which is downloaded whole so that its digest can be checked."""
+
+    def make(folder: Path) -> None:
+        download = folder.with_name(f".{wheel.label}.whl")
+        index.download(wheel, download, progress)
+        progress(f"Unpacking {wheel.filename}")
+        with ZipFile(download) as archive, ThreadPoolExecutor() as pool:
+            members = _members(archive, _NATIVE)
+            large = {name: member for name, member in members.items() if member.file_size > _LARGE_BYTES}
+            pending = [pool.submit(_extract, archive, member, folder / name) for name, member in large.items()]
+            for name in members.keys() - large.keys():
+                _extract(archive, members[name], folder / name)
+            for future in pending:
+                future.result()
+        download.unlink()
+
+    return UnpackedRelease(wheel, tools.ensure(f"tensorflow/{wheel.label}", make, progress))
+
+
+def unpack_framework(wheel: Wheel, index: Index, tools: Tools, progress: Progress) -> UnpackedRelease:
+    """At least the framework library. Nothing else of the wheel is fetched for it."""
+
+    def make(folder: Path) -> None:
+        progress(f"Fetching the framework library from {wheel.filename}")
+        with index.browse(wheel) as archive:
+            for name, member in _members(archive, _FRAMEWORK).items():
+                _extract(archive, member, folder / name)
+
+    whole = tools.path(f"tensorflow/{wheel.label}")
+    if whole.exists():
+        return UnpackedRelease(wheel, whole)
+    return UnpackedRelease(wheel, tools.ensure(f"tensorflow/{wheel.label}-framework", make, progress))
+
+
+def _members(archive: ZipFile, wanted: re.Pattern[str]) -> dict[str, ZipInfo]:
+    members = {}
+    for member in archive.infolist():
+        # Old wheels keep files under *.data/purelib, and 1.15 to 2.1 call the package tensorflow_core.
+        name = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)
+        name = re.sub(r"^tensorflow_core/", "tensorflow/", name)
+        if not member.is_dir() and wanted.fullmatch(name) and ".." not in name.split("/"):
+            members[name] = member
+    return members
+
+
+def _extract(archive: ZipFile, member: ZipInfo, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with archive.open(member) as source, destination.open("wb") as file:
+        shutil.copyfileobj(source, file, _LARGE_BYTES)
