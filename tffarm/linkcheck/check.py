@@ -1,0 +1,66 @@
+"""Check one binary."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.binary import read_binary
+from tffarm.linkcheck.loader import Process
+from tffarm.linkcheck.report import Dependency, LinkCheck, UnresolvedSymbol, verdict_of
+from tffarm.linkcheck.rules import diagnose, machine
+from tffarm.linkcheck.search import Library
+
+
+def check_binary(path: Path, against: Against, *, name: str | None = None, confine_to: Path | None = None) -> LinkCheck:
+    """Say whether the binary at `path` would load, and if not, why.
+
+    `name` is what the report calls it. For a binary that is not trusted, give `confine_to`: its run paths then lead
+    to no file outside that folder.
+    """
+    name = name or path.name
+    with ExitStack() as stack:
+        binary = stack.enter_context(read_binary(path, platform=against.platform, name=name))
+        report = LinkCheck(
+            path=name,
+            verdict="fail",
+            target=against.summary(),
+            format=binary.format,
+            architecture=binary.architecture,
+            soname=binary.soname,
+            search_paths=[*binary.rpath, *binary.runpath],
+            cxx11_abi=binary.cxx11_abi,
+            gpu_code=binary.gpu_code,
+        )
+        if binary.platform != against.platform:
+            return report.model_copy(update={"findings": [machine.wrong_platform(binary, name, against)]})
+
+        process = Process(binary, path, name, against, stack, confine_to)
+        findings = diagnose(process)
+        dependencies = [
+            Dependency(
+                name=library.name, provider=library.provider, path=library.shown, needed_by=_name(library.parent)
+            )
+            for library in process.libraries[1:]
+        ]
+        unresolved = [
+            UnresolvedSymbol(
+                symbol=symbol.wanted.symbol,
+                demangled=symbol.demangled,
+                version=symbol.wanted.version,
+                needed_by=_name(symbol.importer),
+            )
+            for symbol in process.unresolved
+        ]
+        return report.model_copy(
+            update={
+                "verdict": verdict_of(findings),
+                "requires": machine.requirements(process),
+                "dependencies": dependencies,
+                "unresolved": unresolved,
+                "findings": findings,
+            }
+        )
+
+
+def _name(library: Library | None) -> str | None:
+    return library.name if library and library.parent else None

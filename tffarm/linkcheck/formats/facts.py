@@ -1,0 +1,112 @@
+"""What a binary says about itself, whatever its format."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from tffarm.linkcheck.formats.region import Region, UnreadableBinaryError
+from tffarm.linkcheck.report import Format, GpuCode
+
+MAX_IMPORTS = 200_000
+MAX_IMPORT_BYTES = 32 << 20
+MAX_ENTRIES = 4096  # of load commands, dynamic entries and versions
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Import:
+    symbol: str  # as the file spells it
+    name: str  # without Mach-O's leading underscore
+    weak: bool = False
+    version: str | None = None
+    library: str | None = None  # ELF: the file that has the version. Mach-O: where a two-level look-up goes
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Export:
+    version: str | None = None
+    is_function: bool = False
+
+
+class Binary:
+    """A binary of which only the header is read, such as a PE file. The readers of ELF and Mach-O add the rest."""
+
+    is_executable = False
+    executable_stack = False
+    soname: str | None = None
+    minimum_macos: str | None = None
+    needed: Sequence[str] = ()
+    optional: Sequence[str] = ()  # those of `needed` that may be absent
+    reexported: Sequence[str] = ()
+    rpath: Sequence[str] = ()  # searched for the whole tree of dependencies: DT_RPATH and LC_RPATH
+    runpath: Sequence[str] = ()  # searched for this binary's own dependencies: DT_RUNPATH
+    versions_defined: Sequence[str] = ()
+    versions_needed: Mapping[str, Sequence[str]] = {}
+
+    def __init__(self, file: Region, format: Format, system: str, architecture: str) -> None:
+        self.format = format
+        self.architecture = architecture
+        self.platform = f"{system}-{architecture}"
+        self._file = file
+        self._strings = file.part(0, 0, "string table")
+
+    def find_export(self, name: str, version: str | None = None) -> Export | None:
+        return None
+
+    def defines(self, symbol: str, version: str | None = None) -> bool:
+        """Whether the loader would find `symbol` here. Mach-O's leading underscore is left off."""
+        return self.find_export(symbol, version) is not None
+
+    def exported_functions(self, prefix: str) -> dict[str, str | None]:
+        """The functions whose names start with `prefix`, each with its symbol version."""
+        # A linker may store a name as the tail of a longer one, so a match anywhere may start a name.
+        names = {self._strings.string(offset) for offset in self._strings.find_all(prefix.encode())}
+        exports = {name: self.find_export(name) for name in sorted(names)}
+        return {name: export.version for name, export in exports.items() if export and export.is_function}
+
+    def exports_containing(self, fragment: str, limit: int = 400) -> list[str]:
+        """The exported names among the first `limit` that contain `fragment`."""
+        offsets = islice(self._strings.find_all(fragment.encode()), limit)
+        names = (self._plain(self._strings.string(self._strings.string_start(offset))) for offset in offsets)
+        return [name for name in dict.fromkeys(names) if self.defines(name)]
+
+    @cached_property
+    def imports(self) -> Sequence[Import]:
+        imports, size = [], 0
+        for symbol in self._read_imports():
+            imports.append(symbol)
+            size += len(symbol.symbol)
+            if len(imports) > MAX_IMPORTS or size > MAX_IMPORT_BYTES:
+                raise UnreadableBinaryError(
+                    f"{self._file.file} imports more than the link check reads: "
+                    f"{MAX_IMPORTS:,} symbols, or {MAX_IMPORT_BYTES >> 20} MiB of names."
+                )
+        return imports
+
+    @cached_property
+    def abseil_namespace(self) -> str | None:
+        """Abseil's inline namespace, such as `lts_20230802`. Each TensorFlow release pins one."""
+        for offset in islice(self._strings.find_all(b"4absl1"), 100):
+            if match := re.match(rb"4absl(?:12(lts_\d{8})|14(lts_\d{4}_\d\d_\d\d))", self._strings.read(offset, 21)):
+                return (match[1] or match[2]).decode()
+        return None
+
+    @property
+    def cxx11_abi(self) -> bool | None:
+        """The value of `_GLIBCXX_USE_CXX11_ABI`, where the names show it."""
+        return None
+
+    @property
+    def compilers(self) -> Sequence[str]:
+        return ()
+
+    @property
+    def gpu_code(self) -> GpuCode:
+        return GpuCode()
+
+    def _read_imports(self) -> Iterator[Import]:
+        return iter(())
+
+    def _plain(self, symbol: str) -> str:
+        return symbol

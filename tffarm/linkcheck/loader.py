@@ -1,0 +1,208 @@
+"""A dry run of the dynamic loader: which libraries it would load, and which symbols it would not find."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from tffarm.errors import InvalidInputError, TooLargeError
+from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.binary import read_binary
+from tffarm.linkcheck.formats.facts import Binary, Import
+from tffarm.linkcheck.names import demangle
+from tffarm.linkcheck.search import Candidate, Library, candidates
+from tffarm.linkcheck.tables.libraries import FRAMEWORK, TENSORFLOW_LIBRARY, known_library, leaf
+
+MAX_LIBRARIES = 500
+MAX_SEARCHED = 200  # places that are remembered for a report
+MAX_SECONDS = 60
+PYTHON_API = re.compile(r"_?Py[A-Z_]")
+
+
+@dataclass(frozen=True, eq=False)
+class Unresolved:
+    wanted: Import
+    importer: Library
+
+    @property
+    def name(self) -> str:
+        return self.wanted.name
+
+    @cached_property
+    def demangled(self) -> str:
+        return demangle(self.wanted.name)
+
+
+class Process:
+    """What would be in memory after loading `binary`. Files stay open as long as `stack`."""
+
+    def __init__(
+        self, binary: Binary, path: Path, name: str, against: Against, stack: ExitStack, confine_to: Path | None
+    ) -> None:
+        self.binary = binary
+        self.against = against
+        self._stack = stack
+        self.confine_to = confine_to.resolve() if confine_to else None
+        self._deadline = time.monotonic() + MAX_SECONDS
+        origin = "@loader_path" if binary.format == "Mach-O" else "$ORIGIN"
+        # The kernel follows links to a program. The loader takes a library's folder from the name it was given.
+        path = path.resolve() if binary.is_executable else path.absolute()
+        self.root = Library(name=name, provider="bundled", binary=binary, path=path, shown=f"{origin}/{path.name}")
+        self.libraries = [self.root]
+        for library in self.libraries:  # It grows as we go: breadth first, like the loader.
+            for needed in library.binary.needed if library.binary else ():
+                library.needs[needed] = self._loaded(needed) or self._load(needed, library)
+
+    @cached_property
+    def tensorflow(self) -> list[Library]:
+        """All of the target's TensorFlow libraries, whether the binary links them or not. The framework is first."""
+        if (tensorflow := self.against.tensorflow) is None:
+            return []
+        libraries: dict[Path, Library] = {}
+        for path in tensorflow.library_paths():
+            shown = str(path if self.against.place else path.relative_to(tensorflow.folder.parent))
+            binary = self.open(Candidate(shown, path, "tensorflow"))
+            if isinstance(binary, Binary):
+                library = Library(name=path.name, provider="tensorflow", binary=binary, path=path, shown=shown)
+                if path.resolve() not in libraries or path.name == binary.soname:
+                    libraries[path.resolve()] = library
+        return list(libraries.values())
+
+    @property
+    def framework(self) -> Library | None:
+        return next((library for library in self.tensorflow if library.name.startswith(FRAMEWORK)), None)
+
+    @property
+    def checked(self) -> list[Library]:
+        """The binary, and the libraries that come with it."""
+        return [library for library in self.libraries if library.provider == "bundled" or self._from_folder(library)]
+
+    @property
+    def missing(self) -> list[Library]:
+        required = {name: True for asker in self.libraries if asker.binary for name in asker.needs
+                    if name not in asker.binary.optional}  # fmt: skip
+        return [library for library in self.libraries if library.provider == "missing" and library.name in required]
+
+    @cached_property
+    def unresolved(self) -> list[Unresolved]:
+        return [
+            Unresolved(wanted, library)
+            for library in self.checked
+            for wanted in (library.binary.imports if library.binary else ())
+            if not wanted.weak and not self._resolves(wanted, library)
+        ]
+
+    def open(self, candidate: Candidate) -> Binary | str | None:
+        """The library at a place, or why the file there is of no use. None if there is no file."""
+        self.watch_clock()
+        if candidate.path is None or not self.may_read(candidate) or not os.path.lexists(candidate.path):
+            return None
+        if not os.path.exists(candidate.path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+            return "a broken symbolic link"
+        try:
+            opened = read_binary(candidate.path, platform=self.against.platform, name=leaf(candidate.shown))
+            binary = self._stack.enter_context(opened)
+        except InvalidInputError as error:
+            return str(error).removesuffix(".")
+        return binary if binary.platform == self.against.platform else f"built for {binary.platform}"
+
+    def may_read(self, candidate: Candidate) -> bool:
+        if self.confine_to is None or candidate.provider != "bundled" or candidate.path is None:
+            return True
+        return Path(os.path.realpath(candidate.path)).is_relative_to(self.confine_to)
+
+    def watch_clock(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise TooLargeError(f"The link check of {self.root.name} was stopped at its limit of {MAX_SECONDS} s.")
+
+    def _from_folder(self, library: Library) -> bool:
+        place = self.against.place
+        return bool(place and library.provider == "installed" and library.path and library.path.parent in place.folders)
+
+    def _loaded(self, name: str) -> Library | None:
+        self.watch_clock()
+        for library in self.libraries:
+            if (library.parent and library.name == name) or (library.binary and library.binary.soname == name):
+                return library
+        return None
+
+    def _load(self, name: str, asker: Library) -> Library:
+        library = self._from_tensorflow(name) or self._search(name, asker)
+        for loaded in self.libraries:
+            if library.path and loaded.path and library.path.samefile(loaded.path):
+                return loaded
+        if len(self.libraries) >= MAX_LIBRARIES:
+            raise TooLargeError(f"{self.root.name} needs more than {MAX_LIBRARIES} libraries, the link check's limit.")
+        self.libraries.append(replace(library, name=name, parent=asker, needs={}))
+        return self.libraries[-1]
+
+    def _from_tensorflow(self, name: str) -> Library | None:
+        """Python has loaded TensorFlow before any op, so its libraries win over a run path and a bundled copy."""
+        if not (
+            self.against.tensorflow and self.against.tensorflow.is_package and TENSORFLOW_LIBRARY.match(leaf(name))
+        ):
+            return None
+        if self.binary.format == "Mach-O":
+            name = leaf(name)
+        return next((library for library in self.tensorflow if library.name == name), None)
+
+    def _search(self, name: str, asker: Library) -> Library:
+        searched: list[Candidate] = []
+        for candidate in candidates(name, asker, self.against):
+            found = self.open(candidate)
+            if isinstance(found, Binary):
+                tensorflow = self.against.tensorflow
+                own = tensorflow and candidate.path and candidate.path.parent.samefile(tensorflow.folder)
+                provider = "tensorflow" if own and TENSORFLOW_LIBRARY.match(leaf(name)) else candidate.provider
+                return Library(name=name, provider=provider, binary=found, path=candidate.path, shown=candidate.shown)
+            if len(searched) < MAX_SEARCHED:
+                searched.append(replace(candidate, remark=found or candidate.remark))
+
+        place, known = self.against.place, known_library(name)
+        if known and (place is None or (known.provider == "system" and not place.system_folders)):
+            return Library(name=name, provider=known.provider)
+        if asker.provider == "tensorflow" and place is None:  # Only a part of the wheel may have been fetched.
+            return Library(name=name, provider="tensorflow")
+        return Library(name=name, provider="missing", searched=searched)
+
+    def _resolves(self, wanted: Import, importer: Library) -> bool:
+        self.watch_clock()
+        named = importer.needs.get(wanted.library or "")
+        if named and named.binary is None and named.provider != "missing":
+            return True
+        if named and self.binary.format == "Mach-O":
+            return any(_defines(library, wanted) for library in _with_reexports(named))
+        if any(_defines(library, wanted) for library in self._scope):
+            return True
+        return self._in_python and bool(PYTHON_API.match(wanted.name))
+
+    @cached_property
+    def _in_python(self) -> bool:
+        return bool(self.against.tensorflow and self.against.tensorflow.is_package) and not self.binary.is_executable
+
+    @cached_property
+    def _scope(self) -> list[Library]:
+        """Python opens TensorFlow privately on Linux, so an op sees only what it links. On macOS it sees all."""
+        scope = self.libraries + (self.tensorflow if self._in_python and self.binary.format == "Mach-O" else [])
+        if self.binary.format == "ELF" and self.against.place is None and not self.binary.is_executable:
+            scope.append(Library(name="libc.so.6", provider="system"))  # Whatever loads a library has it.
+        return sorted(scope, key=lambda library: library.binary is None)
+
+
+def _defines(library: Library, wanted: Import) -> bool:
+    if library.binary:
+        return library.binary.defines(wanted.name, wanted.version)
+    known = known_library(library.name)
+    return library.provider != "missing" and known is not None and not wanted.version and known.defines(wanted.name)
+
+
+def _with_reexports(library: Library) -> Iterator[Library]:
+    found = [library]
+    for umbrella in found:
+        yield umbrella
+        reexported = (umbrella.needs[name] for name in (umbrella.binary.reexported if umbrella.binary else ()))
+        found.extend(library for library in reexported if library not in found)

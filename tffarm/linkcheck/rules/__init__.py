@@ -1,0 +1,34 @@
+"""The rules. Each is a function from the loader's dry run to findings; a new diagnosis is one more in a list here."""
+
+from tffarm.linkcheck.loader import Process
+from tffarm.linkcheck.report import Finding
+from tffarm.linkcheck.rules import layout, libraries, linking, machine, mismatches
+
+# In order: each sees the unresolved symbols that no rule before it has accounted for.
+SYMBOL_RULES = (
+    libraries.missing_libraries,
+    libraries.missing_versions,
+    linking.tensorflow_library_not_linked,
+    linking.needs_cuda_build,
+    mismatches.mismatches,
+    linking.undefined_symbols,
+)
+OTHER_RULES = (
+    machine.runtime_too_old,
+    machine.gpu_architecture_missing,
+    machine.executable_stack,
+    machine.cuda_requirements,
+    layout.search_path_needed,
+    layout.bundled_tensorflow,
+    layout.link_name_missing,
+)
+
+
+def diagnose(process: Process) -> list[Finding]:
+    findings: list[Finding] = []
+    pending = process.unresolved
+    for symbol_rule in SYMBOL_RULES:
+        findings += symbol_rule(process, pending)
+        explained = {symbol for finding in findings for symbol in finding.symbols}
+        pending = [symbol for symbol in pending if symbol.wanted.symbol not in explained]
+    return findings + [finding for rule in OTHER_RULES for finding in rule(process)]

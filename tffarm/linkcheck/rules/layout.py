@@ -1,0 +1,76 @@
+"""What works in this check only because of where files lie."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.formats.facts import Binary
+from tffarm.linkcheck.loader import Process
+from tffarm.linkcheck.report import Finding
+from tffarm.linkcheck.rules.wording import listing
+from tffarm.linkcheck.search import Candidate, Library, candidates
+from tffarm.linkcheck.tables.libraries import leaf, link_flag, split_version
+
+
+def search_path_needed(process: Process) -> Iterator[Finding]:
+    place, tensorflow = process.against.place, process.against.tensorflow
+    if place and place.is_folder:
+        folder, given = shlex.quote(str(place.folders[0])), [lib for lib in process.libraries[1:] if lib.path]
+        given = [library for library in given if library.path and library.path.parent == place.folders[0]]
+    elif tensorflow and process.binary.is_executable:
+        folder, given = "TensorFlow's folder", [lib for lib in process.libraries if lib.provider == "tensorflow"]
+    else:
+        return
+    # With nothing given, does its own run path lead to the file?
+    unseen = [lib.name for lib in given if lib.parent is process.root and not _through_run_path(process, lib)]
+    if unseen:
+        variable = "DYLD_LIBRARY_PATH" if process.binary.format == "Mach-O" else "LD_LIBRARY_PATH"
+        yield Finding(
+            code="search-path-needed",
+            severity="note",
+            message=f"No run path of {leaf(process.root.name)} leads to {listing(unseen)}. "
+            f"This check took {folder} to be on the loader's path.",
+            fix=f"Put it on {variable}, or link with -Wl,-rpath and that folder.",
+        )
+
+
+def bundled_tensorflow(process: Process) -> Iterator[Finding]:
+    tensorflow = process.against.tensorflow
+    if not (tensorflow and tensorflow.is_package):
+        return
+    for library in process.root.needs.values():
+        copy = _through_run_path(process, library) if library.provider == "tensorflow" else None
+        if copy and copy.path and library.path and not copy.path.samefile(library.path):
+            yield Finding(
+                code="bundled-tensorflow",
+                severity="note",
+                message=f"A copy of TensorFlow comes with it: {copy.shown}. The check used {tensorflow} instead, "
+                "which is what the op has to work with.",
+                fix="Leave TensorFlow out when repairing a wheel: auditwheel and delocate have --exclude.",
+            )
+
+
+def _through_run_path(process: Process, library: Library) -> Candidate | None:
+    place = process.against.place
+    bare = Against(platform=process.against.platform, place=place and replace(place, folders=()))
+    found = candidates(library.name, process.root, bare)
+    return next((candidate for candidate in found if isinstance(process.open(candidate), Binary)), None)
+
+
+def link_name_missing(process: Process) -> Iterator[Finding]:
+    """The loader wants `libx.so.1`, and the linker's `-lx` wants `libx.so`."""
+    tensorflow = process.against.tensorflow
+    if tensorflow is None or tensorflow.is_package:
+        return
+    for library in process.tensorflow:
+        stem = split_version(library.name)[0]
+        link = tensorflow.folder / (stem + (".dylib" if library.name.endswith(".dylib") else ".so"))
+        if not link.exists() and any(other.path == library.path for other in process.libraries):
+            yield Finding(
+                code="missing-symlink",
+                severity="note",
+                message=f"{tensorflow.folder} has {library.name} but no {link.name}. That is enough to run, "
+                f"but linking with -l{stem.removeprefix('lib')} fails.",
+                fix=f"Run `ln -s {shlex.join([library.name, str(link)])}`, or link with `{link_flag(library.name)}`.",
+            )

@@ -1,0 +1,140 @@
+"""What the binary asks of the machine, whatever the TensorFlow."""
+
+from collections.abc import Iterator
+
+from tffarm.linkcheck import tables
+from tffarm.linkcheck.against import PLATFORMS, Against
+from tffarm.linkcheck.formats.facts import Binary
+from tffarm.linkcheck.loader import Process
+from tffarm.linkcheck.names import demangle
+from tffarm.linkcheck.report import Finding, Requirements
+from tffarm.linkcheck.rules.wording import error, listing, needs
+from tffarm.linkcheck.tables.cuda import runs_on, soname_in, toolkits_for, toolkits_with
+from tffarm.linkcheck.tables.libraries import known_library, leaf, split_version
+from tffarm.linkcheck.tables.systems import runtime_version
+
+SYSTEM_NAMES = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
+FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS = "2.41"
+
+
+def wrong_platform(binary: Binary, name: str, against: Against) -> Finding:
+    system = binary.platform.removesuffix(f"-{binary.architecture}")
+    other = f", or check it with --platform {binary.platform}" if binary.platform in PLATFORMS else ""
+    return error(
+        "wrong-platform",
+        f"{leaf(name)} is built for {SYSTEM_NAMES.get(system, system)} ({binary.format}, {binary.platform}), "
+        f"and the target is {against.platform}.",
+        f"Build it for {against.platform}{other}.",
+    )
+
+
+def floors(*binaries: Binary) -> dict[str, str]:
+    """The newest version that the binaries need of each of GLIBC, GLIBCXX, CXXABI and macOS."""
+    versions = [version for binary in binaries for needed in binary.versions_needed.values() for version in needed]
+    found = [parsed for version in versions if (parsed := runtime_version(version))]
+    found += [("macOS", binary.minimum_macos) for binary in binaries if binary.minimum_macos]
+    return dict(sorted(found, key=lambda floor: tables.numbers(floor[1])))
+
+
+def requirements(process: Process) -> Requirements:
+    newest = floors(*(library.binary for library in process.checked if library.binary))
+    return Requirements(**{family.lower(): version for family, version in newest.items()})
+
+
+def runtime_too_old(process: Process) -> Iterator[Finding]:
+    if (system := process.against.system) is None:
+        return
+    for library in process.libraries:
+        if library.binary is None or not (library.provider == "tensorflow" or library in process.checked):
+            continue
+        lacking = {family: floor for family, floor in floors(library.binary).items() if not system.has(family, floor)}
+        if not lacking:
+            continue
+        needed, newest = (
+            " and ".join(f"{family}{' ' if family == 'macOS' else '_'}{versions[family]}" for family in lacking)
+            for versions in (lacking, system.newest)
+        )
+        message = f"{leaf(library.name)} needs {needed}, and {system.name} has {newest}."
+        culprits = [
+            (tables.numbers(version[1]), wanted)
+            for wanted in library.binary.imports
+            if (version := runtime_version(wanted.version or "")) and not system.has(*version)
+        ]
+        imports = [wanted for _, wanted in sorted(culprits, key=lambda culprit: culprit[0], reverse=True)]
+        if imports:
+            message += f" The floor is set by {listing([f'`{demangle(i.name)}` ({i.version})' for i in imports])}."
+        if library.provider == "tensorflow":
+            fix = "That library is TensorFlow's own: use a newer system, or an older TensorFlow."
+        elif "macOS" in lacking:
+            fix = f"Build it with -mmacosx-version-min={system.newest['macOS']}."
+        else:
+            fix = f"Build it on {system.name}, or with an older compiler and sysroot, as tffarm does."
+        symbols = [wanted.symbol for wanted in imports]
+        yield Finding(code="runtime-too-old", severity="error", message=message, fix=fix, symbols=symbols)
+
+
+def gpu_architecture_missing(process: Process) -> Iterator[Finding]:
+    if (gpu := process.against.gpu) is None:
+        return
+    for library in process.checked:
+        if library.binary is None or known_library(library.name):
+            continue
+        code = library.binary.gpu_code
+        if (code.cubin or code.ptx) and not runs_on(code, gpu):
+            cubin = f"machine code for {', '.join(code.cubin)}" if code.cubin else "no machine code"
+            ptx = f"PTX for {', '.join(code.ptx)}" if code.ptx else "no PTX"
+            yield error(
+                "gpu-architecture-missing",
+                f"{leaf(library.name)} has {cubin} and {ptx}. None of it runs on sm_{gpu}: the library loads, and "
+                "its first kernel fails with `no kernel image is available for execution on the device`.",
+                f"Give nvcc `-gencode arch=compute_{gpu},code=[sm_{gpu},compute_{gpu}]`, or add sm_{gpu} to a tffarm "
+                f"build's `gpu_architectures`. {toolkits_for(gpu) or ''}".strip(),
+            )
+
+
+def executable_stack(process: Process) -> Iterator[Finding]:
+    versions = [
+        version for library in process.libraries if library.binary for version in library.binary.versions_defined
+    ]
+    system = process.against.system
+    refused = (
+        system.has("GLIBC", FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS)
+        if system
+        else f"GLIBC_{FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS}" in versions
+    )
+    # Only dlopen refuses. A program and what it links get their stack at start-up.
+    for library in () if process.binary.is_executable else process.checked:
+        if library.binary and library.binary.executable_stack:
+            yield Finding(
+                code="executable-stack",
+                severity="error" if refused else "warning",
+                message=f"{leaf(library.name)} asks for an executable stack. glibc 2.41 and later refuse to load it, "
+                "with `cannot enable executable stack as shared object requires`.",
+                fix=f"Link with -Wl,-z,noexecstack, or run `patchelf --clear-execstack {leaf(library.name)}`. "
+                "The usual source is an assembly file without a .note.GNU-stack section.",
+            )
+
+
+def cuda_requirements(process: Process) -> Iterator[Finding]:
+    toolkit, required = process.against.cuda, []
+    for library in process.libraries:
+        if library.provider != "cuda":
+            continue
+        known, toolkits = known_library(library.name), toolkits_with(library.name)
+        theirs = soname_in(toolkit, library.name) if toolkit and split_version(library.name)[1] else None
+        if theirs not in (None, library.name):
+            yield error(
+                "cuda-version-mismatch",
+                f"{needs(library)}, from {toolkits or 'another toolkit'}. CUDA {toolkit} has {theirs}.",
+                f"Build it again with CUDA {toolkit}, or install {toolkits or library.name} too.",
+            )
+        else:
+            origin = "the NVIDIA driver" if known and known.driver else toolkits
+            required.append(f"{library.name} ({origin})" if origin else library.name)
+    if required:
+        yield Finding(
+            code="cuda-required",
+            severity="note",
+            message=f"The machine that loads it must have {', '.join(required)}. They were not looked for.",
+            fix="To check a machine, run `tffarm check --against PATH` on it.",
+        )
