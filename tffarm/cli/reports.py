@@ -1,0 +1,107 @@
+"""Link checks and findings, for a terminal. All is printed as `Text`, so no name or message is read as markup."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from tffarm.linkcheck.report import CheckTarget, Dependency, Finding, LinkCheck, LoadTest
+
+MAX_SYMBOLS = 10
+STYLES = {
+    "pass": "bold green",
+    "warn": "bold yellow",
+    "fail": "bold red",
+    "note": "bold cyan",
+    "warning": "bold yellow",
+    "error": "bold red",
+}
+PROVIDERS = {
+    "system": "from the system",
+    "cuda": "required from CUDA or the driver",
+    "tensorflow": "from TensorFlow",
+    "missing": "not found",
+}
+# A name inside a binary could otherwise send escape sequences to the terminal.
+CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t"}
+
+
+def print_link_check(report: LinkCheck, console: Console) -> None:
+    console.print(Text.assemble((report.verdict.upper(), STYLES[report.verdict]), " ", _text(report.path, "bold")))
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(style="dim", no_wrap=True)
+    facts.add_column(overflow="fold")
+    for label, value in _facts(report):
+        if value:
+            facts.add_row(label, _text(value) if isinstance(value, str) else value)
+    console.print(Padding.indent(facts, 2))
+    print_findings(report.findings, console)
+
+
+def print_findings(findings: Iterable[Finding], console: Console) -> None:
+    # The terminal wraps these lines, not Rich, so that a command in a fix can be copied whole.
+    for finding in findings:
+        console.print()
+        console.print(_text(f"{finding.severity}: {finding.code}", STYLES[finding.severity]), soft_wrap=True)
+        console.print(Text.assemble("  ", _text(finding.message)), soft_wrap=True)
+        if finding.fix:
+            console.print(Text.assemble("  ", ("Fix: ", "bold"), _text(finding.fix)), soft_wrap=True)
+
+
+def _text(value: str, style: str = "") -> Text:
+    return Text(value.translate(CONTROLS), style)
+
+
+def _facts(report: LinkCheck) -> Iterator[tuple[str, str | Tree]]:
+    abi = {None: None, True: "C++11 ABI", False: "pre-C++11 ABI"}[report.cxx11_abi]
+    floors = report.requires.model_dump(exclude_none=True)
+    names = {"glibc": "glibc ", "glibcxx": "GLIBCXX_", "cxxabi": "CXXABI_", "macos": "macOS "}
+    yield "Against", _target(report.target)
+    yield "Binary", _join(f"{report.format} {report.architecture}", report.soname and f"soname {report.soname}", abi)
+    yield "Requires", _join(*(names[runtime] + version for runtime, version in floors.items()))
+    yield "GPU code", _join(*report.gpu_code.cubin, *report.gpu_code.ptx)
+    yield "Run paths", _join(*report.search_paths)
+    yield "Libraries", _tree(report) if report.dependencies else ""
+    symbols = [symbol.demangled for symbol in report.unresolved[:MAX_SYMBOLS]]
+    if more := len(report.unresolved) - len(symbols):
+        symbols.append(f"and {more} more (--json lists all)")
+    yield "Unresolved", "\n".join(symbols)
+    yield "Load test", _load_test(report.load_test)
+
+
+def _join(*parts: str | None) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def _target(target: CheckTarget) -> str:
+    return _join(
+        f"{target.distribution or 'TensorFlow'} {target.tensorflow}" if target.tensorflow else "no TensorFlow",
+        target.platform,
+        target.cuda and f"CUDA {target.cuda}",
+        target.gpu,
+        target.os,
+        target.location and f"in {target.location}",
+    )
+
+
+def _tree(report: LinkCheck) -> Tree:
+    root = Tree(_text(report.path), guide_style="dim")
+    nodes: dict[str | None, Tree] = {}
+    for dependency in report.dependencies:
+        nodes[dependency.name] = nodes.get(dependency.needed_by, root).add(_dependency(dependency))
+    return root
+
+
+def _dependency(dependency: Dependency) -> Text:
+    origin = dependency.path or PROVIDERS[dependency.provider]
+    style = "red" if dependency.provider == "missing" else "dim"
+    return Text.assemble(_text(dependency.name), "  ", _text(origin, style))
+
+
+def _load_test(load_test: LoadTest) -> str:
+    outcome = load_test.status.replace("-", " ") + (f": {load_test.reason}" if load_test.reason else "")
+    ops = (f"{op.name} ({', '.join(op.devices) or 'no kernel'})" for op in load_test.ops)
+    return "\n".join(filter(None, [outcome, _join(*ops)]))
