@@ -42,9 +42,14 @@ class Place:
 
     location: Path
     folders: Sequence[Path] = ()  # searched as LD_LIBRARY_PATH is
+    system_platform: str | None = None  # For any other platform, the system's libraries are assumed.
     system_libraries: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # the loader's cache
-    system_folders: Sequence[Path] = ()  # empty where the system's libraries cannot be read: they are then assumed
+    system_folders: Sequence[Path] = ()
     is_folder: bool = False  # The loader looks into `location` only when told to.
+
+    def holds(self, library: Path | None) -> bool:
+        """Whether `library` was found in the folder that the check was pointed at."""
+        return bool(self.is_folder and library and library.parent in self.folders and self.location in library.parents)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +57,7 @@ class Against:
     """Without a `place`, nothing of the checking machine is read, so every machine gives the same report."""
 
     platform: str
+    any_platform: bool = False  # None was asked for: a binary is checked for its own, if that is a known one.
     tensorflow: TensorFlow | None = None
     place: Place | None = None
     cuda: str | None = None
@@ -79,7 +85,18 @@ class Against:
 
     def on_machine(self, *, cuda: str | None = None, gpu: str | None = None, os: str | None = None) -> Self:
         """Also check for a CUDA toolkit, a GPU and an operating system release."""
-        return replace(self, cuda=cuda, gpu=parse_gpu(gpu) if gpu else None, system=parse_system(os) if os else None)
+        system = parse_system(os) if os else None
+        platform = "macos-arm64" if self.any_platform and system and system.kernel == "macos" else self.platform
+        return replace(self, platform=platform, cuda=cuda, gpu=parse_gpu(gpu) if gpu else None, system=system)
+
+    def for_platform(self, platform: str) -> Self:
+        """Settle `any_platform`, as far as the operating system allows."""
+        possible = platform in PLATFORMS and platform.startswith(self.system.kernel if self.system else "")
+        return replace(self, platform=platform if possible else self.platform, any_platform=False)
+
+    @property
+    def reads_system(self) -> bool:
+        return bool(self.place and self.place.system_platform == self.platform)
 
     def summary(self) -> CheckTarget:
         return CheckTarget(

@@ -11,15 +11,24 @@ from tffarm.linkcheck.rules import diagnose, machine
 from tffarm.linkcheck.search import Library
 
 
-def check_binary(path: Path, against: Against, *, name: str | None = None, confine_to: Path | None = None) -> LinkCheck:
+def check_binary(
+    path: Path,
+    against: Against,
+    *,
+    name: str | None = None,
+    confine_to: Path | None = None,
+    loaded_by: Path | None = None,
+) -> LinkCheck:
     """Say whether the binary at `path` would load, and if not, why.
 
     `name` is what the report calls it. For a binary that is not trusted, give `confine_to`: its run paths then lead
-    to no file outside that folder.
+    to no file outside that folder. `loaded_by` is a binary that brings this one in, with its own libraries.
     """
     name = name or path.name
     with ExitStack() as stack:
         binary = stack.enter_context(read_binary(path, platform=against.platform, name=name))
+        if against.any_platform:
+            against = against.for_platform(binary.platform)
         report = LinkCheck(
             path=name,
             verdict="fail",
@@ -34,7 +43,11 @@ def check_binary(path: Path, against: Against, *, name: str | None = None, confi
         if binary.platform != against.platform:
             return report.model_copy(update={"findings": [machine.wrong_platform(binary, name, against)]})
 
-        process = Process(binary, path, name, against, stack, confine_to)
+        host = None
+        if loaded_by:
+            loader = stack.enter_context(read_binary(loaded_by, platform=against.platform))
+            host = Process(loader, loaded_by, loaded_by.name, against, stack, confine_to)
+        process = Process(binary, path, name, against, stack, confine_to, host)
         findings = diagnose(process)
         dependencies = [
             Dependency(

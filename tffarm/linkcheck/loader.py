@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from tffarm.errors import InvalidInputError, TooLargeError
@@ -20,6 +21,7 @@ from tffarm.linkcheck.tables.libraries import FRAMEWORK, TENSORFLOW_LIBRARY, kno
 MAX_LIBRARIES = 500
 MAX_SEARCHED = 200  # places that are remembered for a report
 MAX_SECONDS = 60
+MAX_UNRESOLVED = 50_000
 PYTHON_API = re.compile(r"_?Py[A-Z_]")
 
 
@@ -38,21 +40,32 @@ class Unresolved:
 
 
 class Process:
-    """What would be in memory after loading `binary`. Files stay open as long as `stack`."""
+    """What would be in memory after loading `binary`. Files stay open as long as `stack`.
+
+    `host` is the process of another binary, whose libraries are in memory already.
+    """
 
     def __init__(
-        self, binary: Binary, path: Path, name: str, against: Against, stack: ExitStack, confine_to: Path | None
+        self,
+        binary: Binary,
+        path: Path,
+        name: str,
+        against: Against,
+        stack: ExitStack,
+        confine_to: Path | None,
+        host: "Process | None" = None,
     ) -> None:
         self.binary = binary
         self.against = against
         self._stack = stack
+        self._preloaded: list[Library] = [lib for lib in host.libraries if lib.provider != "missing"] if host else []
         self.confine_to = confine_to.resolve() if confine_to else None
         self._deadline = time.monotonic() + MAX_SECONDS
-        origin = "@loader_path" if binary.format == "Mach-O" else "$ORIGIN"
+        self._origin = origin = "@loader_path" if binary.format == "Mach-O" else "$ORIGIN"
         # The kernel follows links to a program. The loader takes a library's folder from the name it was given.
         path = path.resolve() if binary.is_executable else path.absolute()
         self.root = Library(name=name, provider="bundled", binary=binary, path=path, shown=f"{origin}/{path.name}")
-        self.libraries = [self.root]
+        self.libraries: list[Library] = [self.root]
         for library in self.libraries:  # It grows as we go: breadth first, like the loader.
             for needed in library.binary.needed if library.binary else ():
                 library.needs[needed] = self._loaded(needed) or self._load(needed, library)
@@ -79,22 +92,27 @@ class Process:
     @property
     def checked(self) -> list[Library]:
         """The binary, and the libraries that come with it."""
-        return [library for library in self.libraries if library.provider == "bundled" or self._from_folder(library)]
+        place = self.against.place
+        return [lib for lib in self.libraries if lib.provider == "bundled" or (place and place.holds(lib.path))]
 
     @property
     def missing(self) -> list[Library]:
-        required = {name: True for asker in self.libraries if asker.binary for name in asker.needs
-                    if name not in asker.binary.optional}  # fmt: skip
+        binaries = [library.binary for library in self.libraries if library.binary]
+        required = {name for binary in binaries for name in {*binary.needed} - {*binary.optional}}
         return [library for library in self.libraries if library.provider == "missing" and library.name in required]
 
     @cached_property
     def unresolved(self) -> list[Unresolved]:
-        return [
+        found = (
             Unresolved(wanted, library)
             for library in self.checked
             for wanted in (library.binary.imports if library.binary else ())
             if not wanted.weak and not self._resolves(wanted, library)
-        ]
+        )
+        unresolved = list(islice(found, MAX_UNRESOLVED + 1))
+        if len(unresolved) > MAX_UNRESOLVED:
+            raise TooLargeError(f"{self.root.name} has over {MAX_UNRESOLVED:,} unresolved symbols, the check's limit.")
+        return unresolved
 
     def open(self, candidate: Candidate) -> Binary | str | None:
         """The library at a place, or why the file there is of no use. None if there is no file."""
@@ -111,17 +129,19 @@ class Process:
         return binary if binary.platform == self.against.platform else f"built for {binary.platform}"
 
     def may_read(self, candidate: Candidate) -> bool:
-        if self.confine_to is None or candidate.provider != "bundled" or candidate.path is None:
+        if self.confine_to is None or candidate.path is None:
             return True
-        return Path(os.path.realpath(candidate.path)).is_relative_to(self.confine_to)
+        folder, tensorflow = self.confine_to, self.against.tensorflow
+        if candidate.provider != "bundled":
+            if self.against.place:
+                return True
+            # A library of the upload can inherit TensorFlow's run path, and climb out of that.
+            folder = tensorflow.folder.parent.resolve() if tensorflow else folder
+        return Path(os.path.realpath(candidate.path)).is_relative_to(folder)
 
     def watch_clock(self) -> None:
         if time.monotonic() > self._deadline:
             raise TooLargeError(f"The link check of {self.root.name} was stopped at its limit of {MAX_SECONDS} s.")
-
-    def _from_folder(self, library: Library) -> bool:
-        place = self.against.place
-        return bool(place and library.provider == "installed" and library.path and library.path.parent in place.folders)
 
     def _loaded(self, name: str) -> Library | None:
         self.watch_clock()
@@ -131,7 +151,7 @@ class Process:
         return None
 
     def _load(self, name: str, asker: Library) -> Library:
-        library = self._from_tensorflow(name) or self._search(name, asker)
+        library = self._from_tensorflow(name) or self._from_host(name) or self._search(name, asker)
         for loaded in self.libraries:
             if library.path and loaded.path and library.path.samefile(loaded.path):
                 return loaded
@@ -150,6 +170,13 @@ class Process:
             name = leaf(name)
         return next((library for library in self.tensorflow if library.name == name), None)
 
+    def _from_host(self, name: str) -> Library | None:
+        for library in self._preloaded:
+            if library.path and self.root.path and library.binary and name in (library.name, library.binary.soname):
+                shown = f"{self._origin}/{os.path.relpath(library.path, self.root.path.parent)}"
+                return replace(library, shown=shown) if library.provider == "bundled" else library
+        return None
+
     def _search(self, name: str, asker: Library) -> Library:
         searched: list[Candidate] = []
         for candidate in candidates(name, asker, self.against):
@@ -163,7 +190,7 @@ class Process:
                 searched.append(replace(candidate, remark=found or candidate.remark))
 
         place, known = self.against.place, known_library(name)
-        if known and (place is None or (known.provider == "system" and not place.system_folders)):
+        if known and (place is None or (known.provider == "system" and not self.against.reads_system)):
             return Library(name=name, provider=known.provider)
         if asker.provider == "tensorflow" and place is None:  # Only a part of the wheel may have been fetched.
             return Library(name=name, provider="tensorflow")
@@ -178,7 +205,7 @@ class Process:
             return any(_defines(library, wanted) for library in _with_reexports(named))
         if any(_defines(library, wanted) for library in self._scope):
             return True
-        return self._in_python and bool(PYTHON_API.match(wanted.name))
+        return not self.binary.is_executable and bool(PYTHON_API.match(wanted.name))  # The interpreter has these.
 
     @cached_property
     def _in_python(self) -> bool:
@@ -187,9 +214,12 @@ class Process:
     @cached_property
     def _scope(self) -> list[Library]:
         """Python opens TensorFlow privately on Linux, so an op sees only what it links. On macOS it sees all."""
-        scope = self.libraries + (self.tensorflow if self._in_python and self.binary.format == "Mach-O" else [])
-        if self.binary.format == "ELF" and self.against.place is None and not self.binary.is_executable:
+        scope = self.libraries + self._preloaded
+        if self.binary.format == "Mach-O":
+            scope += self.tensorflow if self._in_python else []
+        elif not self.binary.is_executable:
             scope.append(Library(name="libc.so.6", provider="system"))  # Whatever loads a library has it.
+            scope += [Library(name="libm.so.6", provider="system")] if self._in_python else []
         return sorted(scope, key=lambda library: library.binary is None)
 
 

@@ -60,7 +60,7 @@ def _glibc_candidates(name: str, asker: Library, against: Against) -> Iterator[C
         yield from _inherited(name, asker, against)
     yield from _in_place(name, against)
     yield from (_expand(f"{folder or '.'}/{name}", asker, against) for folder in runpath)
-    if place := against.place:
+    if (place := against.place) and against.reads_system:
         paths = [*place.system_libraries.get(name, ()), *(folder / name for folder in place.system_folders)]
         yield from (Candidate(str(path), path, "installed") for path in paths)
 

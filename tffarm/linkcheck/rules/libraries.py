@@ -35,12 +35,14 @@ def missing_libraries(process: Process, symbols: Sequence[Unresolved]) -> Iterat
 def _relatives(process: Process, library: Library) -> list[Relative]:
     stem, found = split_version(library.name)[0], {}
     for place in library.searched:
+        process.watch_clock()
         with suppress(OSError):
-            for path in sorted(place.path.parent.iterdir()) if place.path else ():
+            for path in sorted(place.path.parent.iterdir()) if place.path and process.may_read(place) else ():
                 if path.name != leaf(library.name) and split_version(path.name)[0] == stem:
                     candidate = replace(place, path=path, shown=f"{place.shown.rpartition('/')[0]}/{path.name}")
-                    if path.resolve() not in found and isinstance(binary := process.open(candidate), Binary):
-                        found[path.resolve()] = (candidate, binary)
+                    real = os.path.realpath(path)
+                    if real not in found and isinstance(binary := process.open(candidate), Binary):
+                        found[real] = (candidate, binary)
     return list(found.values())
 
 

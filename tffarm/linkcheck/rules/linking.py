@@ -8,7 +8,7 @@ from tffarm.linkcheck.loader import Process, Unresolved
 from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.rules.wording import error, some, who
 from tffarm.linkcheck.search import Library
-from tffarm.linkcheck.tables.libraries import library_defining, link_flag
+from tffarm.linkcheck.tables.libraries import known_library, library_defining, link_flag
 
 TF_LIB = "$(python -c 'import tensorflow as tf; print(tf.sysconfig.get_lib())')"
 CUDA_RUNTIME = re.compile(r"(__)?cuda(?!RegisterLinkedBinary)[A-Z]")
@@ -93,8 +93,8 @@ def is_own(process: Process, symbol: Unresolved) -> bool:
 
 
 def undefined_symbols(process: Process, symbols: Sequence[Unresolved]) -> Iterator[Finding]:
-    if process.missing:
-        return  # Any of them may be in the missing library.
+    if not all(known_library(library.name) for library in process.missing):
+        return  # Any of them may be in a missing library whose names are not known.
     groups: dict[tuple[str, str, str], list[Unresolved]] = {}
     for symbol in symbols:
         groups.setdefault((who([symbol]), *_what_is_known(process, symbol)), []).append(symbol)

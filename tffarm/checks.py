@@ -1,0 +1,127 @@
+"""Link checks for the command line, the API and the web pages: fetch the release that is asked for, then check."""
+
+import shutil
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.archives import Allowance
+from tffarm.linkcheck.contents import Member, open_contents, printable
+from tffarm.linkcheck.members import check_members
+from tffarm.linkcheck.report import LinkCheck
+from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, leaf
+from tffarm.settings import Settings
+from tffarm.targets.answers import FolderAnswers
+from tffarm.targets.index import Index
+from tffarm.targets.platforms import Platform
+from tffarm.targets.releases import Release, Releases
+from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
+from tffarm.tools import Progress, Tools
+
+UPLOAD_SECONDS = 120
+
+
+class CheckRequest(BaseModel):
+    """What to check against. With no `tensorflow`, a binary must bring all but the system's libraries and CUDA."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    tensorflow: str | None = Field(default=None, max_length=100, examples=["2.19.1"])
+    distribution: str | None = Field(default=None, max_length=100, examples=["tensorflow-cpu"])
+    platform: str | None = Field(default=None, max_length=100, examples=["linux-x86_64"])
+    cuda: str | None = Field(default=None, max_length=100, examples=["12.4"])
+    gpu: str | None = Field(default=None, max_length=100, examples=["H100"])
+    os: str | None = Field(default=None, max_length=100, examples=["ubuntu-22.04"])
+
+
+class Checker:
+    """Checks any number of inputs for one request. `place` stands in for the request's release."""
+
+    def __init__(
+        self,
+        request: CheckRequest,
+        settings: Settings,
+        progress: Progress = lambda message: None,
+        place: Against | None = None,
+    ) -> None:
+        if request.tensorflow is None and (request.distribution or request.cuda == "auto"):
+            raise InvalidInputError("`distribution`, and `auto` for `cuda`, need a TensorFlow version to go with them.")
+        self._request = request
+        self._settings = settings
+        self._progress = progress
+        self._index = Index(settings.index_url)
+        self._tools = Tools(settings.tools_dir)
+        self._platform = Platform.parse(request.platform or Platform.LINUX_X86_64)
+        any_platform = not (request.platform or request.tensorflow)
+        bare = place or Against(platform=self._platform.value, any_platform=any_platform)
+        cuda = None if request.cuda == "auto" else request.cuda
+        self._without_release = bare.on_machine(cuda=cuda, gpu=request.gpu, os=request.os)
+
+    def check_path(self, path: Path) -> list[LinkCheck]:
+        """A binary, an archive or a folder on this machine."""
+        allowance = Allowance()
+        with open_contents(path, printable(path), allowance) as members:
+            return self._check(members, allowance.seconds, trusted=True)
+
+    def check_upload(self, upload: IO[bytes], filename: str | None) -> list[LinkCheck]:
+        """A binary or an archive that is not trusted. Nothing of this machine is read but the release."""
+        name = _plain_name(filename or "")
+        settings = self._settings
+        allowance = Allowance(size=settings.max_unpacked_size, files=settings.max_files, seconds=UPLOAD_SECONDS)
+        with TemporaryDirectory(prefix="tffarm-check-") as folder:
+            path = Path(folder, name)
+            with path.open("wb") as file:
+                shutil.copyfileobj(upload, file)
+            with open_contents(path, name, allowance) as members:
+                return self._check(members, allowance.seconds, trusted=False)
+
+    def _check(self, members: Sequence[Member], seconds: float, *, trusted: bool) -> list[LinkCheck]:
+        def check(against: Against) -> list[LinkCheck]:
+            return check_members(members, against, Allowance(seconds=seconds), trusted=trusted)
+
+        if self._request.tensorflow is None:
+            return check(self._without_release)
+        # Most ops need only the framework library, which is a small part of a wheel.
+        release = self._find_release(self._request.tensorflow)
+        framework = unpack_framework(release.wheel, self._index, self._tools, self._progress)
+        reports = check(self._against(release, framework))
+        if any(map(_may_need_more_of_tensorflow, reports)):
+            whole = unpack_release(release.wheel, self._index, self._tools, self._progress)
+            if whole != framework:
+                return check(self._against(release, whole))
+        return reports
+
+    def _find_release(self, version: str) -> Release:
+        refresh = timedelta(seconds=self._settings.refresh_seconds)
+        releases = Releases(self._index, FolderAnswers(self._tools.path("answers")), refresh)
+        distribution, cuda = self._request.distribution, self._request.cuda is not None
+        # Elsewhere the only choice is between a stub and what it installs, or a vendor's name for the same build.
+        if distribution is None and not cuda and self._platform is Platform.LINUX_X86_64:
+            distribution = "tensorflow"
+        return releases.find(version, self._platform, cuda=cuda and not distribution, distribution=distribution)
+
+    def _against(self, release: Release, unpacked: UnpackedRelease) -> Against:
+        request = self._request
+        own_cuda = release.cuda.version if release.cuda else None
+        return Against.release(
+            unpacked.package_dir,
+            version=unpacked.version,
+            distribution=unpacked.distribution,
+            platform=self._platform.value,
+        ).on_machine(cuda=own_cuda if request.cuda == "auto" else request.cuda, gpu=request.gpu, os=request.os)
+
+
+def _may_need_more_of_tensorflow(report: LinkCheck) -> bool:
+    absent = (dependency for dependency in report.dependencies if dependency.path is None)
+    return bool(report.unresolved) or any(TENSORFLOW_LIBRARY.match(leaf(dependency.name)) for dependency in absent)
+
+
+def _plain_name(filename: str) -> str:
+    name = "".join(filter(str.isprintable, leaf(filename.replace("\\", "/"))))
+    return name if name.strip(".") and len(name.encode()) <= 255 else "upload"

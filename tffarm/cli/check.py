@@ -1,0 +1,119 @@
+"""`tffarm check` and `tffarm explain`. Neither needs a farm."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+from rich.console import Console
+
+from tffarm.cli.reports import print_findings, print_link_check
+from tffarm.errors import InvalidInputError, TooLargeError
+
+MAX_LOG_BYTES = 256 << 20
+
+Json = Annotated[bool, typer.Option("--json", help="Print a JSON list.")]
+
+
+def check(
+    files: Annotated[list[Path], typer.Argument(help="Libraries, programs, wheels, jars, tarballs or folders.")],
+    tensorflow: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Check against this release, as pip installs it.")
+    ] = None,
+    distribution: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Another distribution of it, such as tensorflow-cpu.")
+    ] = None,
+    cuda: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="The CUDA toolkit where it will run, or auto.")
+    ] = None,
+    platform: Annotated[
+        str | None, typer.Option(metavar="NAME", help="linux-x86_64, linux-aarch64, macos-arm64 or macos-x86_64.")
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Check against a Python, an environment or a library folder.")
+    ] = None,
+    gpu: Annotated[str | None, typer.Option(metavar="NAME", help="The GPU, such as H100 or sm_90.")] = None,
+    system: Annotated[
+        str | None, typer.Option("--os", metavar="NAME", help="The system, such as ubuntu-22.04 or macos-13.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether binaries will load, and if not, why and what to do. They are read, never run."""
+    from tffarm.checks import Checker, CheckRequest
+    from tffarm.cli.places import against_place
+    from tffarm.settings import Settings
+
+    if against is not None and (tensorflow or distribution or cuda):
+        raise InvalidInputError(
+            "--against finds TensorFlow and CUDA: leave out --tensorflow, --distribution and --cuda."
+        )
+    try:
+        request = CheckRequest(
+            tensorflow=tensorflow, distribution=distribution, cuda=cuda, platform=platform, gpu=gpu, os=system
+        )
+    except ValidationError as error:
+        raise InvalidInputError(f"--{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from error
+    place = None if against is None else against_place(against, platform)
+    checker = Checker(request, Settings(), lambda message: print(message, file=sys.stderr), place)
+
+    reports, refusals = [], []
+    for path in files:
+        try:
+            reports += checker.check_path(path)
+        except InvalidInputError as error:
+            refusals.append(str(error))
+    failed = sum(report.verdict == "fail" for report in reports)
+    if as_json and reports:
+        _print_json(reports)
+    elif reports:
+        console = Console()
+        for index, report in enumerate(reports):
+            console.line(1 if index else 0)
+            print_link_check(report, console)
+        if len(reports) > 1:
+            console.print(f"\n{failed} of {len(reports)} binaries failed.", highlight=False)
+    if refusals:
+        raise InvalidInputError("\n".join(dict.fromkeys(refusals)))
+    if failed:
+        raise typer.Exit(1)
+
+
+def explain(
+    file: Annotated[Path | None, typer.Argument(help="An error message or a log. Default: standard input.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Name the cause and the fix of an error from a loader, a linker, a compiler, the JVM or Bazel."""
+    from tffarm.linkcheck import explain as explaining
+
+    findings = explaining.explain(_read_log(file).decode(errors="replace"))
+    if as_json:
+        _print_json(findings)
+    elif findings:
+        print_findings(findings, Console())
+    else:
+        print("No error in this text is known. If a binary does not load, `tffarm check FILE` reads the binary itself.")
+
+
+def _read_log(file: Path | None) -> bytes:
+    if file is None or str(file) == "-":
+        if sys.stdin.isatty():
+            print("Paste the error, then press Ctrl-D.", file=sys.stderr)
+        log = sys.stdin.buffer.read(MAX_LOG_BYTES + 1)
+    else:
+        try:
+            with file.open("rb") as stream:
+                log = stream.read(MAX_LOG_BYTES + 1)
+        except OSError as error:
+            raise InvalidInputError(f"Cannot read {file}: {error.strerror}. Text goes to standard input.") from error
+    if len(log) > MAX_LOG_BYTES:
+        raise TooLargeError(f"The text passes the limit of {MAX_LOG_BYTES >> 20} MiB. Give the part with the errors.")
+    if log.startswith((b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")):
+        raise InvalidInputError("This is a binary, not the text of an error. Use `tffarm check` on it.")
+    return log
+
+
+def _print_json(items: Sequence[BaseModel]) -> None:
+    typer.echo(to_json(items, indent=2))

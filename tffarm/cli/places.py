@@ -1,0 +1,111 @@
+"""What `--against` names on this machine: a Python interpreter, an environment or a folder of libraries."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.against import Against, Place, TensorFlow
+from tffarm.linkcheck.binary import read_binary
+from tffarm.linkcheck.installations import find_libraries, find_package, platform_of, site_folders
+
+# TensorFlow is not imported: that takes seconds, and fails in just the installations that need a check.
+PRINT_PATH = "import sys; sys.stdout.write('\\0' + '\\0'.join(sys.path))"
+SECONDS_TO_ANSWER = 30
+INTERPRETER = re.compile(r"(python|pypy)[\w.-]*", re.IGNORECASE)
+
+
+def against_place(given: str, wanted_platform: str | None = None) -> Against:
+    location = Path(given if os.path.lexists(given) else shutil.which(given) or given).absolute()
+    if not location.exists():
+        raise InvalidInputError(f"--against {given}: there is no such file, folder or program.")
+    if location.is_dir():
+        location = location.resolve()
+        tensorflow, interpreter = find_package(site_folders(location)), location / "bin/python"
+        if tensorflow is None:
+            return _against_folder(location, wanted_platform)
+    elif INTERPRETER.fullmatch(location.name):
+        tensorflow, interpreter = find_package(_module_path(location)), location
+        if tensorflow is None:
+            raise InvalidInputError(f"{given} has no TensorFlow. Install one there, or use --tensorflow VERSION.")
+    else:
+        raise InvalidInputError(f"--against takes a Python interpreter or a folder, and {given} is neither.")
+    # TensorFlow opens the CUDA libraries of `tensorflow[and-cuda]` itself, and an op then shares them.
+    cuda = sorted(tensorflow.folder.parent.glob("nvidia/*/lib"))
+    place = _place(location, [*_inherited_run_path(interpreter), *_loader_path(), *cuda], is_folder=False)
+    return _against(place, tensorflow, wanted_platform or platform_of(tensorflow.library_paths()))
+
+
+def _against_folder(location: Path, wanted_platform: str | None) -> Against:
+    folders = [folder for name in (".", "lib", "lib64") if (folder := location / name).is_dir()]
+    tensorflow = next(filter(None, map(find_libraries, folders)), None)
+    if tensorflow is None and (location / "pyvenv.cfg").exists():
+        raise InvalidInputError(
+            f"The environment {location} has no TensorFlow of its own. If it inherits one, name its bin/python."
+        )
+    libraries = tensorflow.library_paths() if tensorflow else []
+    place = _place(location, [*folders, *_loader_path()], is_folder=True)
+    return _against(place, tensorflow, wanted_platform or platform_of(libraries))
+
+
+def _against(place: Place, tensorflow: TensorFlow | None, known_platform: str | None) -> Against:
+    """Where nothing tells the platform, each binary is checked for its own."""
+    return Against(
+        platform=known_platform or "linux-x86_64", any_platform=not known_platform, tensorflow=tensorflow, place=place
+    )
+
+
+def _module_path(interpreter: Path) -> list[Path]:
+    try:
+        answer = subprocess.run(
+            [interpreter, "-c", PRINT_PATH], stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS_TO_ANSWER
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InvalidInputError(f"Cannot ask {interpreter} where its packages are: {error}") from error
+    if answer.returncode:
+        problem = answer.stderr.decode(errors="replace").strip()[-500:]
+        raise InvalidInputError(f"{interpreter} failed with the status {answer.returncode}. {problem}")
+    return [Path(os.fsdecode(entry)) for entry in answer.stdout.split(b"\0")[1:] if entry]
+
+
+def _inherited_run_path(interpreter: Path) -> list[Path]:
+    """Conda's Python has a run path to the environment's lib folder, which serves all that it loads."""
+    with suppress(InvalidInputError), read_binary(interpreter) as binary:
+        origin = str(interpreter.resolve().parent)
+        folders = (re.sub(r"^(\$ORIGIN|@loader_path|@executable_path)", lambda _: origin, f) for f in binary.rpath)
+        return [Path(folder).resolve() for folder in folders if folder.startswith("/")]
+    return []
+
+
+def _loader_path() -> list[Path]:
+    variable = "DYLD_LIBRARY_PATH" if platform.system() == "Darwin" else "LD_LIBRARY_PATH"
+    return [Path(folder).absolute() for folder in os.environ.get(variable, "").split(":") if folder]
+
+
+def _place(location: Path, folders: Sequence[Path], *, is_folder: bool) -> Place:
+    if platform.system() != "Linux":  # macOS keeps its libraries in a shared cache, not in files.
+        return Place(location=location, folders=folders, is_folder=is_folder)
+    triple = f"{platform.machine()}-linux-gnu"
+    defaults = map(Path, (f"/lib/{triple}", f"/usr/lib/{triple}", "/lib64", "/usr/lib64", "/lib", "/usr/lib"))
+    return Place(
+        location=location,
+        folders=folders,
+        is_folder=is_folder,
+        system_platform=f"linux-{platform.machine()}",
+        system_libraries=_loader_cache(),
+        system_folders=[folder for folder in defaults if folder.is_dir()],
+    )
+
+
+def _loader_cache() -> dict[str, list[Path]]:
+    libraries: dict[str, list[Path]] = {}
+    if ldconfig := shutil.which("ldconfig", path=f"/sbin:/usr/sbin:{os.defpath}"):
+        listing = os.fsdecode(subprocess.run([ldconfig, "-p"], capture_output=True).stdout)
+        for name, path in re.findall(r"^\s+(\S+) \(.*\) => (.+)$", listing, re.MULTILINE):
+            libraries.setdefault(name, []).append(Path(path))
+    return libraries

@@ -1,0 +1,216 @@
+"""Take the libraries, programs and links out of a zip or a tar. No other member reaches the disk."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import shutil
+import stat
+import tarfile
+import time
+import zipfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import IO, cast
+
+from tffarm.errors import InvalidInputError, TooLargeError
+from tffarm.linkcheck.binary import HEAD_SIZE, format_of
+
+CHUNK = 1 << 20  # also the limit of one tar header, which tarfile reads in one piece
+MAX_ZIP_DIRECTORY = 16 << 20
+MAX_XZ_MEMORY = 128 << 20
+MAX_PATH = 1024
+MAX_FOLDER_DEPTH = 100
+NESTED_SUFFIXES = (".whl", ".jar", ".war")
+WHEEL_DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError, OSError)
+
+
+@dataclass(kw_only=True)
+class Allowance:
+    """What one input may cost, with all the archives inside it."""
+
+    size: int = 16 << 30
+    files: int = 1_000_000
+    seconds: float = 300
+    _spent_size: int = field(default=0, init=False)
+    _spent_files: int = field(default=0, init=False)
+    _started: float = field(default_factory=time.monotonic, init=False)
+
+    def spend(self, name: str, *, size: int = 0, files: int = 0) -> None:
+        self._spent_size += size
+        self._spent_files += files
+        if self._spent_size > self.size:
+            raise TooLargeError(f"Unpacked, {name} passes the limit of {self.size:,} bytes. Check a part of it.")
+        if self._spent_files > self.files:
+            raise TooLargeError(f"{name} holds more than the limit of {self.files:,} files. Check a part of it.")
+        if time.monotonic() - self._started > self.seconds:
+            raise TooLargeError(f"The link check of {name} was stopped at its limit of {self.seconds:g} s.")
+
+
+def is_archive(path: Path, head: bytes) -> bool:
+    # A jar that runs as a program starts with a shell script.
+    return _is_tar(head) or head.startswith(b"PK") or (head.startswith(b"#!") and zipfile.is_zipfile(path))
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar" or head.startswith(tuple(DECOMPRESSORS))
+
+
+def unpack(path: Path, head: bytes, destination: Path, name: str, allowance: Allowance) -> None:
+    folder = _Folder(destination.resolve(), name, allowance)
+    try:
+        (_read_tar if _is_tar(head) else _read_zip)(path, folder)
+        folder.make_links()
+    except DAMAGE as error:
+        # The text of an OSError would show the temporary folder.
+        reason = error.strerror if isinstance(error, OSError) and error.strerror else error
+        raise InvalidInputError(f"Cannot unpack {name}, which may be truncated or corrupt: {reason}.") from error
+
+
+class _Folder:
+    def __init__(self, root: Path, name: str, allowance: Allowance) -> None:
+        self._root = root
+        self.name = name
+        self.allowance = allowance
+        self._links: dict[Path, str] = {}
+
+    def add_file(self, member: str, content: IO[bytes], size_to_count: int) -> None:
+        head = content.read(HEAD_SIZE)
+        if format_of(head) or member.endswith((*NESTED_SUFFIXES, ".dist-info/WHEEL", "META-INF/MANIFEST.MF")):
+            self.allowance.spend(self.name, size=size_to_count)
+            path = self._path(member)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                file.write(head)
+                shutil.copyfileobj(content, file, CHUNK)
+
+    def add_copy(self, member: str, original: str) -> None:
+        source, path = self._path(original), self._path(member)
+        if source.is_file() and not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.hardlink_to(source)
+
+    def add_link(self, member: str, target: str) -> None:
+        if not target.startswith("/") and 0 < len(target) <= MAX_PATH:
+            self._links[self._path(member)] = target
+
+    def make_links(self) -> None:
+        """Links come last, so that no file is written through one."""
+        for path, target in self._links.items():
+            self.allowance.spend(self.name)
+            if os.path.realpath(path) == str(path) and not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.symlink_to(target)
+
+    def _path(self, member: str) -> Path:
+        """Where an installer puts the member."""
+        text = os.fsencode(member).decode(errors="replace").replace("\\", "/")
+        parts = PurePosixPath(WHEEL_DATA.sub("", text).lstrip("/")).parts
+        if ".." in parts:
+            raise InvalidInputError(f"{self.name} holds the path {text[:200]!r}, which leads outside it.")
+        if len(text) > MAX_PATH or len(parts) > MAX_FOLDER_DEPTH:
+            raise TooLargeError(
+                f"A path in {self.name} passes the limit of {MAX_PATH} characters or {MAX_FOLDER_DEPTH} folders."
+            )
+        return self._root.joinpath(*parts)
+
+
+class _ZipSource(io.FileIO):
+    """zipfile reads the whole directory of members in one piece, and makes an object of each."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is not None and size > MAX_ZIP_DIRECTORY:
+            raise TooLargeError(f"The zip's list of files passes the limit of {MAX_ZIP_DIRECTORY >> 20} MiB.")
+        return super().read(size)
+
+
+def _read_zip(path: Path, folder: _Folder) -> None:
+    with _ZipSource(path) as source, zipfile.ZipFile(source) as archive:
+        for member in archive.infolist():
+            folder.allowance.spend(folder.name, files=1)
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                # zipfile inflates these with no bound on memory.
+                raise InvalidInputError(f"{folder.name} is a zip that is not compressed with Deflate. Unpack it first.")
+            with archive.open(member) as content:
+                if stat.S_ISLNK(member.external_attr >> 16):
+                    folder.add_link(member.filename, os.fsdecode(content.read(MAX_PATH + 1)))
+                else:
+                    folder.add_file(member.filename, content, member.file_size)
+
+
+class _XzFile:
+    """lzma.open gives a file all the memory that its header asks for."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._decompressor = lzma.LZMADecompressor(memlimit=MAX_XZ_MEMORY)
+
+    def read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size and not self._decompressor.eof:
+            compressed = self._file.read(1 << 16) if self._decompressor.needs_input else b""
+            if self._decompressor.needs_input and not compressed:
+                raise EOFError("the compressed data ends early")
+            data += self._decompressor.decompress(compressed, size - len(data))
+        return data
+
+
+DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Callable[[int], bytes]]] = {
+    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file).read,
+    b"BZh": lambda file: bz2.BZ2File(file).read,
+    b"\xfd7zXZ\0": lambda file: _XzFile(file).read,
+}
+
+
+class _TarSource:
+    """Reads forward only, and counts what is skipped too: that also has to be decompressed."""
+
+    def __init__(self, file: IO[bytes], folder: _Folder) -> None:
+        magic = file.read(6)
+        file.seek(0)
+        readers = (reader(file) for start, reader in DECOMPRESSORS.items() if magic.startswith(start))
+        self._read = next(readers, file.read)
+        self._folder = folder
+        self._position = 0
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= CHUNK:
+            raise tarfile.ReadError("a header has an impossible size")
+        data = self._read(size)
+        self._position += len(data)
+        self._folder.allowance.spend(self._folder.name, size=len(data))
+        return data
+
+    def seek(self, position: int) -> None:
+        while self._position != position and self.read(min(position - self._position, CHUNK)):
+            pass
+
+    def tell(self) -> int:
+        return self._position
+
+    def seekable(self) -> bool:
+        return True
+
+
+def _read_tar(path: Path, folder: _Folder) -> None:
+    with path.open("rb") as file:
+        source = _TarSource(file, folder)
+        with tarfile.open(fileobj=cast(IO[bytes], source), mode="r:") as archive:
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]
+                folder.allowance.spend(folder.name, files=1)
+                if member.issym():
+                    folder.add_link(member.name, member.linkname)
+                elif member.islnk():
+                    folder.add_copy(member.name, member.linkname)
+                elif member.isfile() and (content := archive.extractfile(member)):
+                    folder.add_file(member.name, content, member.size if member.issparse() else 0)
+        # tarfile takes a cut or damaged header for the end. A whole tar ends in zeros, and a gzip in its checksum.
+        ending = source.read(CHUNK)
+        if not ending or ending.strip(b"\0"):
+            raise tarfile.ReadError("it has no proper end")

@@ -1,0 +1,71 @@
+"""Find TensorFlow in a folder, by reading only."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.against import PLATFORMS, TensorFlow
+from tffarm.linkcheck.binary import read_binary
+from tffarm.linkcheck.tables.libraries import FRAMEWORK, split_version
+
+DISTRIBUTION = re.compile(
+    r"((?:tensorflow|tf_nightly)(?:_(?:cpu|gpu|macos|aarch64|cpu_aws|rocm))?)-(\d[^-]*)(?:-.*)?\.(?:dist|egg)-info"
+)
+
+
+def site_folders(folder: Path) -> list[Path]:
+    """Where an environment, a site-packages folder or TensorFlow's own package folder has its packages."""
+    own = [folder.parent] if folder.name in ("tensorflow", "tensorflow_core") and _is_package(folder) else []
+    return [*own, folder, *sorted(folder.glob("lib*/python*/*-packages"))]
+
+
+def find_package(sites: Iterable[Path]) -> TensorFlow | None:
+    """The TensorFlow that `import tensorflow` would find on this path."""
+    for site in sites:
+        for folder in (site / "tensorflow", site / "tensorflow_core"):
+            if _is_package(folder):
+                found = [match for path in site.glob("t*-info") if (match := DISTRIBUTION.fullmatch(path.name))]
+                # Beside another distribution, `tensorflow` is usually a stub that only requires it.
+                found.sort(key=lambda match: (not _installed_framework(site / match[0]), match[1] == "tensorflow"))
+                if not found:
+                    return TensorFlow(folder=folder, version=_version_in_headers(folder))
+                return TensorFlow(folder=folder, version=found[0][2], distribution=found[0][1].replace("_", "-"))
+    return None
+
+
+def find_libraries(folder: Path) -> TensorFlow | None:
+    """libtensorflow, as its archive unpacks or as a system installs it."""
+    paths = TensorFlow(folder=folder, version=None).library_paths()
+    if not paths:
+        return None
+    versions = (split_version(path.resolve().name)[1] for path in paths)
+    version = next((version for version in versions if version.count(".") == 2), None)
+    return TensorFlow(folder=folder, version=version or _version_in_headers(folder.parent), is_package=False)
+
+
+def platform_of(libraries: Iterable[Path]) -> str | None:
+    """That of the first library that can be read."""
+    for path in libraries:
+        with suppress(InvalidInputError), read_binary(path) as binary:
+            if binary.platform in PLATFORMS:
+                return binary.platform
+    return None
+
+
+def _is_package(folder: Path) -> bool:
+    in_wheel = any((folder / name).exists() for name in ("__init__.py", "python", "include/tensorflow/core"))
+    return in_wheel and any(folder.glob(f"{FRAMEWORK}*"))
+
+
+def _installed_framework(metadata: Path) -> bool:
+    record = metadata / "RECORD"
+    return record.is_file() and FRAMEWORK.encode() in record.read_bytes()
+
+
+def _version_in_headers(folder: Path) -> str | None:
+    header = folder / "include/tensorflow/core/public/version.h"
+    text = header.read_bytes() if header.is_file() else b""
+    numbers = re.findall(rb"#define TF_(?:MAJOR|MINOR|PATCH)_VERSION (\d+)", text)
+    return b".".join(numbers).decode() if len(numbers) == 3 else None

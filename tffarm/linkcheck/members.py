@@ -1,0 +1,106 @@
+"""Check all the binaries of one input, each in the company that it will have."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tffarm.errors import TooLargeError
+from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.archives import Allowance
+from tffarm.linkcheck.check import check_binary
+from tffarm.linkcheck.contents import Member
+from tffarm.linkcheck.formats.region import UnreadableBinaryError
+from tffarm.linkcheck.loader import MAX_UNRESOLVED
+from tffarm.linkcheck.report import Finding, LinkCheck, verdict_of
+from tffarm.linkcheck.tables.libraries import leaf
+
+
+def check_members(
+    members: Sequence[Member], against: Against, allowance: Allowance, *, trusted: bool = True
+) -> list[LinkCheck]:
+    """A report for each. A member of an archive, and anything not `trusted`, leads to no file outside its folder."""
+    reports: dict[Member, LinkCheck] = {}
+    for member in members:
+        allowance.spend(member.name)
+        reports[member] = _check(member, against, trusted)
+        if sum(len(report.unresolved) for report in reports.values()) > 4 * MAX_UNRESOLVED:
+            raise TooLargeError(
+                f"With {member.name}, over {4 * MAX_UNRESOLVED:,} symbols are unresolved. Check fewer binaries at once."
+            )
+    for member, host in _hosts(reports).items():
+        allowance.spend(member.name)
+        report = _check(member, against, trusted, host)
+        if _errors(report) < _errors(reports[member]):
+            reports[member] = _with(report, [*report.findings, _only_through(member, host)])
+
+    served = {member.container for member, report in reports.items() if not _is_foreign(report)}
+    return [
+        _as_warning(report)
+        if _is_foreign(report) and member.container and member.container.is_jar and member.container in served
+        else report
+        for member, report in reports.items()
+    ]
+
+
+def _check(member: Member, against: Against, trusted: bool, host: Member | None = None) -> LinkCheck:
+    container, confine_to = member.container, None
+    if container and container.platform and against.any_platform:
+        against = against.for_platform(container.platform)
+    if not trusted or (container and container.is_archive):
+        confine_to = container.root if container else member.path.parent
+    try:
+        loaded_by = host.path if host else None
+        return check_binary(member.path, against, name=member.name, confine_to=confine_to, loaded_by=loaded_by)
+    except UnreadableBinaryError as error:
+        if container is None or member.format is None:
+            raise
+        finding = Finding(code="unreadable-binary", severity="error", message=str(error), fix="Replace the file.")
+        return LinkCheck(
+            path=member.name,
+            verdict="fail",
+            target=against.summary(),
+            format=member.format,
+            architecture="unknown",
+            findings=[finding],
+        )
+
+
+def _hosts(reports: Mapping[Member, LinkCheck]) -> dict[Member, Member]:
+    """For each library that fails alone and that another member loads, the best of those members."""
+    failing = {member.path: member for member, report in reports.items() if report.verdict == "fail"}
+    hosts: dict[Member, Member] = {}
+    for host, report in sorted(reports.items(), key=lambda item: (_errors(item[1]), -len(item[1].dependencies))):
+        for dependency in report.dependencies:
+            if dependency.provider == "bundled" and dependency.path:
+                path = Path(os.path.realpath(host.path.parent / dependency.path.partition("/")[2]))
+                if path in failing and path != host.path:
+                    hosts.setdefault(failing[path], host)
+    return hosts
+
+
+def _only_through(member: Member, host: Member) -> Finding:
+    return Finding(
+        code="not-self-contained",
+        severity="note",
+        message=f"{leaf(member.name)} was checked as {leaf(host.name)} loads it. Alone, it lacks libraries or symbols.",
+        fix="To load it alone, link it against all that it uses, and give it a run path of its own.",
+    )
+
+
+def _errors(report: LinkCheck) -> int:
+    return sum(finding.severity == "error" for finding in report.findings)
+
+
+def _is_foreign(report: LinkCheck) -> bool:
+    return any(finding.code == "wrong-platform" for finding in report.findings)
+
+
+def _as_warning(report: LinkCheck) -> LinkCheck:
+    """A jar carries code for several platforms, and the JVM loads only its own."""
+    (finding,) = report.findings
+    fix = "Nothing, if the jar is meant for that platform too. This file was not checked any further."
+    return _with(report, [finding.model_copy(update={"severity": "warning", "fix": fix})])
+
+
+def _with(report: LinkCheck, findings: list[Finding]) -> LinkCheck:
+    return report.model_copy(update={"findings": findings, "verdict": verdict_of(findings)})
