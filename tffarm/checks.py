@@ -1,13 +1,13 @@
 """Link checks for the command line, the API and the web pages: fetch the release that is asked for, then check."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.against import Against
@@ -38,6 +38,15 @@ class CheckRequest(BaseModel):
     cuda: str | None = Field(default=None, max_length=100, examples=["12.4"])
     gpu: str | None = Field(default=None, max_length=100, examples=["H100"])
     os: str | None = Field(default=None, max_length=100, examples=["ubuntu-22.04"])
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, object]) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            known = f" The fields are {', '.join(cls.model_fields)}." * (problem["type"] == "extra_forbidden")
+            raise InvalidInputError(f"`{''.join(map(str, problem['loc']))}`: {problem['msg']}.{known}") from error
 
 
 class Checker:

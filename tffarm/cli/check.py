@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_json
 from rich.console import Console
 
 from tffarm.cli.reports import print_findings, print_link_check
 from tffarm.errors import InvalidInputError, TooLargeError
 
-MAX_LOG_BYTES = 256 << 20
+MAX_LOG_BYTES = 64 << 20
 
 Json = Annotated[bool, typer.Option("--json", help="Print a JSON list.")]
 
@@ -50,12 +50,8 @@ def check(
         raise InvalidInputError(
             "--against finds TensorFlow and CUDA: leave out --tensorflow, --distribution and --cuda."
         )
-    try:
-        request = CheckRequest(
-            tensorflow=tensorflow, distribution=distribution, cuda=cuda, platform=platform, gpu=gpu, os=system
-        )
-    except ValidationError as error:
-        raise InvalidInputError(f"--{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from error
+    release = {"tensorflow": tensorflow, "distribution": distribution, "platform": platform}
+    request = CheckRequest.parse(release | {"cuda": cuda, "gpu": gpu, "os": system})
     place = None if against is None else against_place(against, platform)
     checker = Checker(request, Settings(), lambda message: print(message, file=sys.stderr), place)
 

@@ -30,7 +30,8 @@ CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)
 
 
 def print_link_check(report: LinkCheck, console: Console) -> None:
-    console.print(Text.assemble((report.verdict.upper(), STYLES[report.verdict]), " ", _text(report.path, "bold")))
+    verdict = Text(report.verdict.upper(), STYLES[report.verdict])
+    console.print(Text.assemble(verdict, " ", _text(report.path, "bold")), soft_wrap=True)
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="dim", no_wrap=True)
     facts.add_column(overflow="fold")
@@ -60,6 +61,7 @@ def _facts(report: LinkCheck) -> Iterator[tuple[str, str | Tree]]:
     floors = report.requires.model_dump(exclude_none=True)
     names = {"glibc": "glibc ", "glibcxx": "GLIBCXX_", "cxxabi": "CXXABI_", "macos": "macOS "}
     yield "Against", _target(report.target)
+    yield "Place", report.target.location or ""
     yield "Binary", _join(f"{report.format} {report.architecture}", report.soname and f"soname {report.soname}", abi)
     yield "Requires", _join(*(names[runtime] + version for runtime, version in floors.items()))
     yield "GPU code", _join(*report.gpu_code.cubin, *report.gpu_code.ptx)
@@ -83,12 +85,11 @@ def _target(target: CheckTarget) -> str:
         target.cuda and f"CUDA {target.cuda}",
         target.gpu,
         target.os,
-        target.location and f"in {target.location}",
     )
 
 
 def _tree(report: LinkCheck) -> Tree:
-    root = Tree(_text(report.path), guide_style="dim")
+    root = Tree(_text(report.path.rpartition("/")[2]), guide_style="dim")
     nodes: dict[str | None, Tree] = {}
     for dependency in report.dependencies:
         nodes[dependency.name] = nodes.get(dependency.needed_by, root).add(_dependency(dependency))

@@ -21,7 +21,7 @@ from tffarm.linkcheck.tables.libraries import FRAMEWORK, TENSORFLOW_LIBRARY, kno
 MAX_LIBRARIES = 500
 MAX_SEARCHED = 200  # places that are remembered for a report
 MAX_SECONDS = 60
-MAX_UNRESOLVED = 50_000
+MAX_UNRESOLVED = 20_000
 PYTHON_API = re.compile(r"_?Py[A-Z_]")
 
 
@@ -29,14 +29,11 @@ PYTHON_API = re.compile(r"_?Py[A-Z_]")
 class Unresolved:
     wanted: Import
     importer: Library
+    demangled: str
 
     @property
     def name(self) -> str:
         return self.wanted.name
-
-    @cached_property
-    def demangled(self) -> str:
-        return demangle(self.wanted.name)
 
 
 class Process:
@@ -104,7 +101,7 @@ class Process:
     @cached_property
     def unresolved(self) -> list[Unresolved]:
         found = (
-            Unresolved(wanted, library)
+            Unresolved(wanted, library, demangle(wanted.name))
             for library in self.checked
             for wanted in (library.binary.imports if library.binary else ())
             if not wanted.weak and not self._resolves(wanted, library)
@@ -209,6 +206,8 @@ class Process:
 
     @cached_property
     def _in_python(self) -> bool:
+        if any(PYTHON_API.match(wanted.name) for wanted in self.binary.imports):
+            return True
         return bool(self.against.tensorflow and self.against.tensorflow.is_package) and not self.binary.is_executable
 
     @cached_property
@@ -217,6 +216,7 @@ class Process:
         scope = self.libraries + self._preloaded
         if self.binary.format == "Mach-O":
             scope += self.tensorflow if self._in_python else []
+            scope.append(Library(name="/usr/lib/libSystem.B.dylib", provider="system"))  # Every process has it.
         elif not self.binary.is_executable:
             scope.append(Library(name="libc.so.6", provider="system"))  # Whatever loads a library has it.
             scope += [Library(name="libm.so.6", provider="system")] if self._in_python else []

@@ -107,3 +107,15 @@ def fragment(name: str) -> str | None:
 def in_tensorflow_namespace(name: str) -> bool:
     identifiers, _ = scopes(name)
     return name.startswith(("TF_", "TFE_")) or (len(identifiers) > 1 and identifiers[0] in TENSORFLOW_NAMESPACES)
+
+
+def reads_as_tensorflows(demangled: str) -> bool:
+    """The same question of a demangled name, whose parameters and return type must not count."""
+    if demangled.startswith(("_Z", "__Z")):  # It was cut short, or is too intricate to demangle.
+        return in_tensorflow_namespace("_" + demangled.lstrip("_"))
+    depth, outside_templates = 0, ""
+    for piece in re.split("([<>])", demangled.partition("::operator")[0]):
+        depth += {"<": 1, ">": -1}.get(piece, 0)
+        outside_templates += piece if depth == 0 and piece != ">" else ""
+    name = outside_templates.partition("(")[0].rpartition(" ")[2].lstrip("_")
+    return name.startswith(("TF_", "TFE_")) or ("::" in name and name.partition("::")[0] in TENSORFLOW_NAMESPACES)

@@ -81,7 +81,7 @@ class Elf(Binary):
             self._strings = self._table(Tag.STRTAB).part(0, self._tags.get(Tag.STRSZ, 0), "string table")
         elif file_type != ET_EXEC:
             raise file.corrupt("it has no dynamic section, like a file of debugging symbols")
-        self.needed = [self._strings.string(value) for tag, value in dynamic if tag == Tag.NEEDED]
+        self.needed = [self._strings.short_string(value) for tag, value in dynamic if tag == Tag.NEEDED]
         self.soname = self._text(Tag.SONAME)
         self.runpath = self._folders(Tag.RUNPATH)
         self.rpath = () if Tag.RUNPATH in self._tags else self._folders(Tag.RPATH)
@@ -189,7 +189,7 @@ class Elf(Binary):
         table = self._table(Tag.VERDEF)
         names = []
         for offset, flags, number, name_entry in self._linked_list(table, 0, "<2xHH6xII"):
-            names.append(self._strings.string(table.unpack("<I", offset + name_entry)[0]))
+            names.append(self._strings.short_string(table.unpack("<I", offset + name_entry)[0]))
             if not flags & VER_FLG_BASE:
                 self._versions[number] = Version(names[-1])
         self.versions_defined = names
@@ -201,11 +201,13 @@ class Elf(Binary):
         needed: dict[str, list[str]] = {}
         total = count(1)
         for offset, library_at, first in self._linked_list(table, 0, "<4xIII"):
-            library = self._strings.string(library_at)
+            library = self._strings.short_string(library_at)
             for _, flags, number, name_at in self._linked_list(table, offset + first, "<4xHHII"):
                 if next(total) > MAX_ENTRIES:
                     raise table.corrupt(f"its {table.label} has no end")
-                version = self._versions[number & ~VERSYM_HIDDEN] = Version(self._strings.string(name_at), library)
+                version = self._versions[number & ~VERSYM_HIDDEN] = Version(
+                    self._strings.short_string(name_at), library
+                )
                 if not flags & VER_FLG_WEAK:
                     needed.setdefault(library, []).append(version.name)
         self.versions_needed = needed

@@ -78,17 +78,19 @@ class MachO(Binary):
             offset += size
 
     def find_export(self, name: str, version: str | None = None) -> Export | None:
-        trie, rest, node = self._trie, b"_" + name.encode(), 0
+        trie, rest, node = self._trie, b"_" + name.encode() + b"\0", 0
         while trie.size:
             terminal_size, position = trie.uleb128(node)
-            if not rest:
-                return self._read_export(trie, position) if terminal_size else None
+            if terminal_size and len(rest) <= 1:
+                return self._read_export(trie, position)
             position += terminal_size
             (edge_count,), position = trie.unpack("B", position), position + 1
             for _ in range(edge_count):
                 label = trie.raw_string(position)
                 node, position = trie.uleb128(position + len(label) + 1)
-                if label and rest.startswith(label):
+                # Apple's linker may end a name that starts a longer one with an empty edge.
+                label = label or b"\0"
+                if rest.startswith(label):
                     rest = rest[len(label) :]
                     break
             else:
@@ -171,7 +173,7 @@ class MachO(Binary):
 
 
 def _text(command: Region) -> str:
-    return command.string(command.unpack("<I", 8)[0])
+    return command.short_string(command.unpack("<I", 8)[0])
 
 
 def _version(command: Region, position: int) -> str:

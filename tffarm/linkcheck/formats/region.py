@@ -9,6 +9,8 @@ from typing import Any
 from tffarm.errors import InvalidInputError
 
 MAX_NAME_BYTES = 1 << 16
+MAX_PATH_BYTES = 4096
+MAX_RECORDS = 8_000_000  # TensorFlow's largest table of exports has half a million.
 
 
 class UnreadableBinaryError(InvalidInputError):
@@ -44,18 +46,24 @@ class Region:
 
     def records(self, layout: str) -> Iterator[tuple[Any, ...]]:
         size = struct.calcsize(layout)
+        if self.size // size > MAX_RECORDS:
+            raise self.corrupt(f"its {self.label} claims more than {MAX_RECORDS:,} entries")
         end, step = self.size - self.size % size, size * 4096
         for offset in range(0, end, step):
             yield from struct.iter_unpack(layout, self.read(offset, min(step, end - offset)))
 
-    def raw_string(self, offset: int) -> bytes:
-        start, limit = self.start + offset, self.start + min(offset + MAX_NAME_BYTES, self.size)
+    def raw_string(self, offset: int, longest: int = MAX_NAME_BYTES) -> bytes:
+        start, limit = self.start + offset, self.start + min(offset + longest, self.size)
         if start >= limit or (end := self.data.find(b"\0", start, limit)) < 0:
             raise self.corrupt(f"a name in its {self.label} has no end")
         return self.data[start:end]
 
     def string(self, offset: int) -> str:
         return self.raw_string(offset).decode(errors="replace")
+
+    def short_string(self, offset: int) -> str:
+        """The name of a library or of a version."""
+        return self.raw_string(offset, MAX_PATH_BYTES).decode(errors="replace")
 
     def string_start(self, offset: int) -> int:
         """Where the string that covers `offset` begins."""

@@ -47,6 +47,7 @@ def _relatives(process: Process, library: Library) -> list[Relative]:
 
 
 def _would_define(process: Process, library: Library, relatives: Sequence[Relative], symbol: Unresolved) -> bool:
+    process.watch_clock()
     if symbol.wanted.library:
         return symbol.wanted.library == library.name
     if TENSORFLOW_LIBRARY.match(leaf(library.name)):
@@ -57,7 +58,6 @@ def _would_define(process: Process, library: Library, relatives: Sequence[Relati
 
 
 def _in_tensorflow(process: Process, symbol: Unresolved) -> bool:
-    process.watch_clock()
     return any(library.binary and library.binary.defines(symbol.name) for library in process.tensorflow)
 
 
@@ -164,14 +164,16 @@ def _how_to_find(process: Process, library: Library) -> str:
         mend = f"run `patchelf --replace-needed {_words(library.name, name)} --add-rpath '{folder}' {file}`"
     else:
         mend = f"link with `-Wl,-rpath,'{folder}'`, or run `patchelf --add-rpath '{folder}' {file}`"
+    is_searched = any(place.shown == f"{folder}/{name}" for place in library.searched)
+    beside = f"{name} beside {file}" + ("" if is_searched else f", and {mend}")
     if nearby:
         return f"{name} is in {folder}, where the loader does not look. To make it look there, {mend}."
     if split_version(name)[0] == "libtensorflow":
-        return f"Wheels do not have it: `tffarm get libtensorflow.tar.gz` does. Put it beside {file}, and {mend}."
+        return f"Wheels do not have it: `tffarm get libtensorflow.tar.gz` does. Put {beside}."
     if TENSORFLOW_LIBRARY.match(name) and process.against.tensorflow is None:
-        return f"For an op, check with --tensorflow VERSION. Otherwise put {name} beside {file}, and {mend}."
+        return f"For an op, check with --tensorflow VERSION. Otherwise put {beside}."
     variable = "DYLD_LIBRARY_PATH" if macos else "LD_LIBRARY_PATH"
-    return f"Put {name} beside {file}, and {mend}. Or install it where it runs, and name its folder in {variable}."
+    return f"Put {beside}. Or install it where it runs, and name its folder in {variable}."
 
 
 def _nearby(process: Process, asker: Library, name: str) -> str | None:
@@ -191,6 +193,7 @@ def missing_versions(process: Process, symbols: Sequence[Unresolved]) -> Iterato
     """The loader refuses a library that lacks a symbol version, whatever its file is called."""
     for asker in process.libraries:
         for name, versions in asker.binary.versions_needed.items() if asker.binary else ():
+            process.watch_clock()
             library = asker.needs.get(name)
             if not (library and library.binary and library.binary.versions_defined):
                 continue

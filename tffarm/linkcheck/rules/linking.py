@@ -8,6 +8,7 @@ from tffarm.linkcheck.loader import Process, Unresolved
 from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.rules.wording import error, some, who
 from tffarm.linkcheck.search import Library
+from tffarm.linkcheck.tables import third_parties
 from tffarm.linkcheck.tables.libraries import known_library, library_defining, link_flag
 
 TF_LIB = "$(python -c 'import tensorflow as tf; print(tf.sysconfig.get_lib())')"
@@ -37,8 +38,7 @@ def tensorflow_library_not_linked(process: Process, symbols: Sequence[Unresolved
                 "symbol-in-other-library",
                 f"{who(found)} uses {some(found)}, which {tensorflow} exports from {library.name}, "
                 "not from a library that it is linked to.",
-                f"Also link with {flags}, after the object files. "
-                f'In a tffarm build, add "{library.name}" to the library\'s `link`.',
+                f"Also link with {flags}, after the object files. A tffarm build does so itself.",
                 found,
             )
 
@@ -111,7 +111,15 @@ def _what_is_known(process: Process, symbol: Unresolved) -> tuple[str, str]:
             "Run `nvcc -dlink` on the objects and link its output too, or compile without -rdc.",
         )
     if process.binary.format == "ELF" and (known := library_defining(symbol.name)):
-        return f"It belongs to the library that {known.link} links.", f"Link with {known.link}, after the object files."
+        in_farm = (
+            f' In a tffarm build, add "{known.link[2:]}" to `link`.' if known.link and known.provider == "cuda" else ""
+        )
+        return (
+            f"It belongs to the library that {known.link} links.",
+            f"Link with {known.link}, after the object files.{in_farm}",
+        )
+    if other := third_parties.with_symbol(symbol.demangled):
+        return f"It likely belongs to {other.name}, which was not linked.", other.how_to_get
     if (named := symbol.importer.needs.get(symbol.wanted.library or "")) and named.provider != "tensorflow":
         return (
             f"It was in {named.name} at link time, but {named.shown} lacks it.",

@@ -62,7 +62,9 @@ def runtime_too_old(process: Process) -> Iterator[Finding]:
         ]
         imports = [wanted for _, wanted in sorted(culprits, key=lambda culprit: culprit[0], reverse=True)]
         if imports:
-            message += f" The floor is set by {listing([f'`{demangle(i.name)}` ({i.version})' for i in imports])}."
+            newest_five = [f"`{demangle(wanted.name)}` ({wanted.version})" for wanted in imports[:5]]
+            more = f" and {len(imports) - 5} more" if imports[5:] else ""
+            message += f" The floor is set by {listing(newest_five)}{more}."
         if library.provider == "tensorflow":
             fix = "That library is TensorFlow's own: use a newer system, or an older TensorFlow."
         elif "macOS" in lacking:
