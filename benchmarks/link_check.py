@@ -52,10 +52,13 @@ def as_command(command: Sequence[str | Path], status: int, **variables: str) -> 
 
 def compare(title: str, op: Path, release: UnpackedRelease, verdict: str) -> None:
     against = Against.release(release.package_dir, version=VERSION, distribution="tensorflow", platform="linux-x86_64")
+    command = [TFFARM, "check", op, "--tensorflow", VERSION]
+    # pip compiles a package when it installs it. An editable install may have no bytecode at all.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(op.with_name("bytecode"))}
     ways: dict[str, Callable[[], Cost]] = {
         "ldd -r": partial(as_command, ["ldd", "-r", op], 0, LD_LIBRARY_PATH=str(release.package_dir)),
         "warm process": partial(in_process, op, against, verdict),
-        "tffarm check": partial(as_command, [TFFARM, "check", op, "--tensorflow", VERSION], int(verdict == "fail")),
+        "tffarm check": partial(as_command, command, int(verdict == "fail"), **bytecode),
     }
     # The ways take turns, so that a noisy spell hits them all. The first round only warms up.
     rounds = [[way() for way in ways.values()] for _ in range(ROUNDS + 1)][1:]
@@ -77,6 +80,8 @@ def main() -> None:
         compare("An op that links", good, release, "pass")
         compare(f"One that also links {release.runtime.name}", runtime, release, "pass")
         compare("One with the wrong C++ ABI", bad, release, "fail")
+        older = build(local_release("2.15.1", distribution="tensorflow-cpu"), Path(folder, "older.so"))
+        compare("One built for 2.15.1", older, release, "fail")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,13 @@ def report_of(*arguments, status=0, **options):
     return report
 
 
+@pytest.fixture(autouse=True)
+def bytecode(tmp_path_factory, monkeypatch):
+    """Where writing it is turned off, each command would spend half its time compiling."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+
+
 @pytest.fixture
 def make(tmp_path):
     return Workshop(tmp_path)
@@ -64,6 +71,7 @@ def test_a_version_means_what_pip_installs(op):
     }
 
 
+@pytest.mark.slow
 def test_the_rest_of_a_wheel_is_fetched_only_for_a_binary_that_needs_it(make):
     flags = framework_flags(framework("tensorflow", "1.15.5"))
     options = {"environment": {"TFFARM_TOOLS_DIR": str(make.path("tools"))}}

@@ -88,7 +88,14 @@ def test_both_compilers_errors_are_known(build, source, flags, code, words):
     ("version", "source", "flags", "code", "words"),
     [
         ("2.19.1", STATUS + "auto ok = tensorflow::Status::OK();", [], "tensorflow-api-changed", "Status::OK()"),
-        ("2.15.1", STATUS + "auto ok = tensorflow::Status::OK();", [], "tensorflow-api-changed", "Status::OK()"),
+        pytest.param(
+            "2.15.1",
+            STATUS + "auto ok = tensorflow::Status::OK();",
+            [],
+            "tensorflow-api-changed",
+            "Status::OK()",
+            marks=pytest.mark.slow,
+        ),
         (
             "2.19.1",
             STATUS + "auto m = tensorflow::Status().error_message();",

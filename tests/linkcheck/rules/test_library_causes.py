@@ -2,7 +2,7 @@
 
 import re
 
-from tests.linkcheck.downloads import whole
+from tests.linkcheck.downloads import framework
 from tests.linkcheck.workshop import (
     CALLS_F,
     DEFINES_F,
@@ -80,7 +80,7 @@ def test_a_missing_cuda_library_does_not_hide_the_projects_own_symbol(make):
 def test_the_command_for_a_missing_symlink_mends_it(make):
     stand_in = make.library("old/libtensorflow_framework.so", "char _ZTIN10tensorflow8OpKernelE;")
     op = make.library("op.so", USES_OP_KERNEL, stand_in)
-    make.path("my libs/libtensorflow_framework.so.1").symlink_to(whole("tensorflow", "1.15.5").framework)
+    make.path("my libs/libtensorflow_framework.so.1").symlink_to(framework("tensorflow", "1.15.5").framework)
     finding = only_error(check_in(make.path("my libs"), op), "missing-symlink")
     assert "-l:libtensorflow_framework.so.1" in finding.fix
     must("sh", "-c", re.search("`(ln -s .*?)`", finding.fix)[1])
@@ -88,8 +88,8 @@ def test_the_command_for_a_missing_symlink_mends_it(make):
 
 
 def test_a_folder_that_runs_but_cannot_be_linked_by_name_gets_a_note(make):
-    framework = make.library("lib/libtensorflow_framework.so.1", DEFINES_F)
-    report = check_in(framework.parent, make.library("op.so", CALLS_F, framework))
+    library = make.library("lib/libtensorflow_framework.so.1", DEFINES_F)
+    report = check_in(library.parent, make.library("op.so", CALLS_F, library))
     assert_passes(report)
     assert [finding.code for finding in report.findings] == ["search-path-needed", "missing-symlink"]
 

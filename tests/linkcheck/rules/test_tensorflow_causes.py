@@ -101,6 +101,7 @@ def test_two_faults_give_two_findings(make, cpu, running_max):
     assert causes(report) == ["framework-not-linked", "cxx11-abi-mismatch"]
 
 
+@pytest.mark.slow
 def test_cxx17_on_tensorflow_1_is_told_the_standard_to_use(make, running_max):
     old, abi = whole("tensorflow", "1.15.5"), "-D_GLIBCXX_USE_CXX11_ABI=0"
     report = link(make, old, running_max(old, abi, "-std=c++17"), *framework_flags(old))
@@ -110,6 +111,7 @@ def test_cxx17_on_tensorflow_1_is_told_the_standard_to_use(make, running_max):
     assert_passes(link(make, old, running_max(old, abi, "-std=c++11"), *framework_flags(old)))
 
 
+@pytest.mark.slow
 def test_a_template_that_gcc_mangles_differently_names_both_compilers(make, toolchain):
     new = whole("tensorflow-cpu", "2.22.0")
 
@@ -126,6 +128,7 @@ def test_a_template_that_gcc_mangles_differently_names_both_compilers(make, tool
     )
 
 
+@pytest.mark.slow
 def test_an_op_for_another_release_is_told_the_releases_that_it_fits(make, cpu, running_max):
     older = whole("tensorflow-cpu", "2.15.1")
     arguments = [running_max(older), *framework_flags(older)]
@@ -146,6 +149,11 @@ def test_an_op_that_takes_cuda_from_tensorflow_is_told_the_distribution():
     finding = only_error(check_binary(op, against(framework("tensorflow-cpu", "2.15.1"))), "needs-cuda-build")
     assert "pip install tensorflow==2.15.1" in finding.fix
     assert_passes(check_binary(op, against(framework("tensorflow", "2.15.1"))))
+
+
+def test_a_published_op_shows_its_release_by_its_abseil():
+    report = check_binary(published("addons-0.23-absl-and-cpu-tf"), against(whole("tensorflow", "2.19.1")))
+    assert "likely fits TensorFlow 2.13 to 2.15" in only_error(report, "tensorflow-version-mismatch").message
 
 
 def test_a_gpu_functor_that_was_never_instantiated_is_the_projects_own(make, cpu):
