@@ -17,5 +17,9 @@ class NotFoundError(FarmError):
     """No such build or artifact."""
 
 
+class AccessError(FarmError):
+    """The token is missing, or does not allow this."""
+
+
 class UnavailableError(FarmError):
     """Something that the farm depends on does not answer, or answers wrongly. Trying again may help."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from platformdirs import user_cache_path, user_data_path
-from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tffarm.targets.platforms import Platform
@@ -22,7 +22,7 @@ class Settings(BaseSettings):
     # State
     data_dir: Path = Field(default_factory=lambda: user_data_path("tffarm"))
     database_url: str | None = None
-    broker_url: str = "memory://"
+    broker_url: str = "memory://localhost"
 
     # Where TensorFlow and the compilers come from
     index_url: str | None = None
@@ -43,6 +43,9 @@ class Settings(BaseSettings):
     platforms: list[Platform] = list(Platform)
     cuda_images: dict[str, str] = {}
     concurrency: PositiveInt = 2
+    source_concurrency: NonNegativeInt = 1
+    max_object_cache_size: ByteSize = ByteSize(2 * GIB)
+    max_header_cache_size: ByteSize = ByteSize(8 * GIB)
     lease_seconds: PositiveFloat = 30
     max_attempts: PositiveInt = 3
 
@@ -52,5 +55,6 @@ class Settings(BaseSettings):
     build_disk: ByteSize = ByteSize(4 * GIB)
     build_processes: PositiveInt = 1024
     build_seconds: PositiveFloat = 3600
+    source_build_seconds: PositiveFloat = 86_400
     silence_seconds: PositiveFloat = 1800
     max_log_size: ByteSize = ByteSize(16 * MIB)

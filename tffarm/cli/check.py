@@ -13,11 +13,14 @@ from rich.console import Console
 from tffarm.cli.reports import print_findings, print_link_check
 from tffarm.errors import InvalidInputError, TooLargeError
 
+app = typer.Typer()
+
 MAX_LOG_BYTES = 64 << 20
 
 Json = Annotated[bool, typer.Option("--json", help="Print a JSON list.")]
 
 
+@app.command()
 def check(
     files: Annotated[list[Path], typer.Argument(help="Libraries, programs, wheels, jars, tarballs or folders.")],
     tensorflow: Annotated[
@@ -77,6 +80,7 @@ def check(
         raise typer.Exit(1)
 
 
+@app.command()
 def explain(
     file: Annotated[Path | None, typer.Argument(help="An error message or a log. Default: standard input.")] = None,
     as_json: Json = False,

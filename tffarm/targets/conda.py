@@ -79,7 +79,7 @@ def install_packages(packages: PackageSet, channel: str, tools: Tools, progress:
         try:
             asyncio.run(
                 install(
-                    [_record(pin, address) for pin in packages.packages],
+                    [record_of(pin, address) for pin in packages.packages],
                     prefix,
                     cache_dir=tools.path("conda"),
                     execute_link_scripts=False,
@@ -94,10 +94,17 @@ def install_packages(packages: PackageSet, channel: str, tools: Tools, progress:
     return tools.ensure(name, make, progress)
 
 
-def _record(pin: str, channel_address: str) -> RepoDataRecord:
+def record_of(pin: str, channel_address: str) -> RepoDataRecord:
     parts = _PIN.fullmatch(pin)
     assert parts, pin
     package = PackageRecord(
-        parts["name"], parts["version"], BuildString(parts["build"]), 0, parts["subdir"], sha256=bytes.fromhex(parts["sha256"])
+        parts["name"],
+        parts["version"],
+        BuildString(parts["build"]),
+        0,
+        parts["subdir"],
+        sha256=bytes.fromhex(parts["sha256"]),
     )
-    return RepoDataRecord(package, parts["file"], f"{channel_address}{parts['subdir']}/{parts['file']}", channel_address)
+    return RepoDataRecord(
+        package, parts["file"], f"{channel_address}{parts['subdir']}/{parts['file']}", channel_address
+    )

@@ -113,3 +113,13 @@ def choose_architectures(wanted: Sequence[str] | None, release: Release, toolkit
             f"Possible: {', '.join(toolkit.architectures)}."
         )
     return [sm for sm in toolkit.architectures if sm in names]
+
+
+def refuse_beyond_clang(toolkit: Toolkit, architectures: Sequence[str]) -> None:
+    """The farm's clang can read the headers of CUDA 12, and knows the GPUs up to Hopper."""
+    newer = [sm for sm in architectures if sm not in toolkits()["12.0"].architectures]
+    if newer or Version(toolkit.version).major != 12:
+        raise InvalidInputError(
+            f"Clang cannot compile for {', '.join(newer) or f'CUDA {toolkit.version}'}: it takes CUDA 12 and GPUs "
+            "up to sm_90a. Leave out `cuda_compiler`, to use nvcc."
+        )

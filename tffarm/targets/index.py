@@ -93,7 +93,9 @@ class Index:
                         progress(f"Downloading {wheel.filename}: {file.tell() >> 20} of {total >> 20} MB")
         if digest.hexdigest() != wheel.sha256:
             destination.unlink()
-            raise UnavailableError(f"{wheel.filename} arrived damaged: its SHA-256 is not the one that the index lists.")
+            raise UnavailableError(
+                f"{wheel.filename} arrived damaged: its SHA-256 is not the one that the index lists."
+            )
 
     def _address(self, wheel: Wheel) -> str:
         if wheel not in self._addresses and wheel not in self.wheels(wheel.distribution):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from tffarm.targets.wheel import Wheel
+
 IMAGES_DIR = Path(__file__).parent.parent / "images"
 
 
@@ -35,3 +37,8 @@ def pinned(name: str) -> PackageSet:
     """A set by its full name, such as `cuda-12.4/cublas`."""
     image, _, part = name.partition("/")
     return pinned_sets(image)[part]
+
+
+@cache
+def macos_sdk_wheel() -> Wheel:
+    return Wheel.model_validate(tomllib.loads((IMAGES_DIR / "macos.toml").read_text("utf-8")))

@@ -160,7 +160,7 @@ def _parse_distribution(text: str, platform: Platform) -> str:
     name = canonicalize_name(text)
     if name not in _DISTRIBUTIONS[platform]:
         raise InvalidInputError(
-            f"{text!r} is not a TensorFlow distribution for {platform}. Possible: {', '.join(_DISTRIBUTIONS[platform])}."
+            f"{text!r} is no TensorFlow distribution for {platform}. Possible: {', '.join(_DISTRIBUTIONS[platform])}."
         )
     return name
 

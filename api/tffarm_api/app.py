@@ -1,0 +1,31 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from tffarm.builds.answers import DatabaseAnswers
+from tffarm.builds.workers import cuda_images
+from tffarm.farm import Farm
+from tffarm.planning.planner import Planner
+from tffarm_api import pages, problems
+from tffarm_api.guards import RequestGuard
+from tffarm_api.routes import artifacts, bazel_cache, builds, checks, health, targets, wheels
+
+
+def create_app(farm: Farm) -> FastAPI:
+    app = FastAPI(
+        title="tffarm",
+        summary="TensorFlow custom ops and libtensorflow, proven to link and load",
+        version=version("tffarm"),
+        redoc_url=None,
+        responses=problems.RESPONSES,
+    )
+    app.state.farm = farm
+    app.state.planner = Planner(farm.settings, DatabaseAnswers(farm.database), lambda: cuda_images(farm.database))
+    problems.install(app)
+    app.add_middleware(RequestGuard, settings=farm.settings)
+    for routes in (builds, artifacts, checks, targets, wheels, bazel_cache, health):
+        app.include_router(routes.router)
+    pages.install(app)
+    return app

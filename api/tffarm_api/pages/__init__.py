@@ -1,0 +1,7 @@
+"""Web pages."""
+
+from fastapi import FastAPI
+
+
+def install(app: FastAPI) -> None:
+    pass

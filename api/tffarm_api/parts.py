@@ -1,0 +1,20 @@
+"""The farm's parts, as a route asks for them."""
+
+from typing import Annotated, cast
+
+from fastapi import Depends, Request
+
+from tffarm.farm import Farm
+from tffarm.planning.planner import Planner
+
+
+async def _farm(request: Request) -> Farm:
+    return cast(Farm, request.app.state.farm)
+
+
+async def _planner(request: Request) -> Planner:
+    return cast(Planner, request.app.state.planner)
+
+
+TheFarm = Annotated[Farm, Depends(_farm)]
+ThePlanner = Annotated[Planner, Depends(_planner)]

@@ -1,0 +1,70 @@
+"""Downloads: by build, and at an address that names only the release."""
+
+import math
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+
+from tffarm.artifact_names import artifact_name, output_named, outputs_for
+from tffarm.builds import records
+from tffarm.errors import NotFoundError
+from tffarm.farm import Farm
+from tffarm.results import Build, State
+from tffarm.targets.platforms import Platform
+from tffarm_api.access import Reader
+from tffarm_api.parts import TheFarm, ThePlanner
+from tffarm_api.submitting import Order, place_order
+from tffarm_api.waiting import wait_for_end
+
+router = APIRouter(prefix="/v1", tags=["artifacts"], default_response_class=FileResponse)
+
+_BY_BUILD = "/builds/{build_id}/artifacts/{name}"
+_BY_RELEASE = "/tensorflow/{version}/{platform}/{variant}/{file}"
+
+
+class _Download(FileResponse):
+    chunk_size = 1 << 20
+
+
+@router.get(_BY_BUILD)
+@router.head(_BY_BUILD, include_in_schema=False)
+def download_artifact(request: Request, farm: TheFarm, caller: Reader, build_id: str, name: str) -> Response:
+    """The `ETag` is the SHA-256 of the bytes."""
+    return _send(request, farm, records.get_build(farm.database, build_id), name, name)
+
+
+@router.get(_BY_RELEASE)
+@router.head(_BY_RELEASE, include_in_schema=False)
+async def download_tensorflow(
+    request: Request,
+    farm: TheFarm,
+    planner: ThePlanner,
+    caller: Reader,
+    version: str,
+    platform: str,
+    variant: str,
+    file: str,
+) -> Response:
+    """The framework library or an archive, repacked first if need be. `variant` is cpu, cuda or a CUDA version."""
+    output = output_named(file, version, Platform.parse(platform))
+    cuda = {"cpu": None, "cuda": "auto"}.get(variant, variant)
+    order = Order({"tensorflow": version, "platform": platform, "cuda": cuda, "outputs": outputs_for(output)})
+    submission = await run_in_threadpool(place_order, farm, planner, order, caller.name)
+    build = await wait_for_end(request, farm.database, submission.build_id, math.inf)
+    if build.state != State.SUCCEEDED:
+        reason = f"failed: {build.failure.message}" if build.failure else f"is {build.state}."
+        raise HTTPException(502, f"Build {build.id}, which was to make {file}, {reason}")
+    return await run_in_threadpool(_send, request, farm, build, artifact_name(output, build.target.platform), file)
+
+
+def _send(request: Request, farm: Farm, build: Build, name: str, filename: str) -> Response:
+    artifact = next((artifact for artifact in build.artifacts if artifact.name == name), None)
+    if artifact is None:
+        names = ", ".join(artifact.name for artifact in build.artifacts) or "none"
+        raise NotFoundError(f"Build {build.id} ({build.state}) has no artifact {name!r}. It has {names}.")
+    headers = {"ETag": f'"{artifact.sha256}"', "X-Content-Type-Options": "nosniff"}
+    if headers["ETag"] in request.headers.get("if-none-match", ""):
+        return Response(status_code=304, headers=headers)
+    path = farm.blobs.local_path(artifact.sha256)
+    return _Download(path, headers=headers, media_type="application/octet-stream", filename=filename)

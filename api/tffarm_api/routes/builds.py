@@ -1,0 +1,101 @@
+"""Submitting, listing, following and cancelling builds."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import PlainTextResponse, StreamingResponse
+
+from tffarm.builds import records, submissions
+from tffarm.request import BuildRequest
+from tffarm.results import Build, BuildPage, DryRun
+from tffarm_api.access import Builder, Reader
+from tffarm_api.parts import TheFarm, ThePlanner
+from tffarm_api.submitting import place_order, plan_order, read_order
+from tffarm_api.waiting import stream_log, wait_for_end
+
+router = APIRouter(prefix="/v1", tags=["builds"])
+
+Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for the build to end")]
+
+
+def _inline(schema: Any, definitions: dict[str, Any]) -> Any:
+    match schema:
+        case {"$ref": str(reference)}:
+            return _inline(definitions[reference.rpartition("/")[2]], definitions)
+        case dict():
+            return {key: _inline(value, definitions) for key, value in schema.items() if key != "$defs"}
+        case list():
+            return [_inline(item, definitions) for item in schema]
+    return schema
+
+
+def _order_body() -> dict[str, Any]:
+    """FastAPI cannot derive a body that has two media types."""
+    schema = BuildRequest.model_json_schema()
+    parts = {
+        "request": {"type": "string", "description": "The request, as JSON"},
+        "sources": {"type": "string", "format": "binary", "description": "A tar, tar.gz or zip"},
+    }
+    content = {
+        "application/json": {"schema": _inline(schema, schema["$defs"]), "example": {"tensorflow": "2.19.1"}},
+        "multipart/form-data": {"schema": {"type": "object", "properties": parts}},
+    }
+    return {"requestBody": {"required": True, "content": content}}
+
+
+@router.post("/builds", responses={202: {"model": Build, "description": "Not ended yet"}}, openapi_extra=_order_body())
+async def submit_build(
+    request: Request, response: Response, farm: TheFarm, planner: ThePlanner, caller: Builder, wait: Wait = 0
+) -> Build:
+    """Queue a build, or share the one that the same request has already started or finished."""
+    async with read_order(request, farm.settings.max_upload_size) as order:
+        submission = await run_in_threadpool(place_order, farm, planner, order, caller.name)
+    build = await wait_for_end(request, farm.database, submission.build_id, wait)
+    response.status_code = 200 if build.state.has_ended else 202
+    response.headers["Location"] = f"/v1/builds/{build.id}"
+    return build.model_copy(update={"cached": submission.cached})
+
+
+@router.post("/dry-runs", openapi_extra=_order_body())
+async def dry_run(request: Request, farm: TheFarm, planner: ThePlanner, caller: Builder) -> DryRun:
+    """Say what a request resolves to and whether it is cached, and build nothing."""
+    async with read_order(request, farm.settings.max_upload_size) as order:
+        plan = await run_in_threadpool(plan_order, farm, planner, order)
+    build = await run_in_threadpool(records.find_live_build, farm.database, plan.key)
+    return DryRun(kind=plan.job.kind, target=plan.target, warnings=plan.warnings, build=build)
+
+
+@router.get("/builds")
+def list_builds(
+    farm: TheFarm,
+    caller: Reader,
+    only: Annotated[records.BuildFilter, Depends()],
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    after: Annotated[str | None, Query(description="The `next` of the page before")] = None,
+) -> BuildPage:
+    """Newest first."""
+    return records.list_builds(farm.database, only, limit=limit, after=after)
+
+
+@router.get("/builds/{build_id}")
+async def get_build(request: Request, farm: TheFarm, caller: Reader, build_id: str, wait: Wait = 0) -> Build:
+    return await wait_for_end(request, farm.database, build_id, wait)
+
+
+@router.get("/builds/{build_id}/log", response_class=PlainTextResponse)
+def get_log(farm: TheFarm, caller: Reader, build_id: str, follow: bool = False) -> StreamingResponse:
+    """With `follow`, the answer stays open until the build ends."""
+    records.get_state(farm.database, build_id)
+    return StreamingResponse(
+        stream_log(farm.database, build_id, follow=follow),
+        media_type="text/plain",
+        headers={"X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no", "Cache-Control": "no-store"},
+    )
+
+
+@router.post("/builds/{build_id}/cancel")
+def cancel_build(farm: TheFarm, caller: Builder, build_id: str) -> Build:
+    """Withdraw your request. The build stops when nobody else wants it."""
+    submissions.cancel(farm.database, build_id, caller.name)
+    return records.get_build(farm.database, build_id)

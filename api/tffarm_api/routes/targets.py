@@ -1,0 +1,41 @@
+"""What can be built."""
+
+from fastapi import APIRouter
+
+from tffarm.builds.workers import cuda_images, live_workers
+from tffarm.plan import queue_name
+from tffarm.results import CudaTarget, PlatformTargets, Targets
+from tffarm.targets.cuda import usable_toolkits
+from tffarm.targets.platforms import Platform
+from tffarm_api.access import Reader
+from tffarm_api.parts import TheFarm, ThePlanner
+
+router = APIRouter(prefix="/v1", tags=["targets"])
+
+
+@router.get("/targets")
+def list_targets(farm: TheFarm, planner: ThePlanner, caller: Reader) -> Targets:
+    """The releases and CUDA toolkits of each platform, and how many live workers serve it."""
+    images = cuda_images(farm.database)
+    toolkits = usable_toolkits(images)
+    with farm.database() as session:
+        queues = [queue for worker in live_workers(session) for queue in worker.queues]
+    return Targets(
+        platforms=[
+            PlatformTargets(
+                platform=platform,
+                tensorflow=[str(v) for v in planner.releases.versions(platform) if not v.is_prerelease],
+                cuda=[toolkit.version for toolkit in toolkits if platform == Platform.LINUX_X86_64],
+                workers=queues.count(queue_name(platform)),
+            )
+            for platform in Platform
+        ],
+        cuda=[
+            CudaTarget(
+                version=toolkit.version,
+                source="image" if toolkit.version in images else "packages",
+                gpu_architectures=list(toolkit.architectures),
+            )
+            for toolkit in toolkits
+        ],
+    )

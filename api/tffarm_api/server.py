@@ -1,0 +1,46 @@
+"""uvicorn, on a socket that is bound first so that its address is known and a clash is a clear error."""
+
+import ipaddress
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Thread
+
+import uvicorn
+
+from tffarm.errors import InvalidInputError
+from tffarm.farm import Farm
+from tffarm_api.app import create_app
+
+_SECONDS_TO_FINISH_REQUESTS = 5
+
+
+@contextmanager
+def listening(farm: Farm, host: str, port: int) -> Iterator[socket.socket]:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InvalidInputError(f"Cannot listen on {host} port {port}: {error.strerror}.") from error
+    with listener:
+        if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback and farm.settings.admin_token is None:
+            raise InvalidInputError(f"Anyone who reaches {host} could run code here. Set TFFARM_ADMIN_TOKEN first.")
+        # Connections inherit this. asyncio sets it only on sockets of its own making, and small answers stall 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield listener
+
+
+@contextmanager
+def serving(farm: Farm, listener: socket.socket) -> Iterator[str]:
+    """Answer requests in the background, and give the address."""
+    address, port = listener.getsockname()[:2]
+    config = uvicorn.Config(
+        create_app(farm), log_config=None, lifespan="off", timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS
+    )
+    server = uvicorn.Server(config)
+    thread = Thread(target=server.run, args=([listener],), name="api", daemon=True)
+    thread.start()
+    try:
+        yield f"http://{f'[{address}]' if ':' in address else address}:{port}"
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,97 @@
+"""From the body of a request to a queued or shared build."""
+
+import hashlib
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
+from typing import IO, Any
+
+from fastapi import Request
+from starlette.datastructures import UploadFile
+
+from tffarm.builds.submissions import Submission, join, submit
+from tffarm.errors import InvalidInputError
+from tffarm.farm import Farm
+from tffarm.plan import Plan
+from tffarm.planning.planner import Planner, Sources
+from tffarm.queue import announce_work
+from tffarm.request import PROJECT_FILE, parse_inline_sources, parse_request
+from tffarm.sources.tree import SourceTree, TreeLimits
+from tffarm.sources.uploads import read_archive, read_inline
+
+
+@dataclass(frozen=True)
+class Order:
+    """A request as it was sent: its fields are validated only once the sources' tffarm.toml is known."""
+
+    fields: Mapping[str, Any]
+    archive: IO[bytes] | None = None
+
+
+@asynccontextmanager
+async def read_order(request: Request, max_size: int) -> AsyncIterator[Order]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
+        yield Order(_parse_fields(await request.body()))
+        return
+    async with request.form(max_part_size=max_size) as form:
+        names = [name for name, _ in form.multi_items()]
+        if wrong := [name for name in names if name not in ("request", "sources") or names.count(name) > 1]:
+            raise InvalidInputError(f"Unexpected part {wrong[0]!r}. Send one `request` (JSON) and one `sources`.")
+        fields, sources = form.get("request", "{}"), form.get("sources")
+        if isinstance(sources, str):
+            raise InvalidInputError("`sources` must be sent as a file: with curl, -F sources=@ops.tar.gz.")
+        text = await fields.read() if isinstance(fields, UploadFile) else fields.encode()
+        yield Order(_parse_fields(text), sources.file if sources else None)
+
+
+def place_order(farm: Farm, planner: Planner, order: Order, submitter: str) -> Submission:
+    with closing(_new_tree(farm)) as tree:
+        plan = _plan(planner, order, tree)
+        if shared := join(farm.database, plan, submitter):
+            return shared
+        if plan.sources:
+            farm.blobs.put(tree.tar_chunks())
+    submission = submit(farm.database, plan, submitter)
+    announce_work(farm.celery, plan.queue)
+    return submission
+
+
+def plan_order(farm: Farm, planner: Planner, order: Order) -> Plan:
+    """What would be built. Nothing is stored or queued."""
+    with closing(_new_tree(farm)) as tree:
+        return _plan(planner, order, tree)
+
+
+def _new_tree(farm: Farm) -> SourceTree:
+    return SourceTree(TreeLimits(unpacked_bytes=farm.settings.max_unpacked_size, files=farm.settings.max_files))
+
+
+def _plan(planner: Planner, order: Order, tree: SourceTree) -> Plan:
+    fields = dict(order.fields)
+    inline = fields.pop("sources", None)
+    if order.archive and inline is not None:
+        raise InvalidInputError("The request has `sources` twice: inline and as an archive. Send one.")
+    if order.archive:
+        read_archive(order.archive, tree, fields)
+    elif inline is not None:
+        read_inline(parse_inline_sources(inline).files, tree)
+    else:
+        return planner.plan(parse_request(fields), None)
+    request = parse_request(fields, tree.read(PROJECT_FILE) if tree.has_file(PROJECT_FILE) else None)
+    digest = hashlib.sha256()
+    for chunk in tree.tar_chunks():
+        digest.update(chunk)
+    return planner.plan(request, Sources(tree, digest.hexdigest()))
+
+
+def _parse_fields(text: bytes) -> Mapping[str, Any]:
+    if not text.strip():
+        raise InvalidInputError('The request is empty. The least that it needs is {"tensorflow": "2.19.1"}.')
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"The request is not valid JSON: {error}.") from error
+    if not isinstance(fields, dict):
+        raise InvalidInputError('The request must be a JSON object, such as {"tensorflow": "2.19.1"}.')
+    return fields

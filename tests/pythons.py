@@ -1,0 +1,74 @@
+"""Python environments with real TensorFlow, and other programs from conda-forge. They are kept between runs."""
+
+import asyncio
+import hashlib
+import json
+import subprocess
+import sys
+
+from platformdirs import user_cache_path
+from rattler import Channel, Client, install
+
+from tffarm.settings import Settings
+from tffarm.targets.conda import record_of, solve_packages
+from tffarm.tools import Tools
+
+_CACHE = Tools(user_cache_path("tffarm-tests"))
+_UV = [sys.executable, "-m", "uv"]
+
+# For releases that have no wheel for the project's own Python: the Python to use, and what else must be as old.
+_OLD = {
+    "1.4.1": ("3.6", "tensorflow==1.4.1", "protobuf<3.20", "numpy<1.17"),
+    "1.15.5": ("3.7", "tensorflow==1.15.5", "protobuf<3.20"),
+    "2.4.4": ("3.8", "tensorflow-cpu==2.4.4", "protobuf<3.20"),
+    "2.10.1": ("3.10", "tensorflow-cpu==2.10.1", "numpy<2"),
+}
+
+
+def programs(*specs):
+    """The prefix of these conda-forge packages, installed so that they run on this machine."""
+    prefix = _CACHE.path("programs") / hashlib.sha256(" ".join(specs).encode()).hexdigest()[:12]
+
+    def make(partial):
+        channel = Settings().conda_channel
+        records = [
+            record_of(pin, Channel(channel).base_url)
+            for pin in solve_packages(specs, "linux-64", channel, glibc="2.28")
+        ]
+        asyncio.run(
+            install(
+                records, partial, show_progress=False, client=Client.default_client(), alternative_target_prefix=prefix
+            )
+        )
+
+    return _CACHE.ensure(f"programs/{prefix.name}", make, print)
+
+
+def tensorflow_python(version, distribution="tensorflow-cpu"):
+    """A Python that imports this release. Install nothing into it."""
+    python, *requirements = _OLD.get(version, (None, f"{distribution}=={version}"))
+
+    def make(folder):
+        if python:
+            subprocess.run([programs(f"python {python}.*") / "bin/python", "-m", "venv", folder], check=True)
+            pip = [folder / "bin/python", "-m", "pip", "install", "--quiet"]
+            subprocess.run([*pip, "--upgrade", "pip"], check=True)
+            subprocess.run([*pip, "--no-compile", "--prefer-binary", *requirements], check=True)
+        else:
+            subprocess.run([*_UV, "venv", "--quiet", "--python", sys.executable, folder], check=True)
+            subprocess.run([*_UV, "pip", "install", "--quiet", "--python", folder, *requirements], check=True)
+
+    return _CACHE.ensure(f"pythons/{requirements[0]}", make, print) / "bin/python"
+
+
+def evaluate(python, library, expression):
+    """The value of an expression in `ops`, the loaded library, as a list."""
+    program = f"""
+import json, sys, tensorflow as tf
+ops = tf.load_op_library(sys.argv[1])
+result = {expression}
+print(json.dumps((result.numpy() if hasattr(result, "numpy") else tf.Session().run(result)).tolist()))
+"""
+    run = subprocess.run([python, "-c", program, library], capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0, run.stderr[-3000:]
+    return json.loads(run.stdout.splitlines()[-1])

@@ -1,0 +1,3 @@
+from tffarm.cli import main
+
+main()

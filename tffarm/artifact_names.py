@@ -1,0 +1,37 @@
+"""What the files of a libtensorflow build are called."""
+
+import re
+
+from tffarm.errors import NotFoundError
+from tffarm.request import Output
+from tffarm.targets.platforms import Platform
+
+
+def artifact_name(output: Output, platform: Platform) -> str:
+    return {
+        "framework": f"libtensorflow_framework{platform.library_suffix}",
+        "framework-archive": "libtensorflow_framework.tar.gz",
+        "archive": "libtensorflow.tar.gz",
+    }[output]
+
+
+def output_named(file: str, tensorflow: str, platform: Platform) -> Output:
+    """The framework library goes by its plain name and by its soname."""
+    major = re.sub(r"^v|\..*", "", tensorflow)
+    soname = f"libtensorflow_framework.{major}.dylib" if platform.is_macos else f"libtensorflow_framework.so.{major}"
+    outputs: dict[str, Output] = {
+        artifact_name("framework", platform): "framework",
+        soname: "framework",
+        artifact_name("framework-archive", platform): "framework-archive",
+        artifact_name("archive", platform): "archive",
+    }
+    if file not in outputs:
+        raise NotFoundError(
+            f"There is no {file!r} for TensorFlow {tensorflow} on {platform}: try {', '.join(outputs)}."
+        )
+    return outputs[file]
+
+
+def outputs_for(output: Output) -> list[Output]:
+    """The archive is asked for as a request without `outputs` does, so that both share one build."""
+    return ["framework", "archive"] if output == "archive" else [output]

@@ -1,0 +1,29 @@
+"""The package indexes' answers, kept in the database so that every API process resolves a request alike."""
+
+import hashlib
+from contextlib import suppress
+
+from sqlalchemy.exc import IntegrityError
+
+from tffarm.builds.database import Database
+from tffarm.builds.models import AnswerRow, now
+from tffarm.targets.answers import StoredAnswer
+
+
+class DatabaseAnswers:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, question: str) -> StoredAnswer | None:
+        with self._database() as session:
+            row = session.get(AnswerRow, _digest(question))
+            return StoredAnswer(row.json, row.stored_at) if row else None
+
+    def put(self, question: str, json: str) -> None:
+        # Whoever stored an answer at the same moment got the same one.
+        with suppress(IntegrityError), self._database.begin() as session:
+            session.merge(AnswerRow(question_sha256=_digest(question), json=json, stored_at=now()))
+
+
+def _digest(question: str) -> str:
+    return hashlib.sha256(question.encode()).hexdigest()

@@ -1,0 +1,150 @@
+"""The tables. A change here needs a migration."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, CheckConstraint, DateTime, Dialect, ForeignKey, Index, Integer, MetaData, text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.types import Text, TypeDecorator
+
+from tffarm.results import State
+
+LIVE = text("state IN ('queued', 'running', 'succeeded') AND evicted_at IS NULL")
+"""A build that a request with the same key shares."""
+
+# SQLite numbers rows by itself only in a column of type INTEGER.
+_Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class _Utc(TypeDecorator[datetime]):
+    """SQLite forgets time zones, and PostgreSQL answers in the session's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ck": "ck_%(table_name)s_%(constraint_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        str: Text,
+        datetime: _Utc,
+        dict[str, Any]: JSON(none_as_null=True),
+        list[Any]: JSON,
+    }
+
+
+class BuildRow(Base):
+    """One go at one cache key. Whoever asks for that key while it is live shares it."""
+
+    __tablename__ = "builds"
+    __table_args__ = (
+        Index("ix_builds_live_key", "key", unique=True, sqlite_where=LIVE, postgresql_where=LIVE),
+        Index(None, "state", "queue"),
+        Index(None, "created_at", "id"),
+        Index(None, "submitter", "started_at"),
+        CheckConstraint(f"state IN {tuple(map(str, State))}", name="state"),
+        CheckConstraint("(state = 'running') = (lease_expires_at IS NOT NULL)", name="running_has_lease"),
+        CheckConstraint("(state = 'failed') = (failure IS NOT NULL)", name="failed_has_failure"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    key: Mapped[str]
+    state: Mapped[str]
+    queue: Mapped[str]
+    submitter: Mapped[str]
+    """Who asked first. The build takes its turn among theirs."""
+
+    kind: Mapped[str]
+    tensorflow: Mapped[str]
+    platform: Mapped[str]
+    cuda: Mapped[str | None]
+    sources: Mapped[str | None] = mapped_column(index=True)
+    target: Mapped[dict[str, Any]]
+    plan: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+
+    attempt: Mapped[int] = mapped_column(default=0)
+    """Counts claims. Only the worker that holds the newest may write to the build."""
+    failed_attempts: Mapped[int] = mapped_column(default=0)
+    worker: Mapped[str | None]
+    lease_expires_at: Mapped[datetime | None]
+
+    failure: Mapped[dict[str, Any] | None]
+    warnings: Mapped[list[Any]]
+    steps: Mapped[list[Any]] = mapped_column(default=list)
+    provenance: Mapped[dict[str, Any]] = mapped_column(default=dict)
+
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
+    used_at: Mapped[datetime] = mapped_column(default=now)
+    evicted_at: Mapped[datetime | None]
+
+    artifacts: Mapped[list["ArtifactRow"]] = relationship(order_by="ArtifactRow.position", lazy="selectin")
+
+
+class SubmissionRow(Base):
+    """Who asked for a build, and when."""
+
+    __tablename__ = "submissions"
+
+    id: Mapped[int] = mapped_column(_Serial, primary_key=True)
+    build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"), index=True)
+    submitter: Mapped[str]
+    cached: Mapped[bool]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    cancelled_at: Mapped[datetime | None]
+
+
+class ArtifactRow(Base):
+    __tablename__ = "artifacts"
+
+    build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    position: Mapped[int]
+    sha256: Mapped[str] = mapped_column(index=True)
+    size: Mapped[int] = mapped_column(BigInteger)
+    link_check: Mapped[dict[str, Any]]
+
+
+class LogChunkRow(Base):
+    __tablename__ = "log_chunks"
+    __table_args__ = (Index(None, "build_id", "id"),)
+
+    id: Mapped[int] = mapped_column(_Serial, primary_key=True)
+    build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"))
+    text: Mapped[str]
+
+
+class WorkerRow(Base):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    sandbox: Mapped[str]
+    queues: Mapped[list[Any]]
+    cuda_images: Mapped[dict[str, Any]]
+    alive_until: Mapped[datetime]
+
+
+class AnswerRow(Base):
+    """What `2.19`, `auto` or a list of packages resolved to."""
+
+    __tablename__ = "answers"
+
+    question_sha256: Mapped[str] = mapped_column(primary_key=True)
+    json: Mapped[str]
+    stored_at: Mapped[datetime]

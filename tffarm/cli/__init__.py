@@ -1,0 +1,33 @@
+"""The `tffarm` command."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from tffarm.errors import FarmError, UnavailableError
+
+_MODULES = ("init", "build", "get", "native", "bazel", "check", "builds", "targets", "warm", "services", "admin")
+
+
+def main() -> None:
+    app = typer.Typer(
+        epilog="Exit status: 0 success, 1 the build or the check failed, 2 wrong use, 3 no farm.",
+        callback=_about,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    # Most commands live in a module of their own name, and start sooner without the others.
+    for name in [name for name in _MODULES if name in sys.argv[1:2]] or _MODULES:
+        app.add_typer(import_module(f"tffarm.cli.{name}").app)
+    try:
+        app(prog_name="tffarm")
+    except FarmError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(3 if isinstance(error, UnavailableError) else 2)
+
+
+def _about() -> None:
+    """Build TensorFlow custom ops and libtensorflow, with proof that they link and load."""

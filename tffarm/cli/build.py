@@ -1,0 +1,92 @@
+"""`tffarm build`."""
+
+import itertools
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tffarm.cli import options
+from tffarm.cli.following import download, follow, print_build
+from tffarm.connection import connect
+from tffarm.errors import InvalidInputError
+from tffarm.results import State
+from tffarm.sources.packing import packed
+
+app = typer.Typer()
+
+_SEVERAL = "Several, with commas, make a matrix."
+
+
+@app.command()
+def build(
+    path: Annotated[Path, typer.Argument(help="A folder, one source file, or a tar, tar.gz or zip.")] = Path(),
+    tensorflow: Annotated[
+        str | None, typer.Option(metavar="VERSION", help=f"2.19.1, or 2.19 for its newest patch. {_SEVERAL}")
+    ] = None,
+    cuda: options.Cuda = None,
+    platform: options.Platform = None,
+    distribution: options.Distribution = None,
+    gpu_architectures: Annotated[str | None, typer.Option(metavar="LIST", help="Such as sm_80,sm_90.")] = None,
+    cuda_compiler: Annotated[str | None, typer.Option(metavar="NAME", help="nvcc (the default) or clang.")] = None,
+    request: Annotated[Path | None, typer.Option(metavar="FILE", help="More fields of the request, as JSON.")] = None,
+    output: options.Output = Path(),
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be built.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Build op libraries, and download them. Options win over a tffarm.toml among the sources."""
+    fields = _read_request(request) if request else {}
+    if gpu_architectures:
+        fields["gpu_architectures"] = _split(gpu_architectures)
+    if cuda_compiler:
+        fields["cuda_compiler"] = cuda_compiler
+    axes = [_split(values) if values else [""] for values in (tensorflow, cuda, platform, distribution)]
+    requests = [fields | options.target_fields(*values) for values in itertools.product(*axes)]
+
+    with packed(path, _earlier_outputs(path, output, fields)) as sources, connect() as client:
+        if dry_run or len(requests) > 1:
+            from tffarm.cli import matrix
+
+            if dry_run:
+                raise typer.Exit(matrix.dry_run(client, requests, sources, as_json=as_json))
+            raise typer.Exit(matrix.build(client, requests, sources, output, as_json=as_json))
+        result = follow(client, client.submit(requests[0], sources))
+        written = download(client, result.artifacts, output)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_build(result, written)
+    raise typer.Exit(result.state != State.SUCCEEDED)
+
+
+def _split(values: str) -> list[str]:
+    return list(dict.fromkeys(values.replace(",", " ").split())) or [values]
+
+
+def _read_request(file: Path) -> dict[str, Any]:
+    try:
+        fields = json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InvalidInputError(f"Cannot read {file} as JSON: {error}") from error
+    if not isinstance(fields, dict):
+        raise InvalidInputError(f"{file} must hold a JSON object.")
+    return fields
+
+
+def _earlier_outputs(sources: Path, output: Path, fields: dict[str, Any]) -> Callable[[Path], bool]:
+    """Uploaded with the sources, the last build's files would make the next one miss the cache."""
+    folder, project = output.resolve(), sources / "tffarm.toml"
+    named = json.dumps(fields, ensure_ascii=False) + (
+        project.read_text("utf-8", "replace") if project.is_file() else ""
+    )
+
+    def is_output(path: Path) -> bool:
+        is_library = path.suffix in (".so", ".dylib", ".whl") or ".so." in path.name
+        if not is_library or path.name in named:
+            return False
+        parent = path.parent.resolve()
+        return parent == folder or (parent.parent == folder and parent.name.startswith("tensorflow-"))
+
+    return is_output

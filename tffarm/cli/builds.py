@@ -1,0 +1,84 @@
+"""`tffarm builds`, `show`, `logs` and `cancel`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from tffarm.cli import options
+from tffarm.cli.following import download, print_build
+from tffarm.cli.reports import CONTROLS
+from tffarm.connection import connect
+from tffarm.results import State
+
+app = typer.Typer()
+
+BuildId = Annotated[str, typer.Argument(metavar="ID")]
+
+
+@app.command()
+def builds(
+    state: State | None = None,
+    kind: str | None = None,
+    tensorflow: Annotated[str | None, typer.Option(metavar="VERSION")] = None,
+    cuda: Annotated[str | None, typer.Option(metavar="VERSION", help="Or cpu.")] = None,
+    platform: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    limit: int = 20,
+    after: Annotated[str | None, typer.Option(metavar="ID", help="Start with the build before this one.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List builds, newest first."""
+    with connect() as client:
+        page = client.builds(
+            limit=limit, after=after, state=state, kind=kind, tensorflow=tensorflow, cuda=cuda, platform=platform
+        )
+    if as_json:
+        print(page.model_dump_json(indent=2))
+        return
+    table = Table("", "Created", "State", "Target", "Files", box=None, pad_edge=False)
+    table.columns[0].header, table.columns[0].no_wrap = "ID", True
+    for build in page.builds:
+        files = ", ".join(artifact.name for artifact in build.artifacts)
+        table.add_row(build.id, f"{build.created_at.astimezone():%b %d %H:%M}", build.state, str(build.target), files)
+    Console(markup=False).print(table)
+
+
+@app.command()
+def show(
+    build_id: BuildId,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Download its files.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a build, with its link checks or its failure."""
+    with connect() as client:
+        build = client.get(build_id)
+        written = download(client, build.artifacts, output) if output else []
+    if as_json:
+        print(build.model_dump_json(indent=2))
+    else:
+        print_build(build, written)
+
+
+@app.command()
+def logs(
+    build_id: BuildId, follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the build ends.")] = False
+) -> None:
+    """Print a build's log."""
+    with connect() as client:
+        for text in client.log(build_id, follow=follow):
+            print(text.translate(CONTROLS), end="", flush=True)
+
+
+@app.command()
+def cancel(build_id: BuildId, as_json: options.Json = False) -> None:
+    """Withdraw your request for a build. It stops when nobody else wants it."""
+    with connect() as client:
+        build = client.cancel(build_id)
+    if as_json:
+        print(build.model_dump_json(indent=2))
+    elif build.state.has_ended:
+        print(f"Build {build.id} {'is' if build.state == State.CANCELLED else 'had already'} {build.state}.")
+    else:
+        print(f"Build {build.id} goes on, since others asked for it too.")

@@ -1,0 +1,62 @@
+"""Seeing one build through: its log as it comes, its files, and its result."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.console import Console
+
+from tffarm.cli.reports import CONTROLS, print_findings, print_link_check
+from tffarm.client import Client
+from tffarm.errors import FarmError, UnavailableError
+from tffarm.results import Artifact, Build
+
+_LARGE_BYTES = 20 << 20
+
+
+def follow(client: Client, build: Build) -> Build:
+    if build.notice:
+        print(build.notice, file=sys.stderr)
+    if not build.state.has_ended:
+        # The build goes on without its log, as when a proxy drops a quiet connection.
+        with cancelling_on_interrupt(client, [build]), suppress(UnavailableError):
+            for text in client.log(build.id, follow=True):
+                print(text.translate(CONTROLS), end="", file=sys.stderr, flush=True)
+    with cancelling_on_interrupt(client, [build]):
+        return client.wait(build)
+
+
+@contextmanager
+def cancelling_on_interrupt(client: Client, builds: Iterable[Build]) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        for build in builds:
+            with suppress(FarmError):
+                client.cancel(build.id)
+        raise
+
+
+def download(client: Client, artifacts: Sequence[Artifact], folder: Path) -> list[Path]:
+    total = sum(artifact.size for artifact in artifacts)
+    if total < _LARGE_BYTES or not sys.stderr.isatty():
+        return [client.download(artifact, folder) for artifact in artifacts]
+    from rich.progress import BarColumn, DownloadColumn, Progress
+
+    with Progress("Downloading", BarColumn(), DownloadColumn(), console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=total)
+        return [client.download(artifact, folder, lambda size: bar.advance(task, size)) for artifact in artifacts]
+
+
+def print_build(build: Build, written: Sequence[Path] = ()) -> None:
+    console = Console()
+    for artifact in build.artifacts:
+        print_link_check(artifact.link_check, console)
+    if build.failure:
+        print(build.failure.message.translate(CONTROLS))
+        print_findings([*build.warnings, *(f for f in build.failure.findings if f not in build.warnings)], console)
+    state = f"{build.state} ({build.failure.kind})" if build.failure else build.state
+    print(f"Build {build.id} {state}{', cached' * build.cached}: {build.target}")
+    for path in written:
+        print(f"Wrote {path}")

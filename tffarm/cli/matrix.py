@@ -1,0 +1,124 @@
+"""One tree of sources, for several targets."""
+
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from tffarm.cli.following import cancelling_on_interrupt, download, print_build
+from tffarm.client import Client
+from tffarm.errors import InvalidInputError
+from tffarm.results import Build, DryRun, State, Target
+
+Request = Mapping[str, Any]
+Answer = TypeVar("Answer", Build, DryRun)
+
+_STYLES = {State.SUCCEEDED: "green", State.FAILED: "red", State.CANCELLED: "yellow"}
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+@dataclass(frozen=True)
+class Refusal:
+    request: Request
+    detail: str
+
+
+def build(client: Client, requests: Sequence[Request], sources: IO[bytes], output: Path, *, as_json: bool) -> int:
+    """Each target's files go in a folder of their own. Returns the exit status."""
+    builds, refusals = build_all(client, requests, sources)
+    for done in builds:
+        download(client, done.artifacts, output / folder_name(done.target))
+    if as_json:
+        _print_json(builds, refusals)
+    else:
+        for failed in (done for done in builds if done.failure):
+            print_build(failed)
+        for folder in dict.fromkeys(output / folder_name(done.target) for done in builds if done.artifacts):
+            print(f"Wrote {folder}")
+    return int(bool(refusals) or any(done.state != State.SUCCEEDED for done in builds))
+
+
+def build_all(client: Client, requests: Sequence[Request], sources: IO[bytes]) -> tuple[list[Build], list[Refusal]]:
+    """Wait for every build, under a live table."""
+    submitted, refusals = _ask_each(requests, lambda request: client.submit(request, sources))
+    builds = list(submitted)
+    with cancelling_on_interrupt(client, submitted), Live(console=Console(stderr=True), auto_refresh=False) as live:
+        while True:
+            live.update(_table([(b.target, _state(b), _doing(b)) for b in builds], refusals), refresh=True)
+            if all(one.state.has_ended for one in builds):
+                return builds, refusals
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            builds = [
+                b if b.state.has_ended else client.get(b.id).model_copy(update={"cached": b.cached}) for b in builds
+            ]
+
+
+def dry_run(client: Client, requests: Sequence[Request], sources: IO[bytes], *, as_json: bool) -> int:
+    runs, refusals = _ask_each(requests, lambda request: client.dry_run(request, sources))
+    if as_json:
+        _print_json(runs, refusals)
+    else:
+        states = {None: "would build", State.SUCCEEDED: "cached"}
+        rows = [
+            (
+                run.target,
+                Text(states.get(run.build.state if run.build else None, "under way")),
+                " ".join(w.message for w in run.warnings),
+            )
+            for run in runs
+        ]
+        Console().print(_table(rows, refusals))
+    return int(bool(refusals))
+
+
+def folder_name(target: Target) -> str:
+    variant = f"cuda-{target.cuda}" if target.cuda else "cpu"
+    return f"tensorflow-{target.tensorflow}-{variant}-{target.platform}"
+
+
+def _ask_each(requests: Sequence[Request], ask: Callable[[Request], Answer]) -> tuple[list[Answer], list[Refusal]]:
+    """A matrix often has cells that cannot exist, such as CUDA on a Mac. The others go ahead."""
+    answers, refusals = [], []
+    for request in requests:
+        try:
+            answers.append(ask(request))
+        except InvalidInputError as error:
+            refusals.append(Refusal(request, str(error)))
+    if not answers:
+        raise InvalidInputError("\n".join(dict.fromkeys(refusal.detail for refusal in refusals)))
+    return answers, refusals
+
+
+def _print_json(answers: Sequence[Build | DryRun], refusals: Sequence[Refusal]) -> None:
+    refused = [{"state": "refused", "request": refusal.request, "detail": refusal.detail} for refusal in refusals]
+    print(json.dumps([answer.model_dump(mode="json") for answer in answers] + refused, indent=2))
+
+
+def _state(build: Build) -> Text:
+    is_hit = build.cached and build.state == State.SUCCEEDED
+    return Text("cached" if is_hit else build.state, _STYLES.get(build.state, ""))
+
+
+def _doing(build: Build) -> str:
+    if build.failure:
+        return build.failure.kind
+    if build.state == State.RUNNING and build.steps:
+        return build.steps[-1].name
+    return build.notice or ", ".join(artifact.name for artifact in build.artifacts)
+
+
+def _table(rows: Sequence[tuple[Target, Text, str]], refusals: Sequence[Refusal]) -> Table:
+    table = Table("TensorFlow", "CUDA", "Platform", "State", "", box=None, pad_edge=False)
+    for target, state, note in rows:
+        table.add_row(target.tensorflow, target.cuda or "cpu", target.platform, state, Text(note))
+    for refusal in refusals:
+        asked = (Text(str(refusal.request.get(name) or "")) for name in ("tensorflow", "cuda", "platform"))
+        table.add_row(*asked, Text("refused", "red"), Text(refusal.detail))
+    return table

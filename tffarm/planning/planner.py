@@ -1,0 +1,199 @@
+"""Resolving a request to one exact target and job."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from uuid import uuid4
+
+from packaging.version import Version
+
+from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.report import Finding
+from tffarm.plan import CudaPlan, LibtensorflowJob, OpJob, Plan, WarmJob
+from tffarm.planning.libraries import LibraryPlanner
+from tffarm.request import BuildRequest
+from tffarm.results import Target
+from tffarm.settings import Settings
+from tffarm.sources.tree import SourceTree
+from tffarm.targets.answers import Answers, remember
+from tffarm.targets.cuda import (
+    CudaImage,
+    Toolkit,
+    choose_architectures,
+    choose_toolkit,
+    own_cuda,
+    parse_cuda,
+    refuse_beyond_clang,
+)
+from tffarm.targets.index import Index
+from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
+from tffarm.targets.platforms import Platform
+from tffarm.targets.releases import Release, Releases
+
+_FIRST_WITH_CXX14 = Version("2.7")
+_FIRST_WITH_CXX17 = Version("2.10")
+_FIRST_WITH_CUDNN9 = Version("2.18")
+
+
+@dataclass(frozen=True)
+class Sources:
+    tree: SourceTree
+    digest: str
+
+
+class Planner:
+    def __init__(self, settings: Settings, answers: Answers, images: Callable[[], Mapping[str, CudaImage]]) -> None:
+        self._channel = settings.conda_channel
+        self._refresh = timedelta(seconds=settings.refresh_seconds)
+        self._answers = answers
+        self._images = images
+        self.releases = Releases(Index(settings.index_url), answers, self._refresh)
+
+    def plan(self, request: BuildRequest, sources: Sources | None) -> Plan:
+        platform = Platform.parse(request.platform)
+        if request.cuda and platform != Platform.LINUX_X86_64:
+            raise InvalidInputError(f"TensorFlow has no CUDA build for {platform}. Leave out `cuda`.")
+        if not request.cuda and request.gpu_architectures and "cuda" not in request.model_fields_set:
+            raise InvalidInputError('`gpu_architectures` needs `cuda`. Set that to "auto" or a version.')
+        kind = request.kind or ("op" if sources else "libtensorflow")
+        _refuse_fields_of_other_kinds(request, kind, sources)
+        release = self.releases.find(
+            request.tensorflow, platform, cuda=request.cuda is not None, distribution=request.distribution
+        )
+        if kind == "libtensorflow":
+            return _plan_libtensorflow(request, platform, release)
+        plan = self._plan_toolchain(request, platform, release)
+        return self._plan_op(request, plan, sources) if sources else plan
+
+    def _plan_toolchain(self, request: BuildRequest, platform: Platform, release: Release) -> Plan:
+        """The plan that only readies a worker to compile for this target."""
+        cuda, architectures, warnings = None, [], []
+        if request.cuda:
+            images = self._images()
+            toolkit = choose_toolkit(request.cuda, release, images)
+            _refuse_old_toolkit(toolkit, release)
+            image = images.get(toolkit.version)
+            cuda = CudaPlan(version=toolkit.version, compiler=request.cuda_compiler, image=image.id if image else None)
+            architectures = choose_architectures(request.gpu_architectures, release, toolkit)
+            warnings = _other_major(toolkit, release)
+            if request.cuda_compiler == "clang":
+                refuse_beyond_clang(toolkit, architectures)
+        return Plan(
+            target=_target(release, platform, cuda.version if cuda else None, architectures),
+            wheel=release.wheel,
+            sources=None,
+            cuda=cuda,
+            toolchain=toolchain_digests(platform, cuda),
+            job=WarmJob(nonce=uuid4().hex),
+            warnings=warnings,
+        )
+
+    def _plan_op(self, request: BuildRequest, plan: Plan, sources: Sources) -> Plan:
+        libraries = LibraryPlanner(
+            tree=sources.tree,
+            platform=plan.target.platform,
+            cuda=plan.cuda,
+            cudnn="cudnn" if Version(plan.wheel.version) >= _FIRST_WITH_CUDNN9 else "cudnn8",
+            solve=lambda specs: self._solve(specs, plan.target.platform),
+        )
+        job = OpJob(libraries=libraries.plan(request.libraries))
+        warnings = plan.warnings + libraries.warnings
+        return plan.model_copy(update={"sources": sources.digest, "job": job, "warnings": warnings})
+
+    def _solve(self, specs: Sequence[str], platform: Platform) -> PackageSet:
+        specs = sorted(set(specs))
+        if foreign := [spec for spec in specs if "/" in spec or "::" in spec or "[" in spec]:
+            raise InvalidInputError(f"`packages` takes a name and a version, such as 'zlib 1.3.*', not {foreign[0]!r}.")
+
+        def ask() -> PackageSet:
+            from tffarm.targets.conda import solve_packages
+
+            return PackageSet(name="requested", packages=solve_packages(specs, platform.conda_subdir, self._channel))
+
+        return remember(self._answers, f"packages {platform} {specs}", PackageSet, ask, max_age=self._refresh)
+
+
+def toolchain_digests(platform: Platform, cuda: CudaPlan | None) -> dict[str, str]:
+    cpu = pinned_sets("cpu")
+    sets = [cpu["root"], cpu["clang"], cpu[platform]]
+    if platform == Platform.LINUX_AARCH64:
+        sets.append(cpu["qemu"])
+    if cuda:
+        sets += pinned_sets("cuda-host").values()
+    if cuda and not cuda.image:
+        sets += pinned_sets(f"cuda-{cuda.version}").values()
+    sdk = {"macos": macos_sdk_wheel().sha256} if platform.is_macos else {}
+    return {packages.name: packages.digest for packages in sets} | sdk
+
+
+def _plan_libtensorflow(request: BuildRequest, platform: Platform, release: Release) -> Plan:
+    version = release.wheel.version
+    if request.cuda and parse_cuda(request.cuda, release)[0] != Version(own_cuda(release)).major:
+        raise InvalidInputError(
+            f"TensorFlow {version} was built with CUDA {own_cuda(release)}, and its libraries are repacked as they "
+            f'are, so they cannot be had for CUDA {request.cuda}. Set `cuda` to "auto".'
+        )
+    outputs = sorted(set(request.outputs or ["framework", "archive"]), reverse=True)
+    if "archive" in outputs and not release.has_standalone_runtime:
+        raise InvalidInputError(
+            f"libtensorflow.tar.gz cannot be repacked from TensorFlow {version}: its wheel has the C API only inside "
+            "a Python extension. TensorFlow's site has official archives of these releases. `outputs` may be "
+            '"framework", or "framework-archive" for that library with its headers.'
+        )
+    cuda = own_cuda(release) if request.cuda else None
+    return Plan(
+        target=_target(release, platform, cuda, release.cuda.architectures if cuda and release.cuda else []),
+        wheel=release.wheel,
+        sources=None,
+        cuda=None,
+        toolchain=toolchain_digests(platform, None),
+        job=LibtensorflowJob(outputs=outputs),
+    )
+
+
+def _target(release: Release, platform: Platform, cuda: str | None, architectures: list[str]) -> Target:
+    return Target(
+        tensorflow=release.wheel.version,
+        distribution=release.wheel.distribution,
+        cuda=cuda,
+        platform=platform,
+        gpu_architectures=architectures,
+    )
+
+
+def _refuse_fields_of_other_kinds(request: BuildRequest, kind: str, sources: Sources | None) -> None:
+    if kind == "op" and not sources:
+        raise InvalidInputError("An op needs `sources`.")
+    given: dict[str, object] = {"outputs": request.outputs}
+    if kind == "libtensorflow":
+        given = {"sources": sources, "libraries": request.libraries, "gpu_architectures": request.gpu_architectures}
+    if kind == "warm":
+        given |= {"sources": sources, "libraries": request.libraries}
+    if field := next((name for name, value in given.items() if value), None):
+        hint = "" if request.kind else f" That is the kind of a request {'with' if sources else 'without'} sources."
+        raise InvalidInputError(f"`{field}` does not apply to a build of kind {kind}.{hint}")
+
+
+def _refuse_old_toolkit(toolkit: Toolkit, release: Release) -> None:
+    version = Version(release.wheel.version)
+    needed = 17 if version >= _FIRST_WITH_CXX17 else 14 if version >= _FIRST_WITH_CXX14 else 11
+    if toolkit.newest_cxx < needed:
+        raise InvalidInputError(
+            f"TensorFlow {version} needs C++{needed}, which the nvcc of CUDA {toolkit.version} lacks. "
+            f"It was built with CUDA {own_cuda(release)}."
+        )
+
+
+def _other_major(toolkit: Toolkit, release: Release) -> list[Finding]:
+    own = own_cuda(release)
+    if Version(own).major == Version(toolkit.version).major:
+        return []
+    return [
+        Finding(
+            code="cuda-version-mismatch",
+            severity="warning",
+            message=f"TensorFlow {release.wheel.version} was built with CUDA {own}, this op with {toolkit.version}. "
+            "It can link and load and still fail on a GPU: it needs a driver and CUDA libraries of its own version.",
+            fix=f"Build with CUDA {own}, or test on the GPU machine before relying on it.",
+        )
+    ]

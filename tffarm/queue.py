@@ -1,0 +1,43 @@
+"""Celery. A message only says that a queue has work: the database says which build, and whose turn it is."""
+
+import logging
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+
+TASK = "tffarm.build"
+
+logger = logging.getLogger(__name__)
+
+
+def celery_app(broker_url: str) -> Celery:
+    app = Celery("tffarm", broker=broker_url, set_as_current=False)
+    app.conf.update(
+        task_ignore_result=True,
+        task_publish_retry=False,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_connection_timeout=2,
+    )
+    if broker_url.startswith("memory"):
+        # This transport polls, and a worker at its prefetch limit sleeps for two seconds at a time.
+        app.conf.update(broker_transport_options={"polling_interval": 0.01}, worker_prefetch_multiplier=0)
+    else:
+        # A busy worker leaves messages to an idle one.
+        app.conf.update(
+            broker_transport_options={"socket_connect_timeout": 2, "socket_timeout": 5, "max_retries": 0},
+            worker_prefetch_multiplier=1,
+            worker_disable_prefetch=True,
+        )
+    return app
+
+
+def announce_work(app: Celery, queue: str) -> None:
+    """Call this after the commit. A message that is lost costs seconds: idle workers send their own."""
+    try:
+        app.send_task(TASK, queue=queue, ignore_result=True)
+    except OperationalError as error:
+        logger.warning("The broker took no message for %s: %s", queue, error)

@@ -1,0 +1,117 @@
+"""What a user asks for. docs/requests.md describes each field."""
+
+import tomllib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from tffarm.errors import InvalidInputError
+from tffarm.targets.platforms import Platform
+
+PROJECT_FILE = "tffarm.toml"
+
+Output = Literal["framework", "framework-archive", "archive"]
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must hold no line breaks or control characters")
+    return text
+
+
+Word = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+Words = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]], Field(max_length=2000)
+]
+
+
+class RequestModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Override(RequestModel):
+    srcs: Words = Field(min_length=1)
+    flags: Words = []
+    language: Literal["c", "c++", "cuda"] | None = None
+
+
+class Library(RequestModel):
+    name: str = Field(pattern=r"^\w[\w .+-]*$", max_length=100)
+    srcs: Words = Field(min_length=1)
+    exclude: Words = []
+    include_dirs: Words = []
+    defines: Words = []
+    cxx_flags: Words = []
+    nvcc_flags: Words = []
+    link: Words = []
+    packages: Words = []
+    overrides: list[Override] = Field(default=[], max_length=1000)
+
+
+class InlineSources(RequestModel):
+    files: dict[str, str]
+
+
+class BuildRequest(RequestModel):
+    kind: Literal["op", "libtensorflow", "warm"] | None = None
+    tensorflow: Word = Field(examples=["2.19.1"])
+    cuda: Word | None = None
+    distribution: Word | None = None
+    platform: Word = Platform.LINUX_X86_64.value
+    gpu_architectures: Annotated[list[Word], Field(min_length=1, max_length=64)] | None = None
+    cuda_compiler: Literal["nvcc", "clang"] = "nvcc"
+    sources: InlineSources | None = None
+    libraries: Annotated[list[Library], Field(min_length=1, max_length=100)] | None = None
+    outputs: Annotated[list[Output], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _library_names_differ(self) -> Self:
+        names = [library.name for library in self.libraries or []]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"two libraries are named {min(repeated)}")
+        return self
+
+
+def parse_request(fields: Mapping[str, Any], project_file: bytes | None = None) -> BuildRequest:
+    """The request's own fields, over those of the sources' tffarm.toml."""
+    try:
+        defaults = tomllib.loads(project_file.decode("utf-8-sig")) if project_file else {}
+    except ValueError as error:
+        raise InvalidInputError(f"{PROJECT_FILE} is not valid UTF-8 TOML: {error}") from error
+    if "sources" in defaults:
+        raise InvalidInputError(f"{PROJECT_FILE} cannot hold `sources`: they are the files beside it.")
+    try:
+        return BuildRequest.model_validate({**defaults, **fields})
+    except ValidationError as error:
+        from_file = defaults.keys() - fields.keys()
+        raise InvalidInputError(
+            " ".join(
+                f"In {PROJECT_FILE}, " * bool(from_file.intersection(problem["loc"][:1])) + describe_problem(problem)
+                for problem in error.errors()[:10]
+            )
+        ) from error
+
+
+def parse_inline_sources(value: object) -> InlineSources:
+    try:
+        return InlineSources.model_validate(value)
+    except ValidationError as error:
+        raise InvalidInputError('`sources` must be {"files": {"path": "text"}}, or sent as an archive.') from error
+
+
+def describe_problem(problem: ErrorDetails) -> str:
+    location = problem["loc"]
+    field = ".".join(map(str, location))
+    match problem["type"]:
+        case "extra_forbidden":
+            owner = Override if "overrides" in location[:-1] else Library if len(location) > 1 else BuildRequest
+            return f"`{field}` is not a field. The fields are {', '.join(owner.model_fields)}."
+        case "missing":
+            return f"`{field}` is required."
+        case "string_type" if isinstance(problem["input"], int | float):
+            return f"`{field}` must be in quotes: as a number, 2.20 would mean 2.2."
+        case _:
+            message = problem["msg"].removeprefix("Value error, ")
+            return f"`{field}`: {message}." if field else f"In the request, {message}."

@@ -1,0 +1,1 @@
+"""Submitted sources: from any upload to one tree with one digest."""

@@ -1,0 +1,180 @@
+"""A tree of submitted files: only paths, contents and inward links, so that equal trees give equal bytes."""
+
+import io
+import re
+import shutil
+import tarfile
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from tempfile import SpooledTemporaryFile
+from typing import IO
+
+from tffarm.errors import InvalidInputError, TooLargeError
+
+_CLUTTER = re.compile(r"(.*/)?(__MACOSX/.*|\.git/.*|\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)")
+_IN_MEMORY_BYTES = 8 << 20
+_MAX_LINKS_FOLLOWED = 40
+_MAX_NAME_BYTES = 255
+_MAX_PATH_BYTES = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeLimits:
+    unpacked_bytes: int
+    files: int
+
+
+@dataclass(frozen=True)
+class _File:
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class _Link:
+    target: str
+
+
+class SourceTree:
+    """Contents wait in one temporary file. No submitted name ever becomes a path on this machine."""
+
+    def __init__(self, limits: TreeLimits) -> None:
+        self._limits = limits
+        self._spool = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._entries: dict[str, _File | _Link] = {}
+        self._offered_entries = 0
+        self._offered_bytes = 0
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def add_file(self, name: str, content: IO[bytes], size: int) -> None:
+        path = self._admit(name, size)
+        offset = self._spool.seek(0, io.SEEK_END)
+        shutil.copyfileobj(content, self._spool)
+        self._put(path, _File(offset, self._spool.tell() - offset))
+
+    def add_folder(self, name: str) -> None:
+        self._admit(name, 0)
+
+    def add_link(self, name: str, target: str) -> None:
+        self._put(self._admit(name, len(target)), _Link(_printable(target)))
+
+    def add_copy(self, name: str, original: str) -> None:
+        entry = self._entries.get(_normalise(original))
+        if not isinstance(entry, _File):
+            raise InvalidInputError(f"{name!r} is a hard link to {original!r}, which is not a file of the sources.")
+        self._put(self._admit(name, entry.size), entry)
+
+    def enclosing_folder(self) -> str | None:
+        tops = {path.partition("/")[:2] for path in self._entries}
+        return next((top for top, slash in tops if slash), None) if len(tops) == 1 else None
+
+    def lift_out_of(self, folder: str) -> None:
+        self._entries = {path.removeprefix(f"{folder}/"): entry for path, entry in self._entries.items()}
+
+    def validate(self) -> None:
+        if not self._entries:
+            raise InvalidInputError("The sources are empty: they hold no files.")
+        for path in self._entries:
+            if parent := next((p for p in map(str, PurePosixPath(path).parents) if p in self._entries), None):
+                raise InvalidInputError(f"{path!r} lies inside {parent!r}, which is a file or a link.")
+        for path, entry in self._entries.items():
+            if isinstance(entry, _Link):
+                self.resolve(path)
+
+    def files(self) -> list[str]:
+        """The paths that can be read, links to files among them, sorted."""
+        return sorted(path for path, entry in self._entries.items() if isinstance(entry, _File) or self.has_file(path))
+
+    def has_file(self, path: str) -> bool:
+        return isinstance(self._entries.get(self.resolve(path)), _File)
+
+    def has_folder(self, path: str) -> bool:
+        folder = self.resolve(path)
+        return not folder or any(other.startswith(f"{folder}/") for other in self._entries)
+
+    def read(self, path: str) -> bytes:
+        entry = self._entries[self.resolve(path)]
+        assert isinstance(entry, _File)
+        self._spool.seek(entry.offset)
+        return self._spool.read(entry.size)
+
+    def resolve(self, path: str) -> str:
+        """Follow links one component at a time, as the kernel would, and never out of the tree."""
+        resolved: list[str] = []
+        ahead = path.split("/")
+        followed = 0
+        while ahead:
+            part = ahead.pop(0)
+            entry = self._entries.get("/".join([*resolved, part]))
+            if (part == ".." and not resolved) or (isinstance(entry, _Link) and entry.target.startswith("/")):
+                raise InvalidInputError(f"{path!r} is a link or a path that leads outside the sources.")
+            if part == "..":
+                resolved.pop()
+            elif isinstance(entry, _Link):
+                followed += 1
+                if followed > _MAX_LINKS_FOLLOWED:
+                    raise InvalidInputError(f"{path!r} is a loop of links.")
+                ahead = entry.target.split("/") + ahead
+            elif part not in ("", "."):
+                resolved.append(part)
+        return "/".join(resolved)
+
+    def tar_chunks(self) -> Iterator[bytes]:
+        """The tree as a tar that depends on nothing else. Every file is executable, since a zip may not say."""
+        for path, entry in sorted(self._entries.items()):
+            member = tarfile.TarInfo(path)
+            member.mode = 0o755
+            if isinstance(entry, _Link):
+                member.type, member.linkname = tarfile.SYMTYPE, entry.target
+                yield member.tobuf(tarfile.GNU_FORMAT)
+                continue
+            member.size = entry.size
+            yield member.tobuf(tarfile.GNU_FORMAT)
+            for start in range(0, entry.size, _IN_MEMORY_BYTES):
+                self._spool.seek(entry.offset + start)
+                yield self._spool.read(min(_IN_MEMORY_BYTES, entry.size - start))
+            yield bytes(-entry.size % tarfile.BLOCKSIZE)
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    def _admit(self, name: str, size: int) -> str:
+        self._offered_entries += 1
+        self._offered_bytes += size
+        if self._offered_entries > self._limits.files:
+            raise TooLargeError(f"The sources hold more than the limit of {self._limits.files:,} files and folders.")
+        if self._offered_bytes > self._limits.unpacked_bytes:
+            raise TooLargeError(
+                f"The sources are too large: unpacked, they pass the limit of {self._limits.unpacked_bytes:,} bytes "
+                f"at {name!r}. Leave out data and build products."
+            )
+        return _normalise(name)
+
+    def _put(self, path: str, entry: _File | _Link) -> None:
+        if path == ".":
+            raise InvalidInputError("A file of the sources has no name.")
+        if _CLUTTER.fullmatch(path):
+            return
+        # `tar cf x.tar a.cc .` lists a.cc twice, the second time as a hard link to the first.
+        if self._entries.setdefault(path, entry) != entry:
+            raise InvalidInputError(f"The sources hold {path!r} twice.")
+
+
+def _printable(name: str) -> str:
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise InvalidInputError(f"The file name {name!r} is not UTF-8 text, or holds a control character.")
+    if len(name.encode()) > _MAX_PATH_BYTES or any(len(part) > _MAX_NAME_BYTES for part in name.encode().split(b"/")):
+        raise InvalidInputError(
+            f"The path {name[:60]!r}... passes the limit of {_MAX_PATH_BYTES} bytes, or {_MAX_NAME_BYTES} for one name."
+        )
+    # macOS stores accents decomposed, while editors type them composed in an #include.
+    return unicodedata.normalize("NFC", name)
+
+
+def _normalise(name: str) -> str:
+    path = PurePosixPath(_printable(name).replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts or re.match("[A-Za-z]:/", str(path)):
+        raise InvalidInputError(f"The path {name!r} leads outside the sources. Paths must be relative, with no '..'.")
+    return str(path)

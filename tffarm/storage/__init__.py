@@ -1,0 +1,1 @@
+"""Content-addressed blobs: source trees and artifacts."""

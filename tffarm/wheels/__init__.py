@@ -1,0 +1,1 @@
+"""Python wheels of built ops."""

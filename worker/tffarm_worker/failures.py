@@ -1,0 +1,45 @@
+"""How a build ends badly."""
+
+import re
+
+from tffarm.linkcheck.explain import explain
+from tffarm.results import Failure, FailureKind
+
+_ERROR = re.compile(r"\b(error|fatal)\b[^:\n]{0,20}:", re.IGNORECASE)
+_LEAD_IN = re.compile(r"In file included from |\s+from .*[:,]$|.*: In (function|member|instantiation)")
+_LINES_QUOTED = 24
+_LINE_LENGTH = 400
+
+
+class BuildFailedError(Exception):
+    """The request cannot be built. Trying again would fail the same way."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class AttemptOverError(Exception):
+    """The build was cancelled, or has gone to another attempt."""
+
+
+class WorkerLeavingError(Exception):
+    """The worker is shutting down."""
+
+
+def failed(kind: FailureKind, message: str, output: str = "", *, tensorflow: str | None = None) -> BuildFailedError:
+    """`output` is a tool's: its first errors are quoted, and explained where they are known."""
+    quoted = f"{message}\n{_first_errors(output)}" if output.strip() else message
+    findings = explain(output, tensorflow=tensorflow) if output.strip() else []
+    return BuildFailedError(Failure(kind=kind, message=quoted, findings=findings))
+
+
+def _first_errors(output: str) -> str:
+    lines = output.strip("\n").splitlines()
+    first = next((n for n, line in enumerate(lines) if _ERROR.search(line)), max(len(lines) - _LINES_QUOTED, 0))
+    start = first
+    while start and _LEAD_IN.match(lines[start - 1]):
+        start -= 1
+    # Of a long chain of includes, the first link is the one in the user's own file.
+    chosen = lines[start:first][:2] + lines[first : first + _LINES_QUOTED]
+    return "\n".join(line[:_LINE_LENGTH] for line in chosen)

@@ -1,0 +1,1 @@
+"""Showing that a library links and loads."""

@@ -1,0 +1,21 @@
+"""One module for each kind of build."""
+
+from tffarm.plan import LibtensorflowJob, OpJob, WarmJob
+from tffarm.wheels.job import WheelJob
+from tffarm_worker.recipes.libtensorflow import repack_libtensorflow
+from tffarm_worker.recipes.op import build_op
+from tffarm_worker.recipes.warm import warm_up
+from tffarm_worker.recipes.wheel import pack_wheel
+from tffarm_worker.workshop import Product, Workshop
+
+
+def make_products(shop: Workshop) -> list[Product]:
+    match job := shop.plan.job:
+        case OpJob():
+            return build_op(shop, job)
+        case LibtensorflowJob():
+            return repack_libtensorflow(shop, job)
+        case WarmJob():
+            return warm_up(shop)
+        case WheelJob():
+            return pack_wheel(shop, job)

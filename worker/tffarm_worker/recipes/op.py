@@ -1,0 +1,82 @@
+"""Op libraries, from C, C++ and CUDA sources."""
+
+from contextlib import ExitStack
+from pathlib import Path, PurePosixPath
+
+from tffarm.linkcheck.report import LinkCheck
+from tffarm.plan import OpJob
+from tffarm.results import FailureKind
+from tffarm_worker.failures import BuildFailedError, failed
+from tffarm_worker.proof.loading import LoadTester
+from tffarm_worker.proof.verdicts import check_op, require_links, require_loads
+from tffarm_worker.shell import SOURCES, Link, Shell
+from tffarm_worker.toolchains.bundling import bundle
+from tffarm_worker.toolchains.compiling import compile_all, plan_compilations
+from tffarm_worker.toolchains.cuda import prepare_cuda_libraries
+from tffarm_worker.toolchains.linking import OUTPUTS, Linked, Linker
+from tffarm_worker.toolchains.toolchain import Toolchain, prepare_toolchain
+from tffarm_worker.workshop import Product, Workshop
+
+_DRIVER = "driver"
+
+
+def build_op(shop: Workshop, job: OpJob) -> list[Product]:
+    step, outputs = shop.journal.step, shop.scratch / OUTPUTS
+    with ExitStack() as stack:
+        with step("prepare", FailureKind.DEPENDENCY):
+            toolchain = prepare_toolchain(shop)
+            linker = Linker(shop, toolchain)
+            tester = LoadTester.of(shop, toolchain.release)
+            tree = stack.enter_context(shop.sources())
+            shell = stack.enter_context(shop.shell())
+            library_path = _cuda_library_path(shop, shell, toolchain, job)
+            first_test = stack.enter_context(tester.ahead(shell, library_path))
+            shell.put_tar(tree.tar_chunks(), SOURCES, also_make=OUTPUTS)
+            units = [plan_compilations(shop, toolchain, library, n, shell) for n, library in enumerate(job.libraries)]
+
+        with step("compile", FailureKind.COMPILE):
+            compile_all(shop, shell, [unit for of_library in units for unit in of_library])
+
+        with step("link", FailureKind.LINK):
+            ops = [linker.link(shell, *pair) for pair in zip(job.libraries, units, strict=True)]
+            # The libraries leave the box before any of their code runs, so what is checked is what is stored.
+            shell.take({f"{OUTPUTS}/{op.name}": outputs / op.name for op in ops})
+            bundled = [
+                path
+                for library, op in zip(job.libraries, ops, strict=True)
+                for path in bundle(shop, tree, library, outputs / op.name)
+            ]
+            shell.put({f"{OUTPUTS}/{path.name}": path for path in bundled})
+
+        with step("link check", FailureKind.LINK_CHECK):
+            reports = [_check(shop, toolchain, op, outputs / op.name) for op in ops]
+            reports_of_bundled = [require_links(check_op(shop, toolchain.release, path)) for path in bundled]
+
+        with step("load test", FailureKind.LOAD):
+            for number, op in enumerate(ops):
+                test = stack.enter_context(tester.ahead(shell, library_path)) if number else first_test
+                reports[number] = require_loads(reports[number], test(f"{OUTPUTS}/{op.name}"))
+
+    # A bundled library was loaded with the op that needs it.
+    loaded = reports[0].load_test.model_copy(update={"ops": []})
+    reports += [report.with_load_test(loaded) for report in reports_of_bundled]
+    return [Product(report.path, outputs / report.path, report) for report in reports]
+
+
+def _check(shop: Workshop, toolchain: Toolchain, op: Linked, path: Path) -> LinkCheck:
+    report = check_op(shop, toolchain.release, path)
+    if op.undefined:
+        failure = failed(FailureKind.LINK, f"{op.name} does not link.", op.undefined.output).failure
+        findings = report.findings if report.verdict == "fail" else failure.findings
+        raise BuildFailedError(failure.model_copy(update={"findings": findings, "link_check": report}))
+    return require_links(report)
+
+
+def _cuda_library_path(shop: Workshop, shell: Shell, toolchain: Toolchain, job: OpJob) -> list[PurePosixPath]:
+    """What a GPU machine would have. The toolkit's stub stands in for the driver."""
+    names = sorted({name for library in job.libraries for name in library.cuda_libraries})
+    libraries = prepare_cuda_libraries(shop, toolchain.cuda, names)
+    if not libraries.driver_stub:
+        return libraries.library_dirs
+    shell.put({f"{_DRIVER}/libcuda.so.1": Link(libraries.driver_stub)})
+    return [*libraries.library_dirs, shell.work / _DRIVER]

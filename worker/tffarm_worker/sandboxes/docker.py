@@ -1,0 +1,222 @@
+"""A container for each build, started through the Docker SDK. The worker may itself be a container."""
+
+import io
+import logging
+import socket
+import tarfile
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from threading import Lock, Thread
+from typing import Any
+from uuid import uuid4
+
+from docker import DockerClient
+from docker.errors import APIError, DockerException, ImageNotFound
+from docker.types import LogConfig, Mount
+from docker.utils.socket import STDOUT, frames_iter
+
+from tffarm.errors import UnavailableError
+from tffarm.tools import MOUNT_POINT, Tools
+from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, BoxSpec, Command, Resource
+
+LABEL = "tffarm.worker"
+
+# The container lives while the worker holds its standard input open, so it ends with the worker, even on SIGKILL.
+_IDLE = ["bash", "-c", "while read; do :; done"]
+_SECONDS_FOR_LATE_EVENTS = 0.1
+
+logger = logging.getLogger(__name__)
+
+
+class DockerBox:
+    def __init__(self, client: DockerClient, container: str, lifeline: Any) -> None:
+        self._api = client.api
+        self._container = container
+        self._lifeline = lifeline
+        self._started = int(time.time())
+
+    @property
+    def work(self) -> PurePosixPath:
+        return WORK
+
+    def execute(self, command: Command) -> int:
+        with _engine("run a command"):
+            execution = self._api.exec_create(
+                self._container,
+                list(command.argv),
+                stdin=command.stdin is not None,
+                environment=dict(command.env),
+                workdir=str(command.cwd),
+            )["Id"]
+            with closing(_Stream(self._api.exec_start(execution, socket=True))) as stream:
+                if command.stdin is not None:
+                    Thread(target=stream.feed, args=(command.stdin,), daemon=True).start()
+                for source, data in stream.frames():
+                    (command.stdout if source == STDOUT else command.stderr)(data)
+            # A program may close its output before it ends.
+            while (state := self._api.exec_inspect(execution))["Running"]:
+                time.sleep(0.01)
+            return int(state["ExitCode"])
+
+    def exhausted(self) -> Resource | None:
+        """The engine's events outlast the container, which the kernel may have killed whole."""
+        # The engine takes fractions of a second, which the SDK's types do not admit.
+        until: Any = time.time() + _SECONDS_FOR_LATE_EVENTS
+        filters = {"container": self._container, "event": "oom"}
+        with _engine("read its events"), closing(self._api.events(self._started, until, filters)) as events:
+            return "memory" if next(events, None) else None
+
+    def kill(self) -> None:
+        with suppress(DockerException, OSError):
+            self._api.kill(self._container)
+        self._lifeline.close()
+
+    def adopt(self, name: str) -> bool:
+        """Name the container after its build. False if it has gone."""
+        try:
+            self._api.rename(self._container, name)
+        except APIError:
+            return False
+        return True
+
+
+class DockerSandbox:
+    name = "docker"
+
+    def __init__(self, client: DockerClient, tools: Tools, root: Path, *, volume: str | None, worker: str) -> None:
+        self.client = client
+        self._tools = tools
+        self._root = root
+        self._worker = worker
+        source = volume or str(tools.root)
+        self._tools_mount = Mount(str(MOUNT_POINT), source, "volume" if volume else "bind", read_only=True)
+        self._image = f"tffarm-build:{root.name}"
+        self._import_lock = Lock()
+        self._background = ThreadPoolExecutor(1, "docker")
+        self._spares: dict[BoxSpec, DockerBox] = {}
+
+    def path(self, tool: Path) -> PurePosixPath:
+        return self._tools.path_in_sandbox(tool)
+
+    @contextmanager
+    def open(self, spec: BoxSpec, label: str) -> Iterator[DockerBox]:
+        name = f"tffarm-{label}-{uuid4().hex[:6]}"
+        with _engine("start a container"):
+            box = self._spares.pop(spec, None)
+            if box is None or not box.adopt(name):
+                box = self._start(spec, name)
+        try:
+            yield box
+        finally:
+            Thread(target=box.kill, name="docker-kill").start()
+
+    def stand_by(self, spec: BoxSpec) -> None:
+        def start_spare() -> None:
+            try:
+                if spec not in self._spares:
+                    self._spares[spec] = self._start(spec, f"tffarm-spare-{uuid4().hex[:6]}")
+            except (DockerException, OSError) as error:
+                logger.warning("Docker did not start a spare container: %s", error)
+
+        self._background.submit(start_spare)
+
+    def close(self) -> None:
+        self._background.shutdown(cancel_futures=True)
+        while self._spares:
+            self._spares.popitem()[1].kill()
+
+    def _start(self, spec: BoxSpec, name: str) -> DockerBox:
+        api = self.client.api
+        scratch = f"rw,exec,nosuid,nodev,size={spec.disk},uid={NOBODY},gid={NOBODY}"
+        limits = api.create_host_config(
+            network_mode="none",
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            read_only=True,
+            mounts=[self._tools_mount, *([Mount(str(WORK), None)] if spec.on_disk else [])],
+            tmpfs={"/tmp": scratch} | ({} if spec.on_disk else {str(WORK): scratch}),
+            mem_limit=spec.memory,
+            memswap_limit=spec.memory,
+            pids_limit=spec.processes,
+            cpu_period=100_000,
+            cpu_quota=100_000 * spec.cpus,
+            log_config=LogConfig(type="none"),
+            auto_remove=True,
+        )
+        container = api.create_container(
+            spec.image or self._own_image(),
+            entrypoint=_IDLE,
+            name=name,
+            user=f"{NOBODY}:{NOBODY}",
+            hostname="tffarm",
+            stdin_open=True,
+            # An NVIDIA runtime would otherwise hand the machine's GPUs to an nvidia/cuda image.
+            environment={"NVIDIA_VISIBLE_DEVICES": "void"},
+            labels={LABEL: self._worker},
+            host_config=limits,
+        )["Id"]
+        try:
+            lifeline = _Stream(api.attach_socket(container, params={"stdin": 1, "stream": 1}))
+            api.start(container)
+        except DockerException:
+            with suppress(DockerException):
+                api.remove_container(container, v=True, force=True)
+            raise
+        return DockerBox(self.client, container, lifeline)
+
+    def _own_image(self) -> str:
+        with self._import_lock:
+            try:
+                self.client.images.get(self._image)
+            except ImageNotFound:
+                archive = io.BytesIO()
+                with tarfile.open(fileobj=archive, mode="w") as tar:
+                    tar.add(self._root, ".", filter=_owned)
+                repository, _, tag = self._image.partition(":")
+                self.client.api.import_image_from_data(archive.getvalue(), repository, tag)
+        return self._image
+
+
+class _Stream:
+    """A connection that the engine has taken over from HTTP."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        # The SDK gives a file object for a Unix socket, and the socket itself for TLS.
+        self._socket: socket.socket = getattr(connection, "_sock", connection)
+        self._socket.settimeout(None)
+
+    def feed(self, chunks: Iterable[bytes]) -> None:
+        with suppress(OSError):
+            try:
+                for chunk in chunks:
+                    self._socket.sendall(chunk)
+            finally:
+                self._socket.shutdown(socket.SHUT_WR)
+
+    def frames(self) -> Iterator[tuple[int, bytes]]:
+        # A program that ends without reading all its input resets the connection.
+        with suppress(ConnectionResetError):
+            yield from frames_iter(self._connection, tty=False)
+
+    def close(self) -> None:
+        self._connection._response.close()
+        self._socket.close()
+
+
+def _owned(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """A volume takes its owner from the folder that it covers."""
+    member.uid = member.gid = NOBODY if member.name == f".{WORK}" else 0
+    member.uname = member.gname = ""
+    return member
+
+
+@contextmanager
+def _engine(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, OSError) as error:
+        raise UnavailableError(f"Docker failed to {action}: {error}") from error

@@ -1,0 +1,41 @@
+"""The operator's CUDA images, as this worker's engine has them."""
+
+import re
+
+from docker.errors import DockerException, ImageNotFound
+
+from tffarm.errors import InvalidInputError, UnavailableError
+from tffarm.settings import Settings
+from tffarm.targets.cuda import CudaImage, toolkits
+from tffarm_worker.sandboxes.choice import box_spec
+from tffarm_worker.sandboxes.docker import DockerSandbox
+from tffarm_worker.sandboxes.sandbox import Command, Sandbox
+
+
+def find_cuda_images(settings: Settings, sandbox: Sandbox) -> dict[str, CudaImage]:
+    return {version: _examine(version, name, settings, sandbox) for version, name in settings.cuda_images.items()}
+
+
+def _examine(version: str, name: str, settings: Settings, sandbox: Sandbox) -> CudaImage:
+    if version not in toolkits():
+        raise InvalidInputError(f"TFFARM_CUDA_IMAGES names CUDA {version}. The versions are {', '.join(toolkits())}.")
+    if not isinstance(sandbox, DockerSandbox):
+        raise InvalidInputError(f"TFFARM_CUDA_IMAGES needs the Docker sandbox, and this worker has {sandbox.name}.")
+    try:
+        try:
+            image = sandbox.client.images.get(name)
+        except ImageNotFound:
+            image = sandbox.client.images.pull(name)
+    except DockerException as error:
+        raise UnavailableError(f"Docker has no image {name}, and cannot pull it: {error}") from error
+    assert image.id
+    output = bytearray()
+    with sandbox.open(box_spec(settings, image.id), "trial") as box:
+        argv = ["sh", "-c", "/usr/local/cuda/bin/nvcc --version; echo gcc $(g++ -dumpversion)"]
+        box.execute(Command(argv=argv, cwd=box.work, stdout=output.extend, stderr=output.extend))
+    nvcc = re.search(rb"release (\d+\.\d+)", output)
+    if not nvcc or nvcc[1].decode() != version:
+        found = f"the nvcc of CUDA {nvcc[1].decode()}" if nvcc else "no /usr/local/cuda/bin/nvcc; name a -devel image"
+        raise InvalidInputError(f"TFFARM_CUDA_IMAGES names {name} for CUDA {version}, but it has {found}.")
+    gcc = re.search(rb"^gcc (\d+)", output, re.MULTILINE)
+    return CudaImage(id=image.id, gcc=int(gcc[1]) if gcc else None)

@@ -1,0 +1,201 @@
+"""Boxes made of this machine's processes: inside bubblewrap, or with no sandbox at all. A watchdog keeps the limits."""
+
+import os
+import selectors
+import signal
+import subprocess
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from threading import Event, Lock, Thread
+from typing import IO
+
+import psutil
+
+from tffarm.errors import UnavailableError
+from tffarm.tools import MOUNT_POINT, Tools
+from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, BoxSpec, Command, Resource
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+
+
+class ProcessBox:
+    def __init__(self, spec: BoxSpec, folder: Path, work: PurePosixPath, wrap: Callable[[Command], list[str]]) -> None:
+        self._spec = spec
+        self._folder = folder
+        self._work = work
+        self._wrap = wrap
+        self._lock = Lock()
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._killed = Event()
+        self._exhausted: Resource | None = None
+        Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    @property
+    def work(self) -> PurePosixPath:
+        return self._work
+
+    def execute(self, command: Command) -> int:
+        with self._lock:
+            if self._killed.is_set():
+                return -signal.SIGKILL
+            process = subprocess.Popen(
+                self._wrap(command),
+                stdin=subprocess.DEVNULL if command.stdin is None else subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                env={},
+                start_new_session=True,
+            )
+            self._running.add(process)
+        try:
+            if command.stdin is not None:
+                Thread(target=_feed, args=(process.stdin, command.stdin), daemon=True).start()
+            _drain(process, command)
+            return process.wait()
+        finally:
+            with self._lock:
+                self._running.discard(process)
+            _end(process)
+
+    def exhausted(self) -> Resource | None:
+        return self._exhausted
+
+    def kill(self) -> None:
+        with self._lock:
+            self._killed.set()
+            for process in self._running:
+                _end(process)
+
+    def _watch(self) -> None:
+        while not self._killed.wait(_SECONDS_BETWEEN_LOOKS):
+            if resource := self._over_limit():
+                self._exhausted = resource
+                self.kill()
+
+    def _over_limit(self) -> Resource | None:
+        with self._lock:
+            leaders = [process.pid for process in self._running]
+        family: list[psutil.Process] = []
+        for leader in leaders:
+            with suppress(psutil.Error):
+                family += [psutil.Process(leader), *psutil.Process(leader).children(recursive=True)]
+        if len(family) > self._spec.processes:
+            return "processes"
+        memory = 0
+        for member in family:
+            with suppress(psutil.Error):
+                usage = member.memory_info()
+                memory += usage.rss - usage.shared
+        if memory > self._spec.memory:
+            return "memory"
+        return "disk" if not self._spec.on_disk and _size(self._folder) > self._spec.disk else None
+
+
+class _ProcessSandbox:
+    def __init__(self, tools: Tools, scratch: Path) -> None:
+        self._tools = tools
+        self._scratch = scratch
+
+    @contextmanager
+    def open(self, spec: BoxSpec, label: str) -> Iterator[ProcessBox]:
+        if spec.image:
+            raise UnavailableError("An operator's CUDA image needs the Docker sandbox.")
+        with TemporaryDirectory(prefix=f"{label}-", dir=self._scratch, ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            for part in ("work", "tmp"):
+                (folder / part).mkdir()
+            box = self._box(spec, folder)
+            try:
+                yield box
+            finally:
+                box.kill()
+
+    def stand_by(self, spec: BoxSpec) -> None:
+        """A process starts at once."""
+
+    def close(self) -> None:
+        """Nothing outlasts a box."""
+
+    def _box(self, spec: BoxSpec, folder: Path) -> ProcessBox:
+        raise NotImplementedError
+
+
+class BubblewrapSandbox(_ProcessSandbox):
+    name = "bubblewrap"
+
+    def __init__(self, program: Path, tools: Tools, root: Path, scratch: Path) -> None:
+        super().__init__(tools, scratch)
+        self._program = program
+        self._root = root
+
+    def path(self, tool: Path) -> PurePosixPath:
+        return self._tools.path_in_sandbox(tool)
+
+    def _box(self, spec: BoxSpec, folder: Path) -> ProcessBox:
+        def wrap(command: Command) -> list[str]:
+            return [
+                *(str(self._program), "--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop", "ALL"),
+                *("--uid", str(NOBODY), "--gid", str(NOBODY), "--hostname", "tffarm"),
+                *("--ro-bind", str(self._root), "/", "--ro-bind", str(self._tools.root), str(MOUNT_POINT)),
+                *("--bind", str(folder / "work"), str(WORK), "--bind", str(folder / "tmp"), "/tmp"),
+                *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--remount-ro", "/dev"),
+                *("--chdir", str(command.cwd)),
+                *(word for pair in ({"PATH": "/bin"} | dict(command.env)).items() for word in ("--setenv", *pair)),
+                *("--", *command.argv),
+            ]
+
+        return ProcessBox(spec, folder, WORK, wrap)
+
+
+class NoSandbox(_ProcessSandbox):
+    """Builds can do whatever the worker can."""
+
+    name = "none"
+
+    def path(self, tool: Path) -> PurePosixPath:
+        return PurePosixPath(tool)
+
+    def _box(self, spec: BoxSpec, folder: Path) -> ProcessBox:
+        def wrap(command: Command) -> list[str]:
+            env = {"PATH": os.defpath, "TMPDIR": str(folder / "tmp")} | dict(command.env)
+            return ["/usr/bin/env", "-C", str(command.cwd), *(f"{k}={v}" for k, v in env.items()), *command.argv]
+
+        return ProcessBox(spec, folder, PurePosixPath(folder / "work"), wrap)
+
+
+def _feed(pipe: IO[bytes], chunks: Iterable[bytes]) -> None:
+    with suppress(OSError), open(pipe.fileno(), "wb", closefd=False) as buffered:
+        buffered.writelines(chunks)
+    pipe.close()
+
+
+def _drain(process: subprocess.Popen[bytes], command: Command) -> None:
+    assert process.stdout
+    assert process.stderr
+    with process.stdout, process.stderr, selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, command.stdout)
+        selector.register(process.stderr, selectors.EVENT_READ, command.stderr)
+        while selector.get_map():
+            for pipe, _ in selector.select():
+                if data := os.read(pipe.fd, 1 << 16):
+                    pipe.data(data)
+                else:
+                    selector.unregister(pipe.fileobj)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def _size(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                size += max(Path(parent, name).lstat().st_blocks * 512, 4096)
+    return size

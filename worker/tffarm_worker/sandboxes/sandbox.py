@@ -1,0 +1,65 @@
+"""What a recipe may assume of a sandbox, whichever it is."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Literal, Protocol
+
+WORK = PurePosixPath("/work")
+NOBODY = 65534
+
+Resource = Literal["memory", "disk", "processes"]
+Sink = Callable[[bytes], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxSpec:
+    memory: int
+    disk: int
+    processes: int
+    cpus: int
+    image: str | None = None
+    """An operator's image, in place of the farm's own root."""
+    on_disk: bool = False
+    """For a work folder too large for memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    argv: Sequence[str]
+    cwd: PurePosixPath
+    stdout: Sink
+    stderr: Sink
+    env: Mapping[str, str] = field(default_factory=dict)
+    stdin: Iterable[bytes] | None = None
+
+
+class Box(Protocol):
+    """One build's place: an empty work folder, the tools folder read-only, and no network. It is used once."""
+
+    @property
+    def work(self) -> PurePosixPath: ...
+
+    def execute(self, command: Command) -> int:
+        """The exit status. Several commands may run at once."""
+
+    def exhausted(self) -> Resource | None:
+        """The limit that something in the box has run into."""
+
+    def kill(self) -> None: ...
+
+
+class Sandbox(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def path(self, tool: Path) -> PurePosixPath:
+        """Where a box sees something of the tools folder."""
+
+    def open(self, spec: BoxSpec, label: str) -> AbstractContextManager[Box]: ...
+
+    def stand_by(self, spec: BoxSpec) -> None:
+        """Get ready to open such a box quickly."""
+
+    def close(self) -> None: ...

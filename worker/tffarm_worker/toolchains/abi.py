@@ -1,0 +1,44 @@
+"""How a TensorFlow release was compiled, read from its own libraries."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from tffarm.linkcheck.binary import read_binary
+from tffarm.linkcheck.formats.facts import Binary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Abi:
+    standard: int
+    cxx11_abi: bool | None
+    """None where the C++ library is not GNU's."""
+    mangles_as_clang_18: bool
+    has_gcc_4_functions: bool
+    """Before gcc 5, `std::function` passed arguments to its target by value."""
+
+
+@cache
+def read_abi(framework: Path, platform: str) -> Abi:
+    with read_binary(framework, platform=platform) as library:
+        is_gnu = library.format == "ELF"
+        # The C library's start files add their own, older compiler to the list.
+        gccs = [int(m[1]) for name in library.compilers if (m := re.match(r"GCC: \(.*\) (\d+)\.", name))]
+        by_clang = any("clang" in name for name in library.compilers)
+        return Abi(
+            standard=_standard(library),
+            cxx11_abi=bool(library.cxx11_abi) if is_gnu else None,
+            mangles_as_clang_18=_exports(library, "TnNSt9enable_if") or _exports(library, "TnNSt3__19enable_if"),
+            has_gcc_4_functions=not by_clang and max(gccs, default=5) < 5,
+        )
+
+
+def _standard(library: Binary) -> int:
+    if _exports(library, "17basic_string_view"):
+        return 17
+    return 14 if library.format == "Mach-O" or _exports(library, "St16integer_sequence") else 11
+
+
+def _exports(library: Binary, fragment: str) -> bool:
+    return bool(library.exports_containing(fragment, 20))

@@ -1,0 +1,98 @@
+"""One file to compile: its flags, and its commands for clang or nvcc."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from tffarm.plan import Language
+from tffarm_worker.toolchains.cuda import PRELUDE
+from tffarm_worker.toolchains.flags import UserFlags
+from tffarm_worker.toolchains.toolchain import Toolchain
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compilation:
+    """Commands run in the sources' folder, so that messages and `__FILE__` name files as the user does."""
+
+    toolchain: Toolchain
+    source: str
+    language: Language
+    flags: UserFlags
+    dependency_flags: Sequence[str]
+    """Where the headers of the library's packages and CUDA libraries are."""
+    path_flags: Sequence[str]
+    """These keep the sandbox's paths out of the object."""
+    stem: str
+    """Of its files in the work folder. Sources in different folders may have the same name."""
+    is_relocatable: bool = False
+
+    @property
+    def object(self) -> str:
+        return f"{self.stem}.o"
+
+    @property
+    def depfile(self) -> str:
+        return f"{self.stem}.d"
+
+    @property
+    def argument(self) -> str:
+        return f"./{self.source}" if self.source.startswith(("-", "@")) else self.source
+
+    @property
+    def uses_nvcc(self) -> bool:
+        return self.language == "cuda" and bool(self.toolchain.cuda and self.toolchain.cuda.plan.compiler == "nvcc")
+
+    @property
+    def own_flags(self) -> list[str]:
+        """The user's. The top of the sources is searched last, where it can hide no other header."""
+        return [*self.flags.host, *self.dependency_flags, "-idirafter", "."]
+
+    @property
+    def clang(self) -> list[str]:
+        """The compiler and the farm's flags."""
+        toolchain = self.toolchain
+        cxx = [*toolchain.cxx_flags, *toolchain.clang_flags, f"-std={self.flags.standard}"]
+        quiet = ["-Qunused-arguments", "-fno-color-diagnostics"]
+        return [*toolchain.clang.compile, *quiet, *toolchain.c_flags, *cxx * (self.language != "c")]
+
+    def clang_command(self, header_flags: Sequence[str] = ()) -> list[str]:
+        return [
+            *(*self.clang, *self.own_flags, *self.path_flags, *header_flags),
+            *("-MD", "-MF", f"../{self.depfile}", "-c", "-x", self.language, self.argument, "-o", f"../{self.object}"),
+        ]
+
+    def nvcc_files(self, sources: PurePosixPath) -> dict[str, str]:
+        """nvcc hands its arguments to a shell, and splits them at commas. So names and defines go in files."""
+        toolchain = self.toolchain
+        assert toolchain.cuda
+        host = [*toolchain.c_flags, *toolchain.cxx_flags, *self.own_flags]
+        if toolchain.cuda.host_is_clang:
+            host = [
+                *toolchain.clang.target_flags,
+                "-Qunused-arguments",
+                *toolchain.clang_flags,
+                *host,
+                *self.path_flags,
+            ]
+        path = sources / self.source
+        return {
+            f"{self.stem}.flags": response_file(host),
+            f"{self.stem}.cu": f"#include <{PRELUDE}>\n#include "
+            + (f"<{path}>\n" if '"' in self.source else f'"{path}"\n'),
+        }
+
+    def nvcc_command(self, threads: int) -> list[str]:
+        cuda = self.toolchain.cuda
+        assert cuda
+        # nvcc has compiled architectures side by side since 11.2.
+        parallel = [f"--threads={threads}"] * cuda.host_is_clang
+        dependencies = ["-MD", "-MF", f"../{self.depfile}"] * cuda.host_is_clang
+        return [
+            *(*cuda.nvcc, *parallel, f"-std={self.flags.standard}", "--expt-relaxed-constexpr"),
+            *(*self.flags.nvcc, *["-rdc=true"] * self.is_relocatable, f"-Xcompiler=@../{self.stem}.flags"),
+            *(*dependencies, "-c", f"../{self.stem}.cu", "-o", f"../{self.object}"),
+        ]
+
+
+def response_file(words: Sequence[str]) -> str:
+    return "".join('"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"\n' for word in words)

@@ -1,0 +1,128 @@
+"""Linking an op: its objects, its own dependencies, the C++ library, and TensorFlow last."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from tffarm.linkcheck.report import Finding
+from tffarm.plan import LibraryPlan
+from tffarm.results import FailureKind
+from tffarm_worker.failures import failed
+from tffarm_worker.shell import SOURCES, Outcome, Shell
+from tffarm_worker.toolchains import libstdcxx
+from tffarm_worker.toolchains.compilation import Compilation
+from tffarm_worker.toolchains.cuda import CudaLibraries, prepare_cuda_libraries
+from tffarm_worker.toolchains.macos import prepare_libcxx_stub
+from tffarm_worker.toolchains.toolchain import Toolchain
+from tffarm_worker.workshop import Workshop
+
+OUTPUTS = "out"
+"""The folder of the box that holds the libraries to deliver."""
+
+_UNDEFINED = re.compile(r"error: undefined (\w+ )?symbol")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linked:
+    name: str
+    undefined: Outcome | None
+    """The linker's refusal, if the library was then made regardless for the link check to find the cause."""
+
+
+class Linker:
+    def __init__(self, shop: Workshop, toolchain: Toolchain) -> None:
+        self._shop = shop
+        self._toolchain = toolchain
+        self._is_macos = shop.plan.target.platform.is_macos
+        clang, release = toolchain.clang, toolchain.release
+        if self._is_macos:
+            self._old_runtime = self._whole_runtime = [prepare_libcxx_stub(shop, clang.target_prefix, release)]
+        else:
+            runtime = libstdcxx.prepare_libstdcxx(shop, clang, release)
+            self._old_runtime, self._whole_runtime = runtime.old, [runtime.whole]
+        self._linked: set[str] = set()
+
+    def link(self, shell: Shell, library: LibraryPlan, compilations: Sequence[Compilation]) -> Linked:
+        name = f"{library.name}.so"
+        self._shop.journal.progress(f"Linking {name}")
+        release = self._toolchain.release
+        inputs = [*self._objects(shell, library, compilations), *self._dependencies(library)]
+        runtime, tensorflow = self._old_runtime, [release.framework]
+        outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
+        if _UNDEFINED.search(outcome.output):
+            self._shop.journal.progress(f"Linking {name} again, with {release.runtime.name}")
+            tensorflow.append(release.runtime)
+            outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
+        if libstdcxx.STATEFUL.search(extracted):
+            self._shop.journal.warn(_floor_raised(name))
+            runtime = self._whole_runtime
+            outcome, _ = self._run(shell, name, inputs, [*runtime, *tensorflow])
+        undefined = outcome if _UNDEFINED.search(outcome.output) else None
+        if undefined:
+            outcome, _ = self._run(shell, name, inputs, [*runtime, *tensorflow], complete=False)
+        if not outcome.succeeded:
+            raise failed(FailureKind.LINK, f"{name} does not link.", outcome.output)
+        self._linked.add(name)
+        return Linked(name=name, undefined=undefined)
+
+    def _run(
+        self, shell: Shell, name: str, inputs: list[str], libraries: list[Path], *, complete: bool = True
+    ) -> tuple[Outcome, str]:
+        """The outcome, and the linker's list of what it took from static libraries."""
+        if self._is_macos:
+            kind = ["-dynamiclib", "-install_name", f"@rpath/{name}", "-Wl,-rpath,@loader_path,-adhoc_codesign"]
+            kind += [] if complete else ["-Wl,-undefined,dynamic_lookup"]
+            system = []
+        else:
+            # The old kind of run path also serves the libraries that those delivered with the op need.
+            kind = ["-shared", f"-Wl,-soname,{name},-rpath,$ORIGIN,--disable-new-dtags,-z,noexecstack,--as-needed"]
+            kind += ["-Wl,--exclude-libs,libstdc++.a,--gc-sections,--why-extract=-", *["-Wl,-z,defs"] * complete]
+            system = ["-lm", "-lgcc_s", "-lpthread", "-ldl", "-lrt"]
+        extracted = bytearray()
+        argv = [*self._toolchain.clang.link, *kind, *inputs, *(str(self._shop.path(p)) for p in libraries), *system]
+        outcome = shell.run([*argv, "-o", f"{OUTPUTS}/{name}"], stdout=extracted.extend)
+        return outcome, extracted.decode(errors="replace")
+
+    def _objects(self, shell: Shell, library: LibraryPlan, compilations: Sequence[Compilation]) -> list[str]:
+        objects = [compilation.object for compilation in compilations]
+        on_device = [compilation for compilation in compilations if compilation.language == "cuda"]
+        if library.relocatable_device_code and self._toolchain.cuda and on_device:
+            joined = f"{on_device[0].stem}-device.o"
+            parts = [*(f"../{c.object}" for c in on_device), f"-L{self._toolchain.cuda.library_dir}"]
+            argv = [*self._toolchain.cuda.nvcc, f"-Xcompiler=@../{on_device[0].stem}.flags", "-dlink", *parts]
+            outcome = shell.run([*argv, "-o", f"../{joined}"], cwd=SOURCES)
+            if not outcome.succeeded:
+                raise failed(FailureKind.LINK, f"The device code of {library.name} does not link.", outcome.output)
+            objects.append(joined)
+        return objects
+
+    def _dependencies(self, library: LibraryPlan) -> list[str]:
+        shop, cuda = self._shop, self._toolchain.cuda
+        words = list(library.link_flags)
+        for path in library.prebuilt:
+            folder, file = posixpath.split(f"{SOURCES}/{path}")
+            # Given by its path, a library without a soname would be recorded under that path.
+            words += [f"-L{folder}", f"-l:{file}"] if ".so" in file and not self._is_macos else [f"{folder}/{file}"]
+        folders = [shop.path(shop.packages(packages)) / "lib" for packages in library.packages]
+        folders += _link_folders(prepare_cuda_libraries(shop, cuda, library.cuda_libraries))
+        words += [f"-L{folder}" for folder in folders]
+        for name in library.link:
+            sibling = next((file for file in (f"{name}.so", f"lib{name}.so") if file in self._linked), None)
+            words.append(f"{OUTPUTS}/{sibling}" if sibling else f"-l{name}")
+        # Before TensorFlow, whose CUDA builds export their own copy of the runtime and whose CPU builds do not.
+        return words + (["-lcudadevrt", "-lcudart_static"] if cuda else [])
+
+
+def _link_folders(libraries: CudaLibraries) -> list[PurePosixPath]:
+    return [*libraries.library_dirs, *([libraries.driver_stub.parent] if libraries.driver_stub else [])]
+
+
+def _floor_raised(name: str) -> Finding:
+    return Finding(
+        code="runtime-floor-raised",
+        severity="warning",
+        message=f"{name} uses locales or streams in a way that needs a newer libstdc++ than TensorFlow itself does.",
+        fix="Nothing, if the machines that run it have the GLIBCXX version that its link check lists.",
+    )
