@@ -5,6 +5,8 @@ import logging
 from celery import Celery
 from kombu.exceptions import OperationalError
 
+from tffarm.plan import SOURCE_QUEUE
+
 TASK = "tffarm.build"
 
 logger = logging.getLogger(__name__)
@@ -36,7 +38,9 @@ def celery_app(broker_url: str) -> Celery:
 
 
 def announce_work(app: Celery, queue: str) -> None:
-    """Call this after the commit. A message that is lost costs seconds: idle workers send their own."""
+    """Call this after the commit. A message that is lost costs seconds: idle workers look for themselves."""
+    if queue == SOURCE_QUEUE:
+        return  # Celery's threads are kept for short builds.
     try:
         app.send_task(TASK, queue=queue, ignore_result=True)
     except OperationalError as error:

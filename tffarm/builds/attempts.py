@@ -149,9 +149,9 @@ def reclaim_abandoned(database: Database, max_attempts: int) -> None:
             _retry(session, [BuildRow.id == build_id, *expired], "The worker stopped answering.", max_attempts)
 
 
-def has_queued(database: Database, queue: str) -> bool:
+def has_queued(database: Database, queues: Sequence[str]) -> bool:
     with database() as session:
-        waiting = select(BuildRow.id).where(BuildRow.state == State.QUEUED, BuildRow.queue == queue)
+        waiting = select(BuildRow.id).where(BuildRow.state == State.QUEUED, BuildRow.queue.in_(queues))
         return session.scalar(waiting.limit(1)) is not None
 
 

@@ -27,10 +27,14 @@ logger = logging.getLogger(__name__)
 
 
 def run_attempt(
-    attempt: Attempt, journal: Journal, settings: Settings, workshop: Callable[[Plan], AbstractContextManager[Workshop]]
+    attempt: Attempt,
+    journal: Journal,
+    settings: Settings,
+    seconds: float,
+    workshop: Callable[[Plan], AbstractContextManager[Workshop]],
 ) -> None:
     try:
-        with _monitored(attempt, journal, settings), workshop(_plan(attempt)) as shop:
+        with _monitored(attempt, journal, settings, seconds), workshop(_plan(attempt)) as shop:
             artifacts = _build(shop)
     except AttemptOverError:
         logger.info("Build %s was cancelled, or has gone to another attempt.", attempt.build_id)
@@ -88,7 +92,7 @@ def _fail(attempt: Attempt, journal: Journal, failure: Failure) -> None:
 
 
 @contextmanager
-def _monitored(attempt: Attempt, journal: Journal, settings: Settings) -> Iterator[None]:
+def _monitored(attempt: Attempt, journal: Journal, settings: Settings, seconds: float) -> Iterator[None]:
     """Meanwhile: send the log, keep the lease, and stop the work when it is cancelled or out of time."""
     done = Event()
 
@@ -96,8 +100,8 @@ def _monitored(attempt: Attempt, journal: Journal, settings: Settings) -> Iterat
         started = renewed = time.monotonic()
         while not done.wait(_SECONDS_BETWEEN_LOOKS):
             now = time.monotonic()
-            if now - started > settings.build_seconds:
-                journal.stop(failed(FailureKind.TIMEOUT, f"The build passed its {settings.build_seconds:g} seconds."))
+            if now - started > seconds:
+                journal.stop(failed(FailureKind.TIMEOUT, f"The build passed its {seconds:g} seconds."))
             if now - journal.last_written > settings.silence_seconds:
                 journal.stop(failed(FailureKind.TIMEOUT, f"No output came for {settings.silence_seconds:g} seconds."))
             try:

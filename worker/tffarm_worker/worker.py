@@ -5,20 +5,21 @@ import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
-from threading import Condition, Event, Thread
+from threading import Condition, Event, Semaphore, Thread
 from uuid import uuid4
 
 from sqlalchemy.exc import OperationalError
 
 from tffarm.builds import attempts, workers
 from tffarm.farm import Farm
-from tffarm.plan import Plan, queue_name
-from tffarm.queue import TASK, announce_work
+from tffarm.plan import SOURCE_QUEUE, Plan, queue_name
+from tffarm.queue import TASK
 from tffarm.targets.index import Index
 from tffarm.targets.platforms import Platform
 from tffarm.tools import Tools
@@ -34,6 +35,15 @@ _SECONDS_BETWEEN_ROUNDS = 2
 Chore = Callable[[Workshop], object]
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Lane:
+    """Queues that share a number of places, and a time limit."""
+
+    queues: list[str]
+    places: Semaphore
+    seconds: float
 
 
 class Worker:
@@ -58,7 +68,14 @@ class Worker:
         images = find_cuda_images(settings, self._sandbox)
         queues = [queue_name(platform) for platform in settings.platforms]
         queues += [queue_name(Platform.LINUX_X86_64, image.id) for image in images.values()]
-        self._offer = workers.Offer(name=name, sandbox=self._sandbox.name, queues=queues, cuda_images=images)
+        self._ops = _Lane(queues, Semaphore(settings.concurrency), settings.build_seconds)
+        self._lanes = [self._ops]
+        if settings.source_concurrency:
+            self._lanes.append(
+                _Lane([SOURCE_QUEUE], Semaphore(settings.source_concurrency), settings.source_build_seconds)
+            )
+        served = [queue for lane in self._lanes for queue in lane.queues]
+        self._offer = workers.Offer(name=name, sandbox=self._sandbox.name, queues=served, cuda_images=images)
         self._leaving = Event()
         self._changed = Condition()
         self._journals: set[Journal] = set()
@@ -72,13 +89,13 @@ class Worker:
 
         @app.task(name=TASK, shared=False, lazy=False)
         def build() -> None:
-            self._work()
+            self._work(self._ops)
 
         self._celery = app.WorkController(
             hostname=self._offer.name,
             pool_cls="threads",
             concurrency=self._settings.concurrency,
-            queues=self._offer.queues,
+            queues=self._ops.queues,
             without_heartbeat=True,
             without_mingle=True,
             without_gossip=True,
@@ -103,15 +120,24 @@ class Worker:
         self._sandbox.close()
         workers.withdraw(self._farm.database, self._offer.name)
 
-    def _work(self) -> None:
+    def _work(self, lane: _Lane) -> None:
         """The Celery task. Its message names no build, so it does not matter if one comes twice."""
+        if lane.places.acquire(blocking=False):
+            try:
+                self._empty(lane)
+            finally:
+                lane.places.release()
+
+    def _empty(self, lane: _Lane) -> None:
         while not self._leaving.is_set():
-            attempt = attempts.claim_next(self._farm.database, self._offer.queues, self._offer.name, self._lease)
+            attempt = attempts.claim_next(self._farm.database, lane.queues, self._offer.name, self._lease)
             if attempt is None:
                 return
             logger.info("Build %s started, attempt %d.", attempt.build_id, attempt.number)
             with self._journal() as journal:
-                run_attempt(attempt, journal, self._settings, partial(self._workshop, attempt.build_id, journal))
+                run_attempt(
+                    attempt, journal, self._settings, lane.seconds, partial(self._workshop, attempt.build_id, journal)
+                )
             self._stand_by()
 
     @contextmanager
@@ -168,8 +194,8 @@ class Worker:
             try:
                 workers.announce(database, self._offer, self._lease)
                 attempts.reclaim_abandoned(database, self._settings.max_attempts)
-                for queue in self._offer.queues:
-                    if len(self._journals) < self._settings.concurrency and attempts.has_queued(database, queue):
-                        announce_work(self._farm.celery, queue)
+                for lane in self._lanes:
+                    if attempts.has_queued(database, lane.queues):
+                        Thread(target=self._work, args=(lane,), name="build", daemon=True).start()
             except OperationalError as error:
                 logger.warning("The database is not answering: %s", error.orig)

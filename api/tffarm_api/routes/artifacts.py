@@ -8,11 +8,10 @@ from fastapi.responses import FileResponse
 
 from tffarm.artifact_names import artifact_name, output_named, outputs_for
 from tffarm.builds import records
-from tffarm.errors import NotFoundError
-from tffarm.farm import Farm
-from tffarm.results import Build, State
+from tffarm.results import State
 from tffarm.targets.platforms import Platform
 from tffarm_api.access import Reader
+from tffarm_api.downloads import send_artifact
 from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.submitting import Order, place_order
 from tffarm_api.waiting import wait_for_end
@@ -23,15 +22,11 @@ _BY_BUILD = "/builds/{build_id}/artifacts/{name}"
 _BY_RELEASE = "/tensorflow/{version}/{platform}/{variant}/{file}"
 
 
-class _Download(FileResponse):
-    chunk_size = 1 << 20
-
-
 @router.get(_BY_BUILD)
 @router.head(_BY_BUILD, include_in_schema=False)
 def download_artifact(request: Request, farm: TheFarm, caller: Reader, build_id: str, name: str) -> Response:
     """The `ETag` is the SHA-256 of the bytes."""
-    return _send(request, farm, records.get_build(farm.database, build_id), name, name)
+    return send_artifact(request, farm, records.get_build(farm.database, build_id), name, name)
 
 
 @router.get(_BY_RELEASE)
@@ -55,16 +50,6 @@ async def download_tensorflow(
     if build.state != State.SUCCEEDED:
         reason = f"failed: {build.failure.message}" if build.failure else f"is {build.state}."
         raise HTTPException(502, f"Build {build.id}, which was to make {file}, {reason}")
-    return await run_in_threadpool(_send, request, farm, build, artifact_name(output, build.target.platform), file)
-
-
-def _send(request: Request, farm: Farm, build: Build, name: str, filename: str) -> Response:
-    artifact = next((artifact for artifact in build.artifacts if artifact.name == name), None)
-    if artifact is None:
-        names = ", ".join(artifact.name for artifact in build.artifacts) or "none"
-        raise NotFoundError(f"Build {build.id} ({build.state}) has no artifact {name!r}. It has {names}.")
-    headers = {"ETag": f'"{artifact.sha256}"', "X-Content-Type-Options": "nosniff"}
-    if headers["ETag"] in request.headers.get("if-none-match", ""):
-        return Response(status_code=304, headers=headers)
-    path = farm.blobs.local_path(artifact.sha256)
-    return _Download(path, headers=headers, media_type="application/octet-stream", filename=filename)
+    return await run_in_threadpool(
+        send_artifact, request, farm, build, artifact_name(output, build.target.platform), file
+    )
