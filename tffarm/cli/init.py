@@ -1,5 +1,70 @@
-"""Commands."""
+"""`tffarm init`."""
+
+import json
+import re
+import shlex
+import unicodedata
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from tffarm.cli import options
+from tffarm.errors import InvalidInputError
+
 app = typer.Typer()
+
+_STARTER = Path(__file__).parent.parent / "starter"
+_WITHOUT_TENSORFLOW = "2.19"
+_EXAMPLE = """\
+from pathlib import Path
+
+import tensorflow as tf
+
+ops = tf.load_op_library(str(Path(__file__).resolve().with_name("{name}.so")))
+print(ops.{function}([1.0, 2.0, 3.0], factor=2.0))
+"""
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="The op is named after it.")] = Path(),
+    tensorflow: Annotated[
+        str | None, typer.Option(metavar="VERSION", help=f"By default the installed one, or {_WITHOUT_TENSORFLOW}.")
+    ] = None,
+    cuda: options.Cuda = None,
+) -> None:
+    """Write a working op project to start from. With --cuda it has a GPU kernel too."""
+    plain = unicodedata.normalize("NFKD", folder.resolve().name).encode("ascii", "ignore").decode()
+    words = re.findall(r"[a-z]{2,}", plain.lower()) or ["my"]
+    # With this ending, the name is never that of one of TensorFlow's own ops.
+    name, function = "_".join(words), "_".join([*words, "scale"])
+    has_gpu = cuda not in (None, "cpu")
+
+    sources = {f"{name}.cc": "scale_op.cc"} | ({f"{name}.cu.cc": "scale.cu.cc"} if has_gpu else {})
+    op = function.title().replace("_", "")
+    files = {file: re.sub(r"\bScale\b", op, (_STARTER / source).read_text("utf-8")) for file, source in sources.items()}
+    fields = {"tensorflow": tensorflow or _installed_tensorflow()} | ({"cuda": cuda} if has_gpu else {})
+    files["tffarm.toml"] = "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
+    files["tffarm.toml"] += f'\n[[libraries]]\nname = "{name}"\nsrcs = ["*.cc"]\n'
+    files["example.py"] = _EXAMPLE.format(name=name, function=function)
+
+    if taken := [file for file in files if (folder / file).exists()]:
+        raise InvalidInputError(f"{folder / taken[0]} exists already, so nothing was written. Name a new folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file, text in files.items():
+            (folder / file).write_text(text, "utf-8")
+    except OSError as error:
+        raise InvalidInputError(f"Cannot write in {folder}: {error.strerror}.") from error
+    print(f"Wrote {', '.join(files)}. Next:\n  cd {shlex.quote(str(folder))}\n  tffarm build\n  python example.py")
+
+
+def _installed_tensorflow() -> str:
+    for distribution in ("tensorflow", "tensorflow-cpu", "tensorflow-macos"):
+        try:
+            return version(distribution)
+        except PackageNotFoundError:
+            continue
+    return _WITHOUT_TENSORFLOW

@@ -99,8 +99,7 @@ class SourceTree:
     def read(self, path: str) -> bytes:
         entry = self._entries[self.resolve(path)]
         assert isinstance(entry, _File)
-        self._spool.seek(entry.offset)
-        return self._spool.read(entry.size)
+        return self._read_at(entry.offset, entry.size)
 
     def resolve(self, path: str) -> str:
         """Follow links one component at a time, as the kernel would, and never out of the tree."""
@@ -123,6 +122,17 @@ class SourceTree:
                 resolved.append(part)
         return "/".join(resolved)
 
+    def resolve_inside(self, path: str) -> str | None:
+        """None for a path that leads outside."""
+        try:
+            return None if path.startswith("/") else self.resolve(path)
+        except InvalidInputError:
+            return None
+
+    def outline(self) -> list[tuple[str, str | None]]:
+        """Every path, with its target if it is a link."""
+        return sorted((path, e.target if isinstance(e, _Link) else None) for path, e in self._entries.items())
+
     def tar_chunks(self) -> Iterator[bytes]:
         """The tree as a tar that depends on nothing else. Every file is executable, since a zip may not say."""
         for path, entry in sorted(self._entries.items()):
@@ -135,10 +145,13 @@ class SourceTree:
             member.size = entry.size
             yield member.tobuf(tarfile.GNU_FORMAT)
             for start in range(0, entry.size, _IN_MEMORY_BYTES):
-                self._spool.seek(entry.offset + start)
-                yield self._spool.read(min(_IN_MEMORY_BYTES, entry.size - start))
+                yield self._read_at(entry.offset + start, min(_IN_MEMORY_BYTES, entry.size - start))
             yield bytes(-entry.size % tarfile.BLOCKSIZE)
         yield bytes(2 * tarfile.BLOCKSIZE)
+
+    def _read_at(self, offset: int, size: int) -> bytes:
+        self._spool.seek(offset)
+        return self._spool.read(size)
 
     def _admit(self, name: str, size: int) -> str:
         self._offered_entries += 1

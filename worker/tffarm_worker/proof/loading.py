@@ -39,7 +39,7 @@ class LoadTester:
         if self._platform == Platform.LINUX_AARCH64:
             qemu = shop.packages("cpu/qemu")
             self._system = shop.path(qemu) / "aarch64-conda-linux-gnu/sysroot"
-            self._emulator = [str(shop.path(qemu) / "bin/qemu-aarch64"), "-L", str(self._system)]
+            self._emulator = [str(shop.path(qemu) / "bin/qemu-execve-aarch64"), "-L", str(self._system)]
             cxx_runtime = next(shop.packages(f"cpu/{self._platform}").glob("lib/gcc/*/*/libstdc++.so.6")).parent
         else:
             root = shop.packages("cpu/root")

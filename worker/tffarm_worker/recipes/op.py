@@ -35,7 +35,7 @@ def build_op(shop: Workshop, job: OpJob) -> list[Product]:
             units = [plan_compilations(shop, toolchain, library, n, shell) for n, library in enumerate(job.libraries)]
 
         with step("compile", FailureKind.COMPILE):
-            compile_all(shop, shell, [unit for of_library in units for unit in of_library])
+            compile_all(shop, shell, tree, [unit for of_library in units for unit in of_library])
 
         with step("link", FailureKind.LINK):
             ops = [linker.link(shell, *pair) for pair in zip(job.libraries, units, strict=True)]

@@ -1,7 +1,48 @@
-"""Warm."""
+"""Getting a worker ready for a target, so that even its first op is quick. It makes no artifact."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from tffarm.plan import Language
+from tffarm.results import FailureKind
+from tffarm_worker.caches.headers import GPU_HELPER, KERNEL, OP, SHAPES, Recipe, make_header, recipe_for
+from tffarm_worker.proof.loading import LoadTester
+from tffarm_worker.toolchains.compilation import Compilation
+from tffarm_worker.toolchains.compiling import compilers_at_once
+from tffarm_worker.toolchains.flags import sort_flags
+from tffarm_worker.toolchains.linking import Linker
+from tffarm_worker.toolchains.toolchain import Toolchain, prepare_toolchain
 from tffarm_worker.workshop import Product, Workshop
+
+_THREADS, _GPU = {"EIGEN_USE_THREADS": ""}, {"EIGEN_USE_GPU": ""}
 
 
 def warm_up(shop: Workshop) -> list[Product]:
-    raise NotImplementedError
+    with shop.journal.step("prepare", FailureKind.DEPENDENCY):
+        toolchain = prepare_toolchain(shop)
+        Linker(shop, toolchain)
+        LoadTester.of(shop, toolchain.release)
+    with shop.journal.step("precompile headers", FailureKind.COMPILE):
+        recipes = _usual_headers(toolchain)
+        with ThreadPoolExecutor(compilers_at_once(shop.settings)) as pool:
+            list(pool.map(partial(make_header, shop), [recipe for recipe in recipes if len(recipe.sides) == 1]))
+        for recipe in recipes:
+            make_header(shop, recipe)
+    return []
+
+
+def _usual_headers(toolchain: Toolchain) -> list[Recipe]:
+    """Those that ops most often include. Others are made once a build has wanted them."""
+
+    def plain(language: Language) -> Compilation:
+        flags = sort_flags([], language, toolchain.abi, [])
+        return Compilation(
+            toolchain=toolchain, source="", language=language, flags=flags, dependency_flags=[], path_flags=[], stem=""
+        )
+
+    ways = [{}, _THREADS, *([_GPU, _GPU | _THREADS] if toolchain.cuda else [])]
+    recipes = [recipe_for(plain("c++"), switches, [KERNEL]) for switches in ways]
+    recipes += [recipe_for(plain("c++"), {}, headers) for headers in ([KERNEL, SHAPES], [OP, SHAPES])]
+    if toolchain.cuda and toolchain.cuda.plan.compiler == "clang":
+        recipes.append(recipe_for(plain("cuda"), _GPU, [KERNEL, GPU_HELPER]))
+    return recipes

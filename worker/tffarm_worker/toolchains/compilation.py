@@ -55,10 +55,26 @@ class Compilation:
         quiet = ["-Qunused-arguments", "-fno-color-diagnostics"]
         return [*toolchain.clang.compile, *quiet, *toolchain.c_flags, *cxx * (self.language != "c")]
 
-    def clang_command(self, header_flags: Sequence[str] = ()) -> list[str]:
+    @property
+    def sides(self) -> list[list[str]]:
+        """The flags of each pass that clang makes over the file. CUDA has one for each GPU, and then the host's."""
+        cuda = self.toolchain.cuda
+        if self.language != "cuda" or not cuda:
+            return [["-x", self.language]]
+        # Static device variables are matched between the passes by an id, which is otherwise each command's hash.
+        both = ["-x", "cuda", f"--cuda-path={cuda.home}", "-Wno-unknown-cuda-version", "-cuid=tffarm"]
+        devices = [[*both, "--cuda-device-only", f"--cuda-gpu-arch={sm}"] for sm in cuda.architectures]
+        return [*devices, [*both, "--cuda-host-only"]]
+
+    @property
+    def lists_dependencies(self) -> bool:
+        """An old nvcc cannot while it compiles."""
+        return not self.uses_nvcc or bool(self.toolchain.cuda and self.toolchain.cuda.host_is_clang)
+
+    def clang_command(self, side: int, more_flags: Sequence[str], output: str, depfile: str) -> list[str]:
         return [
-            *(*self.clang, *self.own_flags, *self.path_flags, *header_flags),
-            *("-MD", "-MF", f"../{self.depfile}", "-c", "-x", self.language, self.argument, "-o", f"../{self.object}"),
+            *(*self.clang, *self.own_flags, *self.path_flags, *self.sides[side], *more_flags),
+            *("-MD", "-MF", depfile, self.argument, "-o", output),
         ]
 
     def nvcc_files(self, sources: PurePosixPath) -> dict[str, str]:
@@ -86,7 +102,7 @@ class Compilation:
         assert cuda
         # nvcc has compiled architectures side by side since 11.2.
         parallel = [f"--threads={threads}"] * cuda.host_is_clang
-        dependencies = ["-MD", "-MF", f"../{self.depfile}"] * cuda.host_is_clang
+        dependencies = ["-MD", "-MF", f"../{self.depfile}"] * self.lists_dependencies
         return [
             *(*cuda.nvcc, *parallel, f"-std={self.flags.standard}", "--expt-relaxed-constexpr"),
             *(*self.flags.nvcc, *["-rdc=true"] * self.is_relocatable, f"-Xcompiler=@../{self.stem}.flags"),

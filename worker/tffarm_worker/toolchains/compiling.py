@@ -1,15 +1,23 @@
-"""Compiling an op's files, as many at once as the build's processors and memory allow."""
+"""Compiling an op's files: from the cache where possible, and as many at once as processors and memory allow."""
 
 import math
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from threading import BoundedSemaphore
 
 from tffarm.plan import LibraryPlan
 from tffarm.results import FailureKind
-from tffarm.settings import GIB
+from tffarm.settings import GIB, Settings
+from tffarm.sources.tree import SourceTree
+from tffarm_worker.caches.headers import choose_headers, header_flags
+from tffarm_worker.caches.objects import ObjectCache
+from tffarm_worker.caches.safe_flags import are_safe
 from tffarm_worker.failures import failed
 from tffarm_worker.shell import SOURCES, Outcome, Shell
+from tffarm_worker.toolchains import clang_cuda
 from tffarm_worker.toolchains.compilation import Compilation
 from tffarm_worker.toolchains.cuda import prepare_cuda_libraries
 from tffarm_worker.toolchains.flags import sort_flags
@@ -17,6 +25,7 @@ from tffarm_worker.toolchains.toolchain import Toolchain
 from tffarm_worker.workshop import Workshop
 
 _MEMORY_OF_A_COMPILER = 1.5 * GIB
+_BLAMES_THE_HEADER = re.compile(r"\.pch\b|PCH|precompiled|AST file|after instantiation|PLEASE submit")
 
 
 def plan_compilations(
@@ -47,29 +56,81 @@ def plan_compilations(
     return compilations
 
 
-def compile_all(shop: Workshop, shell: Shell, compilations: Sequence[Compilation]) -> None:
-    jobs = max(1, min(shop.settings.build_cpus, int(shop.settings.build_memory / _MEMORY_OF_A_COMPILER)))
-    slots = BoundedSemaphore(jobs)
-    by_nvcc = [compilation for compilation in compilations if compilation.uses_nvcc]
-    shell.put({name: text for c in by_nvcc for name, text in c.nvcc_files(shell.work / SOURCES).items()})
-    outcomes: dict[str, Outcome] = {}
-
-    def run(argv: Sequence[str]) -> Outcome:
-        with slots:
-            return shell.run(argv, cwd=SOURCES)
-
-    def compile_one(compilation: Compilation) -> None:
-        if all(outcome.succeeded for outcome in list(outcomes.values())):
-            shop.journal.progress(f"Compiling {compilation.source}")
-            if compilation.uses_nvcc:
-                outcomes[compilation.stem] = run(compilation.nvcc_command(math.ceil(jobs / len(by_nvcc))))
-            else:
-                outcomes[compilation.stem] = run(compilation.clang_command())
-
-    with ThreadPoolExecutor(jobs) as pool:
-        # The slowest go first.
-        list(pool.map(compile_one, sorted(compilations, key=lambda c: c.language != "cuda")))
+def compile_all(shop: Workshop, shell: Shell, tree: SourceTree, compilations: Sequence[Compilation]) -> None:
+    cache = ObjectCache(shop, tree, shell)
+    files: dict[str, str | Path] = {}
+    missing = []
     for compilation in compilations:
+        if compilation.uses_nvcc:
+            files |= compilation.nvcc_files(shell.work / SOURCES)
+        if cached := cache.find(compilation):
+            shop.journal.write(f"Unchanged: {compilation.source}\n{cached.output}")
+            files[compilation.object] = cached.path
+        else:
+            missing.append(compilation)
+    shell.put(files)
+
+    outcomes = _Batch(shop, shell, missing, choose_headers(shop, tree, missing)).run()
+
+    # One file's flags could tamper with every object in the box.
+    if all(are_safe(compilation.flags.host, compilation.flags.nvcc) for compilation in missing):
+        compiled = {stem: outcome.output for stem, outcome in outcomes.items() if outcome.succeeded}
+        cache.store(compiled, [c for c in missing if c.stem in compiled and c.lists_dependencies])
+    for compilation in missing:
         if (outcome := outcomes.get(compilation.stem)) and not outcome.succeeded:
             message = f"{compilation.source} does not compile."
             raise failed(FailureKind.COMPILE, message, outcome.output, tensorflow=shop.plan.target.tensorflow)
+
+
+def compilers_at_once(settings: Settings) -> int:
+    return max(1, min(settings.build_cpus, int(settings.build_memory / _MEMORY_OF_A_COMPILER)))
+
+
+class _Batch:
+    def __init__(
+        self, shop: Workshop, shell: Shell, compilations: Sequence[Compilation], headers: dict[str, Path]
+    ) -> None:
+        self._shop = shop
+        self._shell = shell
+        self._compilations = compilations
+        self._headers = headers
+        self._jobs = compilers_at_once(shop.settings)
+        self._places = BoundedSemaphore(self._jobs)
+        self._outcomes: dict[str, Outcome] = {}
+
+    def run(self) -> dict[str, Outcome]:
+        """By stem. After a failure no further file is begun."""
+        with ThreadPoolExecutor(self._jobs) as pool:
+            # The slowest go first.
+            list(pool.map(self._compile, sorted(self._compilations, key=lambda c: c.language != "cuda")))
+        return self._outcomes
+
+    def _compile(self, compilation: Compilation) -> None:
+        if not all(outcome.succeeded for outcome in list(self._outcomes.values())):
+            return
+        header = self._headers.get(compilation.stem)
+        self._shop.journal.progress(f"Compiling {compilation.source}{' with a precompiled header' * bool(header)}")
+        outcome = self._attempt(compilation, header)
+        if header and not outcome.succeeded and _BLAMES_THE_HEADER.search(outcome.output):
+            self._shop.journal.progress(f"Compiling {compilation.source} again, without it")
+            outcome = self._attempt(compilation, None)
+        self._outcomes[compilation.stem] = outcome
+
+    def _attempt(self, compilation: Compilation, header: Path | None) -> Outcome:
+        flags = partial(header_flags, self._shop, header)
+        if compilation.uses_nvcc:
+            threads = math.ceil(self._jobs / sum(other.uses_nvcc for other in self._compilations))
+            return self._run(compilation.nvcc_command(threads))
+        if compilation.language != "cuda":
+            paths = f"../{compilation.object}", f"../{compilation.depfile}"
+            return self._run(compilation.clang_command(0, [*flags(0), "-c"], *paths))
+        with ThreadPoolExecutor(self._jobs) as pool:
+            for outcome in pool.map(self._run, clang_cuda.device_commands(compilation, flags)):
+                if not outcome.succeeded:
+                    pool.shutdown(cancel_futures=True)
+                    return outcome
+        return self._run(clang_cuda.host_command(compilation, flags))
+
+    def _run(self, argv: Sequence[str]) -> Outcome:
+        with self._places:
+            return self._shell.run(argv, cwd=SOURCES)

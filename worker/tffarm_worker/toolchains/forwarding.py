@@ -24,6 +24,8 @@ def link_forwarder(
     if platform.is_macos:
         shell.put({"forward.s": ""})
         flags = ["-dynamiclib", "-install_name", f"@rpath/{soname}", "-Wl,-rpath,@loader_path,-adhoc_codesign"]
+        # Named first, the C library is where the linker looks for the system's own symbols.
+        flags.append("-lSystem")
         flags += [word for path in libraries for word in ("-Xlinker", "-reexport_library", str(shop.path(path)))]
     else:
         functions = _c_api(libraries)

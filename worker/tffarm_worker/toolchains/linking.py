@@ -1,6 +1,5 @@
 """Linking an op: its objects, its own dependencies, the C++ library, and TensorFlow last."""
 
-import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -81,9 +80,15 @@ class Linker:
             kind += ["-Wl,--exclude-libs,libstdc++.a,--gc-sections,--why-extract=-", *["-Wl,-z,defs"] * complete]
             system = ["-lm", "-lgcc_s", "-lpthread", "-ldl", "-lrt"]
         extracted = bytearray()
-        argv = [*self._toolchain.clang.link, *kind, *inputs, *(str(self._shop.path(p)) for p in libraries), *system]
+        named = [word for library in libraries for word in self._naming(self._shop.path(library))]
+        argv = [*self._toolchain.clang.link, *kind, *inputs, *named, *system]
         outcome = shell.run([*argv, "-o", f"{OUTPUTS}/{name}"], stdout=extracted.extend)
         return outcome, extracted.decode(errors="replace")
+
+    def _naming(self, library: PurePosixPath) -> list[str]:
+        """Given by its path, a shared library without a soname would be recorded under that path."""
+        is_shared = ".so" in library.suffixes and not self._is_macos
+        return [f"-L{library.parent}", f"-l:{library.name}"] if is_shared else [str(library)]
 
     def _objects(self, shell: Shell, library: LibraryPlan, compilations: Sequence[Compilation]) -> list[str]:
         objects = [compilation.object for compilation in compilations]
@@ -102,9 +107,7 @@ class Linker:
         shop, cuda = self._shop, self._toolchain.cuda
         words = list(library.link_flags)
         for path in library.prebuilt:
-            folder, file = posixpath.split(f"{SOURCES}/{path}")
-            # Given by its path, a library without a soname would be recorded under that path.
-            words += [f"-L{folder}", f"-l:{file}"] if ".so" in file and not self._is_macos else [f"{folder}/{file}"]
+            words += self._naming(PurePosixPath(SOURCES, path))
         folders = [shop.path(shop.packages(packages)) / "lib" for packages in library.packages]
         folders += _link_folders(prepare_cuda_libraries(shop, cuda, library.cuda_libraries))
         words += [f"-L{folder}" for folder in folders]
