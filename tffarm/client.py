@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
@@ -10,9 +10,10 @@ from urllib.parse import quote
 from uuid import uuid4
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
 from tffarm.errors import AccessError, FarmError, InvalidInputError, NotFoundError, TooLargeError, UnavailableError
+from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.results import Artifact, Build, BuildPage, DryRun, Targets
 from tffarm.sources.packing import packed
 
@@ -91,6 +92,34 @@ class Client:
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
+
+    def wheels(
+        self,
+        builds: Iterable[Build],
+        *,
+        name: str | None = None,
+        version: str | None = None,
+        distribution: str | None = None,
+    ) -> list[Build]:
+        """Pack builds that succeeded into one wheel for each platform, and wait for those."""
+        request = {"builds": [b.id for b in builds], "name": name, "version": version, "distribution": distribution}
+        packing = self.call(RootModel[list[Build]], "POST", "/v1/wheels", json=request).root
+        return [self.wait(build) for build in packing]
+
+    def check(self, file: Path | str, **against: str) -> list[LinkCheck]:
+        """A report for each binary in the file. `against` takes the options of `tffarm check`, such as `gpu`."""
+        try:
+            upload = Path(file).open("rb")  # noqa: SIM115
+        except OSError as error:
+            raise InvalidInputError(f"Cannot read {file}: {error.strerror}.") from error
+        with upload:
+            form = {"data": {"request": json.dumps(against)}, "files": {"file": (Path(file).name, upload)}}
+            return self.call(RootModel[list[LinkCheck]], "POST", "/v1/checks", **form).root
+
+    def explain(self, text: str) -> list[Finding]:
+        """The known causes that an error message or a log shows."""
+        content = text.encode(errors="replace")
+        return self.call(RootModel[list[Finding]], "POST", "/v1/explanations", content=content).root
 
     def download(
         self, artifact: Artifact, folder: Path | str, progress: Callable[[int], object] = lambda size: None

@@ -33,6 +33,11 @@ def build(
     cuda_compiler: Annotated[str | None, typer.Option(metavar="NAME", help="nvcc (the default) or clang.")] = None,
     request: Annotated[Path | None, typer.Option(metavar="FILE", help="More fields of the request, as JSON.")] = None,
     output: options.Output = Path(),
+    wheel: Annotated[bool, typer.Option("--wheel", help="Pack the libraries as a wheel for each platform.")] = False,
+    wheel_name: Annotated[str | None, typer.Option(metavar="NAME", help="By default the first library's.")] = None,
+    wheel_version: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="By default the next, if the libraries have changed.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be built.")] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -46,6 +51,12 @@ def build(
     requests = [fields | options.target_fields(*values) for values in itertools.product(*axes)]
 
     with packed(path, _earlier_outputs(path, output, fields)) as sources, connect() as client:
+        if (wheel or wheel_name or wheel_version) and not dry_run:
+            from tffarm.cli.wheels import build_wheels
+
+            raise typer.Exit(
+                build_wheels(client, requests, sources, output, wheel_name, wheel_version, as_json=as_json)
+            )
         if dry_run or len(requests) > 1:
             from tffarm.cli import matrix
 

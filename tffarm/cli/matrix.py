@@ -36,7 +36,7 @@ def build(client: Client, requests: Sequence[Request], sources: IO[bytes], outpu
     for done in builds:
         download(client, done.artifacts, output / folder_name(done.target))
     if as_json:
-        _print_json(builds, refusals)
+        print_json(builds, refusals)
     else:
         for failed in (done for done in builds if done.failure):
             print_build(failed)
@@ -63,7 +63,7 @@ def build_all(client: Client, requests: Sequence[Request], sources: IO[bytes]) -
 def dry_run(client: Client, requests: Sequence[Request], sources: IO[bytes], *, as_json: bool) -> int:
     runs, refusals = _ask_each(requests, lambda request: client.dry_run(request, sources))
     if as_json:
-        _print_json(runs, refusals)
+        print_json(runs, refusals)
     else:
         states = {None: "would build", State.SUCCEEDED: "cached"}
         rows = [
@@ -96,7 +96,7 @@ def _ask_each(requests: Sequence[Request], ask: Callable[[Request], Answer]) -> 
     return answers, refusals
 
 
-def _print_json(answers: Sequence[Build | DryRun], refusals: Sequence[Refusal]) -> None:
+def print_json(answers: Sequence[Build | DryRun], refusals: Sequence[Refusal]) -> None:
     refused = [{"state": "refused", "request": refusal.request, "detail": refusal.detail} for refusal in refusals]
     print(json.dumps([answer.model_dump(mode="json") for answer in answers] + refused, indent=2))
 

@@ -4,6 +4,40 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from tffarm.linkcheck.report import LinkCheck
+
+
+class Variant(BaseModel, frozen=True):
+    """One build's files, which lie together in a folder of the wheel."""
+
+    tensorflow: str
+    cuda: str | None
+    files: dict[str, str]
+    """The SHA-256 of each, by name."""
+    load: list[str]
+    """The op libraries among them. The others are what those need."""
+
+    @property
+    def folder(self) -> str:
+        return f"tensorflow-{self.tensorflow}-{f'cuda-{self.cuda}' if self.cuda else 'cpu'}"
+
 
 class WheelJob(BaseModel, frozen=True):
     kind: Literal["wheel"] = "wheel"
+    name: str
+    version: str
+    platform_tags: list[str]
+    distribution: str
+    specifier: str
+    """The versions of `distribution` that the wheel requires."""
+    variants: list[Variant]
+    link_check: LinkCheck
+    """That of the library with the worst verdict."""
+
+    @property
+    def module(self) -> str:
+        return self.name.replace("-", "_")
+
+    @property
+    def filename(self) -> str:
+        return f"{self.module}-{self.version}-py3-none-{'.'.join(self.platform_tags)}.whl"

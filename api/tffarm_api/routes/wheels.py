@@ -1,5 +1,106 @@
-"""Routes."""
+"""Packing builds into wheels, and serving those as an index for pip."""
 
-from fastapi import APIRouter
+from base64 import b64decode
+from collections.abc import Iterable
+from threading import Lock
+from urllib.parse import quote
 
-router = APIRouter()
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, HTMLResponse
+from markupsafe import Markup
+from packaging.utils import canonicalize_name
+
+from tffarm.builds import records
+from tffarm.builds.submissions import Submission, join, submit
+from tffarm.errors import NotFoundError
+from tffarm.farm import Farm
+from tffarm.planning.planner import Planner
+from tffarm.queue import announce_work
+from tffarm.results import Build
+from tffarm.wheels import catalogue
+from tffarm.wheels.planning import plan_wheels
+from tffarm.wheels.request import WheelRequest
+from tffarm_api.access import Builder, authorise
+from tffarm_api.downloads import send_artifact
+from tffarm_api.parts import TheFarm, ThePlanner
+
+router = APIRouter(tags=["wheels"])
+
+_BODY = {"required": True, "content": {"application/json": {"schema": WheelRequest.model_json_schema()}}}
+_FILE = "/simple/{project}/{filename}"
+# A version is free until its build is queued.
+_CHOOSING_VERSIONS = Lock()
+
+
+def _installer(request: Request, farm: TheFarm) -> None:
+    """pip can send a token only as Basic credentials: as the password, or as a user without one."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        try:
+            user, _, password = b64decode(token).decode().partition(":")
+            token = password or user
+        except ValueError:
+            token = ""
+    try:
+        authorise(farm, token or None, "read")
+    except HTTPException as error:
+        if error.status_code != 401:
+            raise
+        raise HTTPException(
+            401, "This index needs a valid token as the password.", {"WWW-Authenticate": 'Basic realm="tffarm"'}
+        ) from error
+
+
+_INSTALLER = [Depends(_installer)]
+
+
+@router.post("/v1/wheels", openapi_extra={"requestBody": _BODY}, responses={202: {"model": list[Build]}})
+async def pack_wheels(
+    request: Request, response: Response, farm: TheFarm, planner: ThePlanner, caller: Builder
+) -> list[Build]:
+    """Queue a build of kind `wheel` for each platform among `builds`, or share the one that exists."""
+    wanted = WheelRequest.parse(await request.body())
+    builds = await run_in_threadpool(_order, farm, planner, wanted, caller.name)
+    response.status_code = 200 if all(build.state.has_ended for build in builds) else 202
+    return builds
+
+
+@router.get("/simple/", dependencies=_INSTALLER, response_class=HTMLResponse)
+def list_projects(farm: TheFarm) -> str:
+    """The index, in the form of PEP 503."""
+    return _listing((f"{name}/", name) for name in catalogue.projects(farm.database))
+
+
+@router.get("/simple/{project}/", dependencies=_INSTALLER, response_class=HTMLResponse)
+def list_wheels(farm: TheFarm, project: str) -> str:
+    wheels = catalogue.stored_wheels(farm.database, canonicalize_name(project))
+    if not wheels:
+        raise NotFoundError(f"This farm has no wheel of {project!r}. `tffarm build --wheel` makes one.")
+    return _listing((f"{quote(name)}#sha256={wheel.sha256}", name) for name, wheel in sorted(wheels.items()))
+
+
+@router.get(_FILE, dependencies=_INSTALLER, response_class=FileResponse)
+@router.head(_FILE, dependencies=_INSTALLER, include_in_schema=False)
+def download_wheel(request: Request, farm: TheFarm, project: str, filename: str) -> Response:
+    wheel = catalogue.stored_wheels(farm.database, canonicalize_name(project)).get(filename)
+    if not wheel:
+        raise NotFoundError(f"This farm has no wheel {filename!r}.")
+    return send_artifact(request, farm, records.get_build(farm.database, wheel.build_id), filename, filename)
+
+
+def _order(farm: Farm, planner: Planner, wanted: WheelRequest, submitter: str) -> list[Build]:
+    submissions: list[Submission] = []
+    with _CHOOSING_VERSIONS:
+        for plan in plan_wheels(farm.database, planner.releases, wanted):
+            submissions.append(join(farm.database, plan, submitter) or submit(farm.database, plan, submitter))
+            if not submissions[-1].cached:
+                announce_work(farm.celery, plan.queue)
+    return [
+        records.get_build(farm.database, one.build_id).model_copy(update={"cached": one.cached}) for one in submissions
+    ]
+
+
+def _listing(links: Iterable[tuple[str, str]]) -> str:
+    anchors = Markup("").join(Markup('<a href="{}">{}</a><br>\n').format(*link) for link in links)
+    return f"<!DOCTYPE html>\n<html>\n<head><title>tffarm</title></head>\n<body>\n{anchors}</body>\n</html>\n"

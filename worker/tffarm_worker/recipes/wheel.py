@@ -1,8 +1,72 @@
-"""A wheel."""
+"""A Python wheel, packed from other builds' libraries. The same libraries always give the same bytes."""
 
+import base64
+import csv
+import hashlib
+import io
+import json
+import stat
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import IO
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+from tffarm.results import FailureKind
 from tffarm.wheels.job import WheelJob
+from tffarm.wheels.runtime import MANIFEST
 from tffarm_worker.workshop import Product, Workshop
+
+_INIT = '''"""TensorFlow ops. `__all__` lists them, and `__libraries__` the files that were loaded."""
+
+from . import _runtime
+
+globals().update(_runtime.load_package(__file__))
+'''
 
 
 def pack_wheel(shop: Workshop, job: WheelJob) -> list[Product]:
-    raise NotImplementedError
+    path, info = shop.scratch / job.filename, f"{job.module}-{job.version}.dist-info"
+    with shop.journal.step("pack the wheel", FailureKind.INFRASTRUCTURE), ZipFile(path, "w") as wheel:
+        record = []
+        for variant in job.variants:
+            for name, sha256 in variant.files.items():
+                shop.journal.progress(f"Packing {variant.folder}/{name}")
+                shop.journal.note_input(f"{variant.folder}/{name}", sha256)
+                with shop.blobs.open(sha256) as library:
+                    record.append(_add(wheel, f"{job.module}/{variant.folder}/{name}", library, 0o755))
+        record += [_add(wheel, name, io.BytesIO(text.encode())) for name, text in _texts(job, info)]
+        table = io.StringIO()
+        csv.writer(table, lineterminator="\n").writerows([*record, (f"{info}/RECORD", "", "")])
+        _add(wheel, f"{info}/RECORD", io.BytesIO(table.getvalue().encode()))
+    return [Product(job.filename, path, job.link_check)]
+
+
+def _texts(job: WheelJob, info: str) -> Iterator[tuple[str, str]]:
+    manifest = [{"folder": variant.folder, **variant.model_dump(exclude={"files"})} for variant in job.variants]
+    releases = ", ".join(dict.fromkeys(variant.tensorflow for variant in job.variants))
+    metadata = [
+        "Metadata-Version: 2.1",
+        f"Name: {job.name}",
+        f"Version: {job.version}",
+        f"Summary: Custom ops for TensorFlow {releases}",
+        "Requires-Python: >=3.6",
+        f"Requires-Dist: {job.distribution}{job.specifier}",
+    ]
+    about = ["Wheel-Version: 1.0", "Generator: tffarm", "Root-Is-Purelib: false"]
+    yield f"{job.module}/__init__.py", _INIT
+    yield f"{job.module}/_runtime.py", files("tffarm.wheels").joinpath("runtime.py").read_text("utf-8")
+    yield f"{job.module}/{MANIFEST}", json.dumps(manifest, indent=2) + "\n"
+    yield f"{info}/METADATA", "\n".join(metadata) + "\n"
+    yield f"{info}/WHEEL", "\n".join([*about, *(f"Tag: py3-none-{tag}" for tag in job.platform_tags)]) + "\n"
+
+
+def _add(wheel: ZipFile, name: str, content: IO[bytes], mode: int = 0o644) -> tuple[str, str, int]:
+    """Returns the file's row of RECORD."""
+    member = ZipInfo(name)
+    member.compress_type, member.external_attr = ZIP_DEFLATED, (stat.S_IFREG | mode) << 16
+    digest = hashlib.sha256()
+    with wheel.open(member, "w") as file:
+        while chunk := content.read(1 << 20):
+            digest.update(chunk)
+            file.write(chunk)
+    return name, f"sha256={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')}", member.file_size

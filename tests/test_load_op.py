@@ -1,0 +1,103 @@
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from types import SimpleNamespace
+
+import pytest
+
+from tests.farms import EXAMPLES, environment
+from tests.pythons import tensorflow_python
+from tffarm.errors import InvalidInputError
+from tffarm.loading import load_op, running_target
+from tffarm.settings import Settings
+
+COMPUTE = "print(tffarm.load_op('ops é').running_max([1, 3, 2]).numpy().tolist())\n"
+
+
+@pytest.fixture
+def sources(tmp_path):
+    return shutil.copytree(EXAMPLES / "running_max", tmp_path / "ops é")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a program in real TensorFlow, with tffarm beside it and an empty cache of downloads."""
+    folder = tmp_path / "environment"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    sites = [
+        str(next(tensorflow_python("2.19.1").parent.parent.glob("lib/*/site-packages"))),
+        sysconfig.get_path("purelib"),
+    ]
+    adding = f"import site; [__import__('site').addsitedir(folder) for folder in {sites!r}]"
+    (next(folder.glob("lib/*/site-packages")) / "both.pth").write_text(adding)
+
+    def run(program, **settings):
+        variables = environment({"tools_dir": Settings().tools_dir, **settings})
+        finished = subprocess.run(
+            [folder / "bin/python", "-c", f"import pathlib, sys, tffarm\n{program}"],
+            env=variables | {"XDG_CACHE_HOME": str(tmp_path / "cache")},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert finished.returncode == 0, finished.stderr[-3000:]
+        return finished.stdout.splitlines()
+
+    return run
+
+
+def test_sources_compute_and_then_need_no_farm_until_they_change(farm, python, sources):
+    assert python(COMPUTE, url=farm.url) == ["[1, 3, 3]"]
+    os.utime(sources / "running_max.cc", (1, 1))
+    program = f"""{COMPUTE}
+print(tffarm.load_op('ops é') is tffarm.load_op(pathlib.Path('ops é').absolute()), 'tffarm.client' in sys.modules)
+source = pathlib.Path('ops é/running_max.cc')
+for text in source.read_text().replace('std::max', 'std::min'), 'int broken = ;':
+    source.write_text(text)
+    try:
+        tffarm.load_op('ops é', client=tffarm.Client({farm.url!r}))
+    except tffarm.FarmError as error:
+        print(type(error).__name__, repr(str(error)))
+"""
+    computed, cached, edited, broken = python(program, url="not-a-farm")
+    assert (computed, cached) == ("[1, 3, 3]", "True False")
+    assert "already has another build of RunningMax" in edited
+    assert broken.startswith("OpBuildError")
+    assert "running_max.cc:1:14: error: expected expression" in broken
+
+
+@pytest.mark.slow
+def test_with_no_farm_named_one_is_started_and_several_libraries_make_one_module(python, sources, tmp_path):
+    (sources / "twin.cc").write_text((sources / "running_max.cc").read_text().replace("RunningMax", "Twin"))
+    libraries = [{"name": name, "srcs": [f"{name}.cc"]} for name in ("running_max", "twin")]
+    program = f"ops = tffarm.load_op('ops é', libraries={libraries})\nprint(ops.__all__, ops.twin([2, 1]).numpy())"
+    assert python(program, data_dir=tmp_path / "data") == ["['RunningMax', 'Twin', 'running_max', 'twin'] [2 2]"]
+
+
+@pytest.mark.parametrize(
+    ("has_cuda", "capabilities", "expected"),
+    [
+        (True, [(9, 0), (8, 6), (9, 0)], {"cuda": "auto", "gpu_architectures": ["sm_86", "sm_90"]}),
+        (True, [], {"cuda": None}),
+        (False, [(9, 0)], {"cuda": None}),
+    ],
+)
+def test_cuda_is_asked_for_only_for_the_gpus_that_tensorflow_can_use(has_cuda, capabilities, expected):
+    tensorflow = SimpleNamespace(
+        __version__="2.19.1",
+        test=SimpleNamespace(is_built_with_cuda=lambda: has_cuda),
+        config=SimpleNamespace(
+            list_physical_devices=lambda kind: capabilities,
+            experimental=SimpleNamespace(get_device_details=lambda gpu: {"compute_capability": gpu}),
+        ),
+    )
+    assert running_target(tensorflow) == {"tensorflow": "2.19.1", "platform": "linux-x86_64", **expected}
+
+
+def test_a_python_without_tensorflow_is_told_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    with pytest.raises(InvalidInputError, match="found none"):
+        load_op(EXAMPLES / "running_max")

@@ -1,0 +1,48 @@
+"""`tffarm build --wheel`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from tffarm.cli import matrix
+from tffarm.cli.following import download, follow, print_build
+from tffarm.client import Client
+from tffarm.results import State
+from tffarm.wheels.request import WheelOptions
+
+
+def build_wheels(
+    client: Client,
+    requests: Sequence[matrix.Request],
+    sources: IO[bytes],
+    output: Path,
+    name: str | None,
+    version: str | None,
+    *,
+    as_json: bool,
+) -> int:
+    """Returns the exit status."""
+    distributions = {request.get("distribution") for request in requests}
+    required = distributions.pop() if len(distributions) == 1 else None
+    options = WheelOptions.parse({"name": name, "version": version, "distribution": required})
+    if len(requests) > 1:
+        builds, refusals = matrix.build_all(client, requests, sources)
+    else:
+        builds, refusals = [follow(client, client.submit(requests[0], sources))], []
+
+    # A version is published once, so it must not go out with a target missing.
+    is_whole = not refusals and all(build.state == State.SUCCEEDED for build in builds)
+    wheels = client.wheels(builds, **options.model_dump()) if is_whole else []
+    written = download(client, [file for wheel in wheels for file in wheel.artifacts], output)
+    if not is_whole:
+        print("No wheel was packed, since not every target was built.", file=sys.stderr)
+    if as_json:
+        matrix.print_json([*builds, *wheels], refusals)
+    else:
+        for build in [*builds, *wheels]:
+            if build.state != State.SUCCEEDED or (len(requests) == 1 and build in builds):
+                print_build(build)
+        for path in written:
+            print(f"Wrote {path}")
+    return int(not is_whole or any(wheel.state != State.SUCCEEDED for wheel in wheels))

@@ -1,0 +1,51 @@
+"""The wheels that a farm has packed. Each is a build of kind `wheel`."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from tffarm.builds.database import Database
+from tffarm.builds.models import BuildRow
+from tffarm.results import State
+from tffarm.wheels.job import WheelJob
+
+_PROJECT = BuildRow.plan["job"]["name"].as_string()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedWheel:
+    build_id: str
+    platform: str
+    job: WheelJob
+    sha256: str | None
+    """None until it is packed, and again once it is evicted."""
+
+
+def projects(database: Database) -> list[str]:
+    stored = (BuildRow.kind == "wheel", BuildRow.state == State.SUCCEEDED, BuildRow.evicted_at.is_(None))
+    with database() as session:
+        return sorted(set(session.scalars(select(_PROJECT).where(*stored))))
+
+
+def wheels_of(database: Database, project: str) -> list[PackedWheel]:
+    """Oldest first, with those under way and those evicted, since their versions are taken too."""
+    query = (
+        select(BuildRow, BuildRow.plan)
+        .where(BuildRow.kind == "wheel", BuildRow.state.not_in([State.FAILED, State.CANCELLED]), project == _PROJECT)
+        .order_by(BuildRow.created_at, BuildRow.id)
+    )
+    with database() as session:
+        return [
+            PackedWheel(
+                build_id=row.id,
+                platform=row.platform,
+                job=WheelJob.model_validate(plan["job"]),
+                sha256=row.artifacts[0].sha256 if row.artifacts and not row.evicted_at else None,
+            )
+            for row, plan in session.execute(query)
+        ]
+
+
+def stored_wheels(database: Database, project: str) -> dict[str, PackedWheel]:
+    """By file name. Of two with one name the older stands, so that a hash in a lock file stays right."""
+    return {wheel.job.filename: wheel for wheel in reversed(wheels_of(database, project)) if wheel.sha256}
