@@ -1,16 +1,22 @@
 """Alembic's entry. The services pass their connection; the `alembic` command uses TFFARM_DATABASE_URL."""
 
 import os
+from typing import Literal
 
 from alembic import context
 from sqlalchemy import Connection
 
 from tffarm.builds.database import connect
-from tffarm.builds.models import Base
+from tffarm.builds.models import Base, Utc
+
+
+def _render(kind: str, item: object, autogen: object) -> str | Literal[False]:
+    """A migration must not depend on the models, which move on."""
+    return "sa.DateTime(timezone=True)" if isinstance(item, Utc) else False
 
 
 def run(connection: Connection) -> None:
-    context.configure(connection=connection, target_metadata=Base.metadata, render_as_batch=True)
+    context.configure(connection=connection, target_metadata=Base.metadata, render_as_batch=True, render_item=_render)
     with context.begin_transaction():
         context.run_migrations()
 

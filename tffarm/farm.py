@@ -1,6 +1,8 @@
 """The stateful parts that the API and the workers share."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from celery import Celery
 from sqlalchemy import URL
@@ -10,15 +12,16 @@ from tffarm.builds.database import Database, connect, migrate
 from tffarm.errors import FarmError
 from tffarm.queue import celery_app
 from tffarm.settings import Settings
-from tffarm.storage.blobs import BlobStore
-from tffarm.storage.folder import FolderStore
+from tffarm.storage.blobs import Backend
+from tffarm.storage.folder import FolderBackend
+from tffarm.storage.store import Store
 
 
 @dataclass(frozen=True, kw_only=True)
 class Farm:
     settings: Settings
     database: Database
-    blobs: BlobStore
+    blobs: Store
     celery: Celery
 
 
@@ -27,9 +30,20 @@ def open_farm(settings: Settings) -> Farm:
     data_dir = settings.data_dir.resolve()
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        blobs = FolderStore(data_dir / "blobs")
+        backend = _backend(settings.storage_url, data_dir)
     except OSError as error:
-        raise FarmError(f"Cannot use {data_dir} as the data folder: {error.strerror}.") from error
+        raise FarmError(f"Cannot use {error.filename} for the farm's data: {error.strerror}.") from error
     engine = connect(settings.database_url or URL.create("sqlite", database=str(data_dir / "tffarm.db")))
     migrate(engine)
-    return Farm(settings=settings, database=sessionmaker(engine), blobs=blobs, celery=celery_app(settings.broker_url))
+    database = sessionmaker(engine)
+    return Farm(
+        settings=settings, database=database, blobs=Store(backend, database), celery=celery_app(settings.broker_url)
+    )
+
+
+def _backend(url: str | None, data_dir: Path) -> Backend:
+    if url and url.startswith("s3:"):
+        from tffarm.storage.s3 import S3Backend
+
+        return S3Backend(url)
+    return FolderBackend(Path(unquote(urlsplit(url).path)) if url else data_dir / "blobs")

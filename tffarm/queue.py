@@ -9,6 +9,8 @@ from tffarm.plan import SOURCE_QUEUE
 
 TASK = "tffarm.build"
 
+_BROKER_ERRORS = (OperationalError, OSError)
+
 logger = logging.getLogger(__name__)
 
 
@@ -43,5 +45,14 @@ def announce_work(app: Celery, queue: str) -> None:
         return  # Celery's threads are kept for short builds.
     try:
         app.send_task(TASK, queue=queue, ignore_result=True)
-    except OperationalError as error:
+    except _BROKER_ERRORS as error:
         logger.warning("The broker took no message for %s: %s", queue, error)
+
+
+def broker_answers(app: Celery) -> bool:
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except _BROKER_ERRORS:
+        return False
+    return True

@@ -89,6 +89,11 @@ class Build(BaseModel, frozen=True):
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    attempts: int = 0
+    """How often a worker has started it."""
+    pinned: bool = False
+    evicted_at: datetime | None = None
+    """Since then its artifacts answer 410."""
 
 
 class BuildPage(BaseModel, frozen=True):

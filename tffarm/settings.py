@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from platformdirs import user_cache_path, user_data_path
-from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
+from tffarm.errors import InvalidInputError
 from tffarm.targets.platforms import Platform
 
 SandboxName = Literal["docker", "bubblewrap", "none"]
@@ -22,7 +23,15 @@ class Settings(BaseSettings):
     # State
     data_dir: Path = Field(default_factory=lambda: user_data_path("tffarm"))
     database_url: str | None = None
-    broker_url: str = "memory://localhost"
+    broker_url: str = Field(default="memory://localhost", pattern="^(memory|rediss?)://")
+    storage_url: str | None = Field(default=None, pattern="^(s3://[^/]|file:///)")
+    max_storage_size: ByteSize | None = None
+    min_keep_seconds: float = Field(default=60, ge=0)
+    log_days: PositiveFloat = 30
+
+    # The services' own log
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     # Where TensorFlow and the compilers come from
     index_url: str | None = None
@@ -31,10 +40,12 @@ class Settings(BaseSettings):
 
     # API
     admin_token: SecretStr | None = None
+    anonymous_read: bool = False
     allowed_hosts: list[str] = ["localhost", "127.0.0.1", "[::1]"]
     max_upload_size: ByteSize = ByteSize(512 * MIB)
     max_unpacked_size: ByteSize = ByteSize(1 * GIB)
     max_files: PositiveInt = 100_000
+    max_queued_builds: PositiveInt = 1000
 
     # Worker
     tools_dir: Path = Field(default_factory=lambda: user_cache_path("tffarm"))
@@ -48,13 +59,28 @@ class Settings(BaseSettings):
     max_header_cache_size: ByteSize = ByteSize(8 * GIB)
     lease_seconds: PositiveFloat = 30
     max_attempts: PositiveInt = 3
+    retry_seconds: float = Field(default=5, ge=0)
+    drain_seconds: float = Field(default=20, ge=0)
 
     # One build
     build_cpus: PositiveInt = Field(default_factory=lambda: os.cpu_count() or 1)
     build_memory: ByteSize = ByteSize(8 * GIB)
     build_disk: ByteSize = ByteSize(4 * GIB)
+    build_volume_size: ByteSize = ByteSize(200 * GIB)
     build_processes: PositiveInt = 1024
     build_seconds: PositiveFloat = 3600
     source_build_seconds: PositiveFloat = 86_400
     silence_seconds: PositiveFloat = 1800
     max_log_size: ByteSize = ByteSize(16 * MIB)
+
+
+def read_settings(**flags: object) -> Settings:
+    """The environment's, under those flags of the command line that were given."""
+    try:
+        settings = Settings()
+    except ValidationError as error:
+        problems = (f"TFFARM_{str(problem['loc'][0]).upper()}: {problem['msg']}." for problem in error.errors())
+        raise InvalidInputError(" ".join(problems)) from error
+    except SettingsError as error:
+        raise InvalidInputError(f"Lists and tables in TFFARM_* settings are written as JSON: {error}.") from error
+    return settings.model_copy(update={name: value for name, value in flags.items() if value})

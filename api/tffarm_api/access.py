@@ -1,12 +1,16 @@
 """Who is asking, and whether they may."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from secrets import compare_digest
 from typing import Annotated, Literal
 
 from fastapi import Depends, HTTPException
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from tffarm import reports
+from tffarm.builds import tokens
+from tffarm.errors import AccessError
 from tffarm.farm import Farm
 from tffarm_api.parts import TheFarm
 
@@ -18,20 +22,50 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto
 @dataclass(frozen=True)
 class Caller:
     name: str
+    scope: reports.Scope = reports.Scope.READ
+
+    def may(self, scope: Scope) -> bool:
+        return self.scope.includes(scope)
+
+    def require(self, scope: Scope) -> None:
+        if self.may(scope):
+            return
+        if self.name == tokens.ANONYMOUS:
+            raise _unauthorised(f"This needs a token with the scope {scope}.")
+        raise AccessError(f"The token {self.name!r} has the scope {self.scope}, and this needs {scope}.")
 
 
 def authorise(farm: Farm, token: str | None, scope: Scope) -> Caller:
-    expected = farm.settings.admin_token
-    if expected is None:
-        return Caller("anonymous")
-    if token and compare_digest(token.encode(), expected.get_secret_value().encode()):
-        return Caller("admin")
-    raise HTTPException(
-        401,
-        f"This farm {'does not know that' if token else 'needs a'} token. "
-        "Send one as `Authorization: Bearer`, or set TFFARM_TOKEN.",
-        {"WWW-Authenticate": "Bearer"},
-    )
+    caller = _identify(farm, token)
+    caller.require(scope)
+    return caller
+
+
+def needs_tokens(farm: Farm) -> bool:
+    """Until it has one, a farm is open to whoever reaches it, and so listens only on loopback."""
+    return farm.settings.admin_token is not None or tokens.any_made(farm.database)
+
+
+def _identify(farm: Farm, secret: str | None) -> Caller:
+    admin = farm.settings.admin_token
+    if secret and admin and compare_digest(secret.encode(errors="replace"), admin.get_secret_value().encode()):
+        return Caller(tokens.ADMIN, reports.Scope.ADMIN)
+    if secret and (token := tokens.find(farm.database, secret)):
+        if token.revoked_at:
+            raise _unauthorised(f"The token {token.name!r} has been revoked.")
+        if token.expires_at and token.expires_at <= datetime.now(UTC):
+            raise _unauthorised(f"The token {token.name!r} expired on {token.expires_at:%Y-%m-%d at %H:%M} UTC.")
+        return Caller(token.name, token.scope)
+    if not needs_tokens(farm):
+        return Caller(tokens.ANONYMOUS, reports.Scope.ADMIN)
+    if not secret and farm.settings.anonymous_read:
+        return Caller(tokens.ANONYMOUS, reports.Scope.READ)
+    raise _unauthorised(f"This farm {'does not know that' if secret else 'needs a'} token.")
+
+
+def _unauthorised(cause: str) -> HTTPException:
+    advice = "Send a valid one as `Authorization: Bearer`, or set TFFARM_TOKEN."
+    return HTTPException(401, f"{cause} {advice}", {"WWW-Authenticate": "Bearer"})
 
 
 def _reader(farm: TheFarm, bearer: _Bearer) -> Caller:
@@ -42,5 +76,10 @@ def _builder(farm: TheFarm, bearer: _Bearer) -> Caller:
     return authorise(farm, bearer.credentials if bearer else None, "build")
 
 
+def _admin(farm: TheFarm, bearer: _Bearer) -> Caller:
+    return authorise(farm, bearer.credentials if bearer else None, "admin")
+
+
 Reader = Annotated[Caller, Depends(_reader)]
 Builder = Annotated[Caller, Depends(_builder)]
+Admin = Annotated[Caller, Depends(_admin)]

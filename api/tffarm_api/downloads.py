@@ -1,15 +1,28 @@
 """Sending an artifact."""
 
-from fastapi import Request, Response
-from fastapi.responses import FileResponse
+import logging
+import re
+from collections.abc import Generator
+from contextlib import closing, suppress
+from itertools import chain
+from urllib.parse import quote
 
-from tffarm.errors import NotFoundError
+from fastapi import HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from tffarm.builds import submissions
+from tffarm.builds.database import DATABASE_ERRORS
+from tffarm.errors import GoneError, NotFoundError, UnavailableError
 from tffarm.farm import Farm
 from tffarm.results import Build
+from tffarm.storage.blobs import Blob, LostBlobError
 
+_MEDIA_TYPE = "application/octet-stream"
+_ONE_RANGE = re.compile(r"bytes=(\d{0,19})-(\d{0,19})", re.ASCII | re.IGNORECASE)
+_BUILD_AGAIN = "Submit the same request to build it again."
 
-class _Download(FileResponse):
-    chunk_size = 1 << 20
+logger = logging.getLogger(__name__)
 
 
 def send_artifact(request: Request, farm: Farm, build: Build, name: str, filename: str) -> Response:
@@ -18,8 +31,56 @@ def send_artifact(request: Request, farm: Farm, build: Build, name: str, filenam
     if artifact is None:
         names = ", ".join(artifact.name for artifact in build.artifacts) or "none"
         raise NotFoundError(f"Build {build.id} ({build.state}) has no artifact {name!r}. It has {names}.")
-    headers = {"ETag": f'"{artifact.sha256}"', "X-Content-Type-Options": "nosniff"}
-    if headers["ETag"] in request.headers.get("if-none-match", ""):
+    if build.evicted_at:
+        raise GoneError(f"The artifacts of build {build.id} were evicted. {_BUILD_AGAIN}")
+    # A database on a full disk can still be read.
+    with suppress(*DATABASE_ERRORS):
+        submissions.note_use(farm.database, build.id)
+    blob, etag = Blob(artifact.sha256, artifact.size), f'"{artifact.sha256}"'
+    headers = {"ETag": etag, "Accept-Ranges": "bytes", "X-Content-Type-Options": "nosniff"}
+    if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
-    path = farm.blobs.local_path(artifact.sha256)
-    return _Download(path, headers=headers, media_type="application/octet-stream", filename=filename)
+    asked = (
+        _range(request.headers.get("range", ""), blob.size) if request.headers.get("if-range", etag) == etag else None
+    )
+    part = asked or range(blob.size)
+    headers |= {"Content-Length": str(len(part)), "Content-Disposition": _attachment(filename)}
+    if asked:
+        headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{blob.size}"
+    chunks = farm.blobs.stream(blob, range(0) if request.method == "HEAD" else part)
+    try:
+        return _Download(chunks, 206 if asked else 200, headers)
+    except LostBlobError as error:
+        raise GoneError(f"{name} of build {build.id} is missing or damaged in the store. {_BUILD_AGAIN}") from error
+
+
+class _Download(StreamingResponse):
+    def __init__(self, chunks: Generator[bytes, None, None], status: int, headers: dict[str, str]) -> None:
+        """The first chunk is read at once, while an error can still be answered as one."""
+        super().__init__(chain([next(chunks)], chunks), status, headers, _MEDIA_TYPE)
+        self._chunks = chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            with closing(self._chunks):
+                await super().__call__(scope, receive, send)
+        except (UnavailableError, *DATABASE_ERRORS) as error:
+            # The connection closes short of Content-Length, which every client takes for a failure.
+            logger.error("A download was broken off: %s", error)
+
+
+def _range(header: str, size: int) -> range | None:
+    """HTTP lets a server send everything when it is asked for several ranges, or in a way that it does not know."""
+    match = _ONE_RANGE.fullmatch(header)
+    first, last = match.groups() if match else ("", "")
+    if not (first or last) or (first and last and int(first) > int(last)):
+        return None
+    part = range(size)[int(first) : int(last) + 1 if last else None] if first else range(max(size - int(last), 0), size)
+    if not part:
+        raise HTTPException(416, f"The file has only {size:,} bytes.", {"Content-Range": f"bytes */{size}"})
+    return part
+
+
+def _attachment(filename: str) -> str:
+    quoted = quote(filename, safe="+")
+    return f'attachment; filename="{filename}"' if quoted == filename else f"attachment; filename*=utf-8''{quoted}"

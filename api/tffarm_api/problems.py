@@ -1,5 +1,6 @@
 """Every error as `application/problem+json`."""
 
+import errno
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -9,19 +10,39 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
-from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
-from tffarm.errors import FarmError, InvalidInputError, NotFoundError, TooLargeError, UnavailableError
+from tffarm.builds.database import DATABASE_ERRORS, cause_of
+from tffarm.errors import (
+    AccessError,
+    ConflictError,
+    DiskFullError,
+    FarmError,
+    GoneError,
+    InvalidInputError,
+    NotFoundError,
+    QuotaError,
+    TooLargeError,
+    UnavailableError,
+)
 
 MEDIA_TYPE = "application/problem+json"
 
 _STATUSES: dict[type[FarmError], int] = {
     TooLargeError: 413,
+    ConflictError: 409,
     InvalidInputError: 422,
+    AccessError: 403,
+    GoneError: 410,
     NotFoundError: 404,
+    QuotaError: 429,
+    DiskFullError: 507,
     UnavailableError: 503,
 }
+
+_TRY_AGAIN = {"Retry-After": "5"}
+_NO_ROOM = "The farm's disk is full. Its operator can make room with `tffarm gc`."
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +68,8 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 def install(app: FastAPI) -> None:
     @app.exception_handler(FarmError)
     async def refused(request: Request, error: FarmError) -> JSONResponse:
-        return problem(next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 500), str(error))
+        status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 500)
+        return problem(status, str(error), _TRY_AGAIN if isinstance(error, UnavailableError) else None)
 
     @app.exception_handler(HTTPException)
     async def plain(request: Request, error: HTTPException) -> JSONResponse:
@@ -57,10 +79,24 @@ def install(app: FastAPI) -> None:
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
         return problem(422, " ".join(f"`{'.'.join(map(str, e['loc'][1:]))}`: {e['msg']}." for e in error.errors()))
 
-    @app.exception_handler(OperationalError)
-    async def no_database(request: Request, error: OperationalError) -> JSONResponse:
-        logger.error("The database failed: %s", error.orig)
-        return problem(503, "The farm's database is not answering. Try again shortly.")
+    async def no_database(request: Request, error: Exception) -> JSONResponse:
+        logger.error("The database failed: %s", cause_of(error))
+        if "disk is full" in cause_of(error) or "No space left" in cause_of(error):
+            return problem(507, _NO_ROOM, _TRY_AGAIN)
+        return problem(503, "The farm's database is not answering. Try again shortly.", _TRY_AGAIN)
+
+    for kind in DATABASE_ERRORS:
+        app.add_exception_handler(kind, no_database)
+
+    @app.exception_handler(OSError)
+    async def no_room(request: Request, error: OSError) -> JSONResponse:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise error
+        return problem(507, _NO_ROOM, _TRY_AGAIN)
+
+    @app.exception_handler(ClientDisconnect)
+    async def broken_off(request: Request, error: ClientDisconnect) -> JSONResponse:
+        return problem(400, "The upload was broken off.")
 
     @app.exception_handler(Exception)
     async def unexpected(request: Request, error: Exception) -> JSONResponse:

@@ -10,6 +10,7 @@ import uvicorn
 
 from tffarm.errors import InvalidInputError
 from tffarm.farm import Farm
+from tffarm_api.access import needs_tokens
 from tffarm_api.app import create_app
 
 _SECONDS_TO_FINISH_REQUESTS = 5
@@ -22,8 +23,11 @@ def listening(farm: Farm, host: str, port: int) -> Iterator[socket.socket]:
     except OSError as error:
         raise InvalidInputError(f"Cannot listen on {host} port {port}: {error.strerror}.") from error
     with listener:
-        if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback and farm.settings.admin_token is None:
-            raise InvalidInputError(f"Anyone who reaches {host} could run code here. Set TFFARM_ADMIN_TOKEN first.")
+        if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback and not needs_tokens(farm):
+            raise InvalidInputError(
+                f"Anyone who reaches {host} could run code here. "
+                "First set TFFARM_ADMIN_TOKEN, or make a token with `tffarm token create`."
+            )
         # Connections inherit this. asyncio sets it only on sockets of its own making, and small answers stall 40 ms.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         yield listener

@@ -2,16 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
 from fastapi import Request
 from starlette.datastructures import UploadFile
 
-from tffarm.builds.submissions import Submission, join, submit
-from tffarm.errors import InvalidInputError
+from tffarm.builds.submissions import Submission, join, require_room, submit
+from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.farm import Farm
 from tffarm.plan import Plan
 from tffarm.planning.planner import Planner, Sources
@@ -19,6 +19,11 @@ from tffarm.queue import announce_work
 from tffarm.request import PROJECT_FILE, parse_inline_sources, parse_request
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_archive, read_inline
+from tffarm_api.access import Caller
+from tffarm_api.bodies import read_small
+from tffarm_api.metrics import SUBMISSIONS
+
+_FIELDS_OF_A_REPACK = {"kind", "tensorflow", "cuda", "platform", "distribution", "outputs"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Order:
 
 @asynccontextmanager
 async def read_order(request: Request, max_size: int) -> AsyncIterator[Order]:
-    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
+    if not _is_multipart(request):
         yield Order(_parse_fields(await request.body()))
         return
     async with request.form(max_part_size=max_size) as form:
@@ -45,15 +50,39 @@ async def read_order(request: Request, max_size: int) -> AsyncIterator[Order]:
         yield Order(_parse_fields(text), sources.file if sources else None)
 
 
+@asynccontextmanager
+async def read_allowed_order(request: Request, caller: Caller, max_size: int) -> AsyncIterator[Order]:
+    """Somebody who may only read can have an official wheel repacked, which runs no code of theirs."""
+    if caller.may("build"):
+        async with read_order(request, max_size) as order:
+            yield order
+        return
+    fields: Mapping[str, Any] = {}
+    if not _is_multipart(request):
+        with suppress(TooLargeError):
+            fields = _parse_fields(await read_small(request))
+    given = {name for name, value in fields.items() if value is not None}
+    if not given or not given <= _FIELDS_OF_A_REPACK or fields.get("kind") not in (None, "libtensorflow"):
+        caller.require("build")
+    yield Order(fields)
+
+
 def place_order(farm: Farm, planner: Planner, order: Order, submitter: str) -> Submission:
     with closing(_new_tree(farm)) as tree:
         plan = _plan(planner, order, tree)
-        if shared := join(farm.database, plan, submitter):
-            return shared
+        return place_plan(farm, plan, tree.tar_chunks(), submitter)
+
+
+def place_plan(farm: Farm, plan: Plan, sources: Iterable[bytes], submitter: str) -> Submission:
+    """Share the plan's live build, or store its sources and queue one, within the submitter's quota."""
+    submission = join(farm.database, plan, submitter)
+    if submission is None:
+        require_room(farm.database, submitter, farm.settings.max_queued_builds)
         if plan.sources:
-            farm.blobs.put(tree.tar_chunks())
-    submission = submit(farm.database, plan, submitter)
-    announce_work(farm.celery, plan.queue)
+            farm.blobs.put(sources)
+        submission = submit(farm.database, plan, submitter, max_queued=farm.settings.max_queued_builds)
+        announce_work(farm.celery, plan.queue)
+    SUBMISSIONS.labels(str(submission.cached).lower()).inc()
     return submission
 
 
@@ -61,6 +90,10 @@ def plan_order(farm: Farm, planner: Planner, order: Order) -> Plan:
     """What would be built. Nothing is stored or queued."""
     with closing(_new_tree(farm)) as tree:
         return _plan(planner, order, tree)
+
+
+def _is_multipart(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/")
 
 
 def _new_tree(farm: Farm) -> SourceTree:

@@ -16,6 +16,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("question_sha256", name=op.f("pk_answers")),
     )
     op.create_table(
+        "blobs",
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("reserved_until", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("read_until", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("sha256", name=op.f("pk_blobs")),
+    )
+    op.create_table(
         "builds",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
@@ -33,6 +41,7 @@ def upgrade() -> None:
         sa.Column("failed_attempts", sa.Integer(), nullable=False),
         sa.Column("worker", sa.Text(), nullable=True),
         sa.Column("lease_expires_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("not_before", sa.DateTime(timezone=True), nullable=True),
         sa.Column("failure", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("warnings", sa.JSON(), nullable=False),
         sa.Column("steps", sa.JSON(), nullable=False),
@@ -40,7 +49,9 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("ended_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("seconds", sa.Double(), nullable=True),
         sa.Column("used_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("pinned", sa.Boolean(), nullable=False),
         sa.Column("evicted_at", sa.DateTime(timezone=True), nullable=True),
         sa.CheckConstraint("(state = 'failed') = (failure IS NOT NULL)", name=op.f("ck_builds_failed_has_failure")),
         sa.CheckConstraint(
@@ -60,9 +71,32 @@ def upgrade() -> None:
             sqlite_where=sa.text("state IN ('queued', 'running', 'succeeded') AND evicted_at IS NULL"),
             postgresql_where=sa.text("state IN ('queued', 'running', 'succeeded') AND evicted_at IS NULL"),
         )
-        batch_op.create_index(batch_op.f("ix_builds_sources"), ["sources"], unique=False)
+        batch_op.create_index(
+            batch_op.f("ix_builds_state_evicted_at_used_at"), ["state", "evicted_at", "used_at"], unique=False
+        )
+        batch_op.create_index(batch_op.f("ix_builds_state_kind_seconds"), ["state", "kind", "seconds"], unique=False)
         batch_op.create_index(batch_op.f("ix_builds_state_queue"), ["state", "queue"], unique=False)
         batch_op.create_index(batch_op.f("ix_builds_submitter_started_at"), ["submitter", "started_at"], unique=False)
+        batch_op.create_index(batch_op.f("ix_builds_submitter_state"), ["submitter", "state"], unique=False)
+
+    op.create_table(
+        "tokens",
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("revoked_at", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("sha256", name=op.f("pk_tokens")),
+    )
+    with op.batch_alter_table("tokens", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_tokens_name"),
+            ["name"],
+            unique=True,
+            sqlite_where=sa.text("revoked_at IS NULL"),
+            postgresql_where=sa.text("revoked_at IS NULL"),
+        )
 
     op.create_table(
         "workers",
@@ -88,12 +122,23 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_artifacts_sha256"), ["sha256"], unique=False)
 
     op.create_table(
+        "blob_uses",
+        sa.Column("build_id", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["build_id"], ["builds.id"], name=op.f("fk_blob_uses_build_id")),
+        sa.PrimaryKeyConstraint("build_id", "sha256", name=op.f("pk_blob_uses")),
+    )
+    with op.batch_alter_table("blob_uses", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_blob_uses_sha256"), ["sha256"], unique=False)
+
+    op.create_table(
         "log_chunks",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("build_id", sa.Text(), nullable=False),
         sa.Column("text", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["build_id"], ["builds.id"], name=op.f("fk_log_chunks_build_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_log_chunks")),
+        sqlite_autoincrement=True,
     )
     with op.batch_alter_table("log_chunks", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_log_chunks_build_id_id"), ["build_id", "id"], unique=False)
@@ -111,3 +156,4 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("submissions", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_submissions_build_id"), ["build_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_submissions_created_at_cached"), ["created_at", "cached"], unique=False)

@@ -1,18 +1,26 @@
 """A worker's hold on a build: claimed in the database, kept by a lease, and the only way to publish a result."""
 
+import logging
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select, update
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import Session
 
-from tffarm.builds.database import Database
+from tffarm.builds import ledger
+from tffarm.builds.database import Database, shared_time
 from tffarm.builds.models import ArtifactRow, BuildRow, LogChunkRow, now
+from tffarm.builds.turns import is_ready, next_turn
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.results import Failure, FailureKind, Provenance, State, Step
 from tffarm.storage.blobs import Blob
+
+_LONGEST_PAUSE = timedelta(minutes=10)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +49,11 @@ class Attempt:
     number: int
     plan: dict[str, Any]
     lease: timedelta
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
 
     def is_current(self) -> bool:
         with self.database() as session:
@@ -48,12 +61,13 @@ class Attempt:
 
     def renew(self, report: Report) -> bool:
         with self.database.begin() as session:
-            return self._write(session, report, lease_expires_at=now() + self.lease)
+            return self._write(session, report, lease_expires_at=shared_time(session) + self.lease)
 
     def succeed(self, report: Report, artifacts: Sequence[StoredArtifact]) -> bool:
         with self.database.begin() as session:
-            if not self._write(session, report, **_ended(State.SUCCEEDED)):
+            if not self._write(session, report, seconds=self.seconds, **_ended(State.SUCCEEDED)):
                 return False
+            ledger.add_uses(session, self.build_id, [artifact.blob.sha256 for artifact in artifacts])
             session.add_all(
                 ArtifactRow(
                     build_id=self.build_id,
@@ -69,12 +83,13 @@ class Attempt:
 
     def fail(self, report: Report, failure: Failure) -> bool:
         with self.database.begin() as session:
-            return self._write(session, report, failure=failure.model_dump(mode="json"), **_ended(State.FAILED))
+            values = _ended(State.FAILED) | {"failure": failure.model_dump(mode="json"), "seconds": self.seconds}
+            return self._write(session, report, **values)
 
-    def retry(self, report: Report, reason: str, max_attempts: int) -> bool:
-        """The farm was at fault, not the request."""
+    def retry(self, report: Report, reason: str, max_attempts: int, pause: timedelta) -> bool:
+        """The farm was at fault, not the request. Each pause is four times the one before."""
         with self.database.begin() as session:
-            return self._write(session, report) and _retry(session, self._current(), reason, max_attempts)
+            return self._write(session, report) and _retry(session, self._current(), reason, max_attempts, pause)
 
     def hand_back(self, report: Report) -> bool:
         """The worker is leaving. That does not count against the build."""
@@ -102,60 +117,51 @@ class Attempt:
 
 
 def claim_next(database: Database, queues: Sequence[str], worker: str, lease: timedelta) -> Attempt | None:
-    """Take the oldest build of the submitter who was served longest ago, so that nobody waits behind a batch."""
-    theirs = aliased(BuildRow)
-    waiting = (
-        select(BuildRow.submitter, func.min(BuildRow.created_at).label("since"))
-        .where(BuildRow.state == State.QUEUED, BuildRow.queue.in_(queues))
-        .group_by(BuildRow.submitter)
-        .subquery()
-    )
-    served = select(func.max(theirs.started_at)).where(theirs.submitter == waiting.c.submitter).scalar_subquery()
-    turn = select(waiting.c.submitter).order_by(served.asc().nulls_first(), waiting.c.since).limit(1)
-    oldest = (
-        select(BuildRow.id)
-        .where(BuildRow.state == State.QUEUED, BuildRow.queue.in_(queues), BuildRow.submitter == turn.scalar_subquery())
-        .order_by(BuildRow.created_at)
-        .limit(1)
-    )
     while True:
         with database.begin() as session:
-            build_id = session.scalar(oldest)
-            if build_id is None:
+            moment = shared_time(session)
+            turn = next_turn(session, queues, moment)
+            if turn is None:
                 return None
             claimed = session.execute(
                 update(BuildRow)
-                .where(BuildRow.id == build_id, BuildRow.state == State.QUEUED)
+                .where(BuildRow.id == turn.build_id, *is_ready(queues, moment))
                 .values(
                     state=State.RUNNING,
                     attempt=BuildRow.attempt + 1,
+                    submitter=turn.submitter,
                     worker=worker,
-                    started_at=now(),
-                    lease_expires_at=now() + lease,
+                    started_at=moment,
+                    lease_expires_at=shared_time(session) + lease,
                 )
                 .returning(BuildRow.attempt, BuildRow.plan)
             ).first()
         if claimed:
-            return Attempt(database=database, build_id=build_id, number=claimed.attempt, plan=claimed.plan, lease=lease)
+            return Attempt(
+                database=database, build_id=turn.build_id, number=claimed.attempt, plan=claimed.plan, lease=lease
+            )
 
 
-def reclaim_abandoned(database: Database, max_attempts: int) -> None:
-    """Queue again the builds whose worker has stopped renewing its lease."""
-    expired = [BuildRow.state == State.RUNNING, BuildRow.lease_expires_at < now()]
+def abandoned(database: Database) -> Sequence[str]:
+    """The builds whose worker has stopped renewing its lease."""
     with database() as session:
-        abandoned = session.scalars(select(BuildRow.id).where(*expired)).all()
-    for build_id in abandoned:
-        with database.begin() as session:
-            _retry(session, [BuildRow.id == build_id, *expired], "The worker stopped answering.", max_attempts)
+        return session.scalars(select(BuildRow.id).where(*_expired(session))).all()
 
 
-def has_queued(database: Database, queues: Sequence[str]) -> bool:
-    with database() as session:
-        waiting = select(BuildRow.id).where(BuildRow.state == State.QUEUED, BuildRow.queue.in_(queues))
-        return session.scalar(waiting.limit(1)) is not None
+def reclaim(database: Database, build_id: str, max_attempts: int) -> None:
+    """Queue the build again, unless its lease has been renewed after all."""
+    with database.begin() as session:
+        which = [BuildRow.id == build_id, *_expired(session)]
+        _retry(session, which, "The worker stopped answering.", max_attempts, timedelta(0))
 
 
-def _retry(session: Session, which: Sequence[ColumnElement[bool]], reason: str, max_attempts: int) -> bool:
+def _expired(session: Session) -> list[ColumnElement[bool]]:
+    return [BuildRow.state == State.RUNNING, BuildRow.lease_expires_at <= shared_time(session)]
+
+
+def _retry(
+    session: Session, which: Sequence[ColumnElement[bool]], reason: str, max_attempts: int, pause: timedelta
+) -> bool:
     build = session.execute(
         update(BuildRow)
         .where(*which)
@@ -164,12 +170,17 @@ def _retry(session: Session, which: Sequence[ColumnElement[bool]], reason: str, 
     ).first()
     if build is None:
         return False
-    outcome = "Trying again."
     if build.failed_attempts >= max_attempts:
-        outcome = f"Gave up after {build.failed_attempts} attempts."
-        failure = Failure(kind=FailureKind.INFRASTRUCTURE, message=f"{reason} {outcome}").model_dump(mode="json")
-        session.execute(update(BuildRow).where(BuildRow.id == build.id).values(failure=failure, **_ended(State.FAILED)))
+        outcome = f"Gave up after {build.failed_attempts} attempt{'s' * (build.failed_attempts > 1)}."
+        failure = Failure(kind=FailureKind.INFRASTRUCTURE, message=f"{reason} {outcome}")
+        values = _ended(State.FAILED) | {"failure": failure.model_dump(mode="json")}
+    else:
+        pause = min(pause * 4 ** min(build.failed_attempts - 1, 10), _LONGEST_PAUSE)
+        outcome = f"Trying again in {pause.total_seconds():g} seconds." if pause else "Trying again."
+        values = {"not_before": shared_time(session) + pause}
+    session.execute(update(BuildRow).where(BuildRow.id == build.id).values(values))
     session.add(LogChunkRow(build_id=build.id, text=f"{reason} {outcome}\n"))
+    logger.warning("%s %s", reason, outcome, extra={"build_id": build.id})
     return True
 
 

@@ -12,6 +12,8 @@ from tffarm.results import State
 LIVE = text("state IN ('queued', 'running', 'succeeded') AND evicted_at IS NULL")
 """A build that a request with the same key shares."""
 
+_UNREVOKED = text("revoked_at IS NULL")
+
 # SQLite numbers rows by itself only in a column of type INTEGER.
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
 
@@ -20,7 +22,7 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-class _Utc(TypeDecorator[datetime]):
+class Utc(TypeDecorator[datetime]):
     """SQLite forgets time zones, and PostgreSQL answers in the session's."""
 
     impl = DateTime(timezone=True)
@@ -42,7 +44,7 @@ class Base(DeclarativeBase):
     )
     type_annotation_map: ClassVar = {
         str: Text,
-        datetime: _Utc,
+        datetime: Utc,
         dict[str, Any]: JSON(none_as_null=True),
         list[Any]: JSON,
     }
@@ -57,6 +59,9 @@ class BuildRow(Base):
         Index(None, "state", "queue"),
         Index(None, "created_at", "id"),
         Index(None, "submitter", "started_at"),
+        Index(None, "submitter", "state"),
+        Index(None, "state", "evicted_at", "used_at"),
+        Index(None, "state", "kind", "seconds"),
         CheckConstraint(f"state IN {tuple(map(str, State))}", name="state"),
         CheckConstraint("(state = 'running') = (lease_expires_at IS NOT NULL)", name="running_has_lease"),
         CheckConstraint("(state = 'failed') = (failure IS NOT NULL)", name="failed_has_failure"),
@@ -67,13 +72,13 @@ class BuildRow(Base):
     state: Mapped[str]
     queue: Mapped[str]
     submitter: Mapped[str]
-    """Who asked first. The build takes its turn among theirs."""
+    """Whose quota it counts against while it is queued, and whose turn it took once it has started."""
 
     kind: Mapped[str]
     tensorflow: Mapped[str]
     platform: Mapped[str]
     cuda: Mapped[str | None]
-    sources: Mapped[str | None] = mapped_column(index=True)
+    sources: Mapped[str | None]
     target: Mapped[dict[str, Any]]
     plan: Mapped[dict[str, Any]] = mapped_column(deferred=True)
 
@@ -82,6 +87,7 @@ class BuildRow(Base):
     failed_attempts: Mapped[int] = mapped_column(default=0)
     worker: Mapped[str | None]
     lease_expires_at: Mapped[datetime | None]
+    not_before: Mapped[datetime | None]
 
     failure: Mapped[dict[str, Any] | None]
     warnings: Mapped[list[Any]]
@@ -91,7 +97,10 @@ class BuildRow(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
+    seconds: Mapped[float | None]
+    """What the attempt that ended it took."""
     used_at: Mapped[datetime] = mapped_column(default=now)
+    pinned: Mapped[bool] = mapped_column(default=False)
     evicted_at: Mapped[datetime | None]
 
     artifacts: Mapped[list["ArtifactRow"]] = relationship(order_by="ArtifactRow.position", lazy="selectin")
@@ -101,6 +110,7 @@ class SubmissionRow(Base):
     """Who asked for a build, and when."""
 
     __tablename__ = "submissions"
+    __table_args__ = (Index(None, "created_at", "cached"),)
 
     id: Mapped[int] = mapped_column(_Serial, primary_key=True)
     build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"), index=True)
@@ -121,9 +131,30 @@ class ArtifactRow(Base):
     link_check: Mapped[dict[str, Any]]
 
 
+class BlobRow(Base):
+    __tablename__ = "blobs"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int] = mapped_column(BigInteger)
+    reserved_until: Mapped[datetime | None]
+    """Somebody is storing it for a build that does not use it yet."""
+    read_until: Mapped[datetime | None]
+    """Somebody is downloading it."""
+
+
+class BlobUseRow(Base):
+    """An input or an artifact. It is kept while the build is live."""
+
+    __tablename__ = "blob_uses"
+
+    build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"), primary_key=True)
+    sha256: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+
 class LogChunkRow(Base):
     __tablename__ = "log_chunks"
-    __table_args__ = (Index(None, "build_id", "id"),)
+    # Readers go by the id, and SQLite would otherwise use the ids of deleted rows again.
+    __table_args__ = (Index(None, "build_id", "id"), {"sqlite_autoincrement": True})
 
     id: Mapped[int] = mapped_column(_Serial, primary_key=True)
     build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"))
@@ -138,6 +169,18 @@ class WorkerRow(Base):
     queues: Mapped[list[Any]]
     cuda_images: Mapped[dict[str, Any]]
     alive_until: Mapped[datetime]
+
+
+class TokenRow(Base):
+    __tablename__ = "tokens"
+    __table_args__ = (Index(None, "name", unique=True, sqlite_where=_UNREVOKED, postgresql_where=_UNREVOKED),)
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    scope: Mapped[str]
+    created_at: Mapped[datetime]
+    expires_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None]
 
 
 class AnswerRow(Base):

@@ -1,14 +1,15 @@
 """Reading builds and their logs."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import NoReturn
 from urllib.parse import quote
 
-from sqlalchemy import or_, select, tuple_
+from sqlalchemy import and_, delete, exists, or_, select, tuple_
 from sqlalchemy.orm import Session
 
 from tffarm.builds.database import Database
-from tffarm.builds.models import LIVE, BuildRow, LogChunkRow
+from tffarm.builds.models import LIVE, BuildRow, LogChunkRow, now
 from tffarm.builds.workers import live_workers
 from tffarm.errors import NotFoundError
 from tffarm.results import Build, BuildPage, State
@@ -88,6 +89,21 @@ def read_log(database: Database, build_id: str, position: int = 0) -> LogPart:
         )
 
 
+def forget_logs(database: Database, age: timedelta) -> None:
+    """Those of builds that failed, were cancelled or were evicted that long ago."""
+    before = now() - age
+    is_old = or_(
+        and_(BuildRow.state.in_([State.FAILED, State.CANCELLED]), BuildRow.ended_at < before),
+        and_(BuildRow.state == State.SUCCEEDED, BuildRow.evicted_at < before),
+    )
+    with database() as session:
+        builds = session.scalars(select(BuildRow.id).where(is_old, exists().where(LogChunkRow.build_id == BuildRow.id)))
+        doomed = builds.all()
+    for build_id in doomed:
+        with database.begin() as session:
+            session.execute(delete(LogChunkRow).where(LogChunkRow.build_id == build_id))
+
+
 def _row(session: Session, build_id: str) -> BuildRow:
     return session.get(BuildRow, build_id) or _no_such_build(build_id)
 
@@ -130,5 +146,8 @@ def _build(session: Session, row: BuildRow) -> Build:
             "created_at": row.created_at,
             "started_at": row.started_at,
             "ended_at": row.ended_at,
+            "attempts": row.attempt,
+            "pinned": row.pinned,
+            "evicted_at": row.evicted_at,
         }
     )

@@ -1,14 +1,15 @@
 """Which workers are alive, and what they can build."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, exists, select, update
 from sqlalchemy.orm import Session
 
-from tffarm.builds.database import Database
-from tffarm.builds.models import WorkerRow, now
+from tffarm.builds.database import Database, shared_time
+from tffarm.builds.models import BuildRow, WorkerRow, now
+from tffarm.results import State
 from tffarm.targets.cuda import CudaImage
 
 _FORGOTTEN_AFTER = timedelta(days=30)
@@ -30,19 +31,32 @@ def announce(database: Database, offer: Offer, lease: timedelta) -> None:
                 sandbox=offer.sandbox,
                 queues=list(offer.queues),
                 cuda_images={version: image.model_dump() for version, image in offer.cuda_images.items()},
-                alive_until=now() + lease,
+                alive_until=shared_time(session) + lease,
             )
         )
 
 
 def withdraw(database: Database, name: str) -> None:
+    """The worker has ended. Builds that it still holds need not wait for their leases to run out."""
+    held = update(BuildRow).where(BuildRow.worker == name, BuildRow.state == State.RUNNING)
     with database.begin() as session:
-        session.execute(update(WorkerRow).where(WorkerRow.name == name).values(alive_until=now()))
+        moment = shared_time(session)
+        session.execute(held.values(lease_expires_at=moment))
+        session.execute(update(WorkerRow).where(WorkerRow.name == name).values(alive_until=moment))
         session.execute(delete(WorkerRow).where(WorkerRow.alive_until < now() - _FORGOTTEN_AFTER))
 
 
 def live_workers(session: Session) -> Sequence[WorkerRow]:
-    return session.scalars(select(WorkerRow).where(WorkerRow.alive_until > now()).order_by(WorkerRow.name)).all()
+    alive = select(WorkerRow).where(WorkerRow.alive_until > shared_time(session))
+    return session.scalars(alive.order_by(WorkerRow.name)).all()
+
+
+def gone_among(database: Database, names: Collection[str]) -> list[str]:
+    """Those that are this farm's workers, have stopped answering, and hold no build any more."""
+    is_busy = exists().where(BuildRow.worker == WorkerRow.name, BuildRow.state == State.RUNNING)
+    with database() as session:
+        silent = select(WorkerRow.name).where(WorkerRow.name.in_(names), WorkerRow.alive_until <= shared_time(session))
+        return list(session.scalars(silent.where(~is_busy)))
 
 
 def cuda_images(database: Database) -> dict[str, CudaImage]:

@@ -1,22 +1,27 @@
 """`tffarm serve` and `tffarm worker`. They import the services only when run, so that other commands start quickly."""
 
 import logging
+import secrets
 import signal
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from threading import Event, Thread
+from types import FrameType
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tffarm.errors import InvalidInputError
+from tffarm.logs import start_logging
 
 app = typer.Typer()
 
 if TYPE_CHECKING:
+    from tffarm.client import Client
     from tffarm.farm import Farm
+    from tffarm.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -41,65 +46,102 @@ def serve(
     embedded: Annotated[bool, typer.Option("--embedded", hidden=True)] = False,
 ) -> None:
     """Run a farm: the API and one worker."""
+    from tffarm.housekeeping import keeping_house
     from tffarm_api.server import listening, serving
 
-    _log(logging.WARNING if embedded else logging.INFO)
-    farm = _open(data_dir, sandbox)
+    farm = _open(data_dir, sandbox, quiet=embedded)
     with ExitStack() as stack:
         listener = stack.enter_context(listening(farm, host, port))
+        own_worker = None
         if worker:
             from tffarm_worker.worker import Worker
 
-            stack.enter_context(Worker(farm, is_passing=embedded))
+            own_worker = stack.enter_context(Worker(farm, is_passing=embedded))
+        stop = _Stop(at_end_of_input=embedded)
+        stack.enter_context(keeping_house(farm))
         url = stack.enter_context(serving(farm, listener))
         print(url if embedded else f"tffarm is serving at {url}", flush=True)
-        _wait_for_stop(or_end_of_input=embedded)
+        stop.asked.wait()
+        if own_worker:
+            own_worker.drain(stop.hurry)
 
 
 @app.command()
 def worker(data_dir: DataDir = None, sandbox: SandboxOption = None) -> None:
     """Run a worker for a farm whose API runs elsewhere."""
+    from tffarm.housekeeping import keeping_house
     from tffarm_worker.worker import Worker
 
-    _log(logging.INFO)
-    with Worker(_open(data_dir, sandbox)):
+    farm = _open(data_dir, sandbox)
+    with Worker(farm) as running, keeping_house(farm):
+        stop = _Stop()
         logger.info("The worker is ready.")
-        _wait_for_stop()
+        stop.asked.wait()
+        running.drain(stop.hurry)
 
 
-def _open(data_dir: Path | None, sandbox: Sandbox | None) -> "Farm":
-    from pydantic import ValidationError
-    from pydantic_settings import SettingsError
+@contextmanager
+def local_admin(data_dir: Path | None) -> Iterator["Client"]:
+    """An API of this process's own, with no worker. Whoever can open a farm's database is its admin."""
+    from pydantic import SecretStr
 
+    from tffarm.client import Client
     from tffarm.farm import open_farm
-    from tffarm.settings import Settings
+    from tffarm.settings import read_settings
+    from tffarm_api.server import listening, serving
 
-    try:
-        settings = Settings()
-    except ValidationError as error:
-        problems = (f"TFFARM_{str(problem['loc'][0]).upper()}: {problem['msg']}." for problem in error.errors())
-        raise InvalidInputError(" ".join(problems)) from error
-    except SettingsError as error:
-        raise InvalidInputError(f"Lists and tables in TFFARM_* settings are written as JSON: {error}.") from error
-    given = {"data_dir": data_dir, "sandbox": sandbox and sandbox.value}
-    return open_farm(settings.model_copy(update={name: value for name, value in given.items() if value}))
+    start_logging(logging.CRITICAL, as_json=False)
+    token = secrets.token_urlsafe()
+    farm = open_farm(read_settings(data_dir=data_dir, admin_token=SecretStr(token), allowed_hosts=["127.0.0.1"]))
+    with listening(farm, "127.0.0.1", 0) as listener, serving(farm, listener) as url, Client(url, token) as client:
+        yield client
 
 
-def _log(level: int) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    for name in ("tffarm", "tffarm_api", "tffarm_worker"):
-        logging.getLogger(name).setLevel(level)
+def working_sandbox(settings: "Settings") -> str:
+    """The name of the sandbox that a worker would use here."""
+    from tempfile import TemporaryDirectory
+
+    from tffarm_worker.sandboxes.choice import choose_sandbox, shared_tools
+
+    with TemporaryDirectory() as scratch:
+        sandbox = choose_sandbox(settings, shared_tools(settings), Path(scratch), "doctor")
+        sandbox.close()
+    return sandbox.name
 
 
-def _wait_for_stop(*, or_end_of_input: bool = False) -> None:
-    stop = Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, frame: stop.set())
+def _open(data_dir: Path | None, sandbox: Sandbox | None, *, quiet: bool = False) -> "Farm":
+    from tffarm.farm import open_farm
+    from tffarm.settings import read_settings
 
-    def read_to_end() -> None:
+    settings = read_settings(data_dir=data_dir, sandbox=sandbox and sandbox.value)
+    if quiet:
+        # Whoever started it is shown the build's own log, and a failure's cause.
+        start_logging(logging.ERROR, as_json=False)
+    else:
+        start_logging(settings.log_level.upper(), as_json=settings.log_format == "json")
+    return open_farm(settings)
+
+
+class _Stop:
+    """SIGTERM lets builds end first. Ctrl-C, or a second SIGTERM, does not."""
+
+    def __init__(self, *, at_end_of_input: bool = False) -> None:
+        self.asked = Event()
+        self.hurry = Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+        if at_end_of_input:
+            Thread(target=self._read_to_end, daemon=True).start()
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        # The handler interrupts a thread that may hold an event's lock.
+        Thread(target=self._ask, args=(number == signal.SIGINT or self.asked.is_set(),), daemon=True).start()
+
+    def _read_to_end(self) -> None:
         sys.stdin.buffer.raw.read()  # type: ignore[union-attr]
-        stop.set()
+        self._ask(in_a_hurry=True)
 
-    if or_end_of_input:
-        Thread(target=read_to_end, daemon=True).start()
-    stop.wait()
+    def _ask(self, in_a_hurry: bool) -> None:
+        if in_a_hurry:
+            self.hurry.set()
+        self.asked.set()

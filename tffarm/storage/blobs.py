@@ -1,6 +1,6 @@
-"""What the farm needs of a store."""
+"""What a build needs of the store, and what the store needs of a place that keeps bytes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
@@ -14,8 +14,18 @@ class Blob:
     size: int
 
 
-class MissingBlobError(UnavailableError):
-    pass
+class LostBlobError(UnavailableError):
+    """The store answers, but not with these bytes."""
+
+
+class MissingBlobError(LostBlobError):
+    def __init__(self, sha256: str) -> None:
+        super().__init__(f"The blob {sha256} is missing. Do the API and every worker use the same store?")
+
+
+class DamagedBlobError(LostBlobError):
+    def __init__(self, sha256: str) -> None:
+        super().__init__(f"The blob {sha256} is damaged.")
 
 
 class BlobStore(Protocol):
@@ -23,10 +33,43 @@ class BlobStore(Protocol):
         """Store the bytes durably. A reader sees all of them or none."""
 
     def open(self, sha256: str) -> IO[bytes]:
+        """The bytes, checked against their digest. Raises LostBlobError."""
+
+
+class Reader(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def read(self, offset: int, length: int) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """It trusts whatever it reads, and does not know which blobs are needed."""
+
+    @property
+    def reads_outlast_deletion(self) -> bool: ...
+
+    def write(self, chunks: Iterable[bytes], reserve: Callable[[Blob], None]) -> Blob:
+        """`reserve` is called once the digest is known, before the blob appears."""
+
+    def open(self, sha256: str) -> Reader:
         """Raises MissingBlobError."""
 
-    def local_path(self, sha256: str) -> Path:
-        """Raises MissingBlobError."""
+    def delete(self, sha256: str) -> None:
+        """It is no error if there is no such blob."""
+
+    def sweep(self) -> None:
+        """Remove what dead writers left."""
+
+    def ping(self) -> None:
+        """Raises UnavailableError."""
+
+
+def location(sha256: str) -> str:
+    """The same in a folder and in a bucket, so that one can be copied to the other."""
+    return f"v1/sha256/{sha256[:2]}/{sha256}"
 
 
 def chunks_of(path: Path) -> Iterator[bytes]:

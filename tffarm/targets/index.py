@@ -7,8 +7,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 from zipfile import BadZipFile, ZipFile
 
 from tffarm.errors import UnavailableError
@@ -67,40 +68,66 @@ class Index:
 
     def download(self, wheel: Wheel, destination: Path, progress: Progress) -> None:
         """Fetch what `destination` still lacks of the wheel. A file with the wrong digest is removed."""
-        address = self._address(wheel)
-        with destination.open("a+b") as file:
-            file.seek(0)
-            digest = hashlib.file_digest(file, "sha256")
-            if digest.hexdigest() == wheel.sha256:
+        if destination.exists():
+            # What an earlier download left may be whole, or damaged, so the rest gets one try on top of it.
+            if _digest(destination) == wheel.sha256 or self._complete(wheel, destination, progress):
                 return
-            resume = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
-            with (
-                _reaching(f"download {wheel.filename}"),
-                self._client.s.get(address, headers=resume, stream=True, timeout=_TIMEOUT_SECONDS) as response,
-            ):
-                if response.status_code in (200, 416):
-                    file.seek(0)
-                    file.truncate()
-                    digest = hashlib.sha256()
-                response.raise_for_status()
-                total = file.tell() + int(response.headers.get("Content-Length", 0))
-                reported_at = 0.0
-                for chunk in response.iter_content(1 << 20):
-                    file.write(chunk)
-                    digest.update(chunk)
-                    if time.monotonic() - reported_at > _SECONDS_BETWEEN_REPORTS:
-                        reported_at = time.monotonic()
-                        progress(f"Downloading {wheel.filename}: {file.tell() >> 20} of {total >> 20} MB")
-        if digest.hexdigest() != wheel.sha256:
-            destination.unlink()
+            progress(f"What was kept of {wheel.filename} is damaged. Starting again.")
+        if not self._complete(wheel, destination, progress):
             raise UnavailableError(
                 f"{wheel.filename} arrived damaged: its SHA-256 is not the one that the index lists."
             )
+
+    def _complete(self, wheel: Wheel, destination: Path, progress: Progress) -> bool:
+        """A connection that breaks is taken up again for as long as each one gets further."""
+        with destination.open("ab") as file:
+            while True:
+                size = file.tell()
+                try:
+                    digest = self._fetch_rest(wheel, destination, file, progress)
+                    break
+                except UnavailableError:
+                    if file.tell() <= size:
+                        raise
+        if digest != wheel.sha256:
+            destination.unlink()
+        return digest == wheel.sha256
+
+    def _fetch_rest(self, wheel: Wheel, destination: Path, file: IO[bytes], progress: Progress) -> str:
+        """The digest of the whole file."""
+        address = self._address(wheel)
+        resume = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
+        with (
+            _reaching(f"download {wheel.filename}"),
+            self._client.s.get(address, headers=resume, stream=True, timeout=_TIMEOUT_SECONDS) as response,
+        ):
+            if response.status_code == HTTPStatus.OK:
+                file.truncate(file.seek(0))
+            file.flush()
+            with destination.open("rb") as kept:
+                digest = hashlib.file_digest(kept, "sha256")
+            if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return digest.hexdigest()
+            response.raise_for_status()
+            total = file.tell() + int(response.headers.get("Content-Length", 0))
+            reported_at = 0.0
+            for chunk in response.iter_content(1 << 20):
+                file.write(chunk)
+                digest.update(chunk)
+                if time.monotonic() - reported_at > _SECONDS_BETWEEN_REPORTS:
+                    reported_at = time.monotonic()
+                    progress(f"Downloading {wheel.filename}: {file.tell() >> 20} of {total >> 20} MB")
+        return digest.hexdigest()
 
     def _address(self, wheel: Wheel) -> str:
         if wheel not in self._addresses and wheel not in self.wheels(wheel.distribution):
             raise UnavailableError(f"The package index no longer lists {wheel.filename} with the same digest.")
         return self._addresses[wheel]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from threading import RLock
 from tffarm.builds.attempts import Report
 from tffarm.linkcheck.report import Finding
 from tffarm.results import FailureKind, Provenance, Step
-from tffarm_worker.failures import failed
+from tffarm_worker.failures import WorkerLeavingError, failed
 
 
 class Journal:
@@ -25,10 +25,11 @@ class Journal:
         self._commands: list[str] = []
         self._stoppers: list[Callable[[], None]] = []
         self._stopped_by: Exception | None = None
+        self.is_leaving = False
         self.warnings: list[Finding] = []
         self.blame = FailureKind.DEPENDENCY
         """The kind of failure that the step under way has, when it runs into a limit."""
-        self.last_written = time.monotonic()
+        self.started = self.last_written = time.monotonic()
 
     @contextmanager
     def step(self, name: str, blame: FailureKind) -> Iterator[None]:
@@ -48,14 +49,16 @@ class Journal:
         self.write(f"{message}\n")
 
     def write(self, text: str) -> None:
+        data = text.encode(errors="replace")
         with self._lock:
             room = self._max_log_size - self._log_size
-            self._log_size += len(text)
+            self._log_size += len(data)
             self.last_written = time.monotonic()
-            if text and room > 0:
-                self._unsent.append(text[:room])
-        if len(text) > room >= 0:
-            self.stop(failed(self.blame, f"The log passed the limit of {self._max_log_size:,} characters."))
+            if data and room > 0:
+                self._unsent.append(data[:room].decode(errors="ignore"))
+        if len(data) > room >= 0:
+            limit = f"{self._max_log_size:,} bytes (TFFARM_MAX_LOG_SIZE)"
+            self.stop(failed(self.blame, f"The log passed the limit of {limit}."))
 
     def warn(self, finding: Finding) -> None:
         with self._lock:
@@ -82,7 +85,8 @@ class Journal:
         with self._lock:
             count = len(self._unsent)
             report = Report(
-                log="".join([*self._unsent, last_words]),
+                # PostgreSQL stores no NUL.
+                log="".join([*self._unsent, last_words]).replace("\0", ""),
                 steps=list(self._steps),
                 warnings=list(self.warnings),
                 provenance=Provenance(inputs=self._inputs, sandbox=self._sandbox, commands=self._commands),
@@ -96,6 +100,7 @@ class Journal:
         with self._lock:
             stoppers = [] if self._stopped_by else list(self._stoppers)
             self._stopped_by = self._stopped_by or reason
+            self.is_leaving |= isinstance(reason, WorkerLeavingError)
         for stopper in stoppers:
             stopper()
 

@@ -4,24 +4,28 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import copy_context
+from datetime import timedelta
 from threading import Event, Thread
 
 from pydantic import ValidationError
-from sqlalchemy.exc import OperationalError
 
-from tffarm.builds.attempts import Attempt, StoredArtifact
+from tffarm.builds.attempts import Attempt, Report, StoredArtifact
+from tffarm.builds.database import DATABASE_ERRORS, cause_of
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.plan import REVISIONS, Plan
 from tffarm.planning.planner import toolchain_digests
 from tffarm.results import Failure, FailureKind
 from tffarm.settings import Settings
-from tffarm.storage.blobs import chunks_of
+from tffarm.storage.blobs import Blob, chunks_of
 from tffarm_worker.failures import AttemptOverError, BuildFailedError, WorkerLeavingError, failed
 from tffarm_worker.journal import Journal
 from tffarm_worker.recipes import make_products
-from tffarm_worker.workshop import Workshop
+from tffarm_worker.workshop import Product, Workshop
 
 _SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_TRIES = 1
+_OUTAGES = (UnavailableError, OSError, *DATABASE_ERRORS)
 
 logger = logging.getLogger(__name__)
 
@@ -32,29 +36,37 @@ def run_attempt(
     settings: Settings,
     seconds: float,
     workshop: Callable[[Plan], AbstractContextManager[Workshop]],
-) -> None:
+) -> bool:
+    """False if the farm itself was at fault."""
     try:
         with _monitored(attempt, journal, settings, seconds), workshop(_plan(attempt)) as shop:
             artifacts = _build(shop)
+        _publish(journal, "Succeeded.", lambda report: attempt.succeed(report, artifacts))
     except AttemptOverError:
-        logger.info("Build %s was cancelled, or has gone to another attempt.", attempt.build_id)
+        logger.info("Stopped: it was cancelled, or has gone to another attempt.")
     except WorkerLeavingError:
-        with journal.reporting("The worker is stopping. The build goes back to the queue.\n") as report:
-            attempt.hand_back(report)
+        _publish(journal, "The worker is stopping. The build goes back to the queue.", attempt.hand_back)
     except BuildFailedError as error:
         _fail(attempt, journal, error.failure)
     except InvalidInputError as error:
         _fail(attempt, journal, Failure(kind=journal.blame, message=str(error)))
     except Exception as error:
-        expected = isinstance(error, UnavailableError | OSError)
-        logger.error("Build %s could not be finished: %s", attempt.build_id, error, exc_info=not expected)
-        reason = str(error) if expected else f"The worker hit a fault of its own ({type(error).__name__})."
-        with journal.reporting() as report:
-            attempt.retry(report, reason, settings.max_attempts)
-    else:
-        with journal.reporting("Succeeded.\n") as report:
-            if attempt.succeed(report, artifacts):
-                logger.info("Build %s succeeded.", attempt.build_id)
+        logger.error("Cannot finish: %s", cause_of(error), exc_info=not isinstance(error, _OUTAGES))
+        reason, pause = _reason(error), timedelta(seconds=settings.retry_seconds)
+        _publish(journal, "", lambda report: attempt.retry(report, reason, settings.max_attempts, pause))
+        return False
+    return True
+
+
+def _reason(error: Exception) -> str:
+    """For the submitter, who is told nothing of the worker's paths or of the database."""
+    if isinstance(error, UnavailableError):
+        return str(error)
+    if isinstance(error, DATABASE_ERRORS):
+        return "The database did not answer."
+    if isinstance(error, OSError) and error.strerror:
+        return f"The worker's system refused: {error.strerror}."
+    return f"The worker hit a fault of its own ({type(error).__name__})."
 
 
 def _plan(attempt: Attempt) -> Plan:
@@ -82,13 +94,44 @@ def _build(shop: Workshop) -> list[StoredArtifact]:
         journal.note_input("image", plan.cuda.image.removeprefix("sha256:"))
     products = make_products(shop)
     with journal.step("store", FailureKind.INFRASTRUCTURE):
-        return [StoredArtifact(p.name, shop.blobs.put(chunks_of(p.path)), p.link_check) for p in products]
+        return [StoredArtifact(product.name, _store(shop, product), product.link_check) for product in products]
+
+
+def _store(shop: Workshop, product: Product) -> Blob:
+    """Waiting for the store is cheaper than building again, for about as long as the build took."""
+    now = time.monotonic()
+    deadline = now + max(now - shop.journal.started, shop.settings.retry_seconds)
+    while True:
+        try:
+            return shop.blobs.put(chunks_of(product.path))
+        except (UnavailableError, *DATABASE_ERRORS) as error:
+            if time.monotonic() > deadline:
+                raise
+            shop.journal.progress(f"{_reason(error)} Waiting.")
+            time.sleep(_SECONDS_BETWEEN_TRIES)
 
 
 def _fail(attempt: Attempt, journal: Journal, failure: Failure) -> None:
-    with journal.reporting(f"Failed ({failure.kind}): {failure.message.partition(chr(10))[0]}\n") as report:
-        attempt.fail(report, failure)
-    logger.info("Build %s failed: %s", attempt.build_id, failure.kind)
+    summary = failure.message.partition("\n")[0]
+    _publish(journal, f"Failed ({failure.kind}): {summary}", lambda report: attempt.fail(report, failure))
+
+
+def _publish(journal: Journal, last_words: str, write: Callable[[Report], bool]) -> None:
+    """Wait for the database if need be. An attempt that is no longer current can write nothing, however late it is."""
+    while True:
+        try:
+            with journal.reporting(last_words and f"{last_words}\n") as report:
+                is_written = write(report)
+            break
+        except DATABASE_ERRORS as error:
+            if journal.is_leaving:
+                raise
+            logger.debug("The result waits for the database: %s", cause_of(error))
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+    if not is_written:
+        logger.info("Not published: it was cancelled, or has gone to another attempt.")
+    elif last_words:
+        logger.info("%s", last_words)
 
 
 @contextmanager
@@ -97,11 +140,11 @@ def _monitored(attempt: Attempt, journal: Journal, settings: Settings, seconds: 
     done = Event()
 
     def monitor() -> None:
-        started = renewed = time.monotonic()
+        renewed, has_database = time.monotonic(), True
         while not done.wait(_SECONDS_BETWEEN_LOOKS):
             now = time.monotonic()
-            if now - started > seconds:
-                journal.stop(failed(FailureKind.TIMEOUT, f"The build passed its {seconds:g} seconds."))
+            if attempt.seconds > seconds:
+                journal.stop(failed(FailureKind.TIMEOUT, f"The build passed its limit of {seconds:g} seconds."))
             if now - journal.last_written > settings.silence_seconds:
                 journal.stop(failed(FailureKind.TIMEOUT, f"No output came for {settings.silence_seconds:g} seconds."))
             try:
@@ -110,13 +153,19 @@ def _monitored(attempt: Attempt, journal: Journal, settings: Settings, seconds: 
                         is_current, renewed = attempt.renew(report), now
                 else:
                     is_current = attempt.is_current()
-            except OperationalError as error:
-                logger.warning("Build %s goes on without the database: %s", attempt.build_id, error.orig)
+            except DATABASE_ERRORS as error:
+                if has_database:
+                    logger.warning("Going on without the database: %s", cause_of(error))
+                has_database = False
                 continue
+            except Exception as error:
+                journal.stop(error)
+                return
+            has_database = True
             if not is_current:
                 journal.stop(AttemptOverError())
 
-    thread = Thread(target=monitor, name=f"monitor-{attempt.build_id}", daemon=True)
+    thread = Thread(target=copy_context().run, args=(monitor,), name=f"monitor-{attempt.build_id}", daemon=True)
     thread.start()
     try:
         yield

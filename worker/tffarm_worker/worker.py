@@ -1,11 +1,12 @@
-"""A worker: Celery's threads claim builds and run them, and a janitor keeps the farm's books."""
+"""A worker: it claims builds when Celery says that there are some, and looks for itself in case a message is lost."""
 
 import logging
 import os
 import socket
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -14,23 +15,27 @@ from tempfile import TemporaryDirectory
 from threading import Condition, Event, Semaphore, Thread
 from uuid import uuid4
 
-from sqlalchemy.exc import OperationalError
-
-from tffarm.builds import attempts, workers
+from tffarm.builds import attempts, turns, workers
+from tffarm.builds.database import DATABASE_ERRORS, cause_of
+from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
+from tffarm.housekeeping import repeat
+from tffarm.logs import about_build
 from tffarm.plan import SOURCE_QUEUE, Plan, queue_name
 from tffarm.queue import TASK
 from tffarm.targets.index import Index
 from tffarm.targets.platforms import Platform
-from tffarm.tools import Tools
 from tffarm_worker.failures import WorkerLeavingError
 from tffarm_worker.journal import Journal
 from tffarm_worker.running import run_attempt
-from tffarm_worker.sandboxes.choice import box_spec, choose_sandbox
+from tffarm_worker.sandboxes.choice import box_spec, choose_sandbox, shared_tools, try_out
 from tffarm_worker.sandboxes.images import find_cuda_images
+from tffarm_worker.scratch import Scratch
 from tffarm_worker.workshop import Workshop
 
-_SECONDS_BETWEEN_ROUNDS = 2
+_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_BEATS = 5
+_SECONDS_TO_HAND_BACK = 8
 
 Chore = Callable[[Workshop], object]
 
@@ -57,32 +62,29 @@ class Worker:
         self._settings = settings = farm.settings
         self._is_passing = is_passing
         self._lease = timedelta(seconds=settings.lease_seconds)
-        self._tools = Tools(settings.tools_dir)
-        self._tools.root.mkdir(parents=True, exist_ok=True)
-        self._tools.root.chmod(0o755)
+        self._tools = shared_tools(settings)
         self._index = Index(settings.index_url)
-        self._scratch = settings.data_dir.resolve() / "scratch"
-        self._scratch.mkdir(exist_ok=True)
         name = f"{socket.gethostname()}-{uuid4().hex[:8]}"
-        self._sandbox = choose_sandbox(settings, self._tools, self._scratch, name)
+        self._scratch = Scratch(settings.data_dir.resolve() / "scratch", name)
+        self._sandbox = choose_sandbox(settings, self._tools, self._scratch.path, name)
         images = find_cuda_images(settings, self._sandbox)
         queues = [queue_name(platform) for platform in settings.platforms]
         queues += [queue_name(Platform.LINUX_X86_64, image.id) for image in images.values()]
         self._ops = _Lane(queues, Semaphore(settings.concurrency), settings.build_seconds)
-        self._lanes = [self._ops]
-        if settings.source_concurrency:
-            self._lanes.append(
-                _Lane([SOURCE_QUEUE], Semaphore(settings.source_concurrency), settings.source_build_seconds)
-            )
+        sources = _Lane([SOURCE_QUEUE], Semaphore(settings.source_concurrency), settings.source_build_seconds)
+        self._lanes = [self._ops, sources] if settings.source_concurrency else [self._ops]
         served = [queue for lane in self._lanes for queue in lane.queues]
         self._offer = workers.Offer(name=name, sandbox=self._sandbox.name, queues=served, cuda_images=images)
+        self._is_fit = True
+        self._draining = Event()
         self._leaving = Event()
         self._changed = Condition()
-        self._journals: set[Journal] = set()
+        self._journals: dict[Journal, _Lane | None] = {}
         self._chores: SimpleQueue[tuple[Plan, Chore]] = SimpleQueue()
 
     def __enter__(self) -> "Worker":
-        workers.announce(self._farm.database, self._offer, self._lease)
+        self._announce()
+        self._bury_neighbours()
         app = self._farm.celery
         # The pool's threads look tasks up in the default app.
         app.set_default()
@@ -91,7 +93,7 @@ class Worker:
         def build() -> None:
             self._work(self._ops)
 
-        self._celery = app.WorkController(
+        celery = app.WorkController(
             hostname=self._offer.name,
             pool_cls="threads",
             concurrency=self._settings.concurrency,
@@ -100,63 +102,93 @@ class Worker:
             without_mingle=True,
             without_gossip=True,
         )
-        self._janitor = Thread(target=self._keep_books, name="janitor", daemon=True)
-        self._janitor.start()
-        Thread(target=self._celery.start, name="celery", daemon=True).start()
+        Thread(target=celery.start, name="celery", daemon=True).start()
         Thread(target=self._do_chores, name="chores", daemon=True).start()
+        beat = min(_SECONDS_BETWEEN_BEATS, self._settings.lease_seconds / 4)
+        self._announcer = repeat(self._announce, beat, self._leaving)
+        repeat(self._look_for_builds, _SECONDS_BETWEEN_LOOKS, self._draining)
+        repeat(self._sweep_up, self._settings.lease_seconds / 2, self._draining)
         self._stand_by()
         return self
+
+    def drain(self, hurry: Event) -> None:
+        """Take no more builds, and give those under way `drain_seconds` to end."""
+        self._draining.set()
+        deadline = time.monotonic() + self._settings.drain_seconds
+        if self._is_busy(*self._lanes):
+            logger.info("Draining: builds under way have %g seconds to end.", self._settings.drain_seconds)
+        while self._is_busy(*self._lanes) and time.monotonic() < deadline and not hurry.wait(0.05):
+            pass
 
     def __exit__(self, *error: object) -> None:
         """Builds under way go back to the queue."""
         with self._changed:
+            self._draining.set()
             self._leaving.set()
             journals = list(self._journals)
         for journal in journals:
             journal.stop(WorkerLeavingError())
         with self._changed:
-            self._changed.wait_for(lambda: not self._journals, timeout=self._settings.lease_seconds)
-        self._janitor.join()
+            self._changed.wait_for(lambda: not self._journals, timeout=_SECONDS_TO_HAND_BACK)
+        self._announcer.join()
         self._sandbox.close()
-        workers.withdraw(self._farm.database, self._offer.name)
+        with suppress(*DATABASE_ERRORS):
+            workers.withdraw(self._farm.database, self._offer.name)
+        self._scratch.close()
+
+    @property
+    def _takes_builds(self) -> bool:
+        return self._is_fit and not self._draining.is_set()
+
+    def _is_busy(self, *lanes: _Lane) -> bool:
+        with self._changed:
+            return any(lane in lanes for lane in self._journals.values())
 
     def _work(self, lane: _Lane) -> None:
         """The Celery task. Its message names no build, so it does not matter if one comes twice."""
-        if lane.places.acquire(blocking=False):
-            try:
-                self._empty(lane)
-            finally:
-                lane.places.release()
+        if not lane.places.acquire(blocking=False):
+            return
+        try:
+            while self._run_next(lane):
+                self._stand_by()
+        except DATABASE_ERRORS as error:
+            logger.warning("Cannot use the database: %s", cause_of(error))
+        finally:
+            lane.places.release()
 
-    def _empty(self, lane: _Lane) -> None:
-        while not self._leaving.is_set():
+    def _run_next(self, lane: _Lane) -> bool:
+        # The journal comes first, so that a worker that is leaving waits for a claim that is being made.
+        with self._journal(lane) as journal:
+            if not self._takes_builds:
+                return False
             attempt = attempts.claim_next(self._farm.database, lane.queues, self._offer.name, self._lease)
             if attempt is None:
-                return
-            logger.info("Build %s started, attempt %d.", attempt.build_id, attempt.number)
-            with self._journal() as journal:
-                run_attempt(
-                    attempt, journal, self._settings, lane.seconds, partial(self._workshop, attempt.build_id, journal)
-                )
-            self._stand_by()
+                return False
+            with about_build(attempt.build_id):
+                logger.info("Started on %s, attempt %d.", self._offer.name, attempt.number)
+                workshop = partial(self._workshop, attempt.build_id, journal)
+                was_sound = run_attempt(attempt, journal, self._settings, lane.seconds, workshop)
+        if not was_sound:
+            self._check_fitness()
+        return True
 
     @contextmanager
-    def _journal(self) -> Iterator[Journal]:
+    def _journal(self, lane: _Lane | None) -> Iterator[Journal]:
         journal = Journal(sandbox=self._sandbox.name, max_log_size=self._settings.max_log_size)
         with self._changed:
-            self._journals.add(journal)
+            self._journals[journal] = lane
             if self._leaving.is_set():
                 journal.stop(WorkerLeavingError())
         try:
             yield journal
         finally:
             with self._changed:
-                self._journals.remove(journal)
+                del self._journals[journal]
                 self._changed.notify_all()
 
     @contextmanager
     def _workshop(self, label: str, journal: Journal, plan: Plan) -> Iterator[Workshop]:
-        with TemporaryDirectory(prefix=f"{label}-", dir=self._scratch) as scratch:
+        with TemporaryDirectory(prefix=f"{label}-", dir=self._scratch.path) as scratch:
             yield Workshop(
                 label=label,
                 plan=plan,
@@ -171,31 +203,55 @@ class Worker:
             )
 
     def _stand_by(self) -> None:
-        if not (self._is_passing or self._leaving.is_set()):
+        if self._takes_builds and not self._is_passing:
             self._sandbox.stand_by(box_spec(self._settings))
 
     def _do_chores(self) -> None:
-        while not (self._is_passing or self._leaving.is_set()):
+        while not (self._is_passing or self._draining.is_set()):
             try:
-                plan, chore = self._chores.get(timeout=_SECONDS_BETWEEN_ROUNDS)
+                plan, chore = self._chores.get(timeout=_SECONDS_BETWEEN_LOOKS)
             except Empty:
                 continue
             with self._changed:
-                self._changed.wait_for(lambda: not self._journals)
+                self._changed.wait_for(lambda: not self._is_busy(self._ops))
             try:
-                with self._journal() as journal, self._workshop("chore", journal, plan) as shop:
+                with self._journal(None) as journal, self._workshop("chore", journal, plan) as shop:
                     chore(shop)
             except Exception as error:
                 logger.log(logging.DEBUG if self._leaving.is_set() else logging.WARNING, "A chore failed: %r", error)
 
-    def _keep_books(self) -> None:
-        database = self._farm.database
-        while not self._leaving.wait(min(_SECONDS_BETWEEN_ROUNDS, self._settings.lease_seconds / 4)):
-            try:
-                workers.announce(database, self._offer, self._lease)
-                attempts.reclaim_abandoned(database, self._settings.max_attempts)
-                for lane in self._lanes:
-                    if attempts.has_queued(database, lane.queues):
-                        Thread(target=self._work, args=(lane,), name="build", daemon=True).start()
-            except OperationalError as error:
-                logger.warning("The database is not answering: %s", error.orig)
+    def _announce(self) -> None:
+        offer = self._offer if self._takes_builds else replace(self._offer, queues=[])
+        workers.announce(self._farm.database, offer, self._lease)
+        if self._is_fit:
+            self._scratch.beat()
+
+    def _look_for_builds(self) -> None:
+        if not self._is_fit:
+            self._check_fitness()
+        for lane in self._lanes:
+            if turns.has_ready(self._farm.database, lane.queues):
+                Thread(target=self._work, args=(lane,), name="build", daemon=True).start()
+
+    def _check_fitness(self) -> None:
+        """A worker whose sandbox has broken would otherwise use up the attempts of every queued build."""
+        try:
+            try_out(self._sandbox, self._settings, self._tools)
+        except (UnavailableError, OSError) as error:
+            if self._is_fit:
+                logger.error("This worker takes no builds until its sandbox works again. %s", error)
+            self._is_fit = False
+        else:
+            self._is_fit = True
+
+    def _sweep_up(self) -> None:
+        self._bury_neighbours()
+        if others := self._sandbox.owners() - {self._offer.name}:
+            for worker in workers.gone_among(self._farm.database, others):
+                self._sandbox.remove_boxes(worker)
+
+    def _bury_neighbours(self) -> None:
+        """Workers that shared this data folder are known to be dead at once, without waiting for any lease."""
+        for worker in self._scratch.dead_workers():
+            self._sandbox.remove_boxes(worker)
+            workers.withdraw(self._farm.database, worker)

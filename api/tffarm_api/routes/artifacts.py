@@ -8,6 +8,7 @@ from fastapi.responses import FileResponse
 
 from tffarm.artifact_names import artifact_name, output_named, outputs_for
 from tffarm.builds import records
+from tffarm.errors import GoneError
 from tffarm.results import State
 from tffarm.targets.platforms import Platform
 from tffarm_api.access import Reader
@@ -45,11 +46,17 @@ async def download_tensorflow(
     output = output_named(file, version, Platform.parse(platform))
     cuda = {"cpu": None, "cuda": "auto"}.get(variant, variant)
     order = Order({"tensorflow": version, "platform": platform, "cuda": cuda, "outputs": outputs_for(output)})
-    submission = await run_in_threadpool(place_order, farm, planner, order, caller.name)
-    build = await wait_for_end(request, farm.database, submission.build_id, math.inf)
-    if build.state != State.SUCCEEDED:
-        reason = f"failed: {build.failure.message}" if build.failure else f"is {build.state}."
-        raise HTTPException(502, f"Build {build.id}, which was to make {file}, {reason}")
-    return await run_in_threadpool(
-        send_artifact, request, farm, build, artifact_name(output, build.target.platform), file
-    )
+
+    async def fetch() -> Response:
+        submission = await run_in_threadpool(place_order, farm, planner, order, caller.name)
+        build = await wait_for_end(request, farm.database, submission.build_id, math.inf)
+        if build.state != State.SUCCEEDED:
+            reason = f"failed: {build.failure.message}" if build.failure else f"is {build.state}."
+            raise HTTPException(502, f"Build {build.id}, which was to make {file}, {reason}")
+        name = artifact_name(output, build.target.platform)
+        return await run_in_threadpool(send_artifact, request, farm, build, name, file)
+
+    try:
+        return await fetch()
+    except GoneError:
+        return await fetch()

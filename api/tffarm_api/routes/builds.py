@@ -10,8 +10,9 @@ from tffarm.builds import records, submissions
 from tffarm.request import BuildRequest
 from tffarm.results import Build, BuildPage, DryRun
 from tffarm_api.access import Builder, Reader
+from tffarm_api.bodies import schema_of
 from tffarm_api.parts import TheFarm, ThePlanner
-from tffarm_api.submitting import place_order, plan_order, read_order
+from tffarm_api.submitting import place_order, plan_order, read_allowed_order
 from tffarm_api.waiting import stream_log, wait_for_end
 
 router = APIRouter(prefix="/v1", tags=["builds"])
@@ -19,26 +20,14 @@ router = APIRouter(prefix="/v1", tags=["builds"])
 Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for the build to end")]
 
 
-def _inline(schema: Any, definitions: dict[str, Any]) -> Any:
-    match schema:
-        case {"$ref": str(reference)}:
-            return _inline(definitions[reference.rpartition("/")[2]], definitions)
-        case dict():
-            return {key: _inline(value, definitions) for key, value in schema.items() if key != "$defs"}
-        case list():
-            return [_inline(item, definitions) for item in schema]
-    return schema
-
-
 def _order_body() -> dict[str, Any]:
     """FastAPI cannot derive a body that has two media types."""
-    schema = BuildRequest.model_json_schema()
     parts = {
         "request": {"type": "string", "description": "The request, as JSON"},
         "sources": {"type": "string", "format": "binary", "description": "A tar, tar.gz or zip"},
     }
     content = {
-        "application/json": {"schema": _inline(schema, schema["$defs"]), "example": {"tensorflow": "2.19.1"}},
+        "application/json": {"schema": schema_of(BuildRequest), "example": {"tensorflow": "2.19.1"}},
         "multipart/form-data": {"schema": {"type": "object", "properties": parts}},
     }
     return {"requestBody": {"required": True, "content": content}}
@@ -46,10 +35,13 @@ def _order_body() -> dict[str, Any]:
 
 @router.post("/builds", responses={202: {"model": Build, "description": "Not ended yet"}}, openapi_extra=_order_body())
 async def submit_build(
-    request: Request, response: Response, farm: TheFarm, planner: ThePlanner, caller: Builder, wait: Wait = 0
+    request: Request, response: Response, farm: TheFarm, planner: ThePlanner, caller: Reader, wait: Wait = 0
 ) -> Build:
-    """Queue a build, or share the one that the same request has already started or finished."""
-    async with read_order(request, farm.settings.max_upload_size) as order:
+    """Queue a build, or share the one that the same request has already started or finished.
+
+    This needs the scope `build`, except to have libtensorflow repacked from a wheel.
+    """
+    async with read_allowed_order(request, caller, farm.settings.max_upload_size) as order:
         submission = await run_in_threadpool(place_order, farm, planner, order, caller.name)
     build = await wait_for_end(request, farm.database, submission.build_id, wait)
     response.status_code = 200 if build.state.has_ended else 202
@@ -58,9 +50,9 @@ async def submit_build(
 
 
 @router.post("/dry-runs", openapi_extra=_order_body())
-async def dry_run(request: Request, farm: TheFarm, planner: ThePlanner, caller: Builder) -> DryRun:
+async def dry_run(request: Request, farm: TheFarm, planner: ThePlanner, caller: Reader) -> DryRun:
     """Say what a request resolves to and whether it is cached, and build nothing."""
-    async with read_order(request, farm.settings.max_upload_size) as order:
+    async with read_allowed_order(request, caller, farm.settings.max_upload_size) as order:
         plan = await run_in_threadpool(plan_order, farm, planner, order)
     build = await run_in_threadpool(records.find_live_build, farm.database, plan.key)
     return DryRun(kind=plan.job.kind, target=plan.target, warnings=plan.warnings, build=build)
@@ -95,7 +87,12 @@ def get_log(farm: TheFarm, caller: Reader, build_id: str, follow: bool = False) 
 
 
 @router.post("/builds/{build_id}/cancel")
-def cancel_build(farm: TheFarm, caller: Builder, build_id: str) -> Build:
+def cancel_build(
+    farm: TheFarm,
+    caller: Builder,
+    build_id: str,
+    force: Annotated[bool, Query(description="Withdraw everybody's requests. For admins")] = False,
+) -> Build:
     """Withdraw your request. The build stops when nobody else wants it."""
-    submissions.cancel(farm.database, build_id, caller.name)
+    submissions.cancel(farm.database, build_id, caller.name, is_admin=caller.may("admin"), force=force)
     return records.get_build(farm.database, build_id)

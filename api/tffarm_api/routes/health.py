@@ -1,11 +1,32 @@
-"""For health checks. No token is needed."""
+"""Health, readiness and metrics."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+
+from tffarm.readiness import check_readiness
+from tffarm.reports import Readiness
+from tffarm_api.access import Reader
+from tffarm_api.metrics import render_metrics
+from tffarm_api.parts import TheFarm
 
 router = APIRouter(tags=["operations"])
 
 
 @router.get("/healthz")
 async def health() -> dict[str, str]:
-    """The process is answering."""
+    """The process is answering. No token is needed."""
     return {"status": "ok"}
+
+
+@router.get("/readyz", responses={503: {"model": Readiness, "description": "The database or the store is down"}})
+def readiness(farm: TheFarm, response: Response) -> Readiness:
+    """No token is needed. Without the broker builds only start later, and without workers hits are still served."""
+    parts = check_readiness(farm)
+    response.status_code = 200 if parts.database and parts.storage else 503
+    return parts
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(farm: TheFarm, caller: Reader) -> Response:
+    """For Prometheus."""
+    return Response(render_metrics(farm), media_type="text/plain; version=0.0.4")

@@ -7,7 +7,7 @@ from pathlib import Path
 import docker
 from docker.errors import DockerException
 
-from tffarm.errors import UnavailableError
+from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.settings import SandboxName, Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
@@ -27,7 +27,21 @@ def box_spec(settings: Settings, image: str | None = None) -> BoxSpec:
         processes=settings.build_processes,
         cpus=settings.build_cpus,
         image=image,
+        volume=settings.build_volume_size,
     )
+
+
+def shared_tools(settings: Settings) -> Tools:
+    """The tools folder, which every build can read."""
+    tools = Tools(settings.tools_dir)
+    if settings.data_dir.resolve().is_relative_to(tools.root):
+        raise InvalidInputError(f"Every build can read {tools.root}, so the data folder cannot be inside it.")
+    try:
+        tools.root.mkdir(parents=True, exist_ok=True)
+        tools.root.chmod(0o755)
+    except OSError as error:
+        raise InvalidInputError(f"Cannot use {tools.root} as the tools folder: {error.strerror}.") from error
+    return tools
 
 
 def choose_sandbox(settings: Settings, tools: Tools, scratch: Path, worker: str) -> Sandbox:
@@ -37,7 +51,7 @@ def choose_sandbox(settings: Settings, tools: Tools, scratch: Path, worker: str)
     for name in names:
         try:
             sandbox = _make(name, settings, tools, root, scratch, worker)
-            _try_out(sandbox, box_spec(settings), root)
+            try_out(sandbox, settings, tools)
         except UnavailableError as error:
             reasons.append(str(error))
         else:
@@ -63,10 +77,11 @@ def _make(name: SandboxName, settings: Settings, tools: Tools, root: Path, scrat
             return NoSandbox(tools, scratch)
 
 
-def _try_out(sandbox: Sandbox, spec: BoxSpec, root: Path) -> None:
+def try_out(sandbox: Sandbox, settings: Settings, tools: Tools) -> None:
     """An engine on another machine answers too, but cannot mount this one's tools folder."""
+    root = prepare_root(settings.conda_channel, tools, logger.info)
     output = bytearray()
-    with sandbox.open(spec, "trial") as box:
+    with sandbox.open(box_spec(settings), "trial") as box:
         argv = ["ls", str(sandbox.path(root))]
         if box.execute(Command(argv=argv, cwd=box.work, stdout=output.extend, stderr=output.extend)):
             raise UnavailableError(f"A trial in {sandbox.name} failed: {output.decode(errors='replace').strip()}.")

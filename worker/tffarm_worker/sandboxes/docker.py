@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import socket
 import tarfile
 import time
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from threading import Lock, Thread
+from threading import Event, Lock, Thread
 from typing import Any
 from uuid import uuid4
 
@@ -27,16 +28,21 @@ LABEL = "tffarm.worker"
 # The container lives while the worker holds its standard input open, so it ends with the worker, even on SIGKILL.
 _IDLE = ["bash", "-c", "while read; do :; done"]
 _SECONDS_FOR_LATE_EVENTS = 0.1
+_SECONDS_BETWEEN_LOOKS = 3.0
+_PAUSE_PER_SECOND_OF_LOOKING = 20
 
 logger = logging.getLogger(__name__)
 
 
 class DockerBox:
-    def __init__(self, client: DockerClient, container: str, lifeline: Any) -> None:
+    def __init__(self, client: DockerClient, container: str, lifeline: Any, spec: BoxSpec) -> None:
         self._api = client.api
         self._container = container
         self._lifeline = lifeline
+        self._spec = spec
         self._started = int(time.time())
+        self._killed = Event()
+        self._exhausted: Resource | None = None
 
     @property
     def work(self) -> PurePosixPath:
@@ -63,13 +69,42 @@ class DockerBox:
 
     def exhausted(self) -> Resource | None:
         """The engine's events outlast the container, which the kernel may have killed whole."""
+        if self._exhausted:
+            return self._exhausted
         # The engine takes fractions of a second, which the SDK's types do not admit.
         until: Any = time.time() + _SECONDS_FOR_LATE_EVENTS
         filters = {"container": self._container, "event": "oom"}
         with _engine("read its events"), closing(self._api.events(self._started, until, filters)) as events:
             return "memory" if next(events, None) else None
 
+    def watch(self) -> None:
+        """The kernel refuses a fork or a write past the limit, but a program may go on trying for ever."""
+        pause = _SECONDS_BETWEEN_LOOKS
+        while not self._killed.wait(pause):
+            started = time.monotonic()
+            with suppress(UnavailableError):
+                self._exhausted = self._at_limit()
+            if self._exhausted:
+                self.kill()
+            pause = max(_SECONDS_BETWEEN_LOOKS, (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_LOOKING)
+
+    def _at_limit(self) -> Resource | None:
+        with _engine("read a container's figures"):
+            figures: Any = self._api.stats(self._container, stream=False, one_shot=True)
+        if figures.get("pids_stats", {}).get("current", 0) >= self._spec.processes:
+            return "processes"
+        if 0 in self._numbers("stat", "--file-system", "--format=%a", "/tmp", str(WORK)):
+            return "disk"
+        sizes = self._numbers("du", "--summarize", "--block-size=1", str(WORK)) if self._spec.on_disk else []
+        return "disk" if sum(sizes) > self._spec.work_limit else None
+
+    def _numbers(self, *argv: str) -> list[int]:
+        output = bytearray()
+        self.execute(Command(argv=argv, cwd=WORK.parent, stdout=output.extend, stderr=lambda data: None))
+        return [int(number) for number in re.findall(rb"^\d{1,19}", output, re.MULTILINE)]
+
     def kill(self) -> None:
+        self._killed.set()
         with suppress(DockerException, OSError):
             self._api.kill(self._container)
         self._lifeline.close()
@@ -108,6 +143,7 @@ class DockerSandbox:
             box = self._spares.pop(spec, None)
             if box is None or not box.adopt(name):
                 box = self._start(spec, name)
+        Thread(target=box.watch, name="watchdog", daemon=True).start()
         try:
             yield box
         finally:
@@ -122,6 +158,18 @@ class DockerSandbox:
                 logger.warning("Docker did not start a spare container: %s", error)
 
         self._background.submit(start_spare)
+
+    def owners(self) -> set[str]:
+        with _engine("list containers"):
+            return {found["Labels"][LABEL] for found in self.client.api.containers(all=True, filters={"label": LABEL})}
+
+    def remove_boxes(self, worker: str) -> None:
+        """For what the lifeline misses: a frozen worker's containers, and one made but never started."""
+        with _engine("list containers"):
+            for found in self.client.api.containers(all=True, filters={"label": f"{LABEL}={worker}"}):
+                # It may be ending by itself.
+                with suppress(APIError):
+                    self.client.api.remove_container(found["Id"], v=True, force=True)
 
     def close(self) -> None:
         self._background.shutdown(cancel_futures=True)
@@ -145,6 +193,8 @@ class DockerSandbox:
             cpu_quota=100_000 * spec.cpus,
             log_config=LogConfig(type="none"),
             auto_remove=True,
+            # When the machine runs short, the kernel should end a build and not the worker.
+            oom_score_adj=1000,
         )
         container = api.create_container(
             spec.image or self._own_image(),
@@ -165,7 +215,7 @@ class DockerSandbox:
             with suppress(DockerException):
                 api.remove_container(container, v=True, force=True)
             raise
-        return DockerBox(self.client, container, lifeline)
+        return DockerBox(self.client, container, lifeline, spec)
 
     def _own_image(self) -> str:
         with self._import_lock:

@@ -1,9 +1,11 @@
 """Boxes made of this machine's processes: inside bubblewrap, or with no sandbox at all. A watchdog keeps the limits."""
 
 import os
+import re
 import selectors
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -18,6 +20,7 @@ from tffarm.tools import MOUNT_POINT, Tools
 from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, BoxSpec, Command, Resource
 
 _SECONDS_BETWEEN_LOOKS = 0.25
+_PAUSE_PER_SECOND_OF_MEASURING = 20
 
 
 class ProcessBox:
@@ -30,6 +33,7 @@ class ProcessBox:
         self._running: set[subprocess.Popen[bytes]] = set()
         self._killed = Event()
         self._exhausted: Resource | None = None
+        self._measure_at = time.monotonic()
         Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     @property
@@ -88,10 +92,14 @@ class ProcessBox:
         for member in family:
             with suppress(psutil.Error):
                 usage = member.memory_info()
-                memory += usage.rss - usage.shared
+                memory += usage.rss - getattr(usage, "shared", 0)
         if memory > self._spec.memory:
             return "memory"
-        return "disk" if not self._spec.on_disk and _size(self._folder) > self._spec.disk else None
+        if (started := time.monotonic()) < self._measure_at:
+            return None
+        size = _size(self._folder)
+        self._measure_at = started + (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_MEASURING
+        return "disk" if size > self._spec.work_limit else None
 
 
 class _ProcessSandbox:
@@ -115,6 +123,12 @@ class _ProcessSandbox:
 
     def stand_by(self, spec: BoxSpec) -> None:
         """A process starts at once."""
+
+    def owners(self) -> set[str]:
+        return set()
+
+    def remove_boxes(self, worker: str) -> None:
+        """Their files are in that worker's scratch folder."""
 
     def close(self) -> None:
         """Nothing outlasts a box."""
@@ -144,7 +158,7 @@ class BubblewrapSandbox(_ProcessSandbox):
                 *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--remount-ro", "/dev"),
                 *("--chdir", str(command.cwd)),
                 *(word for pair in ({"PATH": "/bin"} | dict(command.env)).items() for word in ("--setenv", *pair)),
-                *("--", *command.argv),
+                *("--", *_backstop(spec), *command.argv),
             ]
 
         return ProcessBox(spec, folder, WORK, wrap)
@@ -164,6 +178,13 @@ class NoSandbox(_ProcessSandbox):
             return ["/usr/bin/env", "-C", str(command.cwd), *(f"{k}={v}" for k, v in env.items()), *command.argv]
 
         return ProcessBox(spec, folder, PurePosixPath(folder / "work"), wrap)
+
+
+def _backstop(spec: BoxSpec) -> list[str]:
+    """Forks outrun any watchdog. The kernel counts a sandbox's processes apart since 5.14, and never limits root's."""
+    if os.getuid() == 0 or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (5, 14):
+        return []
+    return ["/bin/sh", "-c", f'ulimit -u {2 * spec.processes} 2>/dev/null; exec "$@"', "sh"]
 
 
 def _feed(pipe: IO[bytes], chunks: Iterable[bytes]) -> None:

@@ -23,6 +23,12 @@ class BoxSpec:
     """An operator's image, in place of the farm's own root."""
     on_disk: bool = False
     """For a work folder too large for memory."""
+    volume: int | None = None
+    """The limit on such a folder, if that is not `disk`."""
+
+    @property
+    def work_limit(self) -> int:
+        return (self.on_disk and self.volume) or self.disk
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,5 +67,10 @@ class Sandbox(Protocol):
 
     def stand_by(self, spec: BoxSpec) -> None:
         """Get ready to open such a box quickly."""
+
+    def owners(self) -> set[str]:
+        """The workers, of any farm, that have boxes here which could outlast them."""
+
+    def remove_boxes(self, worker: str) -> None: ...
 
     def close(self) -> None: ...

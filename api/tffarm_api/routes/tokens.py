@@ -1,0 +1,49 @@
+"""Making, listing and revoking tokens."""
+
+import logging
+from datetime import timedelta
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from tffarm.builds import tokens
+from tffarm.reports import NewToken, Scope, Token, TokenList
+from tffarm_api.access import Admin
+from tffarm_api.bodies import JsonBody
+from tffarm_api.parts import TheFarm
+
+router = APIRouter(prefix="/v1", tags=["tokens"])
+
+logger = logging.getLogger(__name__)
+
+_CENTURY = timedelta(days=36_525)
+
+
+class TokenRequest(BaseModel, extra="forbid"):
+    name: str = Field(pattern=r"^\w[\w .@+-]*$", max_length=100, examples=["ci"])
+    scope: Scope = Scope.BUILD
+    expires_in: float | None = Field(default=None, ge=0.001, le=_CENTURY.total_seconds(), description="Seconds")
+
+
+_REQUEST = JsonBody(TokenRequest)
+
+
+@router.post("/tokens", status_code=201, openapi_extra=_REQUEST.openapi)
+def create_token(farm: TheFarm, caller: Admin, wanted: TokenRequest = _REQUEST.dependency) -> NewToken:
+    """The first token closes an open farm."""
+    lifetime = timedelta(seconds=wanted.expires_in) if wanted.expires_in else None
+    token = tokens.create(farm.database, wanted.name, wanted.scope, lifetime)
+    logger.info("%s made the token %r, with the scope %s.", caller.name, token.name, token.scope)
+    return token
+
+
+@router.get("/tokens")
+def list_tokens(farm: TheFarm, caller: Admin) -> TokenList:
+    return TokenList(tokens=tokens.every(farm.database))
+
+
+@router.delete("/tokens/{name}")
+def revoke_token(farm: TheFarm, caller: Admin, name: str) -> Token:
+    token = tokens.revoke(farm.database, name)
+    logger.info("%s revoked the token %r.", caller.name, name)
+    return token

@@ -1,0 +1,108 @@
+"""`tffarm gc`, `pin`, `unpin` and `verify`."""
+
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from tffarm.cli import options
+from tffarm.cli.builds import BuildId
+from tffarm.cli.operating import as_admin
+from tffarm.cli.services import DataDir
+from tffarm.client import Client
+from tffarm.errors import InvalidInputError
+from tffarm.reports import Collection, Verification
+from tffarm.results import Build
+
+app = typer.Typer()
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
+
+
+@app.command()
+def gc(
+    max_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Such as 50GiB. By default the farm's own limit.")
+    ] = None,
+    dry_run: DryRun = False,
+    data_dir: DataDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """Evict the builds used longest ago until the store fits, and delete what no build uses."""
+    params = {"dry_run": dry_run} | ({} if max_size is None else {"max_size": _parse_size(max_size)})
+    with as_admin(data_dir) as client:
+        result = client.call(Collection, "POST", "/v1/storage/gc", params=params)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+        return
+    evicted, freed = ("Would evict", "Would free") if dry_run else ("Evicted", "Freed")
+    for build_id in result.evicted:
+        print(f"{evicted} build {build_id}")
+    print(f"{freed} {_size(result.freed_bytes)}, leaving {_size(result.stored_bytes)}.")
+
+
+@app.command()
+def pin(build_id: BuildId, data_dir: DataDir = None, as_json: options.Json = False) -> None:
+    """Keep a build's artifacts, whatever the size limit."""
+    with as_admin(data_dir) as client:
+        build = client.call(Build, "PUT", _pin_path(build_id))
+    print(build.model_dump_json(indent=2) if as_json else f"Build {build.id} is pinned.")
+
+
+@app.command()
+def unpin(build_id: BuildId, data_dir: DataDir = None, as_json: options.Json = False) -> None:
+    """Let a build be evicted again."""
+    with as_admin(data_dir) as client:
+        build = client.call(Build, "DELETE", _pin_path(build_id))
+    print(build.model_dump_json(indent=2) if as_json else f"Build {build.id} is not pinned.")
+
+
+@app.command()
+def verify(dry_run: DryRun = False, data_dir: DataDir = None, as_json: options.Json = False) -> None:
+    """Check every blob against its digest, and retire the builds of those that are lost. Exits with 1 if any is."""
+    with as_admin(data_dir) as client:
+        pages = list(_verify_pages(client, dry_run))
+    result = Verification(
+        dry_run=dry_run,
+        checked_blobs=sum(page.checked_blobs for page in pages),
+        checked_bytes=sum(page.checked_bytes for page in pages),
+        lost=[blob for page in pages for blob in page.lost],
+        next=None,
+    )
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        retired = "Would retire" if dry_run else "Retired"
+        for blob in result.lost:
+            print(f"{blob.sha256} is {blob.fault}.", *(f"{retired} build {build}." for build in blob.builds))
+        print(f"Checked {result.checked_blobs:,} blobs, {_size(result.checked_bytes)}: {len(result.lost)} lost.")
+    raise typer.Exit(bool(result.lost))
+
+
+def _verify_pages(client: Client, dry_run: bool) -> Iterator[Verification]:
+    after: str | None = ""
+    while after is not None:
+        if after:
+            # Digests are spread evenly.
+            print(f"Verifying: {int(after[:4], 16) / 0x10000:.0%}", file=sys.stderr)
+        page = client.call(Verification, "POST", "/v1/storage/verify", params={"after": after, "dry_run": dry_run})
+        after = page.next
+        yield page
+
+
+def _pin_path(build_id: str) -> str:
+    return f"/v1/builds/{quote(build_id, safe='') or '-'}/pin"
+
+
+def _parse_size(text: str) -> int:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError as error:
+        raise InvalidInputError(f"--max-size takes a size such as 500MB or 50GiB, not {text!r}.") from error
+
+
+def _size(count: int) -> str:
+    return ByteSize(count).human_readable(separator=" ")

@@ -1,0 +1,83 @@
+"""`tffarm token`."""
+
+import re
+import sys
+from datetime import UTC, datetime
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from tffarm.cli import options
+from tffarm.cli.operating import as_admin
+from tffarm.cli.services import DataDir
+from tffarm.errors import InvalidInputError
+from tffarm.reports import NewToken, Scope, Token, TokenList
+
+app = typer.Typer(help="Make, list and revoke access tokens.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="Who it is for. Quotas and turns go by this name.")]
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+@app.command()
+def create(
+    name: Name,
+    scope: Annotated[Scope, typer.Option(help="Each includes those before it.")] = Scope.BUILD,
+    expires: Annotated[str | None, typer.Option(metavar="AFTER", help="Such as 90d or 12h. By default never.")] = None,
+    data_dir: DataDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print a new token. It cannot be shown again."""
+    wanted = {"name": name, "scope": scope, "expires_in": None if expires is None else _seconds(expires)}
+    with as_admin(data_dir) as client:
+        token = client.call(NewToken, "POST", "/v1/tokens", json=wanted)
+    if as_json:
+        print(token.model_dump_json(indent=2))
+    else:
+        print(f"The token {token.name!r}, with the scope {token.scope}. Keep it now:", file=sys.stderr)
+        print(token.secret)
+
+
+@app.command("list")
+def list_tokens(data_dir: DataDir = None, as_json: options.Json = False) -> None:
+    """List the tokens, oldest first."""
+    with as_admin(data_dir) as client:
+        listed = client.call(TokenList, "GET", "/v1/tokens")
+    if as_json:
+        print(listed.model_dump_json(indent=2))
+        return
+    table = Table("Name", "Scope", "Created", "State", box=None, pad_edge=False)
+    for token in listed.tokens:
+        table.add_row(token.name, token.scope, _date(token.created_at), _state(token))
+    Console(markup=False).print(table)
+
+
+@app.command()
+def revoke(name: Name, data_dir: DataDir = None, as_json: options.Json = False) -> None:
+    """Refuse a token from now on. Its name can then be used again."""
+    with as_admin(data_dir) as client:
+        token = client.call(Token, "DELETE", f"/v1/tokens/{quote(name, safe='') or '-'}")
+    print(token.model_dump_json(indent=2) if as_json else f"Revoked the token {token.name!r}.")
+
+
+def _seconds(text: str) -> int:
+    match = re.fullmatch(r"(\d+)([smhd])", text)
+    if not match:
+        raise InvalidInputError(f"--expires takes a number and one of s, m, h and d, such as 90d, not {text!r}.")
+    return int(match[1]) * _SECONDS[match[2]]
+
+
+def _state(token: Token) -> str:
+    if token.revoked_at:
+        return f"revoked {_date(token.revoked_at)}"
+    if token.expires_at:
+        return f"{'expired' if token.expires_at <= datetime.now(UTC) else 'valid until'} {_date(token.expires_at)}"
+    return "valid"
+
+
+def _date(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"

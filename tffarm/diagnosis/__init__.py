@@ -1,0 +1,1 @@
+"""What `tffarm doctor` checks."""

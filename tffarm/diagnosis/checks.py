@@ -1,0 +1,30 @@
+"""One check and its result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from tffarm.errors import FarmError
+
+Status = Literal["ok", "warning", "failed"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+
+
+def check(name: str, probe: Callable[[], str], *, otherwise: Status = "failed") -> Check:
+    """`probe` says what it found, or raises."""
+    try:
+        return Check(name, "ok", probe())
+    except (FarmError, OSError) as error:
+        return Check(name, otherwise, str(error))
+
+
+def check_workers(count: int) -> Check:
+    if count:
+        return Check("workers", "ok", f"{count} taking builds")
+    return Check("workers", "warning", "None is taking builds. Start `tffarm serve` or `tffarm worker`.")

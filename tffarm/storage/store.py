@@ -1,0 +1,88 @@
+"""The blob store: a back end for the bytes, the ledger for what is there, and a digest check on the way out."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from tempfile import TemporaryFile
+from typing import IO
+
+from tffarm.builds import ledger
+from tffarm.builds.database import Database
+from tffarm.storage.blobs import Backend, Blob, DamagedBlobError, LostBlobError, MissingBlobError, Reader
+
+_CHUNK_BYTES = 4 << 20
+
+logger = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(self, backend: Backend, database: Database) -> None:
+        self.backend = backend
+        self._database = database
+
+    def put(self, chunks: Iterable[bytes]) -> Blob:
+        """The blob is kept for an hour, and after that for as long as a build uses it."""
+        return self.backend.write(chunks, lambda blob: ledger.reserve(self._database, blob))
+
+    def open(self, sha256: str) -> IO[bytes]:
+        """A copy, so that what was checked is what is read."""
+        copy = TemporaryFile()  # noqa: SIM115
+        # A blob that one worker misses may be on a volume that it has not mounted.
+        with self._retiring(sha256, DamagedBlobError), closing(self.backend.open(sha256)) as reader:
+            copy.writelines(self._chunks(reader, sha256, range(reader.size)))
+        copy.seek(0)
+        return copy
+
+    def stream(self, blob: Blob, part: range) -> Generator[bytes, None, None]:
+        """If `part` is the whole blob, its last chunk comes only once the digest is right."""
+        with self._retiring(blob.sha256, LostBlobError):
+            yield from self._stream(blob, part)
+
+    def fault(self, blob: Blob) -> LostBlobError | None:
+        """Read all of it, and change nothing."""
+        try:
+            for _ in self._stream(blob, range(blob.size)):
+                pass
+        except LostBlobError as error:
+            return error
+        return None
+
+    def retire(self, sha256: str) -> list[str]:
+        """Forget a lost blob, and give the builds whose artifact it was. The same request builds them again."""
+        builds = ledger.retire(self._database, sha256, self.backend.delete)
+        for build_id in builds:
+            logger.error("The blob %s is lost, so the build is retired.", sha256, extra={"build_id": build_id})
+        return builds
+
+    def _stream(self, blob: Blob, part: range) -> Iterator[bytes]:
+        with closing(self.backend.open(blob.sha256)) as reader:
+            if reader.size != blob.size:
+                raise DamagedBlobError(blob.sha256)
+            yield from self._chunks(reader, blob.sha256, part)
+
+    def _chunks(self, reader: Reader, sha256: str, part: range) -> Iterator[bytes]:
+        digest = hashlib.sha256() if len(part) == reader.size else None
+        needs_hold = len(part) > _CHUNK_BYTES and not self.backend.reads_outlast_deletion
+        renew_at = time.monotonic()
+        for offset in part[::_CHUNK_BYTES] or [part.start]:
+            if needs_hold and time.monotonic() >= renew_at:
+                renew_at = time.monotonic() + ledger.HOLD_FOR_READING.total_seconds() / 10
+                if not ledger.hold_for_reading(self._database, sha256):
+                    raise MissingBlobError(sha256)
+            length = min(_CHUNK_BYTES, part.stop - offset)
+            chunk = reader.read(offset, length) if length else b""
+            if digest:
+                digest.update(chunk)
+            if len(chunk) != length or (digest and offset + length == part.stop and digest.hexdigest() != sha256):
+                raise DamagedBlobError(sha256)
+            yield chunk
+
+    @contextmanager
+    def _retiring(self, sha256: str, kind: type[LostBlobError]) -> Iterator[None]:
+        try:
+            yield
+        except kind:
+            self.retire(sha256)
+            raise
