@@ -31,11 +31,12 @@ def pin(image: str) -> None:
                 raise
             print(f"{image} has no {name}: {str(error).splitlines()[0]}", file=sys.stderr)
             continue
-        lines += ["", f"{name} = [", *(f'    "{pin}",' for pin in pins), "]"]
+        key = f'"{name}"' if "." in name else name
+        lines += ["", f"{key} = [", *(f'    "{pin}",' for pin in pins), "]"]
     (HERE / f"{image}.lock").write_text("\n".join(lines) + "\n", "utf-8")
 
 
 if __name__ == "__main__":
     packaged = [f"cuda-{toolkit.version}" for toolkit in toolkits().values() if toolkit.packaged]
-    for image in sys.argv[1:] or ["cpu", "cuda-host", *packaged]:
+    for image in sys.argv[1:] or ["cpu", "cuda-host", "bazel", *packaged]:
         pin(image)

@@ -22,6 +22,9 @@ REVISIONS = {"recipe": RECIPE_REVISION, "checker": CHECKER_REVISION}
 SOURCE_QUEUE = "tffarm.from-source"
 """For builds that take hours. Workers have separate places for them, so that no op waits behind one."""
 
+SOURCE_DISTRIBUTION = "from-source"
+"""What a target has in place of a distribution's name, when the farm compiled its TensorFlow."""
+
 Language = Literal["c", "c++", "cuda"]
 
 
@@ -58,13 +61,47 @@ class LibtensorflowJob(BaseModel, frozen=True):
     outputs: list[Output]
 
 
+class BazelJob(BaseModel, frozen=True):
+    kind: Literal["bazel"] = "bazel"
+    bazel: str
+    targets: list[str]
+    tests: list[str]
+    cuda_libraries: list[str]
+
+
+class SourceCuda(BaseModel, frozen=True):
+    version: str
+    cudnn: str
+    packages: PackageSet | None
+    """None where Bazel downloads CUDA itself."""
+
+
+class FromSourceJob(BaseModel, frozen=True):
+    kind: Literal["from-source"] = "from-source"
+    source: str
+    """The SHA-256 of the release's source archive."""
+    bazel: str
+    clang: str
+    """The name of its pinned set."""
+    cuda: SourceCuda | None
+    configs: list[str]
+    optional_configs: list[str]
+    environment: dict[str, str]
+    cpu_flags: list[str]
+    cxx11_abi: bool
+    monolithic: bool
+    jni: bool
+    patches: list[str]
+    outputs: list[Output]
+
+
 class WarmJob(BaseModel, frozen=True):
     kind: Literal["warm"] = "warm"
     nonce: str
     """What it fills is one worker's, and may have been evicted, so no two such jobs are the same."""
 
 
-Job = Annotated[OpJob | LibtensorflowJob | WarmJob | WheelJob, Field(discriminator="kind")]
+Job = Annotated[OpJob | LibtensorflowJob | BazelJob | FromSourceJob | WarmJob | WheelJob, Field(discriminator="kind")]
 
 
 class CudaPlan(BaseModel, frozen=True):
@@ -77,6 +114,7 @@ class CudaPlan(BaseModel, frozen=True):
 class Plan(BaseModel, frozen=True):
     target: Target
     wheel: Wheel
+    """For an op against a from-source build, that build's archive."""
     sources: str | None
     """The digest of the source tree's tar."""
     cuda: CudaPlan | None
@@ -92,6 +130,8 @@ class Plan(BaseModel, frozen=True):
 
     @property
     def queue(self) -> str:
+        if isinstance(self.job, FromSourceJob):
+            return SOURCE_QUEUE
         return queue_name(self.target.platform, self.cuda.image if self.cuda else None)
 
 

@@ -54,8 +54,17 @@ class InlineSources(RequestModel):
     files: dict[str, str]
 
 
+class FromSource(RequestModel):
+    cudnn: Annotated[str, Field(pattern=r"^[0-9]{1,2}(\.[0-9]{1,3}){0,3}$")] | None = None
+    cpu_flags: list[Annotated[str, Field(pattern=r"^-m[A-Za-z0-9_.=+-]{1,100}$")]] = Field(["-mavx"], max_length=100)
+    cxx11_abi: bool = True
+    monolithic: bool = False
+    jni: bool = False
+    patches: Words = []
+
+
 class BuildRequest(RequestModel):
-    kind: Literal["op", "libtensorflow", "warm"] | None = None
+    kind: Literal["op", "libtensorflow", "bazel", "warm"] | None = None
     tensorflow: Word = Field(examples=["2.19.1"])
     cuda: Word | None = None
     distribution: Word | None = None
@@ -65,6 +74,10 @@ class BuildRequest(RequestModel):
     sources: InlineSources | None = None
     libraries: Annotated[list[Library], Field(min_length=1, max_length=100)] | None = None
     outputs: Annotated[list[Output], Field(min_length=1)] | None = None
+    targets: Words | None = None
+    tests: Words | None = None
+    from_source: FromSource | None = None
+    against_build: Word | None = None
 
     @model_validator(mode="after")
     def _library_names_differ(self) -> Self:
@@ -72,6 +85,9 @@ class BuildRequest(RequestModel):
         if repeated := {name for name in names if names.count(name) > 1}:
             raise ValueError(f"two libraries are named {min(repeated)}")
         return self
+
+
+_NESTED: dict[str, type[RequestModel]] = {"overrides": Override, "libraries": Library, "from_source": FromSource}
 
 
 def parse_request(fields: Mapping[str, Any], project_file: bytes | None = None) -> BuildRequest:
@@ -106,7 +122,7 @@ def describe_problem(problem: ErrorDetails) -> str:
     field = ".".join(map(str, location))
     match problem["type"]:
         case "extra_forbidden":
-            owner = Override if "overrides" in location[:-1] else Library if len(location) > 1 else BuildRequest
+            owner = next((model for name, model in _NESTED.items() if name in location[:-1]), BuildRequest)
             return f"`{field}` is not a field. The fields are {', '.join(owner.model_fields)}."
         case "missing":
             return f"`{field}` is required."

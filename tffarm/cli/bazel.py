@@ -1,5 +1,89 @@
-"""Commands."""
+"""`tffarm bazel`: TensorFlow from source, and the team cache."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
+from tffarm.cli import options
+from tffarm.errors import InvalidInputError
+
 app = typer.Typer()
+commands = typer.Typer(help="Build TensorFlow from source, or use the team cache.", no_args_is_help=True)
+app.add_typer(commands, name="bazel")
+
+
+@commands.command()
+def from_source(
+    tensorflow: options.TensorFlow,
+    cuda: options.Cuda = None,
+    cudnn: Annotated[str | None, typer.Option(metavar="VERSION", help="Such as 8.9 or 9.3.0.")] = None,
+    gpu_architectures: Annotated[str | None, typer.Option(metavar="LIST", help="Such as sm_80,sm_90.")] = None,
+    cuda_compiler: Annotated[str | None, typer.Option(metavar="NAME", help="nvcc (the default) or clang.")] = None,
+    cpu_flags: Annotated[str | None, typer.Option(metavar="LIST", help="Such as -mavx2,-mfma. Default: -mavx.")] = None,
+    cxx11_abi: Annotated[bool, typer.Option(help="Which of libstdc++'s two ABIs to use.")] = True,
+    monolithic: Annotated[bool, typer.Option("--monolithic", help="One library. No op can link it.")] = False,
+    jni: Annotated[bool, typer.Option("--jni", help="Also build libtensorflow_jni.so.")] = False,
+    patch: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Applied with -p1. Repeatable.")] = None,
+    output: options.Output = Path(),
+    as_json: options.Json = False,
+) -> None:
+    """Compile libtensorflow with Bazel, and download it. This takes hours."""
+    from tffarm.cli.following import download, follow, print_build
+    from tffarm.connection import connect
+    from tffarm.results import State
+
+    patches = {f"{number}-{file.name}": _read(file) for number, file in enumerate(patch or [], 1)}
+    settings: dict[str, Any] = {"cudnn": cudnn, "cxx11_abi": cxx11_abi, "monolithic": monolithic, "jni": jni}
+    settings |= {"patches": list(patches)} | ({} if cpu_flags is None else {"cpu_flags": _split(cpu_flags)})
+    given: dict[str, object] = {
+        "gpu_architectures": gpu_architectures and _split(gpu_architectures),
+        "cuda_compiler": cuda_compiler,
+        "sources": {"files": patches} if patches else None,
+    }
+    request = options.target_fields(tensorflow, cuda, None) | {name: value for name, value in given.items() if value}
+    with connect() as client:
+        build = follow(client, client.submit(request | {"from_source": settings}))
+        written = download(client, build.artifacts, output)
+    if as_json:
+        print(build.model_dump_json(indent=2))
+    else:
+        print_build(build, written)
+    raise typer.Exit(build.state != State.SUCCEEDED)
+
+
+@commands.command()
+def rc(
+    toolchain: Annotated[
+        str, typer.Argument(help="A name for your compiler and system, such as ubuntu-24.04-gcc-13-x86_64.")
+    ],
+    read_only: Annotated[bool, typer.Option("--read-only", help="Take from the cache, and add nothing.")] = False,
+) -> None:
+    """Print the .bazelrc lines for the team cache of the farm at TFFARM_URL. They hold TFFARM_TOKEN, if it is set."""
+    from tffarm.bazel.team_cache import TOOLCHAIN_PATTERN
+
+    if not re.fullmatch(TOOLCHAIN_PATTERN, toolchain):
+        raise InvalidInputError("A toolchain's name is up to 100 letters, digits and . _ + -, such as debian-12-gcc.")
+    if not (url := os.environ.get("TFFARM_URL")):
+        raise InvalidInputError("Set TFFARM_URL to the address of the team's farm.")
+    print(f"build --remote_cache={url.rstrip('/')}/v1/bazel-cache/{toolchain}")
+    if token := os.environ.get("TFFARM_TOKEN", "").strip():
+        quoted = re.sub(r'["\\]', r"\\\g<0>", token)
+        print(f'build "--remote_header=Authorization=Bearer {quoted}"')
+    print("# Without this, each developer's PATH makes every action a different one.")
+    print("build --incompatible_strict_action_env")
+    if read_only:
+        print("build --noremote_upload_local_results")
+
+
+def _split(values: str) -> list[str]:
+    return values.replace(",", " ").split()
+
+
+def _read(patch: Path) -> str:
+    try:
+        return patch.read_bytes().decode("utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise InvalidInputError(f"Cannot read {patch} as UTF-8 text: {error}") from error

@@ -3,14 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from uuid import uuid4
 
 from packaging.version import Version
 
-from tffarm.errors import InvalidInputError
+from tffarm.bazel.settings import BazelSettings
+from tffarm.builds.database import Database
+from tffarm.builds.records import get_build
+from tffarm.errors import InvalidInputError, NotFoundError
+from tffarm.farm import open_farm
 from tffarm.linkcheck.report import Finding
 from tffarm.plan import CudaPlan, LibtensorflowJob, OpJob, Plan, WarmJob
+from tffarm.planning.from_source import SourcePlanner, built_release
 from tffarm.planning.libraries import LibraryPlanner
+from tffarm.planning.workspaces import plan_workspace, require_bazel_platform
 from tffarm.request import BuildRequest
 from tffarm.results import Target
 from tffarm.settings import Settings
@@ -34,6 +41,15 @@ _FIRST_WITH_CXX14 = Version("2.7")
 _FIRST_WITH_CXX17 = Version("2.10")
 _FIRST_WITH_CUDNN9 = Version("2.18")
 
+_KINDS_OF_FIELDS = {
+    "libraries": {"op"},
+    "against_build": {"op", "bazel"},
+    "outputs": {"libtensorflow"},
+    "from_source": {"libtensorflow"},
+    "targets": {"bazel"},
+    "tests": {"bazel"},
+}
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -42,12 +58,26 @@ class Sources:
 
 
 class Planner:
-    def __init__(self, settings: Settings, answers: Answers, images: Callable[[], Mapping[str, CudaImage]]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        answers: Answers,
+        images: Callable[[], Mapping[str, CudaImage]],
+        database: Database | None = None,
+    ) -> None:
+        """Without a `database`, it opens the one that the settings name when a request names a build."""
         self._channel = settings.conda_channel
         self._refresh = timedelta(seconds=settings.refresh_seconds)
         self._answers = answers
         self._images = images
+        self._database = cache(lambda: database or open_farm(settings).database)
         self.releases = Releases(Index(settings.index_url), answers, self._refresh)
+        self._from_source = SourcePlanner(
+            settings=BazelSettings(),
+            answers=answers,
+            refresh=self._refresh,
+            solve=lambda specs: self._solve(specs, Platform.LINUX_X86_64, glibc="2.28"),
+        )
 
     def plan(self, request: BuildRequest, sources: Sources | None) -> Plan:
         platform = Platform.parse(request.platform)
@@ -55,15 +85,34 @@ class Planner:
             raise InvalidInputError(f"TensorFlow has no CUDA build for {platform}. Leave out `cuda`.")
         if not request.cuda and request.gpu_architectures and "cuda" not in request.model_fields_set:
             raise InvalidInputError('`gpu_architectures` needs `cuda`. Set that to "auto" or a version.')
-        kind = request.kind or ("op" if sources else "libtensorflow")
+        kind = request.kind or ("op" if sources and not request.from_source else "libtensorflow")
         _refuse_fields_of_other_kinds(request, kind, sources)
-        release = self.releases.find(
-            request.tensorflow, platform, cuda=request.cuda is not None, distribution=request.distribution
-        )
+        release = self._release(request, platform)
+        if request.from_source:
+            require_bazel_platform(platform)
+            tree = sources.tree if sources else None
+            plan = self._from_source.plan(request, release, tree, toolchain_digests(platform, None))
+            patches = sources.digest if sources and request.from_source.patches else None
+            return plan.model_copy(update={"sources": patches})
         if kind == "libtensorflow":
             return _plan_libtensorflow(request, platform, release)
         plan = self._plan_toolchain(request, platform, release)
-        return self._plan_op(request, plan, sources) if sources else plan
+        if not sources:
+            return plan
+        plan = plan.model_copy(update={"sources": sources.digest})
+        if kind == "bazel":
+            return plan_workspace(request, plan, sources.tree, _cudnn(plan))
+        return self._plan_op(request, plan, sources.tree)
+
+    def _release(self, request: BuildRequest, platform: Platform) -> Release:
+        if request.against_build is None:
+            return self.releases.find(
+                request.tensorflow, platform, cuda=request.cuda is not None, distribution=request.distribution
+            )
+        try:
+            return built_release(request, get_build(self._database(), request.against_build))
+        except NotFoundError as error:
+            raise InvalidInputError(f"`against_build`: {error}") from error
 
     def _plan_toolchain(self, request: BuildRequest, platform: Platform, release: Release) -> Plan:
         """The plan that only readies a worker to compile for this target."""
@@ -88,19 +137,19 @@ class Planner:
             warnings=warnings,
         )
 
-    def _plan_op(self, request: BuildRequest, plan: Plan, sources: Sources) -> Plan:
+    def _plan_op(self, request: BuildRequest, plan: Plan, tree: SourceTree) -> Plan:
         libraries = LibraryPlanner(
-            tree=sources.tree,
+            tree=tree,
             platform=plan.target.platform,
             cuda=plan.cuda,
-            cudnn="cudnn" if Version(plan.wheel.version) >= _FIRST_WITH_CUDNN9 else "cudnn8",
+            cudnn=_cudnn(plan),
             solve=lambda specs: self._solve(specs, plan.target.platform),
         )
         job = OpJob(libraries=libraries.plan(request.libraries))
         warnings = plan.warnings + libraries.warnings
-        return plan.model_copy(update={"sources": sources.digest, "job": job, "warnings": warnings})
+        return plan.model_copy(update={"job": job, "warnings": warnings})
 
-    def _solve(self, specs: Sequence[str], platform: Platform) -> PackageSet:
+    def _solve(self, specs: Sequence[str], platform: Platform, *, glibc: str | None = None) -> PackageSet:
         specs = sorted(set(specs))
         if foreign := [spec for spec in specs if "/" in spec or "::" in spec or "[" in spec]:
             raise InvalidInputError(f"`packages` takes a name and a version, such as 'zlib 1.3.*', not {foreign[0]!r}.")
@@ -108,9 +157,11 @@ class Planner:
         def ask() -> PackageSet:
             from tffarm.targets.conda import solve_packages
 
-            return PackageSet(name="requested", packages=solve_packages(specs, platform.conda_subdir, self._channel))
+            packages = solve_packages(specs, platform.conda_subdir, self._channel, glibc=glibc)
+            return PackageSet(name="requested", packages=packages)
 
-        return remember(self._answers, f"packages {platform} {specs}", PackageSet, ask, max_age=self._refresh)
+        question = f"packages {platform} {specs}" + (f" glibc {glibc}" if glibc else "")
+        return remember(self._answers, question, PackageSet, ask, max_age=self._refresh)
 
 
 def toolchain_digests(platform: Platform, cuda: CudaPlan | None) -> dict[str, str]:
@@ -131,7 +182,7 @@ def _plan_libtensorflow(request: BuildRequest, platform: Platform, release: Rele
     if request.cuda and parse_cuda(request.cuda, release)[0] != Version(own_cuda(release)).major:
         raise InvalidInputError(
             f"TensorFlow {version} was built with CUDA {own_cuda(release)}, and its libraries are repacked as they "
-            f'are, so they cannot be had for CUDA {request.cuda}. Set `cuda` to "auto".'
+            f'are, so they cannot be had for CUDA {request.cuda}. Set `cuda` to "auto", or use `from_source`.'
         )
     outputs = sorted(set(request.outputs or ["framework", "archive"]), reverse=True)
     if "archive" in outputs and not release.has_standalone_runtime:
@@ -151,6 +202,11 @@ def _plan_libtensorflow(request: BuildRequest, platform: Platform, release: Rele
     )
 
 
+def _cudnn(plan: Plan) -> str:
+    """The name of the pinned set with the cuDNN that this TensorFlow uses."""
+    return "cudnn" if Version(plan.wheel.version) >= _FIRST_WITH_CUDNN9 else "cudnn8"
+
+
 def _target(release: Release, platform: Platform, cuda: str | None, architectures: list[str]) -> Target:
     return Target(
         tensorflow=release.wheel.version,
@@ -162,15 +218,19 @@ def _target(release: Release, platform: Platform, cuda: str | None, architecture
 
 
 def _refuse_fields_of_other_kinds(request: BuildRequest, kind: str, sources: Sources | None) -> None:
-    if kind == "op" and not sources:
-        raise InvalidInputError("An op needs `sources`.")
-    given: dict[str, object] = {"outputs": request.outputs}
-    if kind == "libtensorflow":
-        given = {"sources": sources, "libraries": request.libraries, "gpu_architectures": request.gpu_architectures}
+    if kind in ("op", "bazel") and not sources:
+        raise InvalidInputError(f"{'An op' if kind == 'op' else 'A Bazel build'} needs `sources`.")
+    given = {name: getattr(request, name) for name, kinds in _KINDS_OF_FIELDS.items() if kind not in kinds}
+    if kind == "libtensorflow" and not request.from_source:
+        given = {"sources": sources, "gpu_architectures": request.gpu_architectures} | given
     if kind == "warm":
-        given |= {"sources": sources, "libraries": request.libraries}
+        given |= {"sources": sources}
     if field := next((name for name, value in given.items() if value), None):
-        hint = "" if request.kind else f" That is the kind of a request {'with' if sources else 'without'} sources."
+        hint = f" That is the kind of a request {'with' if sources else 'without'} sources."
+        if request.kind or request.from_source:
+            hint = ""
+        if field in ("targets", "tests"):
+            hint = ' For a Bazel workspace, set `kind` to "bazel".'
         raise InvalidInputError(f"`{field}` does not apply to a build of kind {kind}.{hint}")
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.plan import Plan
+from tffarm.plan import SOURCE_DISTRIBUTION, Plan
 from tffarm.settings import Settings
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_tar
@@ -17,6 +17,7 @@ from tffarm.targets.index import Index
 from tffarm.targets.packages import PackageSet, pinned
 from tffarm.targets.unpacked import UnpackedRelease, unpack_release
 from tffarm.tools import Tools
+from tffarm_worker.bazel.built_releases import unpack_built_release
 from tffarm_worker.journal import Journal
 from tffarm_worker.sandboxes.choice import box_spec
 from tffarm_worker.sandboxes.sandbox import BoxSpec, Sandbox
@@ -54,6 +55,8 @@ class Workshop:
         return install_packages(chosen, self.settings.conda_channel, self.tools, self.journal.progress)
 
     def release(self) -> UnpackedRelease:
+        if self.plan.wheel.distribution == SOURCE_DISTRIBUTION:
+            return unpack_built_release(self.plan.wheel, self.blobs, self.tools, self.journal.progress)
         return unpack_release(self.plan.wheel, self.index, self.tools, self.journal.progress)
 
     def path(self, tool: Path) -> PurePosixPath:

@@ -1,5 +1,87 @@
-"""Routes."""
+"""The team cache: Bazel's HTTP cache protocol, under a prefix for each toolchain."""
 
-from fastapi import APIRouter
+import base64
+import os
+import pathlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
+from typing import IO, Annotated
 
-router = APIRouter()
+from anyio import from_thread
+from fastapi import APIRouter, Depends, Path, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
+
+from tffarm.bazel.settings import BazelSettings
+from tffarm.bazel.team_cache import DIGEST_PATTERN, TOOLCHAIN_PATTERN, Entry, Section, TeamCache
+from tffarm.errors import InvalidInputError, NotFoundError
+from tffarm_api.access import authorise
+from tffarm_api.parts import TheFarm
+
+_ENTRY = "/{toolchain}/{section}/{digest}"
+_BYTES = "application/octet-stream"
+_CHUNK_BYTES = 1 << 20
+
+router = APIRouter(prefix="/v1/bazel-cache", tags=["bazel"])
+
+
+async def _entry(
+    toolchain: Annotated[str, Path(pattern=TOOLCHAIN_PATTERN)],
+    section: Section,
+    digest: Annotated[str, Path(pattern=DIGEST_PATTERN)],
+) -> Entry:
+    return Entry(toolchain, section, digest)
+
+
+_TheEntry = Annotated[Entry, Depends(_entry)]
+
+
+@router.get(_ENTRY, response_class=Response, responses={200: {"content": {_BYTES: {}}}})
+@router.head(_ENTRY, include_in_schema=False)
+def get_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> Response:
+    """An action's result (`ac`) or a file (`cas`). A miss is 404."""
+    authorise(farm, _token(request), "read")
+    if not (file := _cache(farm.settings.data_dir).open(entry)):
+        raise NotFoundError("The cache has no such entry.")
+    headers = {"Content-Length": str(os.fstat(file.fileno()).st_size), "X-Content-Type-Options": "nosniff"}
+    if request.method == "HEAD":
+        file.close()
+        return Response(headers=headers, media_type=_BYTES)
+    return StreamingResponse(_chunks(file), headers=headers, media_type=_BYTES)
+
+
+@router.put(_ENTRY, response_class=Response)
+async def put_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> Response:
+    """A file must have the SHA-256 of its address."""
+    await run_in_threadpool(authorise, farm, _token(request), "build")
+    store, body = _cache(farm.settings.data_dir), request.stream()
+
+    async def read() -> bytes:
+        return await anext(body, b"")
+
+    try:
+        await run_in_threadpool(store.put, entry, iter(partial(from_thread.run, read), b""))
+    except ClientDisconnect as error:
+        raise InvalidInputError("The upload was cut short.") from error
+    return Response()
+
+
+@cache
+def _cache(data_dir: pathlib.Path) -> TeamCache:
+    return TeamCache(data_dir.resolve(), BazelSettings().max_team_cache_size)
+
+
+def _token(request: Request) -> str | None:
+    """Bazel sends the password of a ~/.netrc, or of the cache's address, as Basic."""
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(credentials).decode().partition(":")[2]
+    return credentials if scheme.lower() == "bearer" else None
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        yield from iter(partial(file.read, _CHUNK_BYTES), b"")

@@ -1,7 +1,9 @@
 """One module for each kind of build."""
 
-from tffarm.plan import LibtensorflowJob, OpJob, WarmJob
+from tffarm.plan import BazelJob, FromSourceJob, LibtensorflowJob, OpJob, WarmJob
 from tffarm.wheels.job import WheelJob
+from tffarm_worker.recipes.bazel import build_workspace
+from tffarm_worker.recipes.from_source import build_tensorflow
 from tffarm_worker.recipes.libtensorflow import repack_libtensorflow
 from tffarm_worker.recipes.op import build_op
 from tffarm_worker.recipes.warm import warm_up
@@ -15,6 +17,10 @@ def make_products(shop: Workshop) -> list[Product]:
             return build_op(shop, job)
         case LibtensorflowJob():
             return repack_libtensorflow(shop, job)
+        case BazelJob():
+            return build_workspace(shop, job)
+        case FromSourceJob():
+            return build_tensorflow(shop, job)
         case WarmJob():
             return warm_up(shop)
         case WheelJob():

@@ -1,0 +1,28 @@
+#include <dlfcn.h>
+
+#include "tensorflow/mini.h"
+
+#ifdef __AVX2__
+#define PROCESSOR "avx2"
+#else
+#define PROCESSOR "plain"
+#endif
+
+struct Buffer {
+  const char* data;
+  size_t length;
+  void* deallocator;
+};
+
+extern "C" {
+const char* TF_Version() { return "miniature " PROCESSOR; }
+int TF_GetCode(std::string* status) { return !status->empty(); }
+const char* TF_Message(std::string* status) { return status->c_str(); }
+Buffer TF_GetOpList(void*) { return {mini::OpList().data(), mini::OpList().size(), nullptr}; }
+
+void* TF_LoadLibrary(const char* path, std::string* status) {
+  void* library = dlopen(path, RTLD_NOW);
+  if (!library) *status = dlerror();
+  return library;
+}
+}

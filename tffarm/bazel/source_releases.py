@@ -1,0 +1,48 @@
+"""The table of TensorFlow releases that can be built from source, and where their source is."""
+
+import tomllib
+from functools import cache
+from pathlib import Path
+
+from packaging.version import Version
+from pydantic import BaseModel
+
+from tffarm.bazel.settings import BazelSettings
+from tffarm.errors import InvalidInputError
+
+
+class SourceRelease(BaseModel, frozen=True, extra="forbid"):
+    """A row of source_releases.toml."""
+
+    bazel: str
+    clang: str
+    cuda: str
+    cudnn: str
+    hermetic: bool = False
+    nvcc: str | None = None
+    configs: list[str] = []
+    environment: dict[str, str] = {}
+
+
+@cache
+def source_releases() -> dict[str, SourceRelease]:
+    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    return {minor: SourceRelease.model_validate(row) for minor, row in table.items()}
+
+
+def source_release(version: str) -> SourceRelease:
+    table, parsed = source_releases(), Version(version)
+    if row := table.get(f"{parsed.major}.{parsed.minor}"):
+        return row
+    first, *_, last = table
+    raise InvalidInputError(f"TensorFlow {version} cannot be built from source here: {first} to {last} can.")
+
+
+def source_location(settings: BazelSettings, version: str) -> str:
+    if settings.tensorflow_source is None:
+        raise InvalidInputError(
+            "This farm does not know where TensorFlow's source is. Its operator must set "
+            "TFFARM_BAZEL_TENSORFLOW_SOURCE to the address or path of the source archives, with {version} in it."
+        )
+    # The package index writes 2.20.0rc0 and 2.15.0.post1, where TensorFlow's tags have 2.20.0-rc0 and 2.15.0.
+    return settings.tensorflow_source.replace("{version}", version.partition(".post")[0].replace("rc", "-rc"))

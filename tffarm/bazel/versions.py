@@ -1,0 +1,41 @@
+"""Which of the pinned Bazels a `.bazelversion` gets."""
+
+import re
+
+from packaging.version import Version
+
+from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.report import Finding
+from tffarm.targets.packages import pinned_sets
+
+DEFAULT = "6.5.0"
+
+_NUMBERS = re.compile(r"(?:[\w-]+/)?(\d{1,3})(?:\.(\d{1,3})(?:\.(\d{1,3}))?)?(?:\.[x*]|rc\d+|-[\w.]+)?")
+_NEWEST = re.compile(r"latest(-\d+)?|last_green|last_rc|rolling")
+
+
+def bazel_versions() -> list[Version]:
+    return sorted(Version(name) for name in pinned_sets("bazel") if name[0].isdigit())
+
+
+def choose_bazel(wanted: str) -> tuple[str, list[Finding]]:
+    """The nearest version, staying in the major version if possible, and a note if that is not what was wanted."""
+    versions = bazel_versions()
+    if _NEWEST.fullmatch(wanted):
+        return str(versions[-1]), []
+    if not (match := _NUMBERS.fullmatch(wanted)):
+        raise InvalidInputError(f".bazelversion holds {wanted[:80]!r}, which is not a Bazel version such as {DEFAULT}.")
+    numbers = tuple(int(number) for number in match.groups() if number)
+    if fitting := [version for version in versions if version.release[: len(numbers)] == numbers]:
+        return str(fitting[-1]), []
+    major = min((version.major for version in versions), key=lambda major: abs(major - numbers[0]))
+    series = [version for version in versions if version.major == major]
+    # Within a major version, a newer Bazel reads what an older one did, but not the other way round.
+    chosen = next((version for version in series if version.release > numbers), series[-1])
+    note = Finding(
+        code="bazel-version-substituted",
+        severity="note",
+        message=f"Bazel {wanted} cannot be installed here, so this build uses the nearest, {chosen}.",
+        fix=f"Nothing, if it builds. The farm has Bazel {', '.join(map(str, versions))}.",
+    )
+    return str(chosen), [note]

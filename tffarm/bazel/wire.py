@@ -1,0 +1,47 @@
+"""Protocol buffers, as far as Bazel's download log and cache entries need reading: strings and nested messages."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from io import BytesIO
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+def fields(message: bytes) -> defaultdict[int, list[bytes]]:
+    """The values of each string or message field, by its number. Raises ValueError if it is no message."""
+    stream, found = BytesIO(message), defaultdict(list)
+    while stream.tell() < len(message):
+        number, kind = divmod(_varint(stream), 8)
+        if kind == _DELIMITED:
+            found[number].append(_exactly(stream, _varint(stream)))
+        elif kind == _VARINT:
+            _varint(stream)
+        elif kind in _FIXED_SIZES:
+            _exactly(stream, _FIXED_SIZES[kind])
+        else:
+            raise ValueError(f"unknown wire type {kind}")
+    return found
+
+
+def messages(log: bytes) -> Iterator[bytes]:
+    """Those of a file in which each follows its length."""
+    stream = BytesIO(log)
+    while stream.tell() < len(log):
+        yield _exactly(stream, _varint(stream))
+
+
+def _varint(stream: BytesIO) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        (byte,) = _exactly(stream, 1)
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value
+    raise ValueError("a number is too long")
+
+
+def _exactly(stream: BytesIO, size: int) -> bytes:
+    if size >> 31 or len(data := stream.read(size)) < size:
+        raise ValueError("it is cut short")
+    return data

@@ -1,0 +1,1 @@
+"""Running Bazel in a box."""

@@ -1,0 +1,38 @@
+"""A TensorFlow that the farm compiled, laid out as a wheel's is, so that the same code packs it and builds on it."""
+
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+from tffarm.storage.blobs import BlobStore
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm.targets.wheel import Wheel
+from tffarm.tools import Progress, Tools
+
+_LIBRARY = re.compile(r"lib/(libtensorflow_(?:framework|cc)\.so\.\d+)[.\d]*")
+
+
+def unpack_built_release(archive: Wheel, blobs: BlobStore, tools: Tools, progress: Progress) -> UnpackedRelease:
+    """From a from-source build's libtensorflow.tar.gz, which the farm itself packed."""
+
+    def make(folder: Path) -> None:
+        progress(f"Unpacking the from-source build of TensorFlow {archive.version}")
+        with blobs.open(archive.sha256) as file, tarfile.open(fileobj=file, mode="r|gz") as tar:
+            for member in tar:
+                library = _LIBRARY.fullmatch(member.name)
+                if member.isfile() and (library or member.name.startswith("include/")):
+                    renamed = member.replace(name=library[1] if library else member.name, deep=False)
+                    tar.extract(renamed, folder / "tensorflow", filter="data")
+
+    return UnpackedRelease(archive, tools.ensure(f"tensorflow/{archive.label}", make, progress))
+
+
+def merge_headers(wheel: UnpackedRelease, installed: Path, package_dir: Path) -> None:
+    """`install_headers` leaves out many that an op needs, above all other projects'. The wheel has those."""
+    shutil.copytree(wheel.include_dir, package_dir / "include")
+    with tarfile.open(installed, "r:") as tar:
+        headers = (member for member in tar if member.isfile() and ".." not in member.name.split("/"))
+        tar.extractall(package_dir / "include", (h.replace(mode=0o644, deep=False) for h in headers), filter="data")
+    for notices in wheel.package_dir.glob("THIRD_PARTY_NOTICES.txt"):
+        shutil.copy(notices, package_dir)

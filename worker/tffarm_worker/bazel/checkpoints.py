@@ -1,0 +1,80 @@
+"""Bazel's disk cache of a long build, copied out of the box as it grows, so that another attempt can go on from it."""
+
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+
+from tffarm.errors import UnavailableError
+from tffarm_worker.bazel.installation import Installation
+from tffarm_worker.failures import AttemptOverError, BuildFailedError, WorkerLeavingError
+from tffarm_worker.shell import Shell
+from tffarm_worker.workshop import Workshop
+
+DISK_CACHE = "disk-cache"
+
+_ENTRY = re.compile(r"^(?:ac|cas)/[0-9a-f]{2}/[0-9a-f]{64}$", re.MULTILINE)
+_FILES_AT_ONCE = 200
+_SECONDS_KEPT = 7 * 86_400
+
+
+class Checkpoints:
+    """They are kept by the plan's key: only a build of the very same inputs reads what this one wrote."""
+
+    def __init__(self, shop: Workshop, shell: Shell, bazel: Installation) -> None:
+        self._shop = shop
+        self._shell = shell
+        self._find = str(bazel.programs / "find")
+        self._folder = shop.settings.data_dir.resolve() / "bazel/checkpoints" / shop.plan.key
+        self._saved: set[str] = set()
+
+    def restore(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder.touch()
+        for other in self._folder.parent.iterdir():
+            with suppress(FileNotFoundError):
+                if time.time() - other.stat().st_mtime > _SECONDS_KEPT:
+                    shutil.rmtree(other)
+        self._saved = {str(path.relative_to(self._folder)) for path in self._folder.glob("*/*/*")}
+        if self._saved:
+            self._shop.journal.progress(f"Resuming from {len(self._saved):,} files that an earlier attempt cached")
+            self._shell.put({f"{DISK_CACHE}/{name}": self._folder / name for name in self._saved})
+
+    @contextmanager
+    def saving(self, every_seconds: float) -> Iterator[None]:
+        done = Event()
+
+        def save_now_and_then() -> None:
+            # Whatever has stopped the box is reported by the build itself.
+            with suppress(AttemptOverError, BuildFailedError, UnavailableError, WorkerLeavingError):
+                while not done.wait(every_seconds):
+                    self._save()
+
+        thread = Thread(target=save_now_and_then, name="checkpoints", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+        self._save()
+
+    def _save(self) -> None:
+        listing = bytearray()
+        argv = ["sh", "-c", '"$0" "$1" -type f -printf "%P\\n" 2> /dev/null', self._find, DISK_CACHE]
+        self._shell.run(argv, stdout=listing.extend)
+        # Files before the results that name them.
+        new = sorted(set(_ENTRY.findall(listing.decode(errors="replace"))) - self._saved, reverse=True)
+        arriving = self._shop.scratch / "checkpoint"
+        for start in range(0, len(new), _FILES_AT_ONCE):
+            names = new[start : start + _FILES_AT_ONCE]
+            self._shell.take({f"{DISK_CACHE}/{name}": arriving / name for name in names})
+            for name in names:
+                (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (arriving / name).replace(self._folder / name)
+            self._saved.update(names)
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,73 @@
+"""A pinned Bazel, and the programs that builds expect to find beside it."""
+
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+
+from tffarm.errors import UnavailableError
+from tffarm.targets.packages import pinned
+from tffarm_worker.workshop import Workshop
+
+BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "readelf", "strip")
+
+_FAR_FUTURE = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Installation:
+    """Paths are the sandbox's."""
+
+    version: str
+    prefix: PurePosixPath
+    install_base: PurePosixPath
+    programs: PurePosixPath
+    aliases: PurePosixPath
+    """Has `bazel` and the binutils under their usual names."""
+
+    @property
+    def python(self) -> PurePosixPath:
+        return self.programs / "python3"
+
+    @property
+    def java_home(self) -> PurePosixPath:
+        return self.prefix / "lib/jvm"
+
+    @property
+    def search_path(self) -> str:
+        return f"{self.aliases}:{self.programs}:/usr/bin:/bin"
+
+    def binutil(self, name: str) -> PurePosixPath:
+        return self.aliases / name
+
+
+def install_bazel(shop: Workshop, version: str) -> Installation:
+    planned = {name: digest for name, digest in shop.plan.toolchain.items() if name.startswith("bazel/")}
+    if any(pinned(name).digest != digest for name, digest in planned.items()):
+        raise UnavailableError("The build was planned by another version of tffarm. Submit it again.")
+    prefix, programs = shop.packages(f"bazel/{version}"), shop.packages("bazel/programs")
+    # Unpacked anywhere else, Bazel's helper programs would not find their libraries.
+    install_base = next(prefix.glob("share/bazel/install/*"))
+    postdate(install_base)
+
+    def make(folder: Path) -> None:
+        targets = {name: programs / f"bin/x86_64-conda-linux-gnu-{name}" for name in BINUTILS}
+        # The package's own `bazel` is a script that splits its arguments at spaces.
+        for name, target in (targets | {"bazel": prefix / "bin/bazel-real"}).items():
+            (folder / name).symlink_to(os.path.relpath(target, folder))
+
+    return Installation(
+        version=version,
+        prefix=shop.path(prefix),
+        install_base=shop.path(install_base),
+        programs=shop.path(programs) / "bin",
+        aliases=shop.path(shop.once(f"bazel-aliases/{prefix.name}-{programs.name}", make)),
+    )
+
+
+def postdate(install_base: Path) -> None:
+    """Bazel takes any file of its own for corrupt unless it is dated nine years ahead."""
+    last = install_base / "install_base_key"
+    if last.stat().st_mtime < _FAR_FUTURE:
+        for path in sorted(install_base.rglob("*"), key=lambda path: path == last):
+            os.utime(path, (_FAR_FUTURE, _FAR_FUTURE))

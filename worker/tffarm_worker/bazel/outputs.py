@@ -1,0 +1,85 @@
+"""Taking binaries out of Bazel's tree, so that they run from any one folder."""
+
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.binary import format_of, read_binary, read_head
+from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
+from tffarm_worker.bazel.events import Output
+from tffarm_worker.bazel.installation import Installation
+from tffarm_worker.failures import failed
+from tffarm_worker.shell import Shell
+from tffarm_worker.workshop import Workshop
+
+_FILE_NAME = re.compile(r"\w[\w .+@=,-]{0,200}")
+_SHARED_OR_PROGRAM = re.compile(r".*\.so(\.\d+)*|[^.]*|.*\.(bin|exe|node)")
+_MAX_OUTPUTS = 100
+_STAGE = "leaving"
+
+# Bazel's run paths lead into its own tree. The old kind of run path also serves the libraries' libraries.
+_STAGE_FILES = """mkdir -p "$1" && folder=$1 && shift || exit
+while [ $# -gt 0 ]; do
+  cp --dereference --force "$1" "$folder/$2" && chmod u+w "$folder/$2" || exit
+  if [ -n "$("$0" --print-rpath "$folder/$2" 2> /dev/null)" ]; then
+    "$0" --remove-rpath "$folder/$2" && "$0" --force-rpath --set-rpath '$ORIGIN' "$folder/$2" || exit
+  fi
+  shift 2
+done"""
+
+
+def take_binaries(shop: Workshop, shell: Shell, bazel: Installation, paths: Mapping[str, str], folder: Path) -> None:
+    """`paths` are in the box, by the name that each gets in `folder`."""
+    pairs = [word for name, path in paths.items() for word in (path, name)]
+    outcome = shell.run(["bash", "-c", _STAGE_FILES, bazel.programs / "patchelf", _STAGE, *pairs])
+    if not outcome.succeeded:
+        raise failed(shop.journal.blame, "An output cannot be taken out of Bazel's tree.", outcome.output)
+    shell.take({f"{_STAGE}/{name}": folder / name for name in paths})
+
+
+def take_outputs(
+    shop: Workshop, shell: Shell, bazel: Installation, outputs: Sequence[Output], folder: Path
+) -> list[Path]:
+    """The shared libraries and programs. Tests, and the parts that a cc_library makes, stay behind."""
+    chosen: dict[str, Output] = {}
+    for output in outputs:
+        name = posixpath.basename(output.path)
+        is_candidate = output.rule == "cc_binary" or _SHARED_OR_PROGRAM.fullmatch(name)
+        if output.rule == "cc_library" or output.rule.endswith("_test") or not is_candidate:
+            continue
+        if not _FILE_NAME.fullmatch(name):
+            raise InvalidInputError(f"{output.label} makes {name!r}, which cannot be an artifact's name.")
+        if (other := chosen.setdefault(name, output)).path != output.path:
+            raise InvalidInputError(f"{other.label} and {output.label} both make {name}. Rename one, or leave it out.")
+    if len(chosen) > _MAX_OUTPUTS:
+        raise InvalidInputError(f"The targets make {len(chosen)} binaries, and the limit is {_MAX_OUTPUTS}.")
+    take_binaries(shop, shell, bazel, {name: output.path for name, output in chosen.items()}, folder)
+    return [folder / name for name in chosen if format_of(read_head(folder / name, name))]
+
+
+def take_prebuilt(shop: Workshop, shell: Shell, bazel: Installation, binaries: Sequence[Path]) -> list[Path]:
+    """Put beside them the workspace's prebuilt libraries that they need, however indirectly."""
+    available = _prebuilt_libraries(shell, bazel)
+    added, waiting = [], list(binaries)
+    while waiting:
+        path = waiting.pop()
+        with read_binary(path) as binary:
+            names = [name for name in binary.needed if name in available and not TENSORFLOW_LIBRARY.match(name)]
+        for name in names:
+            if _FILE_NAME.fullmatch(name) and not (path.parent / name).exists():
+                take_binaries(shop, shell, bazel, {name: available[name]}, path.parent)
+                added.append(path.parent / name)
+                waiting.append(path.parent / name)
+    return added
+
+
+def _prebuilt_libraries(shell: Shell, bazel: Installation) -> dict[str, str]:
+    """Bazel links each from a `_solib` folder. A binary asks for it by its soname, or else by its file's name."""
+    script = """find -L bazel/base/execroot/*/bazel-out/*/bin/_solib_* -type f 2> /dev/null | sort | head -n 10000 |
+    while read -r file; do echo "$(patchelf --print-soname "$file" 2> /dev/null | head -c 255)/$file"; done"""
+    listing = bytearray()
+    shell.run(["bash", "-c", script], env={"PATH": bazel.search_path}, stdout=listing.extend)
+    lines = (line.partition("/") for line in listing.decode(errors="replace").splitlines())
+    return {soname or posixpath.basename(path): path for soname, _, path in lines}

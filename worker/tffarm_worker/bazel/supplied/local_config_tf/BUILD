@@ -1,0 +1,12 @@
+# The toolchain's driver turns these two marks into the release's own flags and libraries.
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "tf_header_lib",
+    defines = ["TFFARM_TENSORFLOW"],
+)
+
+cc_library(
+    name = "libtensorflow_framework",
+    linkopts = ["-ltensorflow_framework"],
+)

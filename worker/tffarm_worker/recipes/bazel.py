@@ -1,0 +1,103 @@
+"""A user's Bazel workspace, built with the farm's toolchain."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.binary import read_binary
+from tffarm.linkcheck.check import check_binary
+from tffarm.linkcheck.report import LinkCheck, LoadTest
+from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
+from tffarm.plan import BazelJob
+from tffarm.results import FailureKind
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm_worker.bazel.installation import install_bazel
+from tffarm_worker.bazel.outputs import take_outputs, take_prebuilt
+from tffarm_worker.bazel.repositories import cuda_run_path, supply_repositories
+from tffarm_worker.bazel.session import Bazel, bazel_box
+from tffarm_worker.failures import failed
+from tffarm_worker.proof.loading import LoadTester
+from tffarm_worker.proof.verdicts import check_op, require_links, require_loads
+from tffarm_worker.shell import SOURCES, Shell
+from tffarm_worker.toolchains.cuda import prepare_cuda_libraries
+from tffarm_worker.toolchains.linking import OUTPUTS
+from tffarm_worker.toolchains.toolchain import prepare_toolchain
+from tffarm_worker.workshop import Product, Workshop
+
+_NOTHING_MADE = (
+    "The targets make no shared library or program, and no `tests` were asked for. "
+    "An op is a cc_binary with linkshared = True."
+)
+
+
+def build_workspace(shop: Workshop, job: BazelJob) -> list[Product]:
+    step = shop.journal.step
+    with step("prepare", FailureKind.DEPENDENCY):
+        toolchain = prepare_toolchain(shop)
+        cuda = prepare_cuda_libraries(shop, toolchain.cuda, job.cuda_libraries)
+        installation = install_bazel(shop, job.bazel)
+        tester = LoadTester.of(shop, toolchain.release)
+
+    binaries, prebuilt = [], []
+    with shop.shell(bazel_box(shop)) as shell:
+        with step(f"bazel {job.bazel}", FailureKind.COMPILE), shop.sources() as tree:
+            shell.put_tar(tree.tar_chunks(), SOURCES)
+            flags = supply_repositories(shop, shell, tree, toolchain, cuda, installation)
+            bazel = Bazel(shop, shell, installation, flags)
+            if job.targets:
+                outputs = list(bazel.run("build", job.targets).outputs())
+                binaries = take_outputs(shop, shell, installation, outputs, shop.scratch / OUTPUTS)
+                prebuilt = take_prebuilt(shop, shell, installation, binaries)
+            if not (binaries or job.tests):
+                raise failed(FailureKind.COMPILE, _NOTHING_MADE)
+        if job.tests:
+            with step("test", FailureKind.COMPILE):
+                bazel.run("test", job.tests, "--test_output=errors")
+
+    with step("link check", FailureKind.LINK_CHECK):
+        reports = {path: require_links(_check(shop, toolchain.release, path)) for path in (*binaries, *prebuilt)}
+
+    # In a box of its own, nothing of Bazel's tree can lend them a library.
+    with step("load test", FailureKind.LOAD), shop.shell() as shell:
+        shell.put({f"{OUTPUTS}/{path.name}": path for path in reports})
+        library_path = cuda_run_path(shell, cuda)
+        for path in binaries:
+            if _is_program(path):
+                load_test = _load_program(shop, shell, toolchain.release, path.name, library_path)
+            else:
+                with tester.ahead(shell, library_path) as test:
+                    load_test = test(f"{OUTPUTS}/{path.name}")
+            reports[path] = require_loads(reports[path], load_test)
+    for path in prebuilt:
+        # It was loaded with the binary that needs it.
+        reports[path] = reports[path].with_load_test(reports[binaries[0]].load_test.model_copy(update={"ops": []}))
+    return [Product(path.name, path, report) for path, report in reports.items()]
+
+
+def _is_program(path: Path) -> bool:
+    with read_binary(path) as binary:
+        return binary.is_executable
+
+
+def _check(shop: Workshop, release: UnpackedRelease, path: Path) -> LinkCheck:
+    with read_binary(path) as binary:
+        stands_alone = binary.is_executable and not any(map(TENSORFLOW_LIBRARY.match, binary.needed))
+    if stands_alone:
+        return check_binary(path, Against.standalone(platform=shop.plan.target.platform), confine_to=path.parent)
+    return check_op(shop, release, path)
+
+
+def _load_program(
+    shop: Workshop, shell: Shell, release: UnpackedRelease, name: str, library_path: list[PurePosixPath]
+) -> LoadTest:
+    """As `ldd -r` does: the real loader binds every symbol, and stops before the program starts."""
+    with read_binary(shop.scratch / OUTPUTS / name) as binary:
+        if not binary.needed:
+            return LoadTest(status="not-run", reason="a static program has nothing to load")
+    folders = [*library_path, shop.path(shop.packages("cpu/root")) / "lib", shop.path(release.package_dir)]
+    settings = [f"LD_LIBRARY_PATH={':'.join(map(str, folders))}", "LD_TRACE_LOADED_OBJECTS=1", "LD_BIND_NOW=1"]
+    outcome = shell.run(["env", *settings, "LD_WARN=1", "/lib64/ld-linux-x86-64.so.2", f"{OUTPUTS}/{name}"])
+    problems = re.findall(r"^.*(?:not found|undefined symbol).*$", outcome.output, re.MULTILINE)
+    if outcome.succeeded and not problems:
+        return LoadTest(status="passed")
+    return LoadTest(status="failed", reason="\n".join(problems[:10]) or outcome.output[-4000:])

@@ -1,0 +1,161 @@
+"""TensorFlow itself, compiled by Bazel, then packed and checked as a repacked release is."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from uuid import uuid4
+
+from tffarm.bazel.downloads import Checksum, DownloadError, Downloads, read_location
+from tffarm.bazel.settings import BazelSettings
+from tffarm.bazel.source_releases import source_location
+from tffarm.plan import SOURCE_DISTRIBUTION, FromSourceJob, LibtensorflowJob
+from tffarm.results import FailureKind
+from tffarm.settings import GIB
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm.targets.wheel import Wheel
+from tffarm_worker.bazel.built_releases import merge_headers
+from tffarm_worker.bazel.checkpoints import DISK_CACHE, Checkpoints
+from tffarm_worker.bazel.configuring import configure
+from tffarm_worker.bazel.installation import Installation, install_bazel
+from tffarm_worker.bazel.outputs import take_binaries
+from tffarm_worker.bazel.session import Bazel, bazel_box
+from tffarm_worker.failures import failed
+from tffarm_worker.proof.loading import LoadTester
+from tffarm_worker.proof.verdicts import require_loads
+from tffarm_worker.recipes.archives import check_unpacked, library_entries, pack_archive
+from tffarm_worker.recipes.libtensorflow import repack_libtensorflow
+from tffarm_worker.shell import SOURCES, Shell
+from tffarm_worker.workshop import Product, Workshop
+
+_HEADERS = "//tensorflow:install_headers"
+_JNI = "libtensorflow_jni.so"
+_LARGEST_OUTPUTS = 64 * GIB
+_BIN = f"{SOURCES}/bazel-bin/tensorflow"
+
+
+def build_tensorflow(shop: Workshop, job: FromSourceJob) -> list[Product]:
+    step, settings = shop.journal.step, BazelSettings()
+    # The farm links libtensorflow itself, on top of these two, as it does for a wheel.
+    stems = ["libtensorflow"] if job.monolithic else ["libtensorflow_framework", "libtensorflow_cc"]
+    targets = [*(f"//tensorflow:{stem}.so" for stem in stems), _HEADERS, *[f"//tensorflow/java:{_JNI}"] * job.jni]
+    built = shop.scratch / "built"
+
+    with shop.shell(replace(bazel_box(shop), disk=_LARGEST_OUTPUTS)) as shell:
+        with step("prepare", FailureKind.DEPENDENCY):
+            installation = install_bazel(shop, job.bazel)
+            _put_source(shop, shell, installation, job, settings)
+        with step("configure", FailureKind.COMPILE):
+            _apply_patches(shop, shell, installation, job.patches)
+            configuration = configure(shop, shell, job, installation)
+            flags = [*configuration.flags, f"--disk_cache={shell.work / DISK_CACHE}"]
+            bazel = Bazel(shop, shell, installation, flags, configuration.environment)
+        with step("fetch", FailureKind.DEPENDENCY):
+            bazel.run("build", targets, "--nobuild", "--keep_going")
+        with step(f"bazel {job.bazel}", FailureKind.COMPILE):
+            checkpoints = Checkpoints(shop, shell, installation)
+            checkpoints.restore()
+            with checkpoints.saving(settings.checkpoint_seconds):
+                bazel.run("build", targets)
+            major = shop.plan.target.tensorflow.partition(".")[0]
+            libraries = {f"{stem}.so.{major}": f"{_BIN}/{stem}.so" for stem in stems}
+            take_binaries(
+                shop, shell, installation, libraries | ({_JNI: f"{_BIN}/java/{_JNI}"} if job.jni else {}), built
+            )
+            _take_headers(shop, shell, shop.scratch / "headers.tar")
+
+    with _as_release(shop, built, shop.scratch / "headers.tar") as (packer, release):
+        if job.monolithic:
+            products = [_pack_monolith(packer, release, f"libtensorflow.so.{major}")]
+        else:
+            products = repack_libtensorflow(packer, LibtensorflowJob(outputs=job.outputs))
+        if job.jni:
+            products.append(_check_jni(packer, release, list(libraries)))
+        products = [_kept(shop, product) for product in products]
+    checkpoints.discard()
+    return products
+
+
+def _put_source(shop: Workshop, shell: Shell, bazel: Installation, job: FromSourceJob, settings: BazelSettings) -> None:
+    version, checksum = shop.plan.target.tensorflow, Checksum("sha256", job.source)
+    downloads = Downloads(shop.settings.data_dir.resolve(), settings, shop.journal.progress)
+    shop.journal.note_input(f"tensorflow {version} source", job.source)
+    if not (archive := downloads.open(checksum)):
+        shop.journal.progress(f"Fetching the source of TensorFlow {version}")
+        try:
+            downloads.keep(read_location(source_location(settings, version)), checksum)
+        except DownloadError as error:
+            message = f"The source of TensorFlow {version} {error}. Check TFFARM_BAZEL_TENSORFLOW_SOURCE."
+            raise failed(FailureKind.DEPENDENCY, message) from error
+        archive = downloads.open(checksum)
+    assert archive
+    with archive:
+        # tar tells how an archive is compressed only from a file.
+        script = f"cat > source && mkdir {SOURCES} && tar -xf source --strip-components=1 -C {SOURCES} && rm source"
+        chunks = iter(lambda: archive.read(1 << 20), b"")
+        outcome = shell.run(["sh", "-c", script], env={"PATH": bazel.search_path}, stdin=chunks)
+    if not outcome.succeeded:
+        raise failed(FailureKind.DEPENDENCY, f"The source of TensorFlow {version} is no tar archive.", outcome.output)
+
+
+def _apply_patches(shop: Workshop, shell: Shell, bazel: Installation, patches: list[str]) -> None:
+    if not patches:
+        return
+    with shop.sources() as tree:
+        for name in patches:
+            argv = [f"{bazel.programs}/patch", "--strip=1", "--forward", "--batch", "--no-backup-if-mismatch"]
+            outcome = shell.run(argv, cwd=SOURCES, stdin=[tree.read(name)])
+            if not outcome.succeeded:
+                raise failed(FailureKind.COMPILE, f"The patch {name} does not apply.", outcome.output)
+
+
+def _take_headers(shop: Workshop, shell: Shell, destination: Path) -> None:
+    outcome = shell.run(
+        ["tar", "-cf", "headers.tar", "--dereference", "--hard-dereference", "-C", f"{_BIN}/include", "."]
+    )
+    if not outcome.succeeded:
+        raise failed(FailureKind.COMPILE, f"{_HEADERS} made no headers.", outcome.output)
+    shell.take({"headers.tar": destination})
+
+
+@contextmanager
+def _as_release(shop: Workshop, libraries: Path, headers: Path) -> Iterator[tuple[Workshop, UnpackedRelease]]:
+    """For a while, the result lies where an unpacked wheel would, and a workshop takes it for its wheel."""
+    version = shop.plan.target.tensorflow
+    stand_in = Wheel(distribution=SOURCE_DISTRIBUTION, version=version, filename="", sha256=uuid4().hex)
+
+    def make(folder: Path) -> None:
+        shutil.copytree(libraries, folder / "tensorflow")
+        merge_headers(shop.release(), headers, folder / "tensorflow")
+
+    with shop.journal.step("gather headers", FailureKind.DEPENDENCY):
+        root = shop.tools.ensure(f"tensorflow/{stand_in.label}", make, shop.journal.progress)
+    try:
+        yield replace(shop, plan=shop.plan.model_copy(update={"wheel": stand_in})), UnpackedRelease(stand_in, root)
+    finally:
+        shutil.rmtree(root)
+        root.with_name(f".{root.name}.lock").unlink(missing_ok=True)
+
+
+def _pack_monolith(shop: Workshop, release: UnpackedRelease, soname: str) -> Product:
+    library = release.package_dir / soname
+    entries = library_entries(library, "libtensorflow", release.version, shop.plan.target.platform)
+    with shop.journal.step("check libtensorflow", FailureKind.LOAD), shop.shell() as shell:
+        report = check_unpacked(shop, entries, "libtensorflow.so")
+        report = require_loads(report, LoadTester(shop, library, library).open_c_api(shell, shop.path(library)))
+    return pack_archive(shop, release, "archive", entries, report)
+
+
+def _check_jni(shop: Workshop, release: UnpackedRelease, beside: list[str]) -> Product:
+    jni = release.package_dir / _JNI
+    with shop.journal.step("check the JNI library", FailureKind.LOAD), shop.shell() as shell:
+        report = check_unpacked(shop, {f"lib/{name}": release.package_dir / name for name in (*beside, _JNI)}, _JNI)
+        return Product(_JNI, jni, require_loads(report, LoadTester(shop, jni, None).open_alone(shell, shop.path(jni))))
+
+
+def _kept(shop: Workshop, product: Product) -> Product:
+    """One that is a file of the release must outlast it."""
+    if product.path.is_relative_to(shop.scratch):
+        return product
+    return replace(product, path=shop.scratch / "built" / product.path.name)
