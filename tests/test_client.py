@@ -4,8 +4,8 @@ import sys
 import pytest
 
 import tffarm
-from tests.farms import EXAMPLES
-from tffarm.errors import InvalidInputError, NotFoundError, UnavailableError
+from tests.farms import EXAMPLES, serve
+from tffarm.errors import AccessError, GoneError, InvalidInputError, NotFoundError, UnavailableError
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +52,26 @@ def test_refusals_are_errors_of_their_kind(client, tmp_path):
         client.submit({"cuda": "auto"})
     with pytest.raises(InvalidInputError, match="Cannot read"):
         client.check(tmp_path / "absent.so")
+
+
+def test_an_admin_keeps_tokens_and_the_store(tmp_path):
+    with serve(tmp_path / "data", admin_token="a-long-secret", token="a-long-secret") as own:
+        admin = own.client.admin
+        with tffarm.Client(own.url, admin.create_token("c i").secret) as builder:
+            build = builder.build({"tensorflow": "2.19.1"}, EXAMPLES / "running_max")
+            (wheel,) = builder.wheels([build])
+            with pytest.raises(AccessError, match="needs admin"):
+                builder.admin.tokens()
+        assert admin.revoke_token("c i").revoked_at
+        assert [token.name for token in admin.tokens()] == ["c i"]
+        assert [blob for part in admin.verify() for blob in part.lost] == []
+
+        assert admin.pin(wheel.id).pinned
+        assert admin.gc(max_size=0).evicted == [build.id]
+        with pytest.raises(GoneError):
+            own.client.wheels([build])
+        assert "were evicted" in own.http.get(f"/builds/{build.id}").text
+        assert own.http.get("/simple/running-max/").status_code == 200
+        assert not admin.unpin(wheel.id).pinned
+        assert admin.gc(max_size=0).evicted == [wheel.id]
+        assert own.http.get("/simple/running-max/").status_code == 404

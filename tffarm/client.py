@@ -5,17 +5,30 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 from uuid import uuid4
 
 import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
-from tffarm.errors import AccessError, FarmError, InvalidInputError, NotFoundError, TooLargeError, UnavailableError
+from tffarm.errors import (
+    AccessError,
+    ConflictError,
+    FarmError,
+    GoneError,
+    InvalidInputError,
+    NotFoundError,
+    QuotaError,
+    TooLargeError,
+    UnavailableError,
+)
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.results import Artifact, Build, BuildPage, DryRun, Targets
 from tffarm.sources.packing import packed
+
+if TYPE_CHECKING:
+    from tffarm.admin_client import AdminClient
 
 Model = TypeVar("Model", bound=BaseModel)
 Sources = Path | str | IO[bytes]
@@ -25,9 +38,10 @@ _ERRORS: dict[int, type[FarmError]] = {
     401: AccessError,
     403: AccessError,
     404: NotFoundError,
-    410: NotFoundError,
+    409: ConflictError,
+    410: GoneError,
     413: TooLargeError,
-    429: UnavailableError,
+    429: QuotaError,
 }
 # Below the idle time after which proxies commonly drop a connection.
 _SECONDS_OF_ONE_WAIT = 30
@@ -55,6 +69,13 @@ class Client:
 
     def __exit__(self, *error: object) -> None:
         self._http.close()
+
+    @property
+    def admin(self) -> "AdminClient":
+        """Tokens, pins, eviction and verification."""
+        from tffarm.admin_client import AdminClient
+
+        return AdminClient(self)
 
     def submit(self, request: Mapping[str, Any], sources: Sources | None = None, *, wait: float = 0) -> Build:
         """`request` has the fields of docs/requests.md."""

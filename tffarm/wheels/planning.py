@@ -8,8 +8,8 @@ from packaging.version import Version
 from tffarm.builds.database import Database
 from tffarm.builds.models import BuildRow
 from tffarm.builds.records import get_build
-from tffarm.errors import InvalidInputError
-from tffarm.plan import Plan
+from tffarm.errors import ConflictError, GoneError, InvalidInputError
+from tffarm.plan import SOURCE_DISTRIBUTION, Plan
 from tffarm.planning.planner import toolchain_digests
 from tffarm.results import Build, State
 from tffarm.targets.platforms import Platform
@@ -53,11 +53,10 @@ def _part(database: Database, build_id: str) -> _Part:
         raise InvalidInputError(
             f"A wheel is made of builds that succeeded, and {build_id} has the state {build.state}."
         )
-    with database() as session:
-        row = session.get_one(BuildRow, build_id)
-        if row.evicted_at:
-            raise InvalidInputError(f"The files of build {build_id} are no longer stored. Submit its request again.")
-        release = Wheel.model_validate(row.plan["wheel"])
+    if build.evicted_at:
+        raise GoneError(f"The artifacts of build {build_id} were evicted. Submit the same request to build it again.")
+    if build.target.distribution == SOURCE_DISTRIBUTION:
+        raise InvalidInputError(f"Build {build_id} is for a TensorFlow built from source, which pip cannot install.")
     if not (libraries := op_libraries(build)):
         raise InvalidInputError(f"Build {build_id}, of kind {build.kind}, has no op library to put in a wheel.")
     variant = Variant(
@@ -66,7 +65,8 @@ def _part(database: Database, build_id: str) -> _Part:
         files={artifact.name: artifact.sha256 for artifact in build.artifacts},
         load=[library.name for library in libraries],
     )
-    return _Part(build, variant, release)
+    with database() as session:
+        return _Part(build, variant, Wheel.model_validate(session.get_one(BuildRow, build_id).plan["wheel"]))
 
 
 def _oldest_first(part: _Part) -> tuple[Version, Version]:
@@ -132,7 +132,7 @@ def _choose_version(wanted: str | None, jobs: dict[Platform, WheelJob], earlier:
     if all(alike):
         return str(version)
     if wanted:
-        raise InvalidInputError(
+        raise ConflictError(
             f"{earlier[0].job.name} {wanted} already exists with other contents, and a wheel is never replaced. "
             "Choose another version, or name none to get the next."
         )

@@ -69,5 +69,5 @@ def _usable_cuda(tensorflow: Any) -> str:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
         return ""
-    build_info = getattr(tensorflow.sysconfig, "get_build_info", dict)()
+    build_info: Any = getattr(tensorflow.sysconfig, "get_build_info", dict)()
     return str(build_info.get("cuda_version", "unknown")).partition(".")[0]

@@ -12,18 +12,18 @@ from markupsafe import Markup
 from packaging.utils import canonicalize_name
 
 from tffarm.builds import records
-from tffarm.builds.submissions import Submission, join, submit
 from tffarm.errors import NotFoundError
 from tffarm.farm import Farm
 from tffarm.planning.planner import Planner
-from tffarm.queue import announce_work
 from tffarm.results import Build
 from tffarm.wheels import catalogue
 from tffarm.wheels.planning import plan_wheels
 from tffarm.wheels.request import WheelRequest
 from tffarm_api.access import Builder, authorise
+from tffarm_api.bodies import read_small
 from tffarm_api.downloads import send_artifact
 from tffarm_api.parts import TheFarm, ThePlanner
+from tffarm_api.submitting import place_plan
 
 router = APIRouter(tags=["wheels"])
 
@@ -45,8 +45,6 @@ def _installer(request: Request, farm: TheFarm) -> None:
     try:
         authorise(farm, token or None, "read")
     except HTTPException as error:
-        if error.status_code != 401:
-            raise
         raise HTTPException(
             401, "This index needs a valid token as the password.", {"WWW-Authenticate": 'Basic realm="tffarm"'}
         ) from error
@@ -60,7 +58,7 @@ async def pack_wheels(
     request: Request, response: Response, farm: TheFarm, planner: ThePlanner, caller: Builder
 ) -> list[Build]:
     """Queue a build of kind `wheel` for each platform among `builds`, or share the one that exists."""
-    wanted = WheelRequest.parse(await request.body())
+    wanted = WheelRequest.parse(await read_small(request))
     builds = await run_in_threadpool(_order, farm, planner, wanted, caller.name)
     response.status_code = 200 if all(build.state.has_ended for build in builds) else 202
     return builds
@@ -90,12 +88,9 @@ def download_wheel(request: Request, farm: TheFarm, project: str, filename: str)
 
 
 def _order(farm: Farm, planner: Planner, wanted: WheelRequest, submitter: str) -> list[Build]:
-    submissions: list[Submission] = []
     with _CHOOSING_VERSIONS:
-        for plan in plan_wheels(farm.database, planner.releases, wanted):
-            submissions.append(join(farm.database, plan, submitter) or submit(farm.database, plan, submitter))
-            if not submissions[-1].cached:
-                announce_work(farm.celery, plan.queue)
+        plans = plan_wheels(farm.database, planner.releases, wanted)
+        submissions = [place_plan(farm, plan, (), submitter) for plan in plans]
     return [
         records.get_build(farm.database, one.build_id).model_copy(update={"cached": one.cached}) for one in submissions
     ]
