@@ -9,7 +9,9 @@ from tffarm.artifact_names import artifact_name, output_named, outputs_for
 from tffarm.cli import options
 from tffarm.cli.following import download, follow, print_build
 from tffarm.connection import connect
-from tffarm.results import State
+from tffarm.errors import InvalidInputError
+from tffarm.request import Output
+from tffarm.results import Build, State
 from tffarm.targets.platforms import Platform
 
 app = typer.Typer()
@@ -21,30 +23,50 @@ def get(
     file: Annotated[
         str | None,
         typer.Argument(
-            help="libtensorflow_framework.so (the default), libtensorflow_framework.tar.gz or libtensorflow.tar.gz."
+            help="libtensorflow_framework.so (the default), libtensorflow_framework.tar.gz or libtensorflow.tar.gz "
+            "(the default with --prefix)."
         ),
     ] = None,
     cuda: options.Cuda = None,
     platform: options.Platform = None,
     distribution: options.Distribution = None,
     output: options.Output = Path(),
+    prefix: Annotated[Path | None, typer.Option(metavar="DIR", help="Install the archive there instead.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Download TensorFlow's framework library, or libtensorflow with its headers."""
-    wanted = output_named(file, tensorflow, Platform.parse(platform or Platform.LINUX_X86_64)) if file else "framework"
-    request = options.target_fields(tensorflow, cuda, platform, distribution) | {"outputs": outputs_for(wanted)}
-    with connect() as client:
-        build = follow(client, client.submit(request))
-        chosen = [one for one in build.artifacts if one.name == artifact_name(wanted, build.target.platform)]
-        written = download(client, chosen, output)
-    if written and wanted == "framework":
-        written += _link_soname(written[0], chosen[0].link_check.soname)
-    build = build.model_copy(update={"artifacts": chosen})
+    wanted: Output = "archive" if prefix else "framework"
+    if file:
+        wanted = output_named(file, tensorflow, Platform.parse(platform or Platform.LINUX_X86_64))
+    if prefix and (wanted == "framework" or output != Path()):
+        raise InvalidInputError("--prefix installs one of the two archives, and takes the place of --output.")
+    target = options.target_fields(tensorflow, cuda, platform, distribution)
+    build, written = fetch_output(target, wanted, output, prefix=prefix)
     if as_json:
         print(build.model_dump_json(indent=2))
     else:
         print_build(build, written)
     raise typer.Exit(build.state != State.SUCCEEDED)
+
+
+def fetch_output(
+    target: dict[str, object], wanted: Output, folder: Path = Path(), *, prefix: Path | None = None
+) -> tuple[Build, list[Path]]:
+    """The build, with only the artifact wanted, and what was written."""
+    with connect() as client:
+        build = follow(client, client.submit(target | {"outputs": outputs_for(wanted)}))
+        chosen = [one for one in build.artifacts if one.name == artifact_name(wanted, build.target.platform)]
+        if prefix and chosen:
+            from tffarm.native.prefix import install, staging
+
+            with staging(prefix) as scratch:
+                install(download(client, chosen, scratch)[0], prefix)
+            written = [prefix]
+        else:
+            written = download(client, chosen, folder)
+    if written and wanted == "framework":
+        written += _link_soname(written[0], chosen[0].link_check.soname)
+    return build.model_copy(update={"artifacts": chosen}), written
 
 
 def _link_soname(library: Path, soname: str | None) -> list[Path]:

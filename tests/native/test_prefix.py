@@ -1,0 +1,65 @@
+import io
+import tarfile
+
+import pytest
+
+from tests.farms import tffarm
+from tffarm.errors import InvalidInputError
+from tffarm.native.prefix import RECEIPT, install
+
+
+@pytest.fixture
+def archive(tmp_path):
+    def make(files):
+        with tarfile.open(tmp_path / "archive.tar.gz", "w:gz") as tar:
+            for name, text in files.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(text)
+                tar.addfile(member, io.BytesIO(text.encode()))
+        return tmp_path / "archive.tar.gz"
+
+    return make
+
+
+@pytest.fixture
+def shared(tmp_path):
+    (tmp_path / "prefix/include").mkdir(parents=True)
+    (tmp_path / "prefix/include/mine.h").write_text("mine")
+    return tmp_path / "prefix"
+
+
+def contents(folder):
+    files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
+    return {name: path.read_text() for name, path in files.items() if name != RECEIPT}
+
+
+def test_another_release_replaces_the_last_whole_and_leaves_other_files(archive, shared):
+    install(archive({"include/both.h": "old", "include/gone/old.h": "old"}), shared)
+    install(archive({"include/both.h": "new", "lib/new.so": "new"}), shared)
+    assert contents(shared) == {"include/mine.h": "mine", "include/both.h": "new", "lib/new.so": "new"}
+    assert not (shared / "include/gone").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("include/mine.h", r"already has include/mine\.h"),
+        ("include/mine.h/below.h", r"already has include/mine\.h"),
+        ("../outside", "cannot be unpacked"),
+    ],
+)
+def test_an_archive_that_would_touch_other_files_changes_nothing(archive, shared, name, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        install(archive({"include/first.h": "new", name: "new"}), shared)
+    assert contents(shared) == {"include/mine.h": "mine"}
+
+
+def test_a_prefix_that_is_a_file_is_refused(archive, shared):
+    with pytest.raises(InvalidInputError, match="Cannot install into"):
+        install(archive({"a": "a"}), shared / "include/mine.h")
+
+
+def test_a_bare_library_cannot_be_installed(tmp_path):
+    run = tffarm("get", "libtensorflow_framework.so", "--tensorflow=2.19.1", "--prefix", tmp_path)
+    assert run.returncode == 2
+    assert "one of the two archives" in run.stderr

@@ -1,0 +1,1 @@
+"""libtensorflow on a user's machine."""
