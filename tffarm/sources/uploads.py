@@ -40,7 +40,7 @@ def read_archive(upload: IO[bytes], tree: SourceTree, fields: Mapping[str, Any])
             _read_zip(upload, tree)
         else:
             upload.seek(0)
-            read_tar(_SmallReads(fileobj=upload) if magic == b"\x1f\x8b" else upload, tree)
+            read_tar(_SmallReads(fileobj=upload, mode="rb") if magic == b"\x1f\x8b" else upload, tree)
     except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
         raise InvalidInputError(f"The sources are not a whole tar, tar.gz or zip archive: {error}.") from error
     except RuntimeError as error:

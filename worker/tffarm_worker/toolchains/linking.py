@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
+from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.report import Finding
 from tffarm.plan import LibraryPlan
 from tffarm.results import FailureKind
@@ -37,10 +38,12 @@ class Linker:
         self._is_macos = shop.plan.target.platform.is_macos
         clang, release = toolchain.clang, toolchain.release
         if self._is_macos:
-            self._old_runtime = self._whole_runtime = [prepare_libcxx_stub(shop, clang.target_prefix, release)]
+            self._old_runtime = self._whole_runtime = [
+                shop.path(prepare_libcxx_stub(shop, clang.target_prefix, release))
+            ]
         else:
             runtime = libstdcxx.prepare_libstdcxx(shop, clang, release)
-            self._old_runtime, self._whole_runtime = runtime.old, [runtime.whole]
+            self._old_runtime, self._whole_runtime = list(map(shop.path, runtime.old)), [shop.path(runtime.whole)]
         self._linked: set[str] = set()
 
     def link(self, shell: Shell, library: LibraryPlan, compilations: Sequence[Compilation]) -> Linked:
@@ -48,11 +51,15 @@ class Linker:
         self._shop.journal.progress(f"Linking {name}")
         release = self._toolchain.release
         inputs = [*self._objects(shell, library, compilations), *self._dependencies(library)]
-        runtime, tensorflow = self._old_runtime, [release.framework]
+        runtime, tensorflow = self._old_runtime, [self._shop.path(release.framework)]
         outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         if _UNDEFINED.search(outcome.output):
             self._shop.journal.progress(f"Linking {name} again, with {release.runtime.name}")
-            tensorflow.append(release.runtime)
+            if release.runtime.parent.name == "python" and not self._is_macos:
+                self._run(shell, name, inputs, [*runtime, *tensorflow], complete=False)
+                tensorflow.append(self._extension_stand_in(shell, name))
+            else:
+                tensorflow.append(self._shop.path(release.runtime))
             outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         if libstdcxx.STATEFUL.search(extracted):
             self._shop.journal.warn(_floor_raised(name))
@@ -67,7 +74,7 @@ class Linker:
         return Linked(name=name, undefined=undefined)
 
     def _run(
-        self, shell: Shell, name: str, inputs: list[str], libraries: list[Path], *, complete: bool = True
+        self, shell: Shell, name: str, inputs: list[str], libraries: list[PurePosixPath], *, complete: bool = True
     ) -> tuple[Outcome, str]:
         """The outcome, and the linker's list of what it took from static libraries."""
         if self._is_macos:
@@ -80,10 +87,23 @@ class Linker:
             kind += ["-Wl,--exclude-libs,libstdc++.a,--gc-sections,--why-extract=-", *["-Wl,-z,defs"] * complete]
             system = ["-lm", "-lgcc_s", "-lpthread", "-ldl", "-lrt"]
         extracted = bytearray()
-        named = [word for library in libraries for word in self._naming(self._shop.path(library))]
+        named = [word for library in libraries for word in self._naming(library)]
         argv = [*self._toolchain.clang.link, *kind, *inputs, *named, *system]
         outcome = shell.run([*argv, "-o", f"{OUTPUTS}/{name}"], stdout=extracted.extend)
         return outcome, extracted.decode(errors="replace")
+
+    def _extension_stand_in(self, shell: Shell, name: str) -> PurePosixPath:
+        """What the op needs of TensorFlow's Python extension. lld refuses the symbol versions of the real one in 1.x."""
+        extension, draft = self._toolchain.release.runtime, self._shop.scratch / "draft.so"
+        shell.take({f"{OUTPUTS}/{name}": draft})
+        with read_binary(draft, name=name) as op, read_binary(extension) as library:
+            # A symbol that has a version was found in the C or C++ library, of which the extension has copies.
+            symbols = [one.name for one in op.imports if not one.version and library.defines(one.name)]
+            soname = library.soname or extension.name
+        shell.put({"extension.s": "".join(f'.globl "{symbol}"\n"{symbol}":\n' for symbol in symbols)})
+        link = ["-shared", "-nostdlib", f"-Wl,-soname,{soname}", "extension.s", "-o", extension.name]
+        shell.must([*self._toolchain.clang.link, *link])
+        return shell.work / extension.name
 
     def _naming(self, library: PurePosixPath) -> list[str]:
         """Given by its path, a shared library without a soname would be recorded under that path."""

@@ -1,0 +1,68 @@
+from datetime import timedelta
+
+import pytest
+
+from tffarm.errors import InvalidInputError
+from tffarm.settings import Settings
+from tffarm.targets.answers import FolderAnswers
+from tffarm.targets.cuda import CudaImage, choose_architectures, choose_toolkit, own_cuda, toolkits
+from tffarm.targets.index import Index
+from tffarm.targets.packages import pinned
+from tffarm.targets.platforms import Platform
+from tffarm.targets.releases import Releases
+
+
+@pytest.fixture(scope="module")
+def find(tmp_path_factory):
+    releases = Releases(Index(Settings().index_url), FolderAnswers(tmp_path_factory.mktemp("answers")), timedelta(1))
+    return lambda version, platform="linux-x86_64", **options: releases.find(version, Platform(platform), **options)
+
+
+@pytest.mark.parametrize(
+    ("version", "platform", "cuda", "wheel"),
+    [
+        ("2.15", "linux-x86_64", False, ("tensorflow-cpu", "2.15.1")),
+        ("2.15", "linux-x86_64", True, ("tensorflow", "2.15.1")),
+        ("1.15.5", "linux-x86_64", True, ("tensorflow-gpu", "1.15.5")),
+        ("2.13.0", "linux-aarch64", False, ("tensorflow-cpu-aws", "2.13.0")),
+        ("2.14.0", "macos-arm64", False, ("tensorflow-macos", "2.14.0")),
+    ],
+)
+def test_the_smallest_real_distribution_is_chosen_past_any_stub(find, version, platform, cuda, wheel):
+    found = find(version, platform, cuda=cuda).wheel
+
+    assert (found.distribution, found.version) == wheel
+
+
+@pytest.mark.parametrize(
+    ("version", "own", "nearest"), [("2.15.1", "12.2", "12.2"), ("2.16.2", "12.3", "12.4"), ("2.22.0", "12.5", "12.6")]
+)
+def test_auto_is_the_nearest_toolkit_and_of_two_the_newer(find, version, own, nearest):
+    release = find(version, cuda=True)
+
+    assert (own_cuda(release), choose_toolkit("auto", release, {}).version) == (own, nearest)
+
+
+def test_auto_never_crosses_a_major_version(find):
+    release = find("2.10.1", cuda=True)
+
+    with pytest.raises(InvalidInputError, match=r"CUDA 11\.x is not available"):
+        choose_toolkit("auto", release, {})
+    assert choose_toolkit("auto", release, {"11.8": CudaImage(id="sha256:0", gcc=11)}).version == "11.8"
+
+
+def test_an_images_host_compiler_must_suit_its_toolkit(find):
+    with pytest.raises(InvalidInputError, match="needs gcc 6 or older"):
+        choose_toolkit("auto", find("1.12", cuda=True), {"9.0": CudaImage(id="sha256:0", gcc=7)})
+
+
+def test_the_default_architectures_are_the_releases_own_that_the_toolkit_knows(find):
+    release = find("2.19.1", cuda=True)
+
+    assert choose_architectures(None, release, toolkits()["12.4"]) == ["sm_60", "sm_70", "sm_80", "sm_89", "sm_90"]
+    assert choose_architectures(None, release, toolkits()["13.0"]) == ["sm_80", "sm_89", "sm_90"]
+
+
+@pytest.mark.parametrize("version", [toolkit.version for toolkit in toolkits().values() if toolkit.packaged])
+def test_every_packaged_toolkit_is_pinned_to_its_own_nvcc(version):
+    assert any(f"/cuda-nvcc-tools-{version}." in pin for pin in pinned(f"cuda-{version}/toolkit").packages)
