@@ -1,7 +1,12 @@
-"""Web pages."""
+"""Web pages, rendered on the server. Their one script only adds to what works without it."""
 
 from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from tffarm_api.pages import builds, forms, signing_in, status, targets
 
 
 def install(app: FastAPI) -> None:
-    pass
+    for module in (builds, forms, targets, status, signing_in):
+        app.include_router(module.router)
+    app.mount("/static", StaticFiles(packages=[(__name__, "static")]))

@@ -1,0 +1,129 @@
+"""The list of builds, and one build."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Literal, get_args
+from urllib.parse import quote, urlencode
+
+from fastapi import Query, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse, StreamingResponse
+
+from tffarm.builds import records, submissions
+from tffarm.builds.database import Database
+from tffarm.builds.tokens import ANONYMOUS
+from tffarm.plan import Job
+from tffarm.results import Build, State
+from tffarm_api.downloads import send_artifact
+from tffarm_api.pages.rendering import HEADERS, fragment, page
+from tffarm_api.pages.routing import page_router
+from tffarm_api.pages.visitors import PageBuilder, PageReader
+from tffarm_api.parts import TheFarm
+from tffarm_api.waiting import stream_log
+
+router = page_router()
+
+_CHOICES = {"states": list(State), "kinds": [job.model_fields["kind"].default for job in get_args(get_args(Job)[0])]}
+_BUILDS_ON_A_PAGE = 30
+_CHARACTERS_OF_LOG = 500_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bar:
+    """A step on the timeline. `start` and `length` are percentages of the build's time."""
+
+    name: str
+    seconds: float
+    start: float
+    length: float
+    state: State
+
+
+@router.get("/")
+def list_builds(
+    request: Request,
+    farm: TheFarm,
+    caller: PageReader,
+    state: State | Literal[""] = "",
+    kind: str = "",
+    tensorflow: str = "",
+    platform: str = "",
+    cuda: str = "",
+    after: str | None = None,
+) -> Response:
+    given = {"kind": kind, "tensorflow": tensorflow.strip(), "platform": platform, "cuda": cuda.strip().lower()}
+    only = records.BuildFilter(state=state or None, **given)
+    found = records.list_builds(farm.database, only, limit=_BUILDS_ON_A_PAGE, after=after)
+    filters = {name: value for name, value in {"state": state, **given}.items() if value}
+    older = found.next and f"/?{urlencode({**filters, 'after': found.next})}"
+    return page(request, "builds", builds=found.builds, filters=filters, older=older, **_CHOICES)
+
+
+@router.get("/builds/{build_id}")
+def show_build(request: Request, farm: TheFarm, caller: PageReader, build_id: str) -> Response:
+    build = records.get_build(farm.database, build_id)
+    log, position = _end_of_log(farm.database, build_id)
+    values = {"log": log, "position": position, "log_limit": _CHARACTERS_OF_LOG, "bars": timeline(build)}
+    values |= {"farm_url": str(request.base_url).rstrip("/"), "is_locked": caller.name != ANONYMOUS}
+    return page(request, "build", build=build, **values)
+
+
+@router.get("/builds/{build_id}/news")
+def tell_news(
+    farm: TheFarm, caller: PageReader, build_id: str, position: Annotated[int, Query(ge=0, lt=2**63)] = 0
+) -> Response:
+    """Asked for again and again: a browser allows six connections to a host, which open streams would use up."""
+    part = records.read_log(farm.database, build_id, position)
+    build = records.get_build(farm.database, build_id)
+    news = {
+        "log": part.text,
+        "position": part.position,
+        "ended": part.is_complete,
+        "html": fragment("news", build=build, bars=timeline(build)),
+    }
+    return JSONResponse(news, headers=HEADERS)
+
+
+@router.get("/builds/{build_id}/log")
+def send_log(farm: TheFarm, caller: PageReader, build_id: str) -> Response:
+    records.get_state(farm.database, build_id)
+    return StreamingResponse(stream_log(farm.database, build_id, follow=False), 200, HEADERS, "text/plain")
+
+
+@router.get("/builds/{build_id}/artifacts/{name}")
+def download(request: Request, farm: TheFarm, caller: PageReader, build_id: str, name: str) -> Response:
+    return send_artifact(request, farm, records.get_build(farm.database, build_id), name, name)
+
+
+@router.post("/builds/{build_id}/cancel")
+def cancel(request: Request, farm: TheFarm, caller: PageBuilder, build_id: str) -> Response:
+    submissions.cancel(farm.database, build_id, caller.name, is_admin=caller.may("admin"))
+    goes_on = not records.get_state(farm.database, build_id).has_ended
+    return RedirectResponse(f"/builds/{quote(build_id)}" + "?shared" * goes_on, 303)
+
+
+def timeline(build: Build) -> list[Bar]:
+    end = build.ended_at or datetime.now(UTC)
+    total = max((end - build.created_at).total_seconds(), 0.001)
+
+    def bar(name: str, started_at: datetime, seconds: float | None, state: State) -> Bar:
+        seconds = max((end - started_at).total_seconds(), 0) if seconds is None else seconds
+        start = min(max(100 * (started_at - build.created_at).total_seconds() / total, 0), 99)
+        length = min(max(100 * seconds / total, 1), 100 - start)
+        return Bar(name=name, seconds=seconds, start=start, length=length, state=state)
+
+    waited = (build.started_at - build.created_at).total_seconds() if build.started_at else None
+    return [
+        bar("queued", build.created_at, waited, State.QUEUED),
+        *(
+            bar(step.name, step.started_at, step.seconds, build.state if step is build.steps[-1] else State.SUCCEEDED)
+            for step in build.steps
+        ),
+    ]
+
+
+def _end_of_log(database: Database, build_id: str) -> tuple[str, int]:
+    """With the position to read on from."""
+    text, position = "", 0
+    while (part := records.read_log(database, build_id, position)).position != position:
+        text, position = (text + part.text)[-_CHARACTERS_OF_LOG:], part.position
+    return text, position

@@ -1,0 +1,130 @@
+"""The forms: submitting sources, checking a binary and explaining an error. A refusal keeps what was typed."""
+
+import io
+import json
+import tarfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+from anyio import to_thread
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+from starlette.datastructures import FormData, UploadFile
+
+from tffarm.checks import Checker, CheckRequest
+from tffarm.errors import FarmError, InvalidInputError, UnavailableError
+from tffarm.farm import Farm
+from tffarm.linkcheck.explain import explain
+from tffarm.planning.planner import Planner
+from tffarm.targets.platforms import Platform
+from tffarm_api.pages.rendering import page
+from tffarm_api.pages.routing import page_router, status_of, texts
+from tffarm_api.pages.visitors import PageBuilder, PageReader
+from tffarm_api.parts import TheFarm, ThePlanner
+from tffarm_api.routes.checks import CHECKS_AT_ONCE
+from tffarm_api.submitting import Order, place_order
+
+router = page_router()
+
+_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
+
+
+@router.get("/submit")
+def offer_submit(request: Request, planner: ThePlanner, caller: PageBuilder) -> Response:
+    return page(request, "submit", versions=_suggestions(planner))
+
+
+@router.post("/submit")
+async def submit(request: Request, farm: TheFarm, planner: ThePlanner, caller: PageBuilder) -> Response:
+    async with request.form(max_files=farm.settings.max_files) as form:
+        try:
+            build_id = await to_thread.run_sync(_order, farm, planner, form, caller.name)
+        except FarmError as error:
+            return page(request, "submit", status_of(error), error=str(error), given=texts(form))
+    return RedirectResponse(f"/builds/{build_id}", 303)
+
+
+@router.get("/check")
+def offer_check(request: Request, planner: ThePlanner, caller: PageReader) -> Response:
+    return page(request, "check", versions=_suggestions(planner))
+
+
+@router.post("/check")
+async def check(request: Request, farm: TheFarm, caller: PageReader) -> Response:
+    async with request.form(max_files=1) as form:
+        given = texts(form)
+        try:
+            if not (uploads := _chosen(form, "file")):
+                raise InvalidInputError("Choose a binary to check.")
+            checker, upload = Checker(CheckRequest.parse(given), farm.settings), uploads[0]
+            found = await to_thread.run_sync(checker.check_upload, upload.file, upload.filename, limiter=CHECKS_AT_ONCE)
+        except FarmError as error:
+            return page(request, "check", status_of(error), error=str(error), given=given)
+    return page(request, "check", reports=found, given=given)
+
+
+@router.get("/explain")
+def offer_explain(request: Request, caller: PageReader) -> Response:
+    return page(request, "explain")
+
+
+@router.post("/explain")
+async def explain_error(request: Request, farm: TheFarm, caller: PageReader) -> Response:
+    async with request.form(max_files=0, max_part_size=farm.settings.max_log_size) as form:
+        given = texts(form)
+    if "text" not in given:
+        return page(request, "explain", 422, error="Paste an error message or a log.")
+    findings = await to_thread.run_sync(explain, given["text"], limiter=CHECKS_AT_ONCE)
+    return page(request, "explain", findings=findings, given=given)
+
+
+def _suggestions(planner: Planner) -> list[str]:
+    with suppress(UnavailableError):
+        return [str(v) for v in reversed(planner.releases.versions(Platform.LINUX_X86_64)) if not v.is_prerelease]
+    return []
+
+
+def _chosen(form: FormData, name: str) -> list[UploadFile]:
+    """A file input that was left alone still sends a part, with no name."""
+    return [part for part in form.getlist(name) if isinstance(part, UploadFile) and part.filename]
+
+
+def _order(farm: Farm, planner: Planner, form: FormData, submitter: str) -> str:
+    fields, uploads = _fields(texts(form)), _chosen(form, "sources")
+    if not uploads:
+        raise InvalidInputError("Choose the source files, a folder or an archive.")
+    with TemporaryFile() as scratch:
+        is_archive = len(uploads) == 1 and str(uploads[0].filename).lower().endswith(_ARCHIVES)
+        archive = uploads[0].file if is_archive else _pack(uploads, scratch)
+        return place_order(farm, planner, Order(fields, archive), submitter).build_id
+
+
+def _fields(given: Mapping[str, str]) -> dict[str, Any]:
+    """What is left blank is left to the sources' tffarm.toml."""
+    try:
+        fields = json.loads(given.get("request", "{}"))
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"The other fields are not valid JSON: {error}.") from error
+    if not isinstance(fields, dict):
+        raise InvalidInputError('The other fields must be a JSON object, such as {"cuda_compiler": "clang"}.')
+    fields |= {name: given[name] for name in ("tensorflow", "platform") if name in given}
+    if "cuda" in given:
+        fields["cuda"] = None if given["cuda"].lower() == "cpu" else given["cuda"]
+    if "gpu_architectures" in given:
+        fields["gpu_architectures"] = given["gpu_architectures"].replace(",", " ").split()
+    return fields
+
+
+def _pack(uploads: Sequence[UploadFile], archive: IO[bytes]) -> IO[bytes]:
+    """The files of a chosen folder come with their paths, and those of its Git repository among them."""
+    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar:
+        for upload in uploads:
+            member = tarfile.TarInfo(str(upload.filename))
+            if ".git" not in member.name.split("/"):
+                member.size = upload.file.seek(0, io.SEEK_END)
+                upload.file.seek(0)
+                tar.addfile(member, upload.file)
+    archive.seek(0)
+    return archive

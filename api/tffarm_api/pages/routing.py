@@ -1,0 +1,57 @@
+"""What every page's route has in common: no forms from other sites, and refusals as pages."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+
+from tffarm.errors import FarmError
+from tffarm_api.pages.rendering import page
+from tffarm_api.problems import _STATUSES
+
+
+def page_router() -> APIRouter:
+    return APIRouter(route_class=_PageRoute, include_in_schema=False)
+
+
+def texts(form: FormData) -> dict[str, str]:
+    """The fields that were filled in. A browser sends the blank ones too."""
+    return {name: value.strip() for name, value in form.items() if isinstance(value, str) and value.strip()}
+
+
+def status_of(error: FarmError) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        answer = super().get_route_handler()
+
+        async def answer_with_page(request: Request) -> Response:
+            # RequestGuard has refused any foreign Origin. This covers a proxy or an extension that strips that header.
+            if request.method == "POST" and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+                return page(request, "refusal", 403, error="This farm takes no forms from other sites.")
+            try:
+                return await answer(request)
+            except FarmError as error:
+                return page(request, "refusal", status_of(error), error=str(error))
+            except RequestValidationError as error:
+                problems = " ".join(f"`{problem['loc'][-1]}`: {problem['msg']}." for problem in error.errors())
+                return page(request, "refusal", 422, error=problems)
+            except HTTPException as error:
+                if error.status_code == 401:
+                    return _ask_for_token(request)
+                return page(request, "refusal", error.status_code, error=error.detail)
+
+        return answer_with_page
+
+
+def _ask_for_token(request: Request) -> Response:
+    if request.method == "POST":
+        return page(request, "sign_in", 401, error="Sign in first, then send that again.", next="/")
+    address = request.url.path + f"?{request.url.query}" * bool(request.url.query)
+    return page(request, "sign_in", 401, error=None, next=address)

@@ -1,0 +1,16 @@
+"""Workers, queues, hit rate and storage."""
+
+from fastapi import Request, Response
+
+from tffarm.builds.statistics import farm_statistics
+from tffarm_api.pages.rendering import page
+from tffarm_api.pages.routing import page_router
+from tffarm_api.pages.visitors import PageReader
+from tffarm_api.parts import TheFarm
+
+router = page_router()
+
+
+@router.get("/status")
+def show_status(request: Request, farm: TheFarm, caller: PageReader) -> Response:
+    return page(request, "status", statistics=farm_statistics(farm.database), limit=farm.settings.max_storage_size)
