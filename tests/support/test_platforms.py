@@ -2,12 +2,12 @@
 
 import subprocess
 import tarfile
-from pathlib import Path
 
 import pytest
 from macholib.mach_o import LC_CODE_SIGNATURE
 from macholib.MachO import MachO
 
+from tests.farms import EXAMPLES
 from tests.ops import RUNNING_MAX, built, ops_of, succeeded
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
@@ -36,13 +36,13 @@ def test_an_aarch64_op_computes_under_qemu_with_the_aarch64_archive(farm, toolch
     triple, program = "aarch64-conda-linux-gnu", tmp_path / "run_op"
     clang = [toolchain / "bin/clang-18", f"--target={triple}", f"--sysroot={target / triple}/sysroot", "-fuse-ld=lld"]
     flags = [f"--gcc-toolchain={target}", "-Iinclude", "-Llib", "-ltensorflow", "-Wl,-rpath,$ORIGIN/lib"]
-    subprocess.run([*clang, Path(__file__).parent.parent / "run_op.c", *flags, "-o", program], cwd=tmp_path, check=True)
+    subprocess.run([*clang, EXAMPLES / "c/run_op.c", *flags, "-o", program], cwd=tmp_path, check=True)
 
     emulator = [qemu / "bin/qemu-execve-aarch64", "-L", qemu / triple / "sysroot"]
     runtime = f"LD_LIBRARY_PATH={next(target.glob('lib/gcc/*/*'))}"
     output = subprocess.check_output([*emulator, "-E", runtime, program, farm.client.download(op, tmp_path)], text=True)
 
-    assert output == "2.19.1: 1 3 3 5 5\n"
+    assert output == "TensorFlow 2.19.1: 1 3 3 5 5\n"
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.farms import serve
+from tests.farms import EXAMPLES, serve
 from tests.ops import RUNNING_MAX, succeeded
 
 ROUTE = "/v1/tensorflow/2.19/linux-x86_64/cpu"
@@ -42,10 +42,10 @@ def test_a_c_program_and_an_op_link_with_one_flag_each_and_compute(unpacked):
     (unpacked / "op.cc").write_text(RUNNING_MAX)
     op = ["g++", "-std=c++17", "-DNDEBUG", "-w", "-shared", "-fPIC", "op.cc", *flags, "-ltensorflow_framework"]
     subprocess.run([*op, "-Wl,-z,defs", "-o", "op.so"], cwd=unpacked, check=True)
-    program = ["gcc", Path(__file__).parent.parent / "run_op.c", *flags, "-ltensorflow", "-o", "run_op"]
+    program = ["gcc", EXAMPLES / "c/run_op.c", *flags, "-ltensorflow", "-o", "run_op"]
     subprocess.run(program, cwd=unpacked, check=True)
 
-    assert subprocess.check_output(["./run_op", "./op.so"], cwd=unpacked, text=True) == "2.19.1: 1 3 3 5 5\n"
+    assert subprocess.check_output(["./run_op", "./op.so"], cwd=unpacked, text=True) == "TensorFlow 2.19.1: 1 3 3 5 5\n"
 
 
 def test_dlopen_finds_the_c_api(unpacked):

@@ -179,7 +179,8 @@ def test_one_tree_gives_several_libraries_with_their_own_files_and_flags(farm, t
         assert "libcore.so" in other.needed
 
 
-def test_prebuilt_libraries_travel_with_the_op_and_are_found_beside_it(farm, tmp_path):
+@pytest.mark.parametrize("link", ["vendor/libouter.so", "outer"])
+def test_prebuilt_libraries_travel_with_the_op_and_are_found_beside_it(farm, tmp_path, link):
     sources = tmp_path / "sources"
     (sources / "vendor").mkdir(parents=True)
     (sources / "op.c").write_text("int outer(void);\nint op(void) { return outer(); }")
@@ -189,7 +190,7 @@ def test_prebuilt_libraries_travel_with_the_op_and_are_found_beside_it(farm, tmp
     ]:
         command = ["gcc", "-shared", "-fPIC", "-o", f"vendor/{name}", "-xc", "-", "-xnone", *flags]
         subprocess.run(command, input=code, text=True, cwd=sources, check=True)
-    library = {"name": "op", "srcs": ["op.c"], "link": ["vendor/libouter.so"]}
+    library = {"name": "op", "srcs": ["op.c"], "link": [link]}
 
     result = succeeded(farm.client.build({"tensorflow": "2.19.1", "libraries": [library]}, sources))
 

@@ -43,7 +43,11 @@ class LibraryPlanner:
 
     def plan(self, libraries: Sequence[Library] | None) -> list[LibraryPlan]:
         files = self.tree.files()
-        return [self._plan(library, files) for library in libraries or [self._default(files)]]
+        libraries = libraries or [self._default(files)]
+        made = {f"{library.name.removesuffix('.so')}.so" for library in libraries}
+        if len(made) < len(libraries):
+            raise InvalidInputError("Two libraries have the same name, but for the ending .so.")
+        return [self._plan(library, files, made) for library in libraries]
 
     def _default(self, files: list[str]) -> Library:
         """One library of every source, named after the file that registers its ops."""
@@ -58,12 +62,14 @@ class LibraryPlanner:
         name = re.sub(r"^\W|[^\w .+-]", "_", stems.pop())[:100] if len(stems) == 1 else ""
         return Library(name=name or "ops", srcs=["**"], include_dirs=["include"] * self.tree.has_folder("include"))
 
-    def _plan(self, library: Library, files: list[str]) -> LibraryPlan:
+    def _plan(self, library: Library, files: list[str], made: set[str]) -> LibraryPlan:
         units = self._units(library, files)
         flags = [flag for unit in units for flag in unit.flags]
         shared_flags = _split([*library.cxx_flags, *library.nvcc_flags])
         linked = [re.sub("^-l", "", entry) for entry in library.link + [f for f in shared_flags if f.startswith("-l")]]
         linked = [entry for entry in dict.fromkeys(linked) if entry != "ineinfo"]  # nvcc's -lineinfo
+        if not library.packages:
+            linked = [self._in_tree(entry, files, made) or entry for entry in linked]
         names = [name for name in linked if not _LIBRARY_FILE.fullmatch(name) and not _ALWAYS_LINKED.fullmatch(name)]
         openmp = any(re.search(r"(^|[=,])-fopenmp\b(?!-)", flag) for flag in flags) or bool({"gomp", "omp"} & {*names})
         names = [name for name in names if name not in ("gomp", "omp")] + ["omp"] * openmp
@@ -126,6 +132,16 @@ class LibraryPlanner:
                 "Headers from elsewhere come through `packages`."
             )
         return path
+
+    def _in_tree(self, name: str, files: list[str], made: set[str]) -> str | None:
+        """The prebuilt library that `-lname` means, with a Makefile's `-L`, if the tree has just one."""
+        is_provided = _ALWAYS_LINKED.fullmatch(name) or _CUDA_LIBRARY.fullmatch(name) or name in ("omp", "gomp")
+        if is_provided or made & {f"{name}.so", f"lib{name}.so"}:
+            return None
+        for file in (f"lib{name}{self.platform.library_suffix}", f"lib{name}.a"):
+            if len(found := [path for path in files if posixpath.basename(path) == file]) == 1:
+                return f"./{found[0]}"
+        return None
 
     def _prebuilt(self, library: Library, entry: str) -> str:
         path = _relative(entry)

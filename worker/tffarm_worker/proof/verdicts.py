@@ -11,6 +11,8 @@ from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.failures import BuildFailedError
 from tffarm_worker.workshop import Workshop
 
+_ABOUT_RESOLVING = ("library-not-found", "missing-symlink", "undefined-symbol", "framework-not-linked")
+
 
 def check_op(shop: Workshop, release: UnpackedRelease, library: Path) -> LinkCheck:
     """The report also carries the build's own warnings, since it travels with the library."""
@@ -24,6 +26,18 @@ def check_op(shop: Workshop, release: UnpackedRelease, library: Path) -> LinkChe
     known = {finding.code for finding in report.findings}
     findings = [*report.findings, *(warning for warning in shop.journal.warnings if warning.code not in known)]
     return report.model_copy(update={"findings": findings, "verdict": verdict_of(findings)})
+
+
+def check_bundled(shop: Workshop, release: UnpackedRelease, library: Path, op: LinkCheck) -> LinkCheck:
+    """It is only ever loaded through an op, whose run path it inherits, and whose report has resolved its symbols."""
+    alone = check_op(shop, release, library)
+    found = {dependency.name: dependency for dependency in op.dependencies}
+    dependencies = [
+        found.get(one.name, one).model_copy(update={"needed_by": one.needed_by}) for one in alone.dependencies
+    ]
+    findings = [finding for finding in alone.findings if finding.code not in _ABOUT_RESOLVING]
+    update = {"dependencies": dependencies, "unresolved": [], "findings": findings, "verdict": verdict_of(findings)}
+    return alone.model_copy(update=update)
 
 
 def require_links(report: LinkCheck) -> LinkCheck:

@@ -8,7 +8,7 @@ from tffarm.plan import OpJob
 from tffarm.results import FailureKind
 from tffarm_worker.failures import BuildFailedError, failed
 from tffarm_worker.proof.loading import LoadTester
-from tffarm_worker.proof.verdicts import check_op, require_links, require_loads
+from tffarm_worker.proof.verdicts import check_bundled, check_op, require_links, require_loads
 from tffarm_worker.shell import SOURCES, Link, Shell
 from tffarm_worker.toolchains.bundling import bundle
 from tffarm_worker.toolchains.compiling import compile_all, plan_compilations
@@ -41,16 +41,18 @@ def build_op(shop: Workshop, job: OpJob) -> list[Product]:
             ops = [linker.link(shell, *pair) for pair in zip(job.libraries, units, strict=True)]
             # The libraries leave the box before any of their code runs, so what is checked is what is stored.
             shell.take({f"{OUTPUTS}/{op.name}": outputs / op.name for op in ops})
-            bundled = [
-                path
-                for library, op in zip(job.libraries, ops, strict=True)
-                for path in bundle(shop, tree, library, outputs / op.name)
-            ]
+            bundled = {
+                path: number
+                for number, library in enumerate(job.libraries)
+                for path in bundle(shop, tree, library, outputs / ops[number].name)
+            }
             shell.put({f"{OUTPUTS}/{path.name}": path for path in bundled})
 
         with step("link check", FailureKind.LINK_CHECK):
             reports = [_check(shop, toolchain, op, outputs / op.name) for op in ops]
-            reports_of_bundled = [require_links(check_op(shop, toolchain.release, path)) for path in bundled]
+            reports_of_bundled = [
+                require_links(check_bundled(shop, toolchain.release, path, reports[n])) for path, n in bundled.items()
+            ]
 
         with step("load test", FailureKind.LOAD):
             for number, op in enumerate(ops):

@@ -51,6 +51,9 @@ class Linker:
         self._shop.journal.progress(f"Linking {name}")
         release = self._toolchain.release
         inputs = [*self._objects(shell, library, compilations), *self._dependencies(library)]
+        # The static libstdc++ has debugging information of its own, ten times the size of a small op.
+        wants_debugging = any(re.match(r"-g(?!0|encode)|-G$", flag) for unit in library.units for flag in unit.flags)
+        inputs += [] if wants_debugging else ["-Wl,-S"]
         runtime, tensorflow = self._old_runtime, [self._shop.path(release.framework)]
         outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         if _UNDEFINED.search(outcome.output):
@@ -93,7 +96,7 @@ class Linker:
         return outcome, extracted.decode(errors="replace")
 
     def _extension_stand_in(self, shell: Shell, name: str) -> PurePosixPath:
-        """What the op needs of TensorFlow's Python extension. lld refuses the symbol versions of the real one in 1.x."""
+        """What the op needs of TensorFlow's Python extension. In 1.x, lld refuses the real one's symbol versions."""
         extension, draft = self._toolchain.release.runtime, self._shop.scratch / "draft.so"
         shell.take({f"{OUTPUTS}/{name}": draft})
         with read_binary(draft, name=name) as op, read_binary(extension) as library:
