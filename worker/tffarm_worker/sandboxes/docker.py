@@ -73,9 +73,15 @@ class DockerBox:
             return self._exhausted
         # The engine takes fractions of a second, which the SDK's types do not admit.
         until: Any = time.time() + _SECONDS_FOR_LATE_EVENTS
-        filters = {"container": self._container, "event": "oom"}
-        with _engine("read its events"), closing(self._api.events(self._started, until, filters)) as events:
-            return "memory" if next(events, None) else None
+        filters = {"container": self._container, "event": ["oom", "kill", "die"]}
+        with _engine("read its events"), closing(self._api.events(self._started, until, filters, True)) as events:
+            actions = {event["Action"] for event in events}
+        if "oom" in actions:
+            return "memory"
+        if actions and not self._killed.is_set():
+            # Otherwise the submitted code would be blamed for the command that died with it.
+            raise UnavailableError("The build's container was stopped from outside.")
+        return self._exhausted
 
     def watch(self) -> None:
         """The kernel refuses a fork or a write past the limit, but a program may go on trying for ever."""

@@ -88,12 +88,8 @@ class ProcessBox:
                 family += [psutil.Process(leader), *psutil.Process(leader).children(recursive=True)]
         if len(family) > self._spec.processes:
             return "processes"
-        memory = 0
-        for member in family:
-            with suppress(psutil.Error):
-                usage = member.memory_info()
-                memory += usage.rss - getattr(usage, "shared", 0)
-        if memory > self._spec.memory:
+        # The first is cheap, but counts the pages of a forked process again for each child.
+        if all(_total(measure, family) > self._spec.memory for measure in (_resident, _proportional)):
             return "memory"
         if (started := time.monotonic()) < self._measure_at:
             return None
@@ -211,6 +207,24 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     if process.returncode is None:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+def _total(measure: Callable[[psutil.Process], int], family: list[psutil.Process]) -> int:
+    total = 0
+    for member in family:
+        with suppress(psutil.Error):
+            total += measure(member)
+    return total
+
+
+def _resident(process: psutil.Process) -> int:
+    usage = process.memory_info()
+    return usage.rss - getattr(usage, "shared", 0)
+
+
+def _proportional(process: psutil.Process) -> int:
+    usage = process.memory_full_info()
+    return getattr(usage, "pss", usage.uss)
 
 
 def _size(folder: Path) -> int:
