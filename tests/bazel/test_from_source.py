@@ -1,6 +1,7 @@
 """The from-source recipe in real Bazel: whole on a miniature, and as far as it goes offline on the real tree."""
 
 import json
+import re
 import subprocess
 import sys
 import tarfile
@@ -146,6 +147,7 @@ def test_after_a_crash_the_build_resumes_and_no_op_waits_for_it(source, tmp_path
         while len(list(tmp_path.glob("bazel/checkpoints/*/ac/*/*"))) < 2:
             assert not farm.client.get(build.id).state.has_ended, log_of(farm, build)
             time.sleep(0.2)
+        assert re.search(r"^\[\d+ / \d+\]", log_of(farm, build), re.MULTILINE)
         op = farm.client.build({"tensorflow": "2.19.1", "sources": {"files": {"op.c": "int op;"}}})
         assert (op.state, farm.client.get(build.id).state) == ("succeeded", "running")
         farm.process.kill()

@@ -124,6 +124,8 @@ def built_release(request: BuildRequest, build: Build) -> Release:
         raise InvalidInputError(f"{start}, which is not a build of TensorFlow from source.")
     if build.state != State.SUCCEEDED:
         raise InvalidInputError(f"{start}, whose state is {build.state}. It must have succeeded.")
+    if build.evicted_at:
+        raise InvalidInputError(f"{start}, whose files have been evicted. Build it again, and name the new build.")
     archive = next((a for a in build.artifacts if a.name == artifact_name("archive", target.platform)), None)
     if archive is None:
         raise InvalidInputError(f'{start}, which made no libtensorflow.tar.gz. Its `outputs` must include "archive".')

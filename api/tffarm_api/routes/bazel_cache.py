@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import IO, Annotated
 
-from anyio import from_thread
+from anyio import CapacityLimiter, from_thread, to_thread
 from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
@@ -23,6 +23,8 @@ from tffarm_api.parts import TheFarm
 _ENTRY = "/{toolchain}/{section}/{digest}"
 _BYTES = "application/octet-stream"
 _CHUNK_BYTES = 1 << 20
+# One Bazel opens a hundred connections. In the common pool of threads, its uploads would stall every other route.
+_UPLOADS = CapacityLimiter(16)
 
 router = APIRouter(prefix="/v1/bazel-cache", tags=["bazel"])
 
@@ -62,7 +64,7 @@ async def put_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> 
         return await anext(body, b"")
 
     try:
-        await run_in_threadpool(store.put, entry, iter(partial(from_thread.run, read), b""))
+        await to_thread.run_sync(store.put, entry, iter(partial(from_thread.run, read), b""), limiter=_UPLOADS)
     except ClientDisconnect as error:
         raise InvalidInputError("The upload was cut short.") from error
     return Response()

@@ -24,7 +24,7 @@ _STAGE_FILES = """mkdir -p "$1" && folder=$1 && shift || exit
 while [ $# -gt 0 ]; do
   cp --dereference --force "$1" "$folder/$2" && chmod u+w "$folder/$2" || exit
   if [ -n "$("$0" --print-rpath "$folder/$2" 2> /dev/null)" ]; then
-    "$0" --remove-rpath "$folder/$2" && "$0" --force-rpath --set-rpath '$ORIGIN' "$folder/$2" || exit
+    "$0" --force-rpath --set-rpath '$ORIGIN' "$folder/$2" || exit
   fi
   shift 2
 done"""

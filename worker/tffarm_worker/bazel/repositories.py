@@ -17,7 +17,7 @@ from tffarm_worker.workshop import Workshop
 _SUPPLIED = Path(__file__).with_name("supplied")
 _FOLDER = "farm"
 _OVERRIDDEN = ("tffarm", "local_config_tf", "local_config_cuda")
-_STAND_INS = ["bazel_skylib", "rules_cc", "rules_java"]
+_STAND_INS = ["bazel_skylib", "rules_cc", "rules_java", "rules_python"]
 _STANDARDS = ("11", "14", "17", "20", "23", "1y", "1z", "2a", "2b")
 
 
@@ -54,7 +54,7 @@ def supply_repositories(
         # Every test depends on this tool, which is a download.
         "--coverage_report_generator=@tffarm//:nothing",
         # A workspace's own libraries go into each output, which must run without them.
-        "--dynamic_mode=off",
+        *("--dynamic_mode=off", "--features=-supports_dynamic_linker"),
         "--force_pic",
         *(f"--define={name}={str(bool(toolchain.cuda)).lower()}" for name in ("using_cuda", "using_cuda_nvcc")),
         "--define=using_cuda_clang=false",

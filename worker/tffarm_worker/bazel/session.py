@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from packaging.version import Version
 
@@ -12,14 +11,14 @@ from tffarm_worker.bazel import fetching
 from tffarm_worker.bazel.events import Events
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.failures import BuildFailedError, failed
-from tffarm_worker.sandboxes.choice import box_spec
-from tffarm_worker.sandboxes.sandbox import BoxSpec
 from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.workshop import Workshop
 
 _MEMORY_OF_A_JOB = 2 * GIB
 _SECONDS_BETWEEN_REPORTS = 5
 _OUT_OF_MEMORY = 33
+_RESOURCES = ("--local_resources=cpu", "--local_resources=memory")
+_OLD_RESOURCES = ("--local_cpu_resources", "--local_ram_resources")
 _FETCH_FAILED = re.compile(r"error occurred during the fetch of repository '(.+?)'|no such package '@@?([^/']+)//")
 
 # Older Bazels insist on touching their install base, so the box gets one of its own. The helper programs in it count
@@ -36,11 +35,7 @@ tail --pid=$! --sleep-interval=0.1 --lines=+1 --follow "$0/events.json" 2> /dev/
 wait $!"""
 
 
-def bazel_box(shop: Workshop) -> BoxSpec:
-    return replace(box_spec(shop.settings, shop.plan.cuda.image if shop.plan.cuda else None), on_disk=True)
-
-
-def heap_and_jobs(settings: Settings) -> tuple[int, int]:
+def _heap_and_jobs(settings: Settings) -> tuple[int, int]:
     """Bazel sizes itself to the machine, not to the box."""
     heap = max(settings.build_memory // 4, 512 * MIB)
     return heap, max(1, min(settings.build_cpus, (settings.build_memory - heap) // _MEMORY_OF_A_JOB))
@@ -63,7 +58,7 @@ class Bazel:
         shell.must(["sh", "-c", _MIRROR_INSTALLATION, installation.install_base, installation.prefix, _INSTALL_BASE])
         path, work = installation.search_path, shell.work
         self._environment = {"PATH": path, "USER": "builder", "JAVA_HOME": str(installation.java_home), **environment}
-        heap, jobs = heap_and_jobs(shop.settings)
+        heap, jobs = _heap_and_jobs(shop.settings)
         self._startup = [
             # No process outlives its command in a box, so there can be no server.
             *("bazel", "--batch", "--nosystem_rc", "--nohome_rc", f"--bazelrc={work / fetching.BAZELRC}"),
@@ -71,9 +66,11 @@ class Bazel:
             *(f"--output_user_root={work / 'bazel'}", f"--output_base={work / 'bazel/base'}"),
             *(f"--host_jvm_args=-Xmx{heap // MIB}m", "--host_jvm_args=-XX:TieredStopAtLevel=1"),
         ]
+        major = Version(installation.version).major
+        cpu_option, memory_option = _RESOURCES if major >= 7 else _OLD_RESOURCES
         self._flags = [
-            *(f"--jobs={jobs}", f"--local_cpu_resources={jobs}"),
-            f"--local_ram_resources={max(shop.settings.build_memory - heap, heap) // MIB}",
+            *(f"--jobs={jobs}", f"{cpu_option}={jobs}"),
+            f"{memory_option}={max(shop.settings.build_memory - heap, heap) // MIB}",
             *("--incompatible_strict_action_env", f"--action_env=PATH={path}", f"--host_action_env=PATH={path}"),
             *("--experimental_repository_disable_download", "--repository_cache=", "--disk_cache="),
             *("--remote_cache=", "--remote_executor=", "--bes_backend="),
@@ -81,7 +78,7 @@ class Bazel:
             *(f"--build_event_json_file={work / 'events.json'}", "--bes_outerr_buffer_size=1"),
             *("--color=no", "--curses=no", "--ui_actions_shown=1", "--noannounce_rc", "--show_result=0"),
             f"--show_progress_rate_limit={_SECONDS_BETWEEN_REPORTS}",
-            *["--noenable_bzlmod"] * (Version(installation.version).major >= 6),
+            *["--noenable_bzlmod"] * (major >= 6),
             *flags,
         ]
 

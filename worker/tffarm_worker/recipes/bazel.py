@@ -14,7 +14,7 @@ from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.bazel.installation import install_bazel
 from tffarm_worker.bazel.outputs import take_outputs, take_prebuilt
 from tffarm_worker.bazel.repositories import cuda_run_path, supply_repositories
-from tffarm_worker.bazel.session import Bazel, bazel_box
+from tffarm_worker.bazel.session import Bazel
 from tffarm_worker.failures import failed
 from tffarm_worker.proof.loading import LoadTester
 from tffarm_worker.proof.verdicts import check_op, require_links, require_loads
@@ -39,7 +39,7 @@ def build_workspace(shop: Workshop, job: BazelJob) -> list[Product]:
         tester = LoadTester.of(shop, toolchain.release)
 
     binaries, prebuilt = [], []
-    with shop.shell(bazel_box(shop)) as shell:
+    with shop.shell() as shell:
         with step(f"bazel {job.bazel}", FailureKind.COMPILE), shop.sources() as tree:
             shell.put_tar(tree.tar_chunks(), SOURCES)
             flags = supply_repositories(shop, shell, tree, toolchain, cuda, installation)

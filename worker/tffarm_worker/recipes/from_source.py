@@ -20,12 +20,13 @@ from tffarm_worker.bazel.checkpoints import DISK_CACHE, Checkpoints
 from tffarm_worker.bazel.configuring import configure
 from tffarm_worker.bazel.installation import Installation, install_bazel
 from tffarm_worker.bazel.outputs import take_binaries
-from tffarm_worker.bazel.session import Bazel, bazel_box
+from tffarm_worker.bazel.session import Bazel
 from tffarm_worker.failures import failed
 from tffarm_worker.proof.loading import LoadTester
 from tffarm_worker.proof.verdicts import require_loads
 from tffarm_worker.recipes.archives import check_unpacked, library_entries, pack_archive
 from tffarm_worker.recipes.libtensorflow import repack_libtensorflow
+from tffarm_worker.sandboxes.choice import box_spec
 from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.workshop import Product, Workshop
 
@@ -42,7 +43,7 @@ def build_tensorflow(shop: Workshop, job: FromSourceJob) -> list[Product]:
     targets = [*(f"//tensorflow:{stem}.so" for stem in stems), _HEADERS, *[f"//tensorflow/java:{_JNI}"] * job.jni]
     built = shop.scratch / "built"
 
-    with shop.shell(replace(bazel_box(shop), disk=_LARGEST_OUTPUTS)) as shell:
+    with shop.shell(replace(box_spec(shop.settings), on_disk=True, disk=_LARGEST_OUTPUTS)) as shell:
         with step("prepare", FailureKind.DEPENDENCY):
             installation = install_bazel(shop, job.bazel)
             _put_source(shop, shell, installation, job, settings)

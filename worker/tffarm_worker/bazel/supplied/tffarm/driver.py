@@ -24,11 +24,7 @@ _ALWAYS_LINKED = re.compile(r"-l(stdc\+\+|cudart(_static)?)")
 
 def main(arguments: list[str]) -> int:
     os.environ["SOURCE_DATE_EPOCH"] = "0"
-    words = [
-        word
-        for argument in arguments
-        for word in (shlex.split(Path(argument[1:]).read_text("utf-8")) if argument[:1] == "@" else [argument])
-    ]
+    words = [word for argument in arguments for word in _expand(argument)]
     return compile_file(words) if "-c" in words else link(words)
 
 
@@ -70,6 +66,14 @@ def link(words: list[str]) -> int:
             if status or not re.search(FARM["stateful"], listing.read()):
                 return status
     return run(FARM["whole_libstdcxx"])
+
+
+def _expand(argument: str) -> list[str]:
+    """Bazel's files of a link's arguments have one on each line, unquoted."""
+    if not argument.startswith("@"):
+        return [argument]
+    text = Path(argument[1:]).read_text("utf-8", "surrogateescape")
+    return text.splitlines() if re.search(r"-\d+\.params$", argument) else shlex.split(text)
 
 
 def _take(words: list[str], option: str) -> str:
