@@ -33,7 +33,7 @@ def choose_bazel(wanted: str) -> tuple[str, list[Finding]]:
     # Within a major version, a newer Bazel reads what an older one did, but not the other way round.
     chosen = next((version for version in series if version.release > numbers), series[-1])
     note = Finding(
-        code="bazel-version-substituted",
+        code="bazel-version-mismatch",
         severity="note",
         message=f"Bazel {wanted} cannot be installed here, so this build uses the nearest, {chosen}.",
         fix=f"Nothing, if it builds. The farm has Bazel {', '.join(map(str, versions))}.",
