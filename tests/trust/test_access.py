@@ -17,7 +17,7 @@ SCOPES = [None, "read", "build", "admin"]
 
 # Whatever is not named here must refuse a request without a token, and what changes something, a reader.
 PUBLIC = {"/healthz", "/readyz", "/docs", "/docs/oauth2-redirect", "/openapi.json", "/sign-in", "/sign-out"}
-FOR_READERS = {"/v1/checks", "/v1/explanations", "/check", "/explain"}
+FOR_READERS = {"/v1/checks", "/v1/explanations", "/check", "/explain", "/targets"}
 FOR_BUILDERS = {"/submit"}
 FOR_ADMINS = re.compile(r"/v1/(tokens|storage|builds/.*/pin)")
 

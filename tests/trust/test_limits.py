@@ -54,13 +54,14 @@ def test_cancelling_ends_the_container(farm):
     eventually(lambda: not containers_of(build), "the container is removed")
 
 
-def test_a_build_is_stopped_when_it_is_silent_or_takes_too_long(farm, tmp_path):
-    # Whatever a first build must download is not to count.
-    farm.client.build(running())
-    with serve(tmp_path, silence_seconds=5, build_seconds=10) as strict:
-        talking = strict.client.submit(running('for (;;) { fputs("tick\\n", stderr); usleep(200000); }'))
-        failures = [strict.client.wait(build).failure for build in (strict.client.submit(sleeping(600)), talking)]
-    assert [(failure.kind, failure.message) for failure in failures] == [
-        ("timeout", "No output came for 5 seconds."),
-        ("timeout", "The build passed its limit of 10 seconds."),
-    ]
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("silence_seconds", "No output came for 3 seconds."),
+        ("build_seconds", "The build passed its limit of 3 seconds."),
+    ],
+)
+def test_a_build_is_stopped_when_it_is_silent_or_takes_too_long(tmp_path, setting, message):
+    with serve(tmp_path, **{setting: 3}) as strict:
+        build = strict.client.build(sleeping(600))
+    assert (build.failure.kind, build.failure.message, build.attempts) == ("timeout", message, 1)

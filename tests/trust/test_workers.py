@@ -158,6 +158,22 @@ def test_only_the_farms_own_failures_are_tried_again(start, tmp_path):
     assert "is missing" in build.failure.message
 
 
+def test_an_outage_of_the_store_does_not_use_up_the_attempts(start, team, tmp_path):
+    api = start("api", "serve", "--no-worker", **team)
+    worker = start("worker", "worker", concurrency=1, retry_seconds=0, max_attempts=2, **team).ready()
+    client = api.ready().client
+    blocker = asleep(client, client.submit(sleeping(600)))
+    builds = [client.submit(running()) for _ in range(2)]
+    unmounted = (tmp_path / "blobs").rename(tmp_path / "unmounted")
+    client.cancel(blocker.id)
+
+    eventually(lambda: "takes no builds" in worker.output(), "the worker finds itself unfit")
+    eventually(lambda: client.get(builds[0].id).notice, "the farm says why the build waits")
+    unmounted.rename(tmp_path / "blobs")
+
+    assert [(build.state, build.attempts) for build in map(client.wait, builds)] == [("succeeded", 2), ("succeeded", 1)]
+
+
 def test_a_build_whose_container_is_killed_from_outside_is_tried_again(start):
     require_docker()
     client = start("farm", "serve", retry_seconds=0).ready().client

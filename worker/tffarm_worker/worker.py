@@ -234,12 +234,13 @@ class Worker:
                 Thread(target=self._work, args=(lane,), name="build", daemon=True).start()
 
     def _check_fitness(self) -> None:
-        """A worker whose sandbox has broken would otherwise use up the attempts of every queued build."""
+        """Without its store or its sandbox, a worker would otherwise use up the attempts of every queued build."""
         try:
+            self._farm.blobs.backend.ping()
             try_out(self._sandbox, self._settings, self._tools)
         except (UnavailableError, OSError) as error:
             if self._is_fit:
-                logger.error("This worker takes no builds until its sandbox works again. %s", error)
+                logger.error("This worker takes no builds until this is put right: %s", error)
             self._is_fit = False
         else:
             self._is_fit = True
