@@ -113,7 +113,9 @@ def test_builds_are_filtered(visit, farm, build):
     page.get_by_label("TensorFlow").fill("2.19")
     page.keyboard.press("Enter")
     page.wait_for_url(re.compile("kind=op"))
-    expect(page.locator(f"a[href='/builds/{build.id}']")).to_have_text("running_max.so")
+    listed = farm.client.builds(state="succeeded", kind="op", tensorflow="2.19").builds
+    assert page.locator(".builds a").first.get_attribute("href") == f"/builds/{listed[0].id}"
+    assert set(page.locator(".builds .badge").all_inner_texts()) == {"succeeded"}
     page.get_by_label("TensorFlow").fill("0.1")
     page.keyboard.press("Enter")
     expect(page.get_by_text("No build matches")).to_be_visible()

@@ -3,6 +3,7 @@ import csv
 import hashlib
 import json
 import shutil
+from ctypes.util import find_library
 from email import message_from_bytes
 from zipfile import ZipFile
 
@@ -164,3 +165,18 @@ def test_each_platform_gets_a_wheel_of_the_same_version(farm, tmp_path):
     assert all(name.startswith("wide-0.0.1-py3-none-") for name in names)
     assert sorted(name.rpartition("_")[2] for name in names) == ["64.whl", "aarch64.whl", "arm64.whl"]
     assert "-macosx_" in names[0]
+
+
+@pytest.mark.slow
+def test_a_wheel_for_cpu_and_cuda_installs_beside_plain_tensorflow_and_suits_the_machine(farm, tmp_path, environment):
+    targets = ["--tensorflow=2.19.1", "--cuda=cpu,auto", "--gpu-architectures=sm_80"]
+    run = farm.run("build", EXAMPLES / "scale", *targets, "--wheel-name=both", "-o", tmp_path / "out")
+    assert run.returncode == 0, run.stderr
+    clean = environment(tensorflow_python("2.19.1", "tensorflow"))
+    installed = clean.install("--index-url", f"{farm.url}/simple/", "both")
+    assert installed.returncode == 0, installed.stderr
+    compute = "import both; print(both.scale([2.0], factor=3).numpy(), both.__libraries__[0].parent.name)"
+    with_driver = f"import ctypes, tensorflow; ctypes.CDLL = lambda name: None; {compute}"
+    assert clean.run(with_driver).stdout.startswith("[6.] tensorflow-2.19.1-cuda-12.")
+    if not find_library("cuda"):
+        assert clean.run(compute).stdout == "[6.] tensorflow-2.19.1-cpu\n"

@@ -52,7 +52,7 @@ def load_libraries(tensorflow: Any, libraries: Iterable[Path]) -> Ops:
         for module in modules
         for name, value in vars(module).items()
         if inspect.isfunction(value) and inspect.unwrap(value).__module__ == module.__name__
-        if not name.endswith("_eager_fallback")
+        if not (name.startswith("_") or name.endswith("_eager_fallback"))
     }
 
 
