@@ -189,8 +189,8 @@ def real_source():
     [
         ({}, ["CLANG_COMPILER_PATH=", "You have Clang 16."]),
         (
-            {"cuda": "12.2", "cuda_compiler": "clang", "gpu_architectures": ["sm_75", "sm_86"]},
-            ["Found CUDA 12.2", "Found cuDNN 8", 'CAPABILITIES="sm_75,compute_86"', "build --config=cuda_clang"],
+            {"cuda": "12.4", "cuda_compiler": "clang", "gpu_architectures": ["sm_75", "sm_86"]},
+            ["Found CUDA 12.4", "Found cuDNN 8", 'CAPABILITIES="sm_75,compute_86"', "build --config=cuda_clang"],
         ),
     ],
     ids=["cpu", "cuda"],
