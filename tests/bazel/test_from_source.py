@@ -86,6 +86,7 @@ def test_a_request_ends_in_a_checked_archive_with_its_patch_and_flags(built):
         ("libtensorflow_framework.so", "libtensorflow.tar.gz", "libtensorflow_jni.so"), ("pass", "passed")
     )
     assert build.artifacts[0].link_check.cxx11_abi is False
+    assert "libstdc++.so.6" in [library.name for library in build.artifacts[0].link_check.dependencies]
     assert version_of(folder / "libtensorflow.tar.gz", folder) == "patched avx2"
     with tarfile.open(folder / "libtensorflow.tar.gz") as tar:
         names = set(tar.getnames())

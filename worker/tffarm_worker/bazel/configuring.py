@@ -69,8 +69,10 @@ def _put_compiler(shop: Workshop, shell: Shell, job: FromSourceJob) -> PurePosix
     farm = prepare_clang(shop)
     program = shop.path(next(shop.packages(job.clang).glob("bin/clang-[0-9][0-9]")))
     runtime = shop.path(shop.packages("cpu/root")) / "lib"
+    # Left to itself, clang finds only the static libstdc++, and each library would get a copy of its own.
+    shared = next(path for path in sorted(farm.target_prefix.rglob("libstdc++.so")) if path.exists())
     # The run path is for the build's own tools. What leaves the box loses it.
-    words = [str(program), *farm.link[1:], f"-Wl,-rpath,{runtime}"]
+    words = [str(program), *farm.link[1:], f"-L{shop.path(shared.parent)}", f"-Wl,-rpath,{runtime}"]
     shell.put({"compiler/clang": f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n', "compiler/ld.lld": Link(farm.linker)})
     return shell.work / "compiler/clang"
 
