@@ -19,6 +19,9 @@ from tests.trust.servers import free_port
 REPOSITORY = Path(__file__).parents[2]
 TOKEN = "a secret of the test's own"
 
+# It builds two images, and its worker starts with no TensorFlow and no compiler.
+pytestmark = pytest.mark.slow
+
 
 class Stack:
     def __init__(self, folder, variables):
