@@ -46,6 +46,12 @@ class Stack:
         return self.compose("logs", "--tail", "20", check=False).stdout
 
 
+def remove_images(project):
+    engine = docker.from_env()
+    for image in engine.images.list(f"{project}-*"):
+        engine.images.remove(image.tags[0])
+
+
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     require_docker()
@@ -66,7 +72,8 @@ def stack(tmp_path_factory):
         stack.compose("up", "--wait")
         yield stack
     finally:
-        stack.compose("down", "--volumes", "--rmi", "local", "--timeout", "20")
+        stack.compose("down", "--volumes", "--timeout", "20")
+        remove_images(stack.project)
 
 
 def test_the_stack_does_not_start_without_a_token(stack):
