@@ -40,7 +40,7 @@ def test_clang_gives_the_same_kernels_and_architectures_as_nvcc(farm, tmp_path, 
         library = farm.client.download(result.artifacts[0], tmp_path)
         cuobjdump = programs("cuda-cuobjdump 12.4.*") / "bin/cuobjdump"
         listing = subprocess.check_output([cuobjdump, "--dump-resource-usage", library], text=True).splitlines()
-        kernels = [line.strip() for line in listing if line.strip().startswith(("arch =", "Function"))]
+        kernels = sorted(line.strip() for line in listing if line.strip().startswith(("arch =", "Function")))
         return result.artifacts[0].link_check.gpu_code, ops_of(result.artifacts[0]), kernels
 
     by_nvcc = contents("nvcc")

@@ -89,15 +89,16 @@ def _read_request(file: Path) -> dict[str, Any]:
 def _earlier_outputs(sources: Path, output: Path, fields: dict[str, Any]) -> Callable[[Path], bool]:
     """Uploaded with the sources, the last build's files would make the next one miss the cache."""
     folder, project = output.resolve(), sources / "tffarm.toml"
-    named = json.dumps(fields, ensure_ascii=False) + (
-        project.read_text("utf-8", "replace") if project.is_file() else ""
-    )
+    named = json.dumps(fields, ensure_ascii=False)
+    named += project.read_text("utf-8", "replace") if project.is_file() else ""
 
     def is_output(path: Path) -> bool:
-        is_library = path.suffix in (".so", ".dylib", ".whl") or ".so." in path.name
-        if not is_library or path.name in named:
+        if path.suffix not in (".so", ".dylib", ".whl") and ".so." not in path.name:
             return False
         parent = path.parent.resolve()
-        return parent == folder or (parent.parent == folder and parent.name.startswith("tensorflow-"))
+        # A prebuilt library may be linked by its short name, or needed by another.
+        may_be_linked = path.name in named or ("link" in named and path.name.startswith("lib"))
+        is_of_a_matrix = parent.parent == folder and parent.name.startswith("tensorflow-")
+        return is_of_a_matrix or (parent == folder and not may_be_linked)
 
     return is_output

@@ -37,7 +37,8 @@ def read_abi(framework: Path, platform: str) -> Abi:
 def _standard(library: Binary) -> int:
     if _exports(library, "17basic_string_view"):
         return 17
-    return 14 if library.format == "Mach-O" or _exports(library, "St16integer_sequence") else 11
+    # C++14 leaves no mark in the names, and changes none. TensorFlow 2's headers need it.
+    return 14 if library.format == "Mach-O" or (library.soname or "").endswith(".2") else 11
 
 
 def _exports(library: Binary, fragment: str) -> bool:

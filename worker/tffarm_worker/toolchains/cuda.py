@@ -57,11 +57,12 @@ class Cuda:
     @property
     def nvcc(self) -> list[str]:
         """Clang 18 is the host compiler even where nvcc lists only older ones: only it mangles as TensorFlow does."""
-        unlisted = ["-allow-unsupported-compiler"] * self.host_is_clang
+        # The second flag keeps the process id, in a temporary file's name, out of the object.
+        recent = ["-allow-unsupported-compiler", "--objdir-as-tempdir"] * self.host_is_clang
         code = [f"-gencode=arch={virtual(sm)},code={sm}" for sm in self.architectures]
         ptx = "-gencode=arch={0},code={0}".format(virtual(self.architectures[-1]))
         return [
-            *(str(self.programs / "nvcc"), "-ccbin", str(self.host_compiler), *unlisted),
+            *(str(self.programs / "nvcc"), "-ccbin", str(self.host_compiler), *recent),
             *(*code, ptx, "-Wno-deprecated-gpu-targets"),
         ]
 

@@ -28,29 +28,34 @@ def link_forwarder(
         flags.append("-lSystem")
         flags += [word for path in libraries for word in ("-Xlinker", "-reexport_library", str(shop.path(path)))]
     else:
-        functions = _c_api(libraries)
+        # A forwarder and its real function have one name, so they need versions that tell them apart. Some real ones
+        # have none. The loader takes those for any version, but the linker does not, so it is shown a stand-in.
+        functions, version = _c_api(libraries)
         shell.put(
             {
-                "forward.s": "".join(_forward(name, version, _JUMPS[platform]) for name, version in functions.items()),
-                # The real functions have the same names, so these need a version that tells them apart.
+                "real.s": "".join(f".globl {name}\n.type {name},%function\n{name}:\n" for name in functions),
+                "real.map": f"{version} {{ global: *; }};",
+                "forward.s": "".join(_forward(name, version, _JUMPS[platform]) for name in functions),
                 "forward.map": f"libtensorflow {{ global: {'; '.join(f'{p}*' for p in _PREFIXES)}; local: *; }};",
             }
         )
+        stand_in = ["-shared", "-nostdlib", f"-Wl,-soname,{release.runtime.name},--version-script,real.map"]
+        shell.must([*clang.link, "real.s", *stand_in, "-o", "real.so"])
         # Naming the bundled libraries first loads them from here, whatever run path TensorFlow has for them.
-        needed = [str(shop.path(path)) for path in (*release.bundled_libraries, *reversed(libraries))]
+        needed = [*(str(shop.path(path)) for path in (*release.bundled_libraries, release.framework)), "real.so"]
         flags = ["-shared", "-nostdlib", f"-Wl,-soname,{soname},-rpath,$ORIGIN,--disable-new-dtags,-z,defs"]
         flags += ["-Wl,-z,noexecstack,--version-script,forward.map", *needed]
     shell.must([*clang.link, "forward.s", *flags, "-o", output])
 
 
-def _c_api(libraries: list[Path]) -> dict[str, str]:
-    """Each function with its symbol version. One without a version is still found by `dlsym`, but cannot be named."""
-    functions: dict[str, str] = {}
+def _c_api(libraries: list[Path]) -> tuple[list[str], str]:
+    """The functions, and TensorFlow's one symbol version."""
+    versions: dict[str, str | None] = {}
     for path in libraries:
         with read_binary(path) as library:
             for prefix in _PREFIXES:
-                functions |= {name: version for name, version in library.exported_functions(prefix).items() if version}
-    return dict(sorted(functions.items()))
+                versions |= library.exported_functions(prefix)
+    return sorted(versions), next(filter(None, versions.values()))
 
 
 def _forward(name: str, version: str, jump: str) -> str:
