@@ -5,6 +5,8 @@ import shlex
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from packaging.version import Version
+
 from tffarm.plan import FromSourceJob, SourceCuda
 from tffarm.results import FailureKind
 from tffarm_worker.bazel.installation import Installation
@@ -61,6 +63,9 @@ def configure(shop: Workshop, shell: Shell, job: FromSourceJob, bazel: Installat
         # The releases' copy of upb does this, which clang 16 made an error under -pedantic.
         *("--copt=-Wno-gnu-offsetof-extensions", "--host_copt=-Wno-gnu-offsetof-extensions"),
     ]
+    if Version(bazel.version).major >= 7:
+        # install_headers is a genrule whose output is a folder.
+        flags.append("--noincompatible_disallow_unsound_directory_outputs")
     return Configuration(flags, environment)
 
 
