@@ -26,6 +26,7 @@ class FailureKind(StrEnum):
     LINK = "link"
     LINK_CHECK = "link-check"
     LOAD = "load"
+    TEST = "test"
     DEPENDENCY = "dependency"
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out-of-memory"

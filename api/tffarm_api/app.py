@@ -4,8 +4,6 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from tffarm.builds.answers import DatabaseAnswers
-from tffarm.builds.workers import cuda_images
 from tffarm.farm import Farm
 from tffarm.planning.planner import Planner
 from tffarm_api import pages, problems
@@ -22,7 +20,7 @@ def create_app(farm: Farm) -> FastAPI:
         responses=problems.RESPONSES,
     )
     app.state.farm = farm
-    app.state.planner = Planner(farm.settings, DatabaseAnswers(farm.database), lambda: cuda_images(farm.database))
+    app.state.planner = Planner(farm.settings, farm.database)
     problems.install(app)
     app.add_middleware(RequestGuard, settings=farm.settings)
     for routes in (builds, artifacts, checks, targets, wheels, bazel_cache, storage, tokens, health):

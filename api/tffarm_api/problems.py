@@ -59,6 +59,10 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
+def status_of(error: Exception) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+
+
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     # JSON can spell half of a surrogate pair, and a refusal may quote it.
     body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail.encode(errors="replace").decode())
@@ -68,7 +72,7 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 def install(app: FastAPI) -> None:
     @app.exception_handler(FarmError)
     async def refused(request: Request, error: FarmError) -> JSONResponse:
-        status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 500)
+        status = status_of(error)
         return problem(status, str(error), _TRY_AGAIN if isinstance(error, UnavailableError) else None)
 
     @app.exception_handler(HTTPException)

@@ -176,7 +176,7 @@ def test_every_pinned_bazel_fetches_builds_and_tests(online, web, version, tmp_p
         ("cc_binary(", "int f(); int main() { return f(); }", {}, "link", "undefined symbol: f()"),
         ("cc_binary(linkshared = 1, ", "int f(); int g() { return f(); }", {}, "link-check", "f()"),
         ("cc_binary(linkshared = 1, ", "#include <cstdlib>\nint x = (abort(), 1);", {}, "load", "crashed"),
-        ("cc_test(", "#include <cassert>\nint main() { assert(1 > 2); }", {"tests": ["//:a"]}, "load", "1 > 2"),
+        ("cc_test(", "#include <cassert>\nint main() { assert(1 > 2); }", {"tests": ["//:a"]}, "test", "1 > 2"),
         ("cc_library(", "int f() { return 1; }", {}, "compile", "make no shared library or program"),
         ("cc_binary(", "", {"targets": ["//:typo"]}, "compile", "no such target '//:typo'"),
         ("cc_binary(deps = ['@absent//:a'], ", "", {}, "dependency", "@absent"),

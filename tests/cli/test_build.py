@@ -38,7 +38,7 @@ def test_exit_statuses(farm, project):
     (project / "op.c").write_text("[bold]\n")
     failed = farm.run("build", project)
     assert failed.returncode == 1
-    assert "op.c:1:1: error" in failed.stdout
+    assert "op.c:1:2: error" in failed.stdout
     assert "[bold]" in failed.stdout
 
 

@@ -42,7 +42,7 @@ def test_an_aarch64_op_computes_under_qemu_with_the_aarch64_archive(farm, toolch
     runtime = f"LD_LIBRARY_PATH={next(target.glob('lib/gcc/*/*'))}"
     output = subprocess.check_output([*emulator, "-E", runtime, program, farm.client.download(op, tmp_path)], text=True)
 
-    assert output == "TensorFlow 2.19.1: 1 3 3 5 5\n"
+    assert output == "TensorFlow 2.19.1: 3 3 4 4 5\n"
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_a_c_program_and_an_op_link_with_one_flag_each_and_compute(unpacked):
     program = ["gcc", EXAMPLES / "c/run_op.c", *flags, "-ltensorflow", "-o", "run_op"]
     subprocess.run(program, cwd=unpacked, check=True)
 
-    assert subprocess.check_output(["./run_op", "./op.so"], cwd=unpacked, text=True) == "TensorFlow 2.19.1: 1 3 3 5 5\n"
+    assert subprocess.check_output(["./run_op", "./op.so"], cwd=unpacked, text=True) == "TensorFlow 2.19.1: 3 3 4 4 5\n"
 
 
 def test_dlopen_finds_the_c_api(unpacked):

@@ -1,18 +1,18 @@
 """Resolving a request to one exact target and job."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
 from uuid import uuid4
 
 from packaging.version import Version
 
 from tffarm.bazel.settings import BazelSettings
+from tffarm.builds.answers import DatabaseAnswers
 from tffarm.builds.database import Database
 from tffarm.builds.records import get_build
+from tffarm.builds.workers import cuda_images
 from tffarm.errors import InvalidInputError, NotFoundError
-from tffarm.farm import open_farm
 from tffarm.linkcheck.report import Finding
 from tffarm.plan import CudaPlan, LibtensorflowJob, OpJob, Plan, WarmJob
 from tffarm.planning.from_source import SourcePlanner, built_release
@@ -22,9 +22,8 @@ from tffarm.request import BuildRequest
 from tffarm.results import Target
 from tffarm.settings import Settings
 from tffarm.sources.tree import SourceTree
-from tffarm.targets.answers import Answers, remember
+from tffarm.targets.answers import remember
 from tffarm.targets.cuda import (
-    CudaImage,
     Toolkit,
     choose_architectures,
     choose_toolkit,
@@ -58,19 +57,11 @@ class Sources:
 
 
 class Planner:
-    def __init__(
-        self,
-        settings: Settings,
-        answers: Answers,
-        images: Callable[[], Mapping[str, CudaImage]],
-        database: Database | None = None,
-    ) -> None:
-        """Without a `database`, it opens the one that the settings name when a request names a build."""
+    def __init__(self, settings: Settings, database: Database) -> None:
         self._channel = settings.conda_channel
         self._refresh = timedelta(seconds=settings.refresh_seconds)
-        self._answers = answers
-        self._images = images
-        self._database = cache(lambda: database or open_farm(settings).database)
+        self._answers = answers = DatabaseAnswers(database)
+        self._database = database
         self.releases = Releases(Index(settings.index_url), answers, self._refresh)
         self._from_source = SourcePlanner(
             settings=BazelSettings(),
@@ -110,7 +101,7 @@ class Planner:
                 request.tensorflow, platform, cuda=request.cuda is not None, distribution=request.distribution
             )
         try:
-            return built_release(request, get_build(self._database(), request.against_build))
+            return built_release(request, get_build(self._database, request.against_build))
         except NotFoundError as error:
             raise InvalidInputError(f"`against_build`: {error}") from error
 
@@ -118,7 +109,7 @@ class Planner:
         """The plan that only readies a worker to compile for this target."""
         cuda, architectures, warnings = None, [], []
         if request.cuda:
-            images = self._images()
+            images = cuda_images(self._database)
             toolkit = choose_toolkit(request.cuda, release, images)
             _refuse_old_toolkit(toolkit, release)
             image = images.get(toolkit.version)

@@ -141,7 +141,8 @@ class Shell:
             case "memory":
                 kind, limit = FailureKind.OUT_OF_MEMORY, f"{self._spec.memory:,} bytes of memory (TFFARM_BUILD_MEMORY)"
             case "disk":
-                limit = f"{self._spec.disk:,} bytes of files (TFFARM_BUILD_DISK)"
+                setting = "TFFARM_BUILD_VOLUME_SIZE" if self._spec.on_disk else "TFFARM_BUILD_DISK"
+                limit = f"{self._spec.work_limit:,} bytes of files ({setting})"
             case "processes":
                 limit = f"{self._spec.processes:,} processes (TFFARM_BUILD_PROCESSES)"
             case None:

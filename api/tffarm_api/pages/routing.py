@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from tffarm.errors import FarmError
 from tffarm_api.pages.rendering import page
-from tffarm_api.problems import _STATUSES
+from tffarm_api.problems import status_of
 
 
 def page_router() -> APIRouter:
@@ -21,10 +21,6 @@ def page_router() -> APIRouter:
 def texts(form: FormData) -> dict[str, str]:
     """The fields that were filled in. A browser sends the blank ones too."""
     return {name: value.strip() for name, value in form.items() if isinstance(value, str) and value.strip()}
-
-
-def status_of(error: FarmError) -> int:
-    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
 
 
 class _PageRoute(APIRoute):

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.bazel.installation import BINUTILS, Installation
-from tffarm_worker.shell import SOURCES, Link, Shell
+from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.toolchains import libstdcxx
-from tffarm_worker.toolchains.cuda import PRELUDE, CudaLibraries
+from tffarm_worker.toolchains.cuda import PRELUDE, CudaLibraries, cuda_run_path
 from tffarm_worker.toolchains.flags import sort_flags
 from tffarm_worker.toolchains.toolchain import Toolchain
 from tffarm_worker.workshop import Workshop
@@ -59,14 +59,6 @@ def supply_repositories(
         *(f"--define={name}={str(bool(toolchain.cuda)).lower()}" for name in ("using_cuda", "using_cuda_nvcc")),
         "--define=using_cuda_clang=false",
     ]
-
-
-def cuda_run_path(shell: Shell, cuda: CudaLibraries) -> list[PurePosixPath]:
-    """What a GPU machine would have. The toolkit's stub stands in for the driver."""
-    if not cuda.driver_stub:
-        return cuda.library_dirs
-    shell.put({"driver/libcuda.so.1": Link(cuda.driver_stub)})
-    return [*cuda.library_dirs, shell.work / "driver"]
 
 
 def _constants(**values: object) -> str:

@@ -113,7 +113,7 @@ class Bazel:
             return failed(kind, f"{action.label} does not {verb}.", text, tensorflow=self._shop.plan.target.tensorflow)
         if events.failed_tests:
             output = text[max(text.find("==== Test output for"), 0) :].lstrip("= ").splitlines()[:24]
-            return failed(FailureKind.LOAD, "\n".join([f"Tests failed: {', '.join(events.failed_tests)}.", *output]))
+            return failed(FailureKind.TEST, "\n".join([f"Tests failed: {', '.join(events.failed_tests)}.", *output]))
         if status == _OUT_OF_MEMORY:
             return failed(FailureKind.OUT_OF_MEMORY, "Bazel used up its quarter of TFFARM_BUILD_MEMORY.")
         if repository := _FETCH_FAILED.search(text):

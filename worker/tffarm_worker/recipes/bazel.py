@@ -13,13 +13,13 @@ from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.bazel.installation import install_bazel
 from tffarm_worker.bazel.outputs import take_outputs, take_prebuilt
-from tffarm_worker.bazel.repositories import cuda_run_path, supply_repositories
+from tffarm_worker.bazel.repositories import supply_repositories
 from tffarm_worker.bazel.session import Bazel
 from tffarm_worker.failures import failed
 from tffarm_worker.proof.loading import LoadTester
 from tffarm_worker.proof.verdicts import check_op, require_links, require_loads
 from tffarm_worker.shell import SOURCES, Shell
-from tffarm_worker.toolchains.cuda import prepare_cuda_libraries
+from tffarm_worker.toolchains.cuda import cuda_run_path, prepare_cuda_libraries
 from tffarm_worker.toolchains.linking import OUTPUTS
 from tffarm_worker.toolchains.toolchain import prepare_toolchain
 from tffarm_worker.workshop import Product, Workshop

@@ -60,7 +60,6 @@ def _packages(release: UnpackedRelease, platform: Platform, has_c_api: bool) -> 
     framework = for_cxx(_FRAMEWORK, "The TensorFlow library that custom ops link")
     if not has_c_api:
         return [framework]
-    # In some releases, such as 2.19, only the framework library offers TF_NewStatus and its like to a linker.
     c_api = replace(_C_API, links=[_FRAMEWORK], loads=["tensorflow_cc"])
     return [framework, for_cxx("tensorflow_cc", "TensorFlow's C++ API", _FRAMEWORK), c_api]
 

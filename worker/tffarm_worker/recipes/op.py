@@ -1,7 +1,7 @@
 """Op libraries, from C, C++ and CUDA sources."""
 
 from contextlib import ExitStack
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.plan import OpJob
@@ -9,15 +9,13 @@ from tffarm.results import FailureKind
 from tffarm_worker.failures import BuildFailedError, failed
 from tffarm_worker.proof.loading import LoadTester
 from tffarm_worker.proof.verdicts import check_bundled, check_op, require_links, require_loads
-from tffarm_worker.shell import SOURCES, Link, Shell
+from tffarm_worker.shell import SOURCES
 from tffarm_worker.toolchains.bundling import bundle
 from tffarm_worker.toolchains.compiling import compile_all, plan_compilations
-from tffarm_worker.toolchains.cuda import prepare_cuda_libraries
+from tffarm_worker.toolchains.cuda import cuda_run_path, prepare_cuda_libraries
 from tffarm_worker.toolchains.linking import OUTPUTS, Linked, Linker
 from tffarm_worker.toolchains.toolchain import Toolchain, prepare_toolchain
 from tffarm_worker.workshop import Product, Workshop
-
-_DRIVER = "driver"
 
 
 def build_op(shop: Workshop, job: OpJob) -> list[Product]:
@@ -29,7 +27,8 @@ def build_op(shop: Workshop, job: OpJob) -> list[Product]:
             tester = LoadTester.of(shop, toolchain.release)
             tree = stack.enter_context(shop.sources())
             shell = stack.enter_context(shop.shell())
-            library_path = _cuda_library_path(shop, shell, toolchain, job)
+            of_cuda = sorted({name for library in job.libraries for name in library.cuda_libraries})
+            library_path = cuda_run_path(shell, prepare_cuda_libraries(shop, toolchain.cuda, of_cuda))
             first_test = stack.enter_context(tester.ahead(shell, library_path))
             shell.put_tar(tree.tar_chunks(), SOURCES, also_make=OUTPUTS)
             units = [plan_compilations(shop, toolchain, library, n, shell) for n, library in enumerate(job.libraries)]
@@ -72,13 +71,3 @@ def _check(shop: Workshop, toolchain: Toolchain, op: Linked, path: Path) -> Link
         findings = report.findings if report.verdict == "fail" else failure.findings
         raise BuildFailedError(failure.model_copy(update={"findings": findings, "link_check": report}))
     return require_links(report)
-
-
-def _cuda_library_path(shop: Workshop, shell: Shell, toolchain: Toolchain, job: OpJob) -> list[PurePosixPath]:
-    """What a GPU machine would have. The toolkit's stub stands in for the driver."""
-    names = sorted({name for library in job.libraries for name in library.cuda_libraries})
-    libraries = prepare_cuda_libraries(shop, toolchain.cuda, names)
-    if not libraries.driver_stub:
-        return libraries.library_dirs
-    shell.put({f"{_DRIVER}/libcuda.so.1": Link(libraries.driver_stub)})
-    return [*libraries.library_dirs, shell.work / _DRIVER]

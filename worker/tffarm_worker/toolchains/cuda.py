@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from tffarm.plan import CudaPlan
 from tffarm.targets.cuda import toolkits
 from tffarm.targets.unpacked import UnpackedRelease
+from tffarm_worker.shell import Link, Shell
 from tffarm_worker.toolchains.clang import Clang
 from tffarm_worker.workshop import Workshop
 
@@ -124,6 +125,14 @@ def prepare_cuda_libraries(shop: Workshop, cuda: Cuda | None, names: list[str]) 
         library_dirs=[*libraries, cuda.library_dir],
         driver_stub=stubs / "stubs/libcuda.so" if stubs else None,
     )
+
+
+def cuda_run_path(shell: Shell, cuda: CudaLibraries) -> list[PurePosixPath]:
+    """What a GPU machine would have. The toolkit's stub stands in for the driver."""
+    if not cuda.driver_stub:
+        return cuda.library_dirs
+    shell.put({"driver/libcuda.so.1": Link(cuda.driver_stub)})
+    return [*cuda.library_dirs, shell.work / "driver"]
 
 
 def _lacks_llvm_headers(release: UnpackedRelease) -> bool:

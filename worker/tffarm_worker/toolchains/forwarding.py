@@ -59,7 +59,7 @@ def _c_api(libraries: list[Path]) -> tuple[list[str], str]:
 
 
 def _forward(name: str, version: str, jump: str) -> str:
+    """The reference is weak, or a user's linker would refuse it for the same reason."""
     real = f"real_{name}"
-    return (
-        f".text\n.symver {real},{name}@{version}\n.globl {name}\n.type {name},%function\n{name}: {jump.format(real)}\n"
-    )
+    reference = f".weak {real}\n.symver {real},{name}@{version}\n"
+    return f"{reference}.globl {name}\n.type {name},%function\n{name}: {jump.format(real)}\n"

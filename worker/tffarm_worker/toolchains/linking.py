@@ -58,11 +58,12 @@ class Linker:
         outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         if _UNDEFINED.search(outcome.output):
             self._shop.journal.progress(f"Linking {name} again, with {release.runtime.name}")
-            if release.runtime.parent.name == "python" and not self._is_macos:
-                self._run(shell, name, inputs, [*runtime, *tensorflow], complete=False)
-                tensorflow.append(self._extension_stand_in(shell, name))
-            else:
-                tensorflow.append(self._shop.path(release.runtime))
+            tensorflow.append(self._shop.path(release.runtime))
+            outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
+        # lld refuses that library's symbol versions in some releases, such as 1.15 and 2.12. The loader does not.
+        if "version definition index 0" in outcome.output:
+            self._run(shell, name, inputs, [*runtime, *tensorflow[:1]], complete=False)
+            tensorflow[1:] = [self._runtime_stand_in(shell, name)]
             outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         if libstdcxx.STATEFUL.search(extracted):
             self._shop.journal.warn(_floor_raised(name))
@@ -95,18 +96,18 @@ class Linker:
         outcome = shell.run([*argv, "-o", f"{OUTPUTS}/{name}"], stdout=extracted.extend)
         return outcome, extracted.decode(errors="replace")
 
-    def _extension_stand_in(self, shell: Shell, name: str) -> PurePosixPath:
-        """What the op needs of TensorFlow's Python extension. In 1.x, lld refuses the real one's symbol versions."""
-        extension, draft = self._toolchain.release.runtime, self._shop.scratch / "draft.so"
+    def _runtime_stand_in(self, shell: Shell, name: str) -> PurePosixPath:
+        """A library with the name of TensorFlow's second one, and just what the op needs of it."""
+        runtime, draft = self._toolchain.release.runtime, self._shop.scratch / "draft.so"
         shell.take({f"{OUTPUTS}/{name}": draft})
-        with read_binary(draft, name=name) as op, read_binary(extension) as library:
-            # A symbol that has a version was found in the C or C++ library, of which the extension has copies.
+        with read_binary(draft, name=name) as op, read_binary(runtime) as library:
+            # A symbol that has a version was found in the C or C++ library, of which TensorFlow has copies.
             symbols = [one.name for one in op.imports if not one.version and library.defines(one.name)]
-            soname = library.soname or extension.name
-        shell.put({"extension.s": "".join(f'.globl "{symbol}"\n"{symbol}":\n' for symbol in symbols)})
-        link = ["-shared", "-nostdlib", f"-Wl,-soname,{soname}", "extension.s", "-o", extension.name]
+            soname = library.soname or runtime.name
+        shell.put({"stand_in.s": "".join(f'.globl "{symbol}"\n"{symbol}":\n' for symbol in symbols)})
+        link = ["-shared", "-nostdlib", f"-Wl,-soname,{soname}", "stand_in.s", "-o", runtime.name]
         shell.must([*self._toolchain.clang.link, *link])
-        return shell.work / extension.name
+        return shell.work / runtime.name
 
     def _naming(self, library: PurePosixPath) -> list[str]:
         """Given by its path, a shared library without a soname would be recorded under that path."""
