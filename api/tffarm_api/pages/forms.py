@@ -20,10 +20,10 @@ from tffarm.linkcheck.explain import explain
 from tffarm.planning.planner import Planner
 from tffarm.targets.platforms import Platform
 from tffarm_api.pages.rendering import page
-from tffarm_api.pages.routing import page_router
+from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageBuilder, PageReader
 from tffarm_api.parts import TheFarm, ThePlanner
-from tffarm_api.problems import status_of, texts
+from tffarm_api.problems import status_of
 from tffarm_api.routes.checks import CHECKS_AT_ONCE
 from tffarm_api.submitting import Order, place_order
 

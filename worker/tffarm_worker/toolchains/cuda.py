@@ -17,7 +17,7 @@ _IMAGE_TOOLKIT = PurePosixPath("/usr/local/cuda")
 _TARGET = "targets/x86_64-linux"
 
 _REPAIRS = {
-    # TensorFlow's GPU helpers take any translation unit that clang preprocesses to be compiled by clang too.
+    # TensorFlow and Abseil take what clang preprocesses to be compiled by clang too, and use its builtins.
     PRELUDE: """\
 #if defined(__clang__) && defined(__NVCC__)
 static __device__ __forceinline__ unsigned int tffarm_lane_id() {
@@ -26,6 +26,9 @@ static __device__ __forceinline__ unsigned int tffarm_lane_id() {
   return id;
 }
 #define __nvvm_read_ptx_sreg_laneid tffarm_lane_id
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 4
+#define __is_trivially_relocatable(T) __is_trivially_copyable(T)
+#endif
 #endif
 """,
     # nvcc does not know the two-argument form of `deprecated` that LLVM uses under clang.
@@ -153,4 +156,6 @@ def _prepare_repairs(shop: Workshop, toolkit_headers: PurePosixPath) -> Path:
             (folder / name).parent.mkdir(parents=True)
             (folder / name).symlink_to(toolkit_headers)
 
-    return shop.once(f"cuda-repairs/{hashlib.sha256(bytes(toolkit_headers)).hexdigest()[:12]}", make)
+    return shop.once(
+        f"cuda-repairs/{hashlib.sha256(repr((toolkit_headers, _REPAIRS)).encode()).hexdigest()[:12]}", make
+    )
