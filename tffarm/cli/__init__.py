@@ -1,6 +1,9 @@
 """The `tffarm` command."""
 
+import gc
+import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 
 import typer
@@ -20,13 +23,25 @@ def main() -> None:
         rich_markup_mode=None,
     )
     # Most commands live in a module of their own name, and start sooner without the others.
-    for name in [name for name in _MODULES if name in sys.argv[1:2]] or _MODULES:
-        app.add_typer(import_module(f"tffarm.cli.{name}").app)
+    for commands in _import_quickly([name for name in _MODULES if name in sys.argv[1:2]] or _MODULES):
+        app.add_typer(commands)
     try:
         app(prog_name="tffarm")
     except FarmError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(3 if isinstance(error, UnavailableError) else 2)
+
+
+def _import_quickly(modules: Sequence[str]) -> list[typer.Typer]:
+    """Imports are nearly all the time that a cache hit takes."""
+    # httpx would load a command line of its own, and pydantic would search every installed package for plugins.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    gc.disable()
+    commands = [import_module(f"tffarm.cli.{name}").app for name in modules]
+    gc.freeze()
+    gc.enable()
+    return commands
 
 
 def _about() -> None:

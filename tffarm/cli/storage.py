@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 from pydantic import ByteSize, TypeAdapter, ValidationError
@@ -14,8 +13,7 @@ from tffarm.cli.operating import as_admin
 from tffarm.cli.services import DataDir
 from tffarm.client import Client
 from tffarm.errors import InvalidInputError
-from tffarm.reports import Collection, Verification
-from tffarm.results import Build
+from tffarm.reports import Verification
 
 app = typer.Typer()
 
@@ -32,9 +30,9 @@ def gc(
     as_json: options.Json = False,
 ) -> None:
     """Evict the builds used longest ago until the store fits, and delete what no build uses."""
-    params = {"dry_run": dry_run} | ({} if max_size is None else {"max_size": _parse_size(max_size)})
+    limit = None if max_size is None else _parse_size(max_size)
     with as_admin(data_dir) as client:
-        result = client.call(Collection, "POST", "/v1/storage/gc", params=params)
+        result = client.admin.gc(max_size=limit, dry_run=dry_run)
     if as_json:
         print(result.model_dump_json(indent=2))
         return
@@ -48,7 +46,7 @@ def gc(
 def pin(build_id: BuildId, data_dir: DataDir = None, as_json: options.Json = False) -> None:
     """Keep a build's artifacts, whatever the size limit."""
     with as_admin(data_dir) as client:
-        build = client.call(Build, "PUT", _pin_path(build_id))
+        build = client.admin.pin(build_id)
     print(build.model_dump_json(indent=2) if as_json else f"Build {build.id} is pinned.")
 
 
@@ -56,7 +54,7 @@ def pin(build_id: BuildId, data_dir: DataDir = None, as_json: options.Json = Fal
 def unpin(build_id: BuildId, data_dir: DataDir = None, as_json: options.Json = False) -> None:
     """Let a build be evicted again."""
     with as_admin(data_dir) as client:
-        build = client.call(Build, "DELETE", _pin_path(build_id))
+        build = client.admin.unpin(build_id)
     print(build.model_dump_json(indent=2) if as_json else f"Build {build.id} is not pinned.")
 
 
@@ -83,18 +81,11 @@ def verify(dry_run: DryRun = False, data_dir: DataDir = None, as_json: options.J
 
 
 def _verify_pages(client: Client, dry_run: bool) -> Iterator[Verification]:
-    after: str | None = ""
-    while after is not None:
-        if after:
+    for page in client.admin.verify(dry_run=dry_run):
+        if page.next:
             # Digests are spread evenly.
-            print(f"Verifying: {int(after[:4], 16) / 0x10000:.0%}", file=sys.stderr)
-        page = client.call(Verification, "POST", "/v1/storage/verify", params={"after": after, "dry_run": dry_run})
-        after = page.next
+            print(f"Verifying: {int(page.next[:4], 16) / 0x10000:.0%}", file=sys.stderr)
         yield page
-
-
-def _pin_path(build_id: str) -> str:
-    return f"/v1/builds/{quote(build_id, safe='') or '-'}/pin"
 
 
 def _parse_size(text: str) -> int:

@@ -4,7 +4,6 @@ import re
 import sys
 from datetime import UTC, datetime
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 from rich.console import Console
@@ -14,7 +13,7 @@ from tffarm.cli import options
 from tffarm.cli.operating import as_admin
 from tffarm.cli.services import DataDir
 from tffarm.errors import InvalidInputError
-from tffarm.reports import NewToken, Scope, Token, TokenList
+from tffarm.reports import Scope, Token, TokenList
 
 app = typer.Typer(help="Make, list and revoke access tokens.", no_args_is_help=True)
 
@@ -32,9 +31,9 @@ def create(
     as_json: options.Json = False,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    wanted = {"name": name, "scope": scope, "expires_in": None if expires is None else _seconds(expires)}
+    seconds = None if expires is None else _seconds(expires)
     with as_admin(data_dir) as client:
-        token = client.call(NewToken, "POST", "/v1/tokens", json=wanted)
+        token = client.admin.create_token(name, scope, expires_in=seconds)
     if as_json:
         print(token.model_dump_json(indent=2))
     else:
@@ -46,7 +45,7 @@ def create(
 def list_tokens(data_dir: DataDir = None, as_json: options.Json = False) -> None:
     """List the tokens, oldest first."""
     with as_admin(data_dir) as client:
-        listed = client.call(TokenList, "GET", "/v1/tokens")
+        listed = TokenList(tokens=client.admin.tokens())
     if as_json:
         print(listed.model_dump_json(indent=2))
         return
@@ -60,7 +59,7 @@ def list_tokens(data_dir: DataDir = None, as_json: options.Json = False) -> None
 def revoke(name: Name, data_dir: DataDir = None, as_json: options.Json = False) -> None:
     """Refuse a token from now on. Its name can then be used again."""
     with as_admin(data_dir) as client:
-        token = client.call(Token, "DELETE", f"/v1/tokens/{quote(name, safe='') or '-'}")
+        token = client.admin.revoke_token(name)
     print(token.model_dump_json(indent=2) if as_json else f"Revoked the token {token.name!r}.")
 
 
