@@ -6,6 +6,8 @@ from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
 from tffarm.tools import Tools
 
+pytest_plugins = ["tests.trust.fixtures"]
+
 
 @pytest.fixture(scope="session")
 def toolchain():

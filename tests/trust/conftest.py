@@ -1,1 +1,0 @@
-from tests.trust.fixtures import *  # noqa: F403
