@@ -1,5 +1,6 @@
 """`make bench`, or `make bench ROWS="op hit"`. docs/performance.md has the method."""
 
+import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +17,7 @@ ROWS = {
     "download": serving.download,
 }
 
+os.environ["TFFARM_LOG_LEVEL"] = "warning"
 if unknown := set(sys.argv[1:]) - ROWS.keys():
     sys.exit(f"There is no row {min(unknown)}. The rows are {', '.join(ROWS)}.")
 print(f"{'Work':44}{'Baseline':>10}{'tffarm':>10}{'Ratio':>8}  Target", flush=True)

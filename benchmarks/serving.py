@@ -111,6 +111,7 @@ def download(folder):
             f"{kind}_temp_path {folder}; " for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         )
         (folder / "nginx.conf").write_text(
+            f"user {folder.owner()} {folder.group()}; "
             f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ {temporary} sendfile on; "
             f"access_log off; server {{ listen 127.0.0.1:{port}; root {file.parent}; }} }}"
         )

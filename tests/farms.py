@@ -33,7 +33,7 @@ class RunningFarm:
 
 def environment(settings):
     """`{"build_seconds": 5}` sets TFFARM_BUILD_SECONDS. A developer's own farm is never used."""
-    shared = ("TFFARM_TOOLS_DIR", "TFFARM_INDEX_URL", "TFFARM_CONDA_CHANNEL")
+    shared = ("TFFARM_TOOLS_DIR", "TFFARM_INDEX_URL", "TFFARM_CONDA_CHANNEL", "TFFARM_LOG_LEVEL")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("TFFARM_") or k in shared}
     return inherited | {f"TFFARM_{name.upper()}": str(value) for name, value in settings.items()}
 

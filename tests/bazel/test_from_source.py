@@ -80,6 +80,7 @@ def log_of(farm, build):
     return "".join(farm.client.log(build.id))
 
 
+@pytest.mark.slow
 def test_a_request_ends_in_a_checked_archive_with_its_patch_and_flags(built):
     build, folder = built
     assert {a.name: (a.link_check.verdict, a.link_check.load_test.status) for a in build.artifacts} == dict.fromkeys(
@@ -93,6 +94,7 @@ def test_a_request_ends_in_a_checked_archive_with_its_patch_and_flags(built):
     assert {"include/tensorflow/mini.h", "include/tensorflow/c/c_api.h", "lib/libtensorflow_cc.so.2.19.1"} <= names
 
 
+@pytest.mark.slow
 def test_an_op_is_built_against_it(foundry, built):
     result = foundry.client.build({"tensorflow": "2.19", "against_build": built[0].id, "sources": OP})
     assert result.failure is None
@@ -105,6 +107,7 @@ def test_an_op_is_built_against_it(foundry, built):
 @pytest.mark.parametrize(
     ("fields", "reason"), [({"tensorflow": "2.1"}, "which is for"), ({"cuda": "auto"}, "without CUDA")]
 )
+@pytest.mark.slow
 def test_an_op_for_another_target_is_refused(foundry, built, fields, reason):
     with pytest.raises(InvalidInputError, match=reason):
         foundry.client.dry_run({"tensorflow": "2.19.1", "against_build": built[0].id, "sources": OP} | fields)

@@ -97,6 +97,7 @@ cc_binary(name = "old.so", srcs = ["op.cc"], linkshared = 1, deps = TF + [":gpu"
     assert "-std=c++11 was overridden" in "".join(farm.client.log(result.id))
 
 
+@pytest.mark.slow
 def test_dependencies_are_fetched_and_a_prebuilt_library_travels_with_its_program(online, web, tmp_path):
     shared = (
         'cc_binary(name = "libanswer.so", srcs = ["a.c"], linkshared = 1, linkopts = ["-Wl,-soname,libanswer.so.4"])'
