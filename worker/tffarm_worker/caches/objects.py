@@ -112,7 +112,6 @@ class ObjectCache:
     def _headers(self, depfile: str) -> list[str] | None:
         """The files of the tree that were read. None if the list cannot be trusted to be whole."""
         tools, sources = f"{self._shop.path(self._shop.tools.root)}/", f"{self._shell.work / SOURCES}/"
-        files = set(self._tree.files())
         headers = set()
         for word in re.findall(r"(?:\\[ #]|\S)+", re.sub(r"(?m)^\S+ ?:|\\\n", " ", depfile)):
             path = re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)
@@ -121,7 +120,7 @@ class ObjectCache:
                 continue
             path = path.removeprefix(sources)
             resolved = self._tree.resolve_inside(path)
-            if resolved is None or resolved not in files:
+            if resolved is None or not self._tree.has_file(resolved):
                 return None
             headers.add(resolved)
         return sorted(headers) or None
