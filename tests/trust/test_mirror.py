@@ -1,21 +1,27 @@
-"""Downloading a wheel from a mirror that misbehaves."""
+"""Listing and downloading wheels from a mirror that misbehaves."""
 
 import hashlib
 import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from threading import Barrier, Thread
 
 import pytest
 
 from tffarm.errors import UnavailableError
+from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
+from tffarm.targets.platforms import Platform
+from tffarm.targets.releases import Releases
 from tffarm.targets.wheel import Wheel
 
 CONTENT = random.Random(1).randbytes(3 << 20)
 WHEEL = Wheel(
     distribution="tensorflow",
     version="2.19.1",
-    filename="tensorflow-2.19.1-py3-none-any.whl",
+    filename="tensorflow-2.19.1-cp39-cp39-manylinux2014_x86_64.whl",
     sha256=hashlib.sha256(CONTENT).hexdigest(),
 )
 
@@ -24,6 +30,11 @@ class Mirror(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         if self.path.endswith("/"):
+            server.listings += 1
+            time.sleep(server.seconds_to_list)
+            if server.faults:
+                status = server.faults.pop()
+                return status and self.answer(status, b"")
             return self.answer(200, f'<a href="{WHEEL.filename}#sha256={WHEEL.sha256}">{WHEEL.filename}</a>'.encode())
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.resumes else 0
         server.starts.append(start)
@@ -42,10 +53,35 @@ class Mirror(BaseHTTPRequestHandler):
 def mirror():
     with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as server:
         server.content, server.resumes, server.breaks_after, server.starts = CONTENT, True, None, []
+        server.listings, server.seconds_to_list, server.faults = 0, 0, []
         server.index = Index(f"http://127.0.0.1:{server.server_port}/simple/")
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.mark.parametrize("fault", [None, 429, 503], ids=["no answer", "too many requests", "unavailable"])
+def test_a_passing_fault_is_tried_again(mirror, fault):
+    mirror.faults = [fault, fault]
+    assert mirror.index.wheels("tensorflow") == [WHEEL]
+
+
+@pytest.mark.parametrize(("faults", "outcome"), [([], "2.19.1"), ([403], "Cannot list tensorflow")])
+def test_requests_at_once_share_one_listing_or_its_failure(mirror, tmp_path, faults, outcome):
+    mirror.seconds_to_list, mirror.faults = 1, list(faults)
+    releases, together = Releases(mirror.index, FolderAnswers(tmp_path), timedelta(hours=1)), Barrier(50)
+
+    def newest(_):
+        together.wait()
+        try:
+            return str(releases.versions(Platform.LINUX_X86_64, "tensorflow")[-1])
+        except UnavailableError as error:
+            return str(error).partition(":")[0]
+
+    with ThreadPoolExecutor(50) as pool:
+        assert set(pool.map(newest, range(50))) == {outcome}
+    assert mirror.listings == 1
+    assert releases.versions(Platform.LINUX_X86_64, "tensorflow")
 
 
 def test_a_download_that_breaks_resumes_where_it_was(mirror, tmp_path):

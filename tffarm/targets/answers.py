@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -20,6 +21,9 @@ class StoredAnswer:
     json: str
     stored_at: datetime
 
+    def is_younger_than(self, age: timedelta | None) -> bool:
+        return age is None or datetime.now(UTC) - self.stored_at < age
+
 
 class Answers(Protocol):
     def get(self, question: str) -> StoredAnswer | None: ...
@@ -27,22 +31,46 @@ class Answers(Protocol):
     def put(self, question: str, json: str) -> None: ...
 
 
+_being_asked: dict[tuple[Answers, str], Future[str]] = {}
+
+
 def remember(
     answers: Answers, question: str, kind: type[Answer], ask: Callable[[], Answer], *, max_age: timedelta | None
 ) -> Answer:
-    """The stored answer, or a new one if it is older than `max_age`. While asking fails, the stored one stands."""
+    """The stored answer, or a new one if it is older than `max_age`. While asking fails, the stored one stands.
+
+    Threads that have the same question at once share one asking, which spares the index a flood.
+    """
     stored = answers.get(question)
-    if stored and (max_age is None or datetime.now(UTC) - stored.stored_at < max_age):
+    if stored and stored.is_younger_than(max_age):
         return kind.model_validate_json(stored.json)
+    ours: Future[str] = Future()
+    asking = _being_asked.setdefault((answers, question), ours)
+    if asking is ours:
+        try:
+            ours.set_result(_renew(answers, question, ask, max_age))
+        except BaseException as error:
+            ours.set_exception(error)
+        finally:
+            del _being_asked[answers, question]
+    elif stored:
+        return kind.model_validate_json(stored.json)
+    return kind.model_validate_json(asking.result())
+
+
+def _renew(answers: Answers, question: str, ask: Callable[[], BaseModel], max_age: timedelta | None) -> str:
+    stored = answers.get(question)
+    if stored and stored.is_younger_than(max_age):
+        return stored.json
     try:
-        answer = ask()
+        json = ask().model_dump_json()
     except UnavailableError:
         if stored is None:
             raise
         # Storing it again spares the requests that follow from each waiting for the same time-out.
-        answer = kind.model_validate_json(stored.json)
-    answers.put(question, answer.model_dump_json())
-    return answer
+        json = stored.json
+    answers.put(question, json)
+    return json
 
 
 class FolderAnswers:

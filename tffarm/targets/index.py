@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _TIMEOUT_SECONDS = (5, 60)
 _SECONDS_BETWEEN_REPORTS = 1
+_PASSING_FAULTS = (429, 500, 502, 503, 504)
 
 
 class Index:
@@ -33,8 +34,13 @@ class Index:
     @cached_property
     def _client(self) -> "PyPISimple":
         from pypi_simple import PYPI_SIMPLE_ENDPOINT, PyPISimple
+        from requests.adapters import HTTPAdapter
+        from urllib3 import Retry
 
         client = PyPISimple(self._url or PYPI_SIMPLE_ENDPOINT)
+        again = Retry(2, backoff_factor=0.5, status_forcelist=_PASSING_FAULTS, respect_retry_after_header=False)
+        for scheme in ("http://", "https://"):
+            client.s.mount(scheme, HTTPAdapter(max_retries=again))
         client.s.verify = os.environ.get("SSL_CERT_FILE") or True
         return client
 
