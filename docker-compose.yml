@@ -24,6 +24,7 @@ x-settings: &settings
   TFFARM_INDEX_URL:
   TFFARM_CONDA_CHANNEL:
   TFFARM_MAX_STORAGE_SIZE:
+  TFFARM_MAX_TOOLS_SIZE:
   SSL_CERT_FILE:
 
 x-certificates: &certificates ${SSL_CERT_FILE:-/dev/null}:${SSL_CERT_FILE:-/run/no-certificates}:ro

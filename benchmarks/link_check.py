@@ -11,9 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from tests.releases import local_release
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
-from tffarm.targets.local import local_release
 from tffarm.targets.unpacked import UnpackedRelease
 
 VERSION = "2.19.1"

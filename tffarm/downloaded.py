@@ -4,7 +4,9 @@ from platformdirs import user_cache_path
 
 from tffarm.tools import Tools
 
+_MAX_BYTES_OF_OPS = 2 << 30
+
 
 def downloaded() -> Tools:
     """Apart from a worker's tools folder, which every sandbox can read."""
-    return Tools(user_cache_path("tffarm-downloads"))
+    return Tools(user_cache_path("tffarm-downloads"), _MAX_BYTES_OF_OPS)

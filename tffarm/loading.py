@@ -53,6 +53,7 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
             f"ops/{_key(found | request, archive)}",
             lambda folder: _fetch(client, found, request, archive, folder),
             lambda message: None,
+            evictable=True,
         )
     with _loading:
         return _load(tensorflow, folder, Path(sources).absolute().name.partition(".")[0])

@@ -50,6 +50,7 @@ class Settings(BaseSettings):
     # Worker
     tools_dir: Path = Field(default_factory=lambda: user_cache_path("tffarm"))
     tools_volume: str | None = None
+    max_tools_size: ByteSize = ByteSize(40 * GIB)
     sandbox: SandboxName | None = None
     platforms: list[Platform] = list(Platform)
     cuda_images: dict[str, str] = {}

@@ -7,11 +7,11 @@ from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
+from tests.releases import local_release
 from tffarm.linkcheck.against import Against
 from tffarm.settings import Settings
 from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
-from tffarm.targets.local import local_release
 from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import unpack_framework

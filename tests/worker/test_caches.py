@@ -8,7 +8,7 @@ from uuid import uuid4
 import pytest
 
 from tests.ops import RUNNING_MAX, build, built, log_of, ops_of, succeeded, unique_c
-from tffarm_worker.caches.trimming import trim
+from tffarm.trimming import trim
 
 KERNEL = '#include "tensorflow/core/framework/op_kernel.h"\n'
 PRECOMPILED = "with a precompiled header"

@@ -1,5 +1,6 @@
 """A folder of files within a size limit. Those unused for longest go first."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,6 +8,8 @@ from pathlib import Path
 from threading import Lock
 from typing import IO
 from uuid import uuid4
+
+from tffarm.trimming import trim
 
 # Trimming to below the limit spares the writes that follow from each walking the folder.
 _TRIMMED_TO = 0.9
@@ -50,19 +53,10 @@ class FileCache:
         finally:
             partial.unlink(missing_ok=True)
         with self._lock:
-            self._size = self._trim(path) if self._size is None or self._size + size > self.limit else self._size + size
+            self._size = trim(self._files(), math.inf) if self._size is None else self._size + size
+            if self._size > self.limit:
+                others = (other for other in self._files() if other != path)
+                self._size = size + trim(others, self.limit * _TRIMMED_TO - size)
 
-    def _trim(self, newest: Path) -> int:
-        files = []
-        for parent, _, names in os.walk(self._folder):
-            for path in (Path(parent, name) for name in names):
-                with suppress(FileNotFoundError):
-                    status = path.stat()
-                    files.append((status.st_mtime_ns, status.st_size, path))
-        total = sum(size for _, size, _ in files)
-        goal = self.limit * _TRIMMED_TO if total > self.limit else total
-        for _, size, path in sorted(files):
-            if total > goal and path != newest:
-                path.unlink(missing_ok=True)
-                total -= size
-        return total
+    def _files(self) -> Iterator[Path]:
+        return (Path(parent, name) for parent, _, names in os.walk(self._folder) for name in names)

@@ -81,7 +81,7 @@ def install_packages(packages: PackageSet, channel: str, tools: Tools, progress:
                 install(
                     [record_of(pin, address) for pin in packages.packages],
                     prefix,
-                    cache_dir=tools.path("conda"),
+                    cache_dir=tools.package_cache,
                     execute_link_scripts=False,
                     show_progress=False,
                     client=Client.default_client(),
@@ -91,7 +91,7 @@ def install_packages(packages: PackageSet, channel: str, tools: Tools, progress:
         except InstallerError as error:
             raise UnavailableError(f"Cannot install {packages.name}: {error}. {_CHECK_SETTINGS}") from error
 
-    return tools.ensure(name, make, progress)
+    return tools.ensure(name, make, progress, evictable=True)
 
 
 def record_of(pin: str, channel_address: str) -> RepoDataRecord:

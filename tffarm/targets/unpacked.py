@@ -80,7 +80,7 @@ def unpack_release(wheel: Wheel, index: Index, tools: Tools, progress: Progress)
                 future.result()
         download.unlink()
 
-    return UnpackedRelease(wheel, tools.ensure(f"tensorflow/{wheel.label}", make, progress))
+    return UnpackedRelease(wheel, tools.ensure(f"tensorflow/{wheel.label}", make, progress, evictable=True))
 
 
 def unpack_framework(wheel: Wheel, index: Index, tools: Tools, progress: Progress) -> UnpackedRelease:
@@ -92,10 +92,9 @@ def unpack_framework(wheel: Wheel, index: Index, tools: Tools, progress: Progres
             for name, member in _members(archive, _FRAMEWORK).items():
                 _extract(archive, member, folder / name)
 
-    whole = tools.path(f"tensorflow/{wheel.label}")
-    if whole.exists():
+    if whole := tools.find(f"tensorflow/{wheel.label}"):
         return UnpackedRelease(wheel, whole)
-    return UnpackedRelease(wheel, tools.ensure(f"tensorflow/{wheel.label}-framework", make, progress))
+    return UnpackedRelease(wheel, tools.ensure(f"tensorflow/{wheel.label}-framework", make, progress, evictable=True))
 
 
 def _members(archive: ZipFile, wanted: re.Pattern[str]) -> dict[str, ZipInfo]:

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -25,6 +25,7 @@ from tffarm.plan import SOURCE_QUEUE, Plan, queue_name
 from tffarm.queue import TASK
 from tffarm.targets.index import Index
 from tffarm.targets.platforms import Platform
+from tffarm.tools import SECONDS_SAFE_FROM_EVICTION
 from tffarm_worker.failures import WorkerLeavingError
 from tffarm_worker.journal import Journal
 from tffarm_worker.running import run_attempt
@@ -63,6 +64,7 @@ class Worker:
         self._is_passing = is_passing
         self._lease = timedelta(seconds=settings.lease_seconds)
         self._tools = shared_tools(settings)
+        self._tools_in_use = {self._tools}
         self._index = Index(settings.index_url)
         name = f"{socket.gethostname()}-{uuid4().hex[:8]}"
         self._scratch = Scratch(settings.data_dir.resolve() / "scratch", name)
@@ -106,6 +108,7 @@ class Worker:
         Thread(target=self._do_chores, name="chores", daemon=True).start()
         beat = min(_SECONDS_BETWEEN_BEATS, self._settings.lease_seconds / 4)
         self._announcer = repeat(self._announce, beat, self._leaving)
+        repeat(self._keep_tools, SECONDS_SAFE_FROM_EVICTION / 10, self._leaving)
         repeat(self._look_for_builds, _SECONDS_BETWEEN_LOOKS, self._draining)
         repeat(self._sweep_up, self._settings.lease_seconds / 2, self._draining)
         self._stand_by()
@@ -188,14 +191,18 @@ class Worker:
 
     @contextmanager
     def _workshop(self, label: str, journal: Journal, plan: Plan) -> Iterator[Workshop]:
-        with TemporaryDirectory(prefix=f"{label}-", dir=self._scratch.path) as scratch:
+        tools = shared_tools(self._settings)
+        with ExitStack() as stack:
+            self._tools_in_use.add(tools)
+            stack.callback(self._tools_in_use.remove, tools)
+            scratch = stack.enter_context(TemporaryDirectory(prefix=f"{label}-", dir=self._scratch.path))
             yield Workshop(
                 label=label,
                 plan=plan,
                 journal=journal,
                 scratch=Path(scratch),
                 settings=self._settings,
-                tools=self._tools,
+                tools=tools,
                 index=self._index,
                 blobs=self._farm.blobs,
                 sandbox=self._sandbox,
@@ -225,6 +232,10 @@ class Worker:
         workers.announce(self._farm.database, offer, self._lease)
         if self._is_fit:
             self._scratch.beat()
+
+    def _keep_tools(self) -> None:
+        for tools in list(self._tools_in_use):
+            tools.keep()
 
     def _look_for_builds(self) -> None:
         if not self._is_fit:

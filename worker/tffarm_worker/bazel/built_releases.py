@@ -25,7 +25,7 @@ def unpack_built_release(archive: Wheel, blobs: BlobStore, tools: Tools, progres
                     renamed = member.replace(name=library[1] if library else member.name, deep=False)
                     tar.extract(renamed, folder / "tensorflow", filter="data")
 
-    return UnpackedRelease(archive, tools.ensure(f"tensorflow/{archive.label}", make, progress))
+    return UnpackedRelease(archive, tools.ensure(f"tensorflow/{archive.label}", make, progress, evictable=True))
 
 
 def merge_headers(wheel: UnpackedRelease, installed: Path, package_dir: Path) -> None:

@@ -2,21 +2,21 @@
 
 import hashlib
 import json
-import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import combinations
 from pathlib import Path
 
 from tffarm.plan import RECIPE_REVISION
 from tffarm.sources.tree import SourceTree
+from tffarm.tools import SECONDS_SAFE_FROM_EVICTION
+from tffarm.trimming import trim
 from tffarm_worker.caches import safe_flags
 from tffarm_worker.caches.preamble import SWITCHES, Inclusion, Preamble, without_comments
-from tffarm_worker.caches.trimming import trim
 from tffarm_worker.failures import BuildFailedError
 from tffarm_worker.shell import Shell
 from tffarm_worker.toolchains.compilation import Compilation
@@ -41,7 +41,6 @@ _LARGE = {
 _ALSO_INCLUDES = {"tensorflow/core/framework/common_shape_fns.h": SHAPES}
 # A header takes about as long to make as one and a half files take without it.
 _FILES_THAT_PAY_AT_ONCE = 4
-_SECONDS_SAFE_FROM_EVICTION = 600
 _WANTED = "wanted"
 
 
@@ -80,17 +79,19 @@ class _Need:
     best: Recipe
     inclusions: Mapping[str, Inclusion]
     macros: frozenset[str]
-    folders: Sequence[str]
+    visible: frozenset[str]
+    """The tree's files, as an #include finds them in the file's include folders."""
 
 
 def choose_headers(shop: Workshop, tree: SourceTree, compilations: Sequence[Compilation]) -> dict[str, Path]:
     """The folder of a precompiled header for each compilation that can use one, by its stem."""
-    needs = [need for compilation in compilations if (need := _need(tree, compilation))]
+    visible = cache(partial(_visible, tree))
+    needs = [need for compilation in compilations if (need := _need(tree, compilation, visible))]
     wanted = [need.best for need in needs]
     for recipe in dict.fromkeys(wanted):
         if not (folder := shop.tools.path(recipe.name)).exists():
             marker = folder.with_name(f".{folder.name}.{_WANTED}")
-            has_stand_in = all(_first_fit(shop, tree, need) for need in needs if need.best == recipe)
+            has_stand_in = all(_first_fit(shop, need) for need in needs if need.best == recipe)
             # The first build never waits for what only later ones gain by. One that comes again does.
             if not has_stand_in and (wanted.count(recipe) >= _FILES_THAT_PAY_AT_ONCE or marker.exists()):
                 make_header(shop, recipe)
@@ -98,7 +99,7 @@ def choose_headers(shop: Workshop, tree: SourceTree, compilations: Sequence[Comp
                 marker.parent.mkdir(parents=True, exist_ok=True)
                 marker.touch()
                 shop.later(partial(make_header, recipe=recipe))
-    return {need.compilation.stem: found for need in needs if (found := _first_fit(shop, tree, need))}
+    return {need.compilation.stem: found for need in needs if (found := _first_fit(shop, need))}
 
 
 def header_flags(shop: Workshop, folder: Path | None, side: int) -> list[str]:
@@ -138,11 +139,18 @@ def make_header(shop: Workshop, recipe: Recipe) -> None:
         folder = shop.tools.ensure(recipe.name, make, shop.journal.progress)
         folder.with_name(f".{folder.name}.{_WANTED}").unlink(missing_ok=True)
         limit = shop.settings.max_header_cache_size
-        trim(folder.parent.glob("[!.]*"), limit, spare_seconds=_SECONDS_SAFE_FROM_EVICTION)
+        trim(folder.parent.glob("[!.]*"), limit, spare_seconds=SECONDS_SAFE_FROM_EVICTION)
     shop.journal.check()
 
 
-def _need(tree: SourceTree, compilation: Compilation) -> _Need | None:
+def _visible(tree: SourceTree, *folders: str) -> frozenset[str]:
+    tops = [f"{top}/" if top else "" for top in map(tree.resolve_inside, folders)]
+    return frozenset(
+        path.removeprefix(top) for path in (tree.files() if tops else ()) for top in tops if path.startswith(top)
+    )
+
+
+def _need(tree: SourceTree, compilation: Compilation, visible: Callable[..., frozenset[str]]) -> _Need | None:
     flags = compilation.flags
     if compilation.language == "c" or compilation.uses_nvcc or not safe_flags.are_safe(flags.host, flags.nvcc):
         return None
@@ -173,36 +181,30 @@ def _need(tree: SourceTree, compilation: Compilation) -> _Need | None:
         best=recipe_for(compilation, switches, inclusions),
         inclusions=inclusions,
         macros=frozenset(touched - set(SWITCHES)),
-        folders=folders,
+        visible=visible(*folders),
     )
 
 
-def _first_fit(shop: Workshop, tree: SourceTree, need: _Need) -> Path | None:
+def _first_fit(shop: Workshop, need: _Need) -> Path | None:
     """The largest header that is there already, and leaves this file's meaning alone."""
     included = [header for header in _LARGE if header in need.inclusions]
     choices = [choice for count in (1, 2, 3) for choice in combinations(included, count)]
     choices.sort(key=lambda choice: [header not in choice for header in _LARGE])
     recipes = dict.fromkeys(replace(need.best, headers=recipe_for(need.compilation, {}, c).headers) for c in choices)
     for recipe in recipes:
-        folder = shop.tools.path(recipe.name)
         with suppress(FileNotFoundError):
-            if _fits(tree, need, recipe, _read_vocabulary(folder)):
-                os.utime(folder)
-                return folder
+            if _fits(need, recipe, _read_vocabulary(shop.tools.path(recipe.name))):
+                return shop.tools.find(recipe.name)
     return None
 
 
-def _fits(tree: SourceTree, need: _Need, recipe: Recipe, vocabulary: _Vocabulary) -> bool:
+def _fits(need: _Need, recipe: Recipe, vocabulary: _Vocabulary) -> bool:
     inclusions = [need.inclusions[header] for header in recipe.headers]
-    tops = [tree.resolve_inside(folder) for folder in need.folders]
-    visible = {
-        path.removeprefix(f"{top}/") for top in tops for path in tree.files() if not top or path.startswith(f"{top}/")
-    }
     return (
         vocabulary.names.isdisjoint(need.macros)
         and all(vocabulary.names.isdisjoint(inclusion.names) for inclusion in inclusions)
         and all(vocabulary.macros.isdisjoint(inclusion.words) for inclusion in inclusions)
-        and vocabulary.files.isdisjoint(visible)
+        and vocabulary.files.isdisjoint(need.visible)
     )
 
 

@@ -18,7 +18,7 @@ from threading import Lock
 from uuid import uuid4
 
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.caches.trimming import trim
+from tffarm.trimming import trim
 from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.toolchains.compilation import Compilation
 from tffarm_worker.workshop import Workshop

@@ -131,12 +131,11 @@ def _as_release(shop: Workshop, libraries: Path, headers: Path) -> Iterator[tupl
         merge_headers(shop.release(), headers, folder / "tensorflow")
 
     with shop.journal.step("gather headers", FailureKind.DEPENDENCY):
-        root = shop.tools.ensure(f"tensorflow/{stand_in.label}", make, shop.journal.progress)
+        root = shop.tools.ensure(f"tensorflow/{stand_in.label}", make, shop.journal.progress, evictable=True)
     try:
         yield replace(shop, plan=shop.plan.model_copy(update={"wheel": stand_in})), UnpackedRelease(stand_in, root)
     finally:
-        shutil.rmtree(root)
-        root.with_name(f".{root.name}.lock").unlink(missing_ok=True)
+        shop.tools.remove(f"tensorflow/{stand_in.label}")
 
 
 def _pack_monolith(shop: Workshop, release: UnpackedRelease, soname: str) -> Product:

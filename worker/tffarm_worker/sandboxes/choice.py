@@ -33,7 +33,7 @@ def box_spec(settings: Settings, image: str | None = None) -> BoxSpec:
 
 def shared_tools(settings: Settings) -> Tools:
     """The tools folder, which every build can read."""
-    tools = Tools(settings.tools_dir)
+    tools = Tools(settings.tools_dir, settings.max_tools_size)
     if settings.data_dir.resolve().is_relative_to(tools.root):
         raise InvalidInputError(f"Every build can read {tools.root}, so the data folder cannot be inside it.")
     try:

@@ -1,4 +1,4 @@
-"""TensorFlow releases for commands that run without a farm."""
+"""TensorFlow releases for compiling by hand."""
 
 from datetime import timedelta
 

@@ -1,0 +1,44 @@
+"""Keeping a cache within its size. An entry's modification time is when it was last used."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+
+def size_of(entry: Path) -> int:
+    """Of a file, or of all in a folder. Links are not followed."""
+    files = (Path(parent, name) for parent, _, names in os.walk(entry) for name in names) if entry.is_dir() else [entry]
+    return sum(file.lstat().st_size for file in files)
+
+
+def trim(
+    entries: Iterable[Path], limit: float, *, spare_seconds: float = 0, measure: Callable[[Path], int] = size_of
+) -> int:
+    """Remove the files or folders used longest ago, but none used within `spare_seconds`. Returns the size left."""
+    found = []
+    for entry in entries:
+        with suppress(FileNotFoundError):
+            found.append((entry.stat().st_mtime_ns, measure(entry), entry))
+    total = sum(size for _, size, _ in found)
+    for _, size, entry in sorted(found):
+        if total <= limit:
+            break
+        with suppress(FileNotFoundError):
+            # Somebody may have used it since it was listed.
+            if entry.stat().st_mtime > time.time() - spare_seconds:
+                continue
+            _remove(entry)
+        total -= size
+    return total
+
+
+def _remove(entry: Path) -> None:
+    if entry.is_dir():
+        # It goes out of sight first, so that nobody finds half of it.
+        shutil.rmtree(entry.rename(entry.with_name(f".{uuid4().hex}.gone")))
+    else:
+        entry.unlink()
