@@ -93,6 +93,8 @@ def _cuda_answers(shop: Workshop, shell: Shell, cuda: SourceCuda) -> dict[str, s
             "HERMETIC_CUDA_COMPUTE_CAPABILITIES": capabilities,
         }
     toolkit = shell.work / "cuda"
+    # find_cuda_config.py lists the loader's cache even when it is told where CUDA is. A box has no such cache.
+    shell.put({"compiler/ldconfig": "#!/bin/sh\n"})
     shell.must(["sh", "-c", _JOIN_TOOLKIT, shop.path(shop.packages(cuda.packages)), toolkit])
     return {
         "TF_CUDA_CLANG": "1",
