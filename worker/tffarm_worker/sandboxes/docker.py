@@ -2,13 +2,17 @@
 
 import io
 import logging
+import os
 import re
+import shlex
 import socket
 import tarfile
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from threading import Event, Lock, Thread
 from typing import Any
@@ -27,6 +31,9 @@ LABEL = "tffarm.worker"
 
 # The container lives while the worker holds its standard input open, so it ends with the worker, even on SIGKILL.
 _IDLE = ["bash", "-c", "while read; do :; done"]
+# It reads up to a NUL, and leaves the rest of its input to the command.
+_LAUNCHER = ["bash", "-c", 'IFS= read -r -d "" command && eval "$command"']
+_COMMANDS_OF_A_SMALL_OP = 7
 _SECONDS_FOR_LATE_EVENTS = 0.1
 _SECONDS_BETWEEN_LOOKS = 3.0
 _PAUSE_PER_SECOND_OF_LOOKING = 20
@@ -43,29 +50,39 @@ class DockerBox:
         self._started = int(time.time())
         self._killed = Event()
         self._exhausted: Resource | None = None
+        self._is_taken = False
+        self._waiting: deque[tuple[str, _Stream]] = deque()
 
     @property
     def work(self) -> PurePosixPath:
         return WORK
 
+    def get_ready(self, commands: int) -> None:
+        """The engine takes a tenth of a second to start a process. This starts some that wait for their commands."""
+        with suppress(DockerException, OSError):
+            while len(self._waiting) < commands and not self._is_taken:
+                self._waiting.append(self._launch())
+
     def execute(self, command: Command) -> int:
+        words = ["env", *(f"{name}={value}" for name, value in command.env.items()), *command.argv]
+        line = os.fsencode(f"cd {shlex.quote(str(command.cwd))} && exec {shlex.join(words)}\0")
         with _engine("run a command"):
-            execution = self._api.exec_create(
-                self._container,
-                list(command.argv),
-                stdin=command.stdin is not None,
-                environment=dict(command.env),
-                workdir=str(command.cwd),
-            )["Id"]
-            with closing(_Stream(self._api.exec_start(execution, socket=True))) as stream:
-                if command.stdin is not None:
-                    Thread(target=stream.feed, args=(command.stdin,), daemon=True).start()
+            try:
+                execution, stream = self._waiting.popleft()
+            except IndexError:
+                execution, stream = self._launch()
+            with closing(stream):
+                Thread(target=stream.feed, args=(chain([line], command.stdin or ()),), daemon=True).start()
                 for source, data in stream.frames():
                     (command.stdout if source == STDOUT else command.stderr)(data)
             # A program may close its output before it ends.
             while (state := self._api.exec_inspect(execution))["Running"]:
                 time.sleep(0.01)
             return int(state["ExitCode"])
+
+    def _launch(self) -> tuple[str, "_Stream"]:
+        execution = self._api.exec_create(self._container, _LAUNCHER, stdin=True)["Id"]
+        return execution, _Stream(self._api.exec_start(execution, socket=True))
 
     def exhausted(self) -> Resource | None:
         """The engine's events outlast the container, which the kernel may have killed whole."""
@@ -114,9 +131,12 @@ class DockerBox:
         with suppress(DockerException, OSError):
             self._api.kill(self._container)
         self._lifeline.close()
+        for _, stream in list(self._waiting):
+            stream.close()
 
     def adopt(self, name: str) -> bool:
         """Name the container after its build. False if it has gone."""
+        self._is_taken = True
         try:
             self._api.rename(self._container, name)
         except APIError:
@@ -159,7 +179,9 @@ class DockerSandbox:
         def start_spare() -> None:
             try:
                 if spec not in self._spares:
-                    self._spares[spec] = self._start(spec, f"tffarm-spare-{uuid4().hex[:6]}")
+                    spare = self._spares[spec] = self._start(spec, f"tffarm-spare-{uuid4().hex[:6]}")
+                    # They count among the build's processes, so a low limit allows few.
+                    spare.get_ready(min(_COMMANDS_OF_A_SMALL_OP, spec.processes // 16))
             except (DockerException, OSError) as error:
                 logger.warning("Docker did not start a spare container: %s", error)
 
