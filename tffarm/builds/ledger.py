@@ -24,12 +24,17 @@ IS_USED = exists().where(BlobUseRow.sha256 == BlobRow.sha256, BlobUseRow.build_i
 Erase = Callable[[str], None]
 
 
-def reserve(database: Database, blob: Blob) -> None:
+def reserve(database: Database, blob: Blob, crc32: int) -> None:
     until = now() + HOLD_FOR_WRITING
     with database.begin() as session:
         dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
-        row = dialect.insert(BlobRow).values(sha256=blob.sha256, size=blob.size, reserved_until=until)
+        row = dialect.insert(BlobRow).values(sha256=blob.sha256, size=blob.size, crc32=crc32, reserved_until=until)
         session.execute(row.on_conflict_do_update(index_elements=["sha256"], set_={"reserved_until": until}))
+
+
+def crc32_of(database: Database, sha256: str) -> int | None:
+    with database() as session:
+        return session.scalar(select(BlobRow.crc32).where(BlobRow.sha256 == sha256))
 
 
 def hold_for_reading(database: Database, sha256: str) -> bool:

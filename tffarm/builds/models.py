@@ -136,6 +136,8 @@ class BlobRow(Base):
 
     sha256: Mapped[str] = mapped_column(primary_key=True)
     size: Mapped[int] = mapped_column(BigInteger)
+    crc32: Mapped[int] = mapped_column(BigInteger)
+    """Large downloads are checked against this, which is many times quicker than their digest."""
     reserved_until: Mapped[datetime | None]
     """Somebody is storing it for a build that does not use it yet."""
     read_until: Mapped[datetime | None]

@@ -1,12 +1,15 @@
-"""The blob store: a back end for the bytes, the ledger for what is there, and a digest check on the way out."""
+"""The blob store: a back end for the bytes, the ledger for what is there, and a check on the way out."""
 
 import hashlib
 import logging
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from tempfile import TemporaryFile
 from typing import IO
+
+from isal import isal_zlib
 
 from tffarm.builds import ledger
 from tffarm.builds.database import Database
@@ -17,6 +20,19 @@ _CHUNK_BYTES = 4 << 20
 logger = logging.getLogger(__name__)
 
 
+@dataclass
+class _Crc32:
+    """Used as a hash of hashlib is."""
+
+    value: int = 0
+
+    def update(self, data: bytes) -> None:
+        self.value = isal_zlib.crc32(data, self.value)
+
+    def hexdigest(self) -> str:
+        return f"{self.value:08x}"
+
+
 class Store:
     def __init__(self, backend: Backend, database: Database) -> None:
         self.backend = backend
@@ -24,7 +40,14 @@ class Store:
 
     def put(self, chunks: Iterable[bytes]) -> Blob:
         """The blob is kept for an hour, and after that for as long as a build uses it."""
-        return self.backend.write(chunks, lambda blob: ledger.reserve(self._database, blob))
+        crc32 = _Crc32()
+
+        def summed() -> Iterator[bytes]:
+            for chunk in chunks:
+                crc32.update(chunk)
+                yield chunk
+
+        return self.backend.write(summed(), lambda blob: ledger.reserve(self._database, blob, crc32.value))
 
     def open(self, sha256: str) -> IO[bytes]:
         """A copy, so that what was checked is what is read."""
@@ -36,9 +59,11 @@ class Store:
         return copy
 
     def stream(self, blob: Blob, part: range) -> Generator[bytes, None, None]:
-        """If `part` is the whole blob, its last chunk comes only once the digest is right."""
+        """If `part` is the whole blob, its last chunk comes only once the checksum is right."""
+        # SHA-256 would be slower than the network.
+        crc32 = ledger.crc32_of(self._database, blob.sha256) if len(part) > _CHUNK_BYTES else None
         with self._retiring(blob.sha256, LostBlobError):
-            yield from self._stream(blob, part)
+            yield from self._stream(blob, part, crc32)
 
     def fault(self, blob: Blob) -> LostBlobError | None:
         """Read all of it, and change nothing."""
@@ -56,14 +81,16 @@ class Store:
             logger.error("The blob %s is lost, so the build is retired.", sha256, extra={"build_id": build_id})
         return builds
 
-    def _stream(self, blob: Blob, part: range) -> Iterator[bytes]:
+    def _stream(self, blob: Blob, part: range, crc32: int | None = None) -> Iterator[bytes]:
         with closing(self.backend.open(blob.sha256)) as reader:
             if reader.size != blob.size:
                 raise DamagedBlobError(blob.sha256)
-            yield from self._chunks(reader, blob.sha256, part)
+            yield from self._chunks(reader, blob.sha256, part, crc32)
 
-    def _chunks(self, reader: Reader, sha256: str, part: range) -> Iterator[bytes]:
-        digest = hashlib.sha256() if len(part) == reader.size else None
+    def _chunks(self, reader: Reader, sha256: str, part: range, crc32: int | None = None) -> Iterator[bytes]:
+        checksum = hashlib.sha256() if crc32 is None else _Crc32()
+        expected = sha256 if crc32 is None else _Crc32(crc32).hexdigest()
+        is_whole = len(part) == reader.size
         needs_hold = len(part) > _CHUNK_BYTES and not self.backend.reads_outlast_deletion
         renew_at = time.monotonic()
         for offset in part[::_CHUNK_BYTES] or [part.start]:
@@ -73,9 +100,9 @@ class Store:
                     raise MissingBlobError(sha256)
             length = min(_CHUNK_BYTES, part.stop - offset)
             chunk = reader.read(offset, length) if length else b""
-            if digest:
-                digest.update(chunk)
-            if len(chunk) != length or (digest and offset + length == part.stop and digest.hexdigest() != sha256):
+            if is_whole:
+                checksum.update(chunk)
+            if len(chunk) != length or (is_whole and offset + length == part.stop and checksum.hexdigest() != expected):
                 raise DamagedBlobError(sha256)
             yield chunk
 
