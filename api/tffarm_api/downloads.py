@@ -49,16 +49,21 @@ def send_artifact(request: Request, farm: Farm, build: Build, name: str, filenam
         headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{blob.size}"
     chunks = farm.blobs.stream(blob, range(0) if request.method == "HEAD" else part)
     try:
-        return _Download(chunks, 206 if asked else 200, headers)
+        # The first chunk is read at once, while an error can still be answered as one.
+        first = next(chunks)
     except LostBlobError as error:
         raise GoneError(f"{name} of build {build.id} is missing or damaged in the store. {_BUILD_AGAIN}") from error
+    status = 206 if asked else 200
+    if len(first) < len(part) and request.method != "HEAD":
+        return _Download(first, chunks, status, headers)
+    chunks.close()
+    return Response(first, status, headers, _MEDIA_TYPE)
 
 
 class _Download(StreamingResponse):
-    def __init__(self, chunks: Generator[bytes, None, None], status: int, headers: dict[str, str]) -> None:
-        """The first chunk is read at once, while an error can still be answered as one."""
-        super().__init__(chain([next(chunks)], chunks), status, headers, _MEDIA_TYPE)
-        self._chunks = chunks
+    def __init__(self, first: bytes, rest: Generator[bytes, None, None], status: int, headers: dict[str, str]) -> None:
+        super().__init__(chain([first], rest), status, headers, _MEDIA_TYPE)
+        self._chunks = rest
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -3,11 +3,14 @@
 import hashlib
 from contextlib import suppress
 
+from sqlalchemy import bindparam, select
 from sqlalchemy.exc import IntegrityError
 
 from tffarm.builds.database import Database
 from tffarm.builds.models import AnswerRow, now
 from tffarm.targets.answers import StoredAnswer
+
+_BY_QUESTION = select(AnswerRow.json, AnswerRow.stored_at).where(AnswerRow.question_sha256 == bindparam("sha256"))
 
 
 class DatabaseAnswers:
@@ -16,7 +19,7 @@ class DatabaseAnswers:
 
     def get(self, question: str) -> StoredAnswer | None:
         with self._database() as session:
-            row = session.get(AnswerRow, _digest(question))
+            row = session.connection().execute(_BY_QUESTION, {"sha256": _digest(question)}).first()
             return StoredAnswer(row.json, row.stored_at) if row else None
 
     def put(self, question: str, json: str) -> None:

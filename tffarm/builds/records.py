@@ -5,8 +5,8 @@ from datetime import timedelta
 from typing import NoReturn
 from urllib.parse import quote
 
-from sqlalchemy import and_, delete, exists, or_, select, tuple_
-from sqlalchemy.orm import Session
+from sqlalchemy import and_, bindparam, delete, exists, or_, select, tuple_
+from sqlalchemy.orm import Session, joinedload
 
 from tffarm.builds.database import Database
 from tffarm.builds.models import LIVE, BuildRow, LogChunkRow, now
@@ -15,6 +15,9 @@ from tffarm.errors import NotFoundError
 from tffarm.results import Build, BuildPage, State
 
 _CHUNKS_PER_READ = 200
+
+# Making a statement takes longer than running it, so those of a cache hit are made once.
+_BY_ID = select(BuildRow).where(BuildRow.id == bindparam("id")).options(joinedload(BuildRow.artifacts))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +108,7 @@ def forget_logs(database: Database, age: timedelta) -> None:
 
 
 def _row(session: Session, build_id: str) -> BuildRow:
-    return session.get(BuildRow, build_id) or _no_such_build(build_id)
+    return session.scalars(_BY_ID, {"id": build_id}).unique().one_or_none() or _no_such_build(build_id)
 
 
 def _state(session: Session, build_id: str) -> State:

@@ -6,7 +6,7 @@ import zlib
 from dataclasses import dataclass
 from uuid import uuid4
 
-from sqlalchemy import exists, func, select, update
+from sqlalchemy import bindparam, exists, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -18,6 +18,11 @@ from tffarm.plan import Plan
 from tffarm.results import State
 
 _DIGEST = re.compile(r'"([0-9a-f]{64})"')
+# The statements of a cache hit, made once.
+_USE = update(BuildRow).values(used_at=bindparam("now"))
+_USE_BY_ID = _USE.where(BuildRow.id == bindparam("build_id"))
+_USE_BY_KEY = _USE.where(BuildRow.key == bindparam("plan_key"), LIVE).returning(BuildRow.id)
+_SUBMIT = insert(SubmissionRow)
 
 logger = logging.getLogger(__name__)
 
@@ -32,12 +37,10 @@ def join(database: Database, plan: Plan, submitter: str) -> Submission | None:
     """Share the live build of this plan, if there is one."""
     with database.begin() as session:
         # The update locks the row, so that the build cannot be cancelled or evicted between finding and joining it.
-        build_id = session.scalar(
-            update(BuildRow).where(BuildRow.key == plan.key, LIVE).values(used_at=now()).returning(BuildRow.id)
-        )
+        build_id = session.connection().scalar(_USE_BY_KEY, {"plan_key": plan.key, "now": now()})
         if build_id is None:
             return None
-        session.add(SubmissionRow(build_id=build_id, submitter=submitter, cached=True))
+        session.connection().execute(_SUBMIT, {"build_id": build_id, "submitter": submitter, "cached": True})
     return Submission(build_id, cached=True)
 
 
@@ -105,7 +108,7 @@ def cancel(database: Database, build_id: str, submitter: str, *, is_admin: bool 
 
 def note_use(database: Database, build_id: str) -> None:
     with database.begin() as session:
-        session.execute(update(BuildRow).where(BuildRow.id == build_id).values(used_at=now()))
+        session.connection().execute(_USE_BY_ID, {"build_id": build_id, "now": now()})
 
 
 def _take_turns(session: Session, submitter: str) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from datetime import timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.exc import IntegrityError
 
 from tffarm.builds.database import Database
@@ -15,6 +15,10 @@ from tffarm.reports import NewToken, Scope, Token
 ADMIN = "admin"
 """The name of whoever has TFFARM_ADMIN_TOKEN."""
 ANONYMOUS = "anonymous"
+
+# Every request runs one of these, so they are made once.
+_BY_DIGEST = select(TokenRow).where(TokenRow.sha256 == bindparam("sha256"))
+_ANY = select(TokenRow.sha256).limit(1)
 
 
 def create(database: Database, name: str, scope: Scope, lifetime: timedelta | None) -> NewToken:
@@ -49,7 +53,7 @@ def revoke(database: Database, name: str) -> Token:
 def find(database: Database, secret: str) -> Token | None:
     """Even one that has expired or been revoked."""
     with database() as session:
-        row = session.get(TokenRow, _digest(secret))
+        row = session.scalar(_BY_DIGEST, {"sha256": _digest(secret)})
         return _token(row) if row else None
 
 
@@ -61,7 +65,7 @@ def every(database: Database) -> list[Token]:
 def any_made(database: Database) -> bool:
     """Revoked ones count, so that revoking the last does not open the farm."""
     with database() as session:
-        return session.scalar(select(TokenRow.sha256).limit(1)) is not None
+        return session.connection().scalar(_ANY) is not None
 
 
 def _token(row: TokenRow) -> Token:

@@ -1,5 +1,6 @@
 """What a build needs of the store, and what the store needs of a place that keeps bytes."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,10 @@ class Backend(Protocol):
     @property
     def reads_outlast_deletion(self) -> bool: ...
 
+    @property
+    def chunk_bytes(self) -> int:
+        """How much is best read at a time."""
+
     def write(self, chunks: Iterable[bytes], reserve: Callable[[Blob], None]) -> Blob:
         """`reserve` is called once the digest is known, before the blob appears."""
 
@@ -76,3 +81,8 @@ def chunks_of(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):
             yield chunk
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -21,6 +21,7 @@ _SECONDS_TO_TAKE_A_LOCK = 2
 
 class FolderBackend:
     reads_outlast_deletion = True
+    chunk_bytes = 1 << 20
 
     def __init__(self, root: Path) -> None:
         self._root = root

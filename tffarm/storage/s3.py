@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 class S3Backend:
     reads_outlast_deletion = False
+    chunk_bytes = 4 << 20
 
     def __init__(self, url: str) -> None:
         options: ClientConfig = {"allow_http": True, "connect_timeout": "3s", "read_timeout": "20s", "timeout": "10m"}

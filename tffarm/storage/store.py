@@ -15,8 +15,6 @@ from tffarm.builds import ledger
 from tffarm.builds.database import Database
 from tffarm.storage.blobs import Backend, Blob, DamagedBlobError, LostBlobError, MissingBlobError, Reader
 
-_CHUNK_BYTES = 4 << 20
-
 logger = logging.getLogger(__name__)
 
 
@@ -61,7 +59,7 @@ class Store:
     def stream(self, blob: Blob, part: range) -> Generator[bytes, None, None]:
         """If `part` is the whole blob, its last chunk comes only once the checksum is right."""
         # SHA-256 would be slower than the network.
-        crc32 = ledger.crc32_of(self._database, blob.sha256) if len(part) > _CHUNK_BYTES else None
+        crc32 = ledger.crc32_of(self._database, blob.sha256) if len(part) > self.backend.chunk_bytes else None
         with self._retiring(blob.sha256, LostBlobError):
             yield from self._stream(blob, part, crc32)
 
@@ -91,14 +89,15 @@ class Store:
         checksum = hashlib.sha256() if crc32 is None else _Crc32()
         expected = sha256 if crc32 is None else _Crc32(crc32).hexdigest()
         is_whole = len(part) == reader.size
-        needs_hold = len(part) > _CHUNK_BYTES and not self.backend.reads_outlast_deletion
+        step = self.backend.chunk_bytes
+        needs_hold = len(part) > step and not self.backend.reads_outlast_deletion
         renew_at = time.monotonic()
-        for offset in part[::_CHUNK_BYTES] or [part.start]:
+        for offset in part[::step] or [part.start]:
             if needs_hold and time.monotonic() >= renew_at:
                 renew_at = time.monotonic() + ledger.HOLD_FOR_READING.total_seconds() / 10
                 if not ledger.hold_for_reading(self._database, sha256):
                     raise MissingBlobError(sha256)
-            length = min(_CHUNK_BYTES, part.stop - offset)
+            length = min(step, part.stop - offset)
             chunk = reader.read(offset, length) if length else b""
             if is_whole:
                 checksum.update(chunk)
