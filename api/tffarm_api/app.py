@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
 
 from tffarm.farm import Farm
 from tffarm.planning.planner import Planner
@@ -12,11 +13,13 @@ from tffarm_api.routes import artifacts, bazel_cache, builds, checks, health, st
 
 
 def create_app(farm: Farm) -> FastAPI:
-    app = FastAPI(
+    app = FastAPIOffline(
         title="tffarm",
         summary="TensorFlow custom ops and libtensorflow, proven to link and load",
         version=version("tffarm"),
         redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"validatorUrl": None},
         responses=problems.RESPONSES,
     )
     app.state.farm = farm

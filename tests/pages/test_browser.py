@@ -149,3 +149,11 @@ def test_every_page_fits_a_phone_turns_dark_and_loads_nothing_from_elsewhere(vis
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
         assert max(map(int, re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor")))) < 40
     assert all(url.startswith(f"{farm.url}/") for url in asked)
+
+
+def test_the_api_reference_loads_nothing_from_elsewhere(visit, farm):
+    page = visit(f"{farm.url}/docs")
+    expect(page.get_by_text("/v1/dry-runs")).to_be_visible()
+    loaded = page.evaluate("performance.getEntriesByType('resource').map(entry => entry.name)")
+    assert loaded
+    assert [address for address in loaded if not address.startswith(farm.url)] == []
