@@ -15,6 +15,7 @@ ROWS = {
     "command": serving.command_hit,
     "framework": serving.framework,
     "download": serving.download,
+    "cancel": serving.cancel,
 }
 
 os.environ["TFFARM_LOG_LEVEL"] = "warning"

@@ -1,4 +1,4 @@
-"""Cache hits and downloads."""
+"""Cache hits, downloads and cancelling."""
 
 import os
 import socket
@@ -7,11 +7,12 @@ import sys
 import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import median
 from uuid import uuid4
 
+import docker
 from sqlalchemy import insert, select
 
 from benchmarks.compiling import VERSION, by_hand
@@ -19,9 +20,11 @@ from benchmarks.timing import medians, row, run
 from tests.farms import environment, serve
 from tests.ops import RUNNING_MAX, built, succeeded
 from tests.pythons import programs
+from tests.trust.orders import asleep, sleeping
 from tffarm.builds.models import ArtifactRow, BuildRow, SubmissionRow
 from tffarm.farm import open_farm
 from tffarm.settings import Settings
+from tffarm_worker.sandboxes.docker import LABEL
 
 
 def multiply(data_dir, count):
@@ -126,6 +129,30 @@ def download(folder):
                     row(f"1 GB, {count} at once, against nginx", *times, 0.7, note)
             finally:
                 nginx.terminate()
+
+
+def cancel(folder):
+    """Until the container has stopped. The baseline has the engine kill the worker's spare one."""
+    engine = docker.from_env()
+
+    def seconds(container, stop):
+        started = time.perf_counter()
+        stop()
+        with suppress(docker.errors.NotFound):
+            container.wait()
+        return time.perf_counter() - started
+
+    def turn():
+        build = asleep(farm.client, farm.client.submit(sleeping(600)))
+        (container,) = engine.containers.list(filters={"name": build.id})
+        cancelled = seconds(container, lambda: farm.client.cancel(build.id))
+        time.sleep(3)
+        (spare,) = engine.containers.list(filters={"label": f"{LABEL}={container.labels[LABEL]}"})
+        return seconds(spare, spare.kill), cancelled
+
+    with serve(folder / "data", "--sandbox", "docker") as farm:
+        killed, cancelled = map(median, zip(*(turn() for _ in range(5)), strict=True))
+    row("Cancelling, against `docker kill`", killed, cancelled, killed / 2, "that is, 2 s")
 
 
 def fetch(url, count):
