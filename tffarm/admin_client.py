@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from tffarm.client import Client
+from tffarm.client import Client, build_path
 from tffarm.reports import Collection, NewToken, Token, TokenList, Verification
 from tffarm.results import Build
 
@@ -22,13 +22,13 @@ class AdminClient:
         return self.client.call(TokenList, "GET", "/v1/tokens").tokens
 
     def revoke_token(self, name: str) -> Token:
-        return self.client.call(Token, "DELETE", f"/v1/tokens/{_segment(name)}")
+        return self.client.call(Token, "DELETE", f"/v1/tokens/{quote(name, safe='') or '-'}")
 
     def pin(self, build_id: str) -> Build:
-        return self.client.call(Build, "PUT", f"/v1/builds/{_segment(build_id)}/pin")
+        return self.client.call(Build, "PUT", f"{build_path(build_id)}/pin")
 
     def unpin(self, build_id: str) -> Build:
-        return self.client.call(Build, "DELETE", f"/v1/builds/{_segment(build_id)}/pin")
+        return self.client.call(Build, "DELETE", f"{build_path(build_id)}/pin")
 
     def gc(self, *, max_size: int | None = None, dry_run: bool = False) -> Collection:
         params = {"dry_run": dry_run, **({} if max_size is None else {"max_size": max_size})}
@@ -41,7 +41,3 @@ class AdminClient:
             params = {"after": after, "dry_run": dry_run}
             yield (part := self.client.call(Verification, "POST", "/v1/storage/verify", params=params))
             after = part.next
-
-
-def _segment(text: str) -> str:
-    return quote(text, safe="") or "-"

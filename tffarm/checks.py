@@ -1,13 +1,13 @@
 """Link checks for the command line, the API and the web pages: fetch the release that is asked for, then check."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Self
+from typing import IO
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.against import Against
@@ -16,6 +16,7 @@ from tffarm.linkcheck.contents import Member, open_contents, printable
 from tffarm.linkcheck.members import check_members
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, leaf
+from tffarm.parsing import RequestModel
 from tffarm.settings import Settings
 from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
@@ -27,10 +28,8 @@ from tffarm.tools import Progress, Tools
 UPLOAD_SECONDS = 120
 
 
-class CheckRequest(BaseModel):
+class CheckRequest(RequestModel):
     """What to check against. With no `tensorflow`, a binary must bring all but the system's libraries and CUDA."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     tensorflow: str | None = Field(default=None, max_length=100, examples=["2.19.1"])
     distribution: str | None = Field(default=None, max_length=100, examples=["tensorflow-cpu"])
@@ -38,15 +37,6 @@ class CheckRequest(BaseModel):
     cuda: str | None = Field(default=None, max_length=100, examples=["12.4"])
     gpu: str | None = Field(default=None, max_length=100, examples=["H100"])
     os: str | None = Field(default=None, max_length=100, examples=["ubuntu-22.04"])
-
-    @classmethod
-    def parse(cls, fields: Mapping[str, object]) -> Self:
-        try:
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            known = f" The fields are {', '.join(cls.model_fields)}." * (problem["type"] == "extra_forbidden")
-            raise InvalidInputError(f"`{''.join(map(str, problem['loc']))}`: {problem['msg']}.{known}") from error
 
 
 class Checker:

@@ -12,17 +12,7 @@ from uuid import uuid4
 import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
-from tffarm.errors import (
-    AccessError,
-    ConflictError,
-    FarmError,
-    GoneError,
-    InvalidInputError,
-    NotFoundError,
-    QuotaError,
-    TooLargeError,
-    UnavailableError,
-)
+from tffarm.errors import FarmError, InvalidInputError, UnavailableError, error_for
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.results import Artifact, Build, BuildPage, DryRun, Targets
 from tffarm.sources.packing import packed
@@ -34,15 +24,6 @@ Model = TypeVar("Model", bound=BaseModel)
 Sources = Path | str | IO[bytes]
 """A folder, a file, or an archive by its path or open."""
 
-_ERRORS: dict[int, type[FarmError]] = {
-    401: AccessError,
-    403: AccessError,
-    404: NotFoundError,
-    409: ConflictError,
-    410: GoneError,
-    413: TooLargeError,
-    429: QuotaError,
-}
 # Below the idle time after which proxies commonly drop a connection.
 _SECONDS_OF_ONE_WAIT = 30
 
@@ -95,7 +76,7 @@ class Client:
         return latest.model_copy(update={"cached": build.cached})
 
     def get(self, build_id: str, *, wait: float = 0) -> Build:
-        return self.call(Build, "GET", _path(build_id), params={"wait": wait})
+        return self.call(Build, "GET", build_path(build_id), params={"wait": wait})
 
     def builds(self, *, limit: int = 50, after: str | None = None, **filters: str | None) -> BuildPage:
         """Newest first. The filters are `state`, `kind`, `tensorflow`, `platform` and `cuda`."""
@@ -105,11 +86,12 @@ class Client:
         return self.call(BuildPage, "GET", "/v1/builds", params=params)
 
     def log(self, build_id: str, *, follow: bool = False) -> Iterator[str]:
-        with self.stream("GET", f"{_path(build_id)}/log", params={"follow": follow}) as response:
+        with self.stream("GET", f"{build_path(build_id)}/log", params={"follow": follow}) as response:
             yield from response.iter_text()
 
-    def cancel(self, build_id: str) -> Build:
-        return self.call(Build, "POST", f"{_path(build_id)}/cancel")
+    def cancel(self, build_id: str, *, force: bool = False) -> Build:
+        """Withdraw your own request, or with `force`, as an admin, everybody's."""
+        return self.call(Build, "POST", f"{build_path(build_id)}/cancel", params={"force": force})
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
@@ -152,6 +134,8 @@ class Client:
         try:
             destination.parent.mkdir(parents=True, exist_ok=True)
             try:
+                # A linker makes libraries executable, as it does programs.
+                partial.touch(0o666 if artifact.name.endswith((".tar.gz", ".whl")) else 0o777)
                 with partial.open("wb") as file, self.stream("GET", artifact.url) as response:
                     for chunk in response.iter_bytes(1 << 20):
                         digest.update(chunk)
@@ -200,9 +184,8 @@ class Client:
         status = response.status_code
         if response.headers.get("Content-Type") != "application/problem+json":
             return UnavailableError(f"What answers at {self.url} is not a tffarm: {status} {response.reason_phrase}.")
-        kind = _ERRORS.get(status, InvalidInputError if response.is_client_error else UnavailableError)
-        return kind(json.loads(response.read())["detail"])
+        return error_for(status)(json.loads(response.read())["detail"])
 
 
-def _path(build_id: str) -> str:
+def build_path(build_id: str) -> str:
     return f"/v1/builds/{quote(build_id, safe='') or '-'}"

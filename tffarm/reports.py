@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ByteSize
 
 
 class Scope(StrEnum):
@@ -66,3 +66,7 @@ class Readiness(BaseModel, frozen=True):
     storage: bool
     broker: bool
     workers: int
+
+
+def readable_size(count: int) -> str:
+    return ByteSize(count).human_readable(separator=" ")

@@ -4,10 +4,11 @@ import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
+from tffarm.parsing import MOST_PROBLEMS, RequestModel, describe_problem
 from tffarm.targets.platforms import Platform
 
 PROJECT_FILE = "tffarm.toml"
@@ -25,10 +26,6 @@ Word = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_print
 Words = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]], Field(max_length=2000)
 ]
-
-
-class RequestModel(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Override(RequestModel):
@@ -63,7 +60,7 @@ class FromSource(RequestModel):
     patches: Words = []
 
 
-class BuildRequest(RequestModel):
+class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": "2.19.1"}]}):
     kind: Literal["op", "libtensorflow", "bazel", "warm"] | None = None
     tensorflow: Word = Field(examples=["2.19.1"])
     cuda: Word | None = None
@@ -104,8 +101,8 @@ def parse_request(fields: Mapping[str, Any], project_file: bytes | None = None) 
         from_file = defaults.keys() - fields.keys()
         raise InvalidInputError(
             " ".join(
-                f"In {PROJECT_FILE}, " * bool(from_file.intersection(problem["loc"][:1])) + describe_problem(problem)
-                for problem in error.errors()[:10]
+                f"In {PROJECT_FILE}, " * bool(from_file.intersection(problem["loc"][:1])) + _describe(problem)
+                for problem in error.errors()[:MOST_PROBLEMS]
             )
         ) from error
 
@@ -117,17 +114,6 @@ def parse_inline_sources(value: object) -> InlineSources:
         raise InvalidInputError('`sources` must be {"files": {"path": "text"}}, or sent as an archive.') from error
 
 
-def describe_problem(problem: ErrorDetails) -> str:
-    location = problem["loc"]
-    field = ".".join(map(str, location))
-    match problem["type"]:
-        case "extra_forbidden":
-            owner = next((model for name, model in _NESTED.items() if name in location[:-1]), BuildRequest)
-            return f"`{field}` is not a field. The fields are {', '.join(owner.model_fields)}."
-        case "missing":
-            return f"`{field}` is required."
-        case "string_type" if isinstance(problem["input"], int | float):
-            return f"`{field}` must be in quotes: as a number, 2.20 would mean 2.2."
-        case _:
-            message = problem["msg"].removeprefix("Value error, ")
-            return f"`{field}`: {message}." if field else f"In the request, {message}."
+def _describe(problem: ErrorDetails) -> str:
+    owner = next((model for name, model in _NESTED.items() if name in problem["loc"][:-1]), BuildRequest)
+    return describe_problem(problem, owner)

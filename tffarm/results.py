@@ -96,6 +96,11 @@ class Build(BaseModel, frozen=True):
     evicted_at: datetime | None = None
     """Since then its artifacts answer 410."""
 
+    @property
+    def outcome(self) -> str:
+        """Ends a sentence that starts with the build."""
+        return f"failed: {self.failure.message}" if self.failure else f"is {self.state}."
+
 
 class BuildPage(BaseModel, frozen=True):
     builds: list[Build]

@@ -17,6 +17,19 @@ MIB = 1024**2
 GIB = 1024**3
 
 
+class BazelSettings(BaseSettings):
+    """docs/bazel.md describes these."""
+
+    model_config = SettingsConfigDict(env_prefix="TFFARM_BAZEL_", env_ignore_empty=True, frozen=True)
+
+    download_hosts: list[str] = []
+    max_download_size: ByteSize = ByteSize(4 * GIB)
+    max_download_cache_size: ByteSize = ByteSize(20 * GIB)
+    max_team_cache_size: ByteSize = ByteSize(20 * GIB)
+    tensorflow_source: str | None = None
+    checkpoint_seconds: PositiveFloat = 120
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TFFARM_", env_ignore_empty=True, frozen=True)
 
@@ -74,13 +87,16 @@ class Settings(BaseSettings):
     silence_seconds: PositiveFloat = 1800
     max_log_size: ByteSize = ByteSize(16 * MIB)
 
+    bazel: BazelSettings = Field(default_factory=BazelSettings)
+
 
 def read_settings(**flags: object) -> Settings:
     """The environment's, under those flags of the command line that were given."""
     try:
         settings = Settings()
     except ValidationError as error:
-        problems = (f"TFFARM_{str(problem['loc'][0]).upper()}: {problem['msg']}." for problem in error.errors())
+        prefix = "TFFARM_BAZEL_" if error.title == BazelSettings.__name__ else "TFFARM_"
+        problems = (f"{prefix}{str(problem['loc'][0]).upper()}: {problem['msg']}." for problem in error.errors())
         raise InvalidInputError(" ".join(problems)) from error
     except SettingsError as error:
         raise InvalidInputError(f"Lists and tables in TFFARM_* settings are written as JSON: {error}.") from error

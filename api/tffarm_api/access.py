@@ -1,20 +1,21 @@
 """Who is asking, and whether they may."""
 
+from base64 import b64decode
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from secrets import compare_digest
-from typing import Annotated, Literal
+from typing import Annotated
 
-from fastapi import Depends, HTTPException
+from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from tffarm import reports
 from tffarm.builds import tokens
 from tffarm.errors import AccessError
 from tffarm.farm import Farm
+from tffarm.reports import Scope
 from tffarm_api.parts import TheFarm
-
-Scope = Literal["read", "build", "admin"]
 
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -22,7 +23,7 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto
 @dataclass(frozen=True)
 class Caller:
     name: str
-    scope: reports.Scope = reports.Scope.READ
+    scope: Scope = Scope.READ
 
     def may(self, scope: Scope) -> bool:
         return self.scope.includes(scope)
@@ -41,6 +42,16 @@ def authorise(farm: Farm, token: str | None, scope: Scope) -> Caller:
     return caller
 
 
+def token_or_password(request: Request) -> str | None:
+    """pip and Bazel send a token from an address or a ~/.netrc as Basic: as the password, or as a user without one."""
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = b64decode(credentials).decode().partition(":")
+            return password or user
+    return credentials if scheme.lower() == "bearer" else None
+
+
 def needs_tokens(farm: Farm) -> bool:
     """Until it has one, a farm is open to whoever reaches it, and so listens only on loopback."""
     return farm.settings.admin_token is not None or tokens.any_made(farm.database)
@@ -49,7 +60,7 @@ def needs_tokens(farm: Farm) -> bool:
 def _identify(farm: Farm, secret: str | None) -> Caller:
     admin = farm.settings.admin_token
     if secret and admin and compare_digest(secret.encode(errors="replace"), admin.get_secret_value().encode()):
-        return Caller(tokens.ADMIN, reports.Scope.ADMIN)
+        return Caller(tokens.ADMIN, Scope.ADMIN)
     if secret and (token := tokens.find(farm.database, secret)):
         if token.revoked_at:
             raise _unauthorised(f"The token {token.name!r} has been revoked.")
@@ -57,9 +68,9 @@ def _identify(farm: Farm, secret: str | None) -> Caller:
             raise _unauthorised(f"The token {token.name!r} expired on {token.expires_at:%Y-%m-%d at %H:%M} UTC.")
         return Caller(token.name, token.scope)
     if not needs_tokens(farm):
-        return Caller(tokens.ANONYMOUS, reports.Scope.ADMIN)
+        return Caller(tokens.ANONYMOUS, Scope.ADMIN)
     if not secret and farm.settings.anonymous_read:
-        return Caller(tokens.ANONYMOUS, reports.Scope.READ)
+        return Caller(tokens.ANONYMOUS, Scope.READ)
     raise _unauthorised(f"This farm {'does not know that' if secret else 'needs a'} token.")
 
 
@@ -68,18 +79,13 @@ def _unauthorised(cause: str) -> HTTPException:
     return HTTPException(401, f"{cause} {advice}", {"WWW-Authenticate": "Bearer"})
 
 
-def _reader(farm: TheFarm, bearer: _Bearer) -> Caller:
-    return authorise(farm, bearer.credentials if bearer else None, "read")
+def _needing(scope: Scope) -> Callable[..., Caller]:
+    def admit(farm: TheFarm, bearer: _Bearer) -> Caller:
+        return authorise(farm, bearer.credentials if bearer else None, scope)
+
+    return admit
 
 
-def _builder(farm: TheFarm, bearer: _Bearer) -> Caller:
-    return authorise(farm, bearer.credentials if bearer else None, "build")
-
-
-def _admin(farm: TheFarm, bearer: _Bearer) -> Caller:
-    return authorise(farm, bearer.credentials if bearer else None, "admin")
-
-
-Reader = Annotated[Caller, Depends(_reader)]
-Builder = Annotated[Caller, Depends(_builder)]
-Admin = Annotated[Caller, Depends(_admin)]
+Reader = Annotated[Caller, Depends(_needing(Scope.READ))]
+Builder = Annotated[Caller, Depends(_needing(Scope.BUILD))]
+Admin = Annotated[Caller, Depends(_needing(Scope.ADMIN))]

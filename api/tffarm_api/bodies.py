@@ -1,49 +1,46 @@
-"""Request bodies that are read only once the caller is known. Left to FastAPI, they would be read first."""
+"""Request bodies, which routes read only once the caller is known. Left to FastAPI, they would be read first."""
 
 from typing import Any
 
-from fastapi import Depends, Request
-from pydantic import BaseModel, ValidationError
+from fastapi import Request
+from pydantic import BaseModel
 
-from tffarm.errors import InvalidInputError, TooLargeError
+from tffarm.errors import TooLargeError
+from tffarm.parsing import parse_object
 
-_SMALL_BYTES = 64 << 10
-
-
-class JsonBody:
-    """Put `dependency` after the caller among a route's parameters, and `openapi` in its `openapi_extra`."""
-
-    def __init__(self, model: type[BaseModel]) -> None:
-        self._model = model
-        self.dependency: Any = Depends(self._read)
-        self.openapi = {
-            "requestBody": {"required": True, "content": {"application/json": {"schema": schema_of(model)}}}
-        }
-
-    async def _read(self, request: Request) -> BaseModel:
-        try:
-            return self._model.model_validate_json(await read_small(request))
-        except ValidationError as error:
-            problems = (f"`{'.'.join(map(str, e['loc'])) or 'body'}`: {e['msg']}." for e in error.errors())
-            raise InvalidInputError(" ".join(problems)) from error
+SMALL_BYTES = 64 << 10
 
 
-async def read_small(request: Request) -> bytes:
+async def read_body(request: Request, limit: int) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > _SMALL_BYTES:
-            raise TooLargeError(f"This request may have at most {_SMALL_BYTES:,} bytes.")
+        if len(body) > limit:
+            raise TooLargeError(f"This request's body passes the limit of {limit:,} bytes.")
     return bytes(body)
 
 
-def schema_of(model: type[BaseModel]) -> Any:
-    """With no references, which would point to the wrong place inside an OpenAPI document."""
-    schema = model.model_json_schema()
-    return _inline(schema, schema.get("$defs", {}))
+async def read_fields(request: Request, example: str) -> dict[str, Any]:
+    """Of a small JSON body."""
+    return parse_object(await read_body(request, SMALL_BYTES), "The request", example)
+
+
+def documented(
+    json: type[BaseModel] | None = None, *, parts: dict[str, Any] | None = None, text: bool = False
+) -> dict[str, Any]:
+    """A route's `openapi_extra`, for the forms that its body may have."""
+    model = json.model_json_schema() if json else {}
+    schemas = {
+        "application/json": _inline(model, model.get("$defs", {})),
+        "multipart/form-data": parts and {"type": "object", "properties": parts},
+        "text/plain": text and {"type": "string"},
+    }
+    content = {media_type: {"schema": schema} for media_type, schema in schemas.items() if schema}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def _inline(schema: Any, definitions: dict[str, Any]) -> Any:
+    """A reference would point to the wrong place inside an OpenAPI document."""
     match schema:
         case {"$ref": str(reference)}:
             return _inline(definitions[reference.rpartition("/")[2]], definitions)

@@ -14,32 +14,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from tffarm.builds.database import DATABASE_ERRORS, cause_of
-from tffarm.errors import (
-    AccessError,
-    ConflictError,
-    DiskFullError,
-    FarmError,
-    GoneError,
-    InvalidInputError,
-    NotFoundError,
-    QuotaError,
-    TooLargeError,
-    UnavailableError,
-)
+from tffarm.errors import FarmError, UnavailableError
+from tffarm.parsing import describe_problem
 
 MEDIA_TYPE = "application/problem+json"
-
-_STATUSES: dict[type[FarmError], int] = {
-    TooLargeError: 413,
-    ConflictError: 409,
-    InvalidInputError: 422,
-    AccessError: 403,
-    GoneError: 410,
-    NotFoundError: 404,
-    QuotaError: 429,
-    DiskFullError: 507,
-    UnavailableError: 503,
-}
 
 _TRY_AGAIN = {"Retry-After": "5"}
 _NO_ROOM = "The farm's disk is full. Its operator can make room with `tffarm gc`."
@@ -59,8 +37,8 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def status_of(error: Exception) -> int:
-    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+def describe_parameters(error: RequestValidationError) -> str:
+    return " ".join(describe_problem(problem | {"loc": problem["loc"][1:]}) for problem in error.errors())
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
@@ -72,8 +50,7 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 def install(app: FastAPI) -> None:
     @app.exception_handler(FarmError)
     async def refused(request: Request, error: FarmError) -> JSONResponse:
-        status = status_of(error)
-        return problem(status, str(error), _TRY_AGAIN if isinstance(error, UnavailableError) else None)
+        return problem(error.status, str(error), _TRY_AGAIN if isinstance(error, UnavailableError) else None)
 
     @app.exception_handler(HTTPException)
     async def plain(request: Request, error: HTTPException) -> JSONResponse:
@@ -81,7 +58,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-        return problem(422, " ".join(f"`{'.'.join(map(str, e['loc'][1:]))}`: {e['msg']}." for e in error.errors()))
+        return problem(422, describe_parameters(error))
 
     async def no_database(request: Request, error: Exception) -> JSONResponse:
         logger.error("The database failed: %s", cause_of(error))

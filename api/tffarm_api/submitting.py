@@ -1,7 +1,6 @@
 """From the body of a request to a queued or shared build."""
 
 import hashlib
-import json
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
@@ -13,14 +12,16 @@ from starlette.datastructures import UploadFile
 from tffarm.builds.submissions import Submission, join, require_room, submit
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.farm import Farm
+from tffarm.parsing import parse_object
 from tffarm.plan import Plan
 from tffarm.planning.planner import Planner, Sources
 from tffarm.queue import announce_work
+from tffarm.reports import Scope
 from tffarm.request import PROJECT_FILE, parse_inline_sources, parse_request
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_archive, read_inline
 from tffarm_api.access import Caller
-from tffarm_api.bodies import read_small
+from tffarm_api.bodies import SMALL_BYTES, read_body
 from tffarm_api.metrics import SUBMISSIONS
 
 _FIELDS_OF_A_REPACK = {"kind", "tensorflow", "cuda", "platform", "distribution", "outputs"}
@@ -37,7 +38,7 @@ class Order:
 @asynccontextmanager
 async def read_order(request: Request, max_size: int) -> AsyncIterator[Order]:
     if not _is_multipart(request):
-        yield Order(_parse_fields(await request.body()))
+        yield Order(parse_object(await request.body(), "The request"))
         return
     async with request.form(max_part_size=max_size) as form:
         names = [name for name, _ in form.multi_items()]
@@ -47,23 +48,23 @@ async def read_order(request: Request, max_size: int) -> AsyncIterator[Order]:
         if isinstance(sources, str):
             raise InvalidInputError("`sources` must be sent as a file: with curl, -F sources=@ops.tar.gz.")
         text = await fields.read() if isinstance(fields, UploadFile) else fields.encode()
-        yield Order(_parse_fields(text), sources.file if sources else None)
+        yield Order(parse_object(text, "The request"), sources.file if sources else None)
 
 
 @asynccontextmanager
 async def read_allowed_order(request: Request, caller: Caller, max_size: int) -> AsyncIterator[Order]:
     """Somebody who may only read can have an official wheel repacked, which runs no code of theirs."""
-    if caller.may("build"):
+    if caller.may(Scope.BUILD):
         async with read_order(request, max_size) as order:
             yield order
         return
     fields: Mapping[str, Any] = {}
     if not _is_multipart(request):
         with suppress(TooLargeError):
-            fields = _parse_fields(await read_small(request))
+            fields = parse_object(await read_body(request, SMALL_BYTES), "The request")
     given = {name for name, value in fields.items() if value is not None}
     if not given or not given <= _FIELDS_OF_A_REPACK or fields.get("kind") not in (None, "libtensorflow"):
-        caller.require("build")
+        caller.require(Scope.BUILD)
     yield Order(fields)
 
 
@@ -116,15 +117,3 @@ def _plan(planner: Planner, order: Order, tree: SourceTree) -> Plan:
     for chunk in tree.tar_chunks():
         digest.update(chunk)
     return planner.plan(request, Sources(tree, digest.hexdigest()))
-
-
-def _parse_fields(text: bytes) -> Mapping[str, Any]:
-    if not text.strip():
-        raise InvalidInputError('The request is empty. The least that it needs is {"tensorflow": "2.19.1"}.')
-    try:
-        fields = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"The request is not valid JSON: {error}.") from error
-    if not isinstance(fields, dict):
-        raise InvalidInputError('The request must be a JSON object, such as {"tensorflow": "2.19.1"}.')
-    return fields

@@ -5,7 +5,7 @@ import pytest
 from tests.bazel.web import sha256, web_server
 from tffarm.bazel.downloads import Checksum, DownloadError, Downloads
 from tffarm.bazel.file_cache import FileCache
-from tffarm.bazel.settings import BazelSettings
+from tffarm.settings import BazelSettings
 
 CONTENT = b"a dependency"
 CHECKSUM = Checksum("sha256", sha256(CONTENT))

@@ -33,7 +33,6 @@ def download(farm, result, folder):
 
 
 def output_of(program):
-    program.chmod(0o755)
     return subprocess.run([program], capture_output=True, text=True, check=True, env={}).stdout
 
 

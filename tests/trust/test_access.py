@@ -67,6 +67,19 @@ def test_every_route_lets_in_its_scope_and_no_lesser(closed, tokens, tmp_path):
     assert wrong == []
 
 
+def test_an_admin_stops_a_shared_build_only_by_force(closed, tokens):
+    request = running()
+    for token in (tokens["build"], ADMIN):
+        build_id = ask(closed, token, "POST", "/v1/builds", json=request).json()["id"]
+
+    def cancel(token, *options):
+        return tffarm("cancel", build_id, *options, settings={"url": closed.url, "token": token})
+
+    assert "Only an admin" in cancel(tokens["build"], "--force").stderr
+    assert "goes on" in cancel(ADMIN).stdout
+    assert "is cancelled" in cancel(ADMIN, "--force").stdout
+
+
 def test_a_reader_may_have_a_wheel_repacked(closed, tokens):
     request = {"tensorflow": "2.19.1", "outputs": ["framework"], "cuda": None}
     assert ask(closed, tokens["read"], "POST", "/v1/builds", json=request).status_code == 202

@@ -10,7 +10,7 @@ from tests.trust.orders import assert_whole, running
 from tests.trust.servers import Service, eventually, free_port
 from tffarm.client import Client
 from tffarm.errors import NotFoundError
-from tffarm.settings import Settings
+from tffarm.settings import BazelSettings, Settings
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -59,11 +59,21 @@ def test_the_log_is_json_and_names_the_build(used):
 
 
 def test_the_docs_list_every_setting_and_no_other():
-    rows = re.findall(r"^\| `TFFARM_(\w+)` \|", (DOCS / "settings.md").read_text(), re.MULTILINE)
-    assert sorted(rows) == sorted(name.upper() for name in [*Settings.model_fields, "url", "token"])
+    text = (DOCS / "settings.md").read_text() + (DOCS / "bazel.md").read_text()
+    names = [*Settings.model_fields.keys() - {"bazel"}, *(f"bazel_{name}" for name in BazelSettings.model_fields)]
+    rows = re.findall(r"^\| `TFFARM_(\w+)` \|", text, re.MULTILINE)
+    assert sorted(rows) == sorted(name.upper() for name in [*names, "url", "token"])
 
 
-@pytest.mark.parametrize("setting", [{"storage_url": "ftp://host"}, {"max_storage_size": "lots"}, {"platforms": "all"}])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"storage_url": "ftp://host"},
+        {"max_storage_size": "lots"},
+        {"platforms": "all"},
+        {"bazel_max_download_size": "lots"},
+    ],
+)
 def test_a_wrong_setting_is_named(setting, tmp_path):
     run = tffarm("worker", "--data-dir", tmp_path, settings=setting)
     assert run.returncode == 2

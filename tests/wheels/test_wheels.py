@@ -170,13 +170,15 @@ def test_each_platform_gets_a_wheel_of_the_same_version(farm, tmp_path):
 @pytest.mark.slow
 def test_a_wheel_for_cpu_and_cuda_installs_beside_plain_tensorflow_and_suits_the_machine(farm, tmp_path, environment):
     targets = ["--tensorflow=2.19.1", "--cuda=cpu,auto", "--gpu-architectures=sm_80"]
-    run = farm.run("build", OP, *targets, "--wheel-name=both", "-o", tmp_path / "out")
+    run = farm.run("build", EXAMPLES / "scale", *targets, "--wheel-name=both", "-o", tmp_path / "out")
     assert run.returncode == 0, run.stderr
+    reports = farm.client.check(*(tmp_path / "out").iterdir(), tensorflow="2.19.1")
+    assert [(report.verdict, report.gpu_code.cubin) for report in reports] == [("pass", []), ("pass", ["sm_80"])]
     clean = environment(tensorflow_python("2.19.1", "tensorflow"))
     installed = clean.install("--index-url", f"{farm.url}/simple/", "both")
     assert installed.returncode == 0, installed.stderr
-    compute = "import both; print(both.running_max([2, 1]).numpy(), both.__libraries__[0].parent.name)"
+    compute = "import both; print(both.scale([1.0, 2.0], factor=2).numpy(), both.__libraries__[0].parent.name)"
     with_driver = f"import ctypes, tensorflow; ctypes.CDLL = lambda name: None; {compute}"
-    assert clean.run(with_driver).stdout.startswith("[2 2] tensorflow-2.19.1-cuda-12.")
+    assert clean.run(with_driver).stdout.startswith("[2. 4.] tensorflow-2.19.1-cuda-12.")
     if not find_library("cuda"):
-        assert clean.run(compute).stdout == "[2 2] tensorflow-2.19.1-cpu\n"
+        assert clean.run(compute).stdout == "[2. 4.] tensorflow-2.19.1-cpu\n"

@@ -83,6 +83,17 @@ def test_nothing_is_left_for_the_next_build(place):
     assert place.bash('ls -A . "${TMPDIR:-/tmp}"').output.count("left") == 0
 
 
+def test_a_command_gets_its_words_folder_and_input_as_they_are(place):
+    words = ["", "a b", "it's", '"$HOME" `id`', "two\nlines", "é\\", "*", "x" * 100_000]
+    content, output = b"\0first\n\0" + bytes(range(256)) * 1000, bytearray()
+    with place.shell() as shell:
+        shell.put({"my 'folder'/file": ""})
+        script = 'printf "%s\\0" "$@" "$VALUE" *; cat; exit 7'
+        options = {"cwd": "my 'folder'", "env": {"VALUE": "$a 'b'"}, "stdin": [content], "stdout": output.extend}
+        assert shell.run(["bash", "-c", script, "bash", *words], **options).status == 7
+    assert output == "\0".join([*words, "$a 'b'", "file", ""]).encode() + content
+
+
 def test_a_listener_of_the_test_cannot_be_reached(place):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert place.bash('echo > "/dev/tcp/127.0.0.1/$0"', listener.getsockname()[1]).succeeded != place.isolates

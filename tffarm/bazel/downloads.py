@@ -11,7 +11,7 @@ from typing import IO
 import httpx
 
 from tffarm.bazel.file_cache import FileCache
-from tffarm.bazel.settings import BazelSettings
+from tffarm.settings import BazelSettings
 from tffarm.storage.blobs import chunks_of
 from tffarm.tools import Progress
 

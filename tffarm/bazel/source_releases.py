@@ -7,8 +7,8 @@ from pathlib import Path
 from packaging.version import Version
 from pydantic import BaseModel
 
-from tffarm.bazel.settings import BazelSettings
 from tffarm.errors import InvalidInputError
+from tffarm.settings import BazelSettings
 
 
 class SourceRelease(BaseModel, frozen=True, extra="forbid"):

@@ -8,7 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from tffarm.cli import options
+from tffarm.cli.following import conclude, download, follow
+from tffarm.connection import connect
 from tffarm.errors import InvalidInputError
+from tffarm.parsing import split_list
 
 app = typer.Typer()
 commands = typer.Typer(help="Build TensorFlow from source, or use the team cache.", no_args_is_help=True)
@@ -20,8 +23,8 @@ def from_source(
     tensorflow: options.TensorFlow,
     cuda: options.Cuda = None,
     cudnn: Annotated[str | None, typer.Option(metavar="VERSION", help="Such as 8.9 or 9.3.0.")] = None,
-    gpu_architectures: Annotated[str | None, typer.Option(metavar="LIST", help="Such as sm_80,sm_90.")] = None,
-    cuda_compiler: Annotated[str | None, typer.Option(metavar="NAME", help="nvcc (the default) or clang.")] = None,
+    gpu_architectures: options.GpuArchitectures = None,
+    cuda_compiler: options.CudaCompiler = None,
     cpu_flags: Annotated[str | None, typer.Option(metavar="LIST", help="Such as -mavx2,-mfma. Default: -mavx.")] = None,
     cxx11_abi: Annotated[bool, typer.Option(help="Which of libstdc++'s two ABIs to use.")] = True,
     monolithic: Annotated[bool, typer.Option("--monolithic", help="One library. No op can link it.")] = False,
@@ -31,27 +34,15 @@ def from_source(
     as_json: options.Json = False,
 ) -> None:
     """Compile libtensorflow with Bazel, and download it. This takes hours."""
-    from tffarm.cli.following import download, follow, print_build
-    from tffarm.connection import connect
-    from tffarm.results import State
-
     patches = {f"{number}-{file.name}": _read(file) for number, file in enumerate(patch or [], 1)}
     settings: dict[str, Any] = {"cudnn": cudnn, "cxx11_abi": cxx11_abi, "monolithic": monolithic, "jni": jni}
-    settings |= {"patches": list(patches)} | ({} if cpu_flags is None else {"cpu_flags": _split(cpu_flags)})
-    given: dict[str, object] = {
-        "gpu_architectures": gpu_architectures and _split(gpu_architectures),
-        "cuda_compiler": cuda_compiler,
-        "sources": {"files": patches} if patches else None,
-    }
-    request = options.target_fields(tensorflow, cuda, None) | {name: value for name, value in given.items() if value}
+    settings |= {"patches": list(patches)} | ({} if cpu_flags is None else {"cpu_flags": split_list(cpu_flags)})
+    request = options.target_fields(tensorflow, cuda, None) | options.gpu_fields(gpu_architectures, cuda_compiler)
+    request |= {"from_source": settings} | ({"sources": {"files": patches}} if patches else {})
     with connect() as client:
-        build = follow(client, client.submit(request | {"from_source": settings}))
+        build = follow(client, client.submit(request))
         written = download(client, build.artifacts, output)
-    if as_json:
-        print(build.model_dump_json(indent=2))
-    else:
-        print_build(build, written)
-    raise typer.Exit(build.state != State.SUCCEEDED)
+    conclude(build, written, as_json=as_json)
 
 
 @commands.command()
@@ -76,10 +67,6 @@ def rc(
     print("build --incompatible_strict_action_env")
     if read_only:
         print("build --noremote_upload_local_results")
-
-
-def _split(values: str) -> list[str]:
-    return values.replace(",", " ").split()
 
 
 def _read(patch: Path) -> str:

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import typer
 
 from tffarm.cli import options
-from tffarm.cli.following import download, follow, print_build
+from tffarm.cli.following import conclude, download, follow
 from tffarm.connection import connect
 from tffarm.errors import InvalidInputError
-from tffarm.results import State
+from tffarm.parsing import parse_object, split_list
 from tffarm.sources.packing import packed
 
 app = typer.Typer()
@@ -29,8 +29,8 @@ def build(
     cuda: options.Cuda = None,
     platform: options.Platform = None,
     distribution: options.Distribution = None,
-    gpu_architectures: Annotated[str | None, typer.Option(metavar="LIST", help="Such as sm_80,sm_90.")] = None,
-    cuda_compiler: Annotated[str | None, typer.Option(metavar="NAME", help="nvcc (the default) or clang.")] = None,
+    gpu_architectures: options.GpuArchitectures = None,
+    cuda_compiler: options.CudaCompiler = None,
     request: Annotated[Path | None, typer.Option(metavar="FILE", help="More fields of the request, as JSON.")] = None,
     output: options.Output = Path(),
     wheel: Annotated[bool, typer.Option("--wheel", help="Pack the libraries as a wheel for each platform.")] = False,
@@ -38,16 +38,13 @@ def build(
     wheel_version: Annotated[
         str | None, typer.Option(metavar="VERSION", help="By default the next, if the libraries have changed.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be built.")] = False,
+    dry_run: options.DryRun = False,
     as_json: options.Json = False,
 ) -> None:
     """Build op libraries, and download them. Options win over a tffarm.toml among the sources."""
     fields = _read_request(request) if request else {}
-    if gpu_architectures:
-        fields["gpu_architectures"] = _split(gpu_architectures)
-    if cuda_compiler:
-        fields["cuda_compiler"] = cuda_compiler
-    axes = [_split(values) if values else [""] for values in (tensorflow, cuda, platform, distribution)]
+    fields |= options.gpu_fields(gpu_architectures, cuda_compiler)
+    axes = [_axis(values) for values in (tensorflow, cuda, platform, distribution)]
     requests = [fields | options.target_fields(*values) for values in itertools.product(*axes)]
 
     with packed(path, _earlier_outputs(path, output, fields)) as sources, connect() as client:
@@ -65,25 +62,18 @@ def build(
             raise typer.Exit(matrix.build(client, requests, sources, output, as_json=as_json))
         result = follow(client, client.submit(requests[0], sources))
         written = download(client, result.artifacts, output)
-    if as_json:
-        print(result.model_dump_json(indent=2))
-    else:
-        print_build(result, written)
-    raise typer.Exit(result.state != State.SUCCEEDED)
+    conclude(result, written, as_json=as_json)
 
 
-def _split(values: str) -> list[str]:
-    return list(dict.fromkeys(values.replace(",", " ").split())) or [values]
+def _axis(values: str | None) -> list[str]:
+    return list(dict.fromkeys(split_list(values or ""))) or [values or ""]
 
 
 def _read_request(file: Path) -> dict[str, Any]:
     try:
-        fields = json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InvalidInputError(f"Cannot read {file} as JSON: {error}") from error
-    if not isinstance(fields, dict):
-        raise InvalidInputError(f"{file} must hold a JSON object.")
-    return fields
+        return parse_object(file.read_bytes(), str(file))
+    except OSError as error:
+        raise InvalidInputError(f"Cannot read {file}: {error.strerror}.") from error
 
 
 def _earlier_outputs(sources: Path, output: Path, fields: dict[str, Any]) -> Callable[[Path], bool]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from tffarm.cli import options
 from tffarm.cli.following import download, print_build
@@ -37,8 +37,7 @@ def builds(
     if as_json:
         print(page.model_dump_json(indent=2))
         return
-    table = Table("", "Created", "State", "Target", "Files", box=None, pad_edge=False)
-    table.columns[0].header, table.columns[0].no_wrap = "ID", True
+    table = Table(Column("ID", no_wrap=True), "Created", "State", "Target", "Files", box=None, pad_edge=False)
     for build in page.builds:
         files = ", ".join(artifact.name for artifact in build.artifacts)
         table.add_row(build.id, f"{build.created_at.astimezone():%b %d %H:%M}", build.state, str(build.target), files)
@@ -55,10 +54,7 @@ def show(
     with connect() as client:
         build = client.get(build_id)
         written = download(client, build.artifacts, output) if output else []
-    if as_json:
-        print(build.model_dump_json(indent=2))
-    else:
-        print_build(build, written)
+    print_build(build, written, as_json=as_json)
 
 
 @app.command()
@@ -72,10 +68,14 @@ def logs(
 
 
 @app.command()
-def cancel(build_id: BuildId, as_json: options.Json = False) -> None:
+def cancel(
+    build_id: BuildId,
+    force: Annotated[bool, typer.Option("--force", help="Withdraw everybody's. For admins.")] = False,
+    as_json: options.Json = False,
+) -> None:
     """Withdraw your request for a build. It stops when nobody else wants it."""
     with connect() as client:
-        build = client.cancel(build_id)
+        build = client.cancel(build_id, force=force)
     if as_json:
         print(build.model_dump_json(indent=2))
     elif build.state.has_ended:

@@ -47,7 +47,7 @@ def check(
     """Say whether binaries will load, and if not, why and what to do. They are read, never run."""
     from tffarm.checks import Checker, CheckRequest
     from tffarm.cli.places import against_place
-    from tffarm.settings import Settings
+    from tffarm.settings import read_settings
 
     if against is not None and (tensorflow or distribution or cuda):
         raise InvalidInputError(
@@ -56,7 +56,7 @@ def check(
     release = {"tensorflow": tensorflow, "distribution": distribution, "platform": platform}
     request = CheckRequest.parse(release | {"cuda": cuda, "gpu": gpu, "os": system})
     place = None if against is None else against_place(against, platform)
-    checker = Checker(request, Settings(), lambda message: print(message, file=sys.stderr), place)
+    checker = Checker(request, read_settings(), lambda message: print(message, file=sys.stderr), place)
 
     reports, refusals = [], []
     for path in files:

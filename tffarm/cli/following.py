@@ -4,13 +4,15 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
+import typer
 from rich.console import Console
 
 from tffarm.cli.reports import CONTROLS, print_findings, print_link_check
 from tffarm.client import Client
 from tffarm.errors import FarmError, UnavailableError
-from tffarm.results import Artifact, Build
+from tffarm.results import Artifact, Build, State
 
 _LARGE_BYTES = 20 << 20
 
@@ -49,7 +51,16 @@ def download(client: Client, artifacts: Sequence[Artifact], folder: Path) -> lis
         return [client.download(artifact, folder, lambda size: bar.advance(task, size)) for artifact in artifacts]
 
 
-def print_build(build: Build, written: Sequence[Path] = ()) -> None:
+def conclude(build: Build, written: Sequence[Path] = (), *, as_json: bool) -> NoReturn:
+    """End the command that waited for this build."""
+    print_build(build, written, as_json=as_json)
+    raise typer.Exit(build.state != State.SUCCEEDED)
+
+
+def print_build(build: Build, written: Sequence[Path] = (), *, as_json: bool = False) -> None:
+    if as_json:
+        print(build.model_dump_json(indent=2))
+        return
     console = Console()
     for artifact in build.artifacts:
         print_link_check(artifact.link_check, console)

@@ -7,11 +7,11 @@ import typer
 
 from tffarm.artifact_names import artifact_name, output_named, outputs_for
 from tffarm.cli import options
-from tffarm.cli.following import download, follow, print_build
+from tffarm.cli.following import conclude, download, follow
 from tffarm.connection import connect
 from tffarm.errors import InvalidInputError
 from tffarm.request import Output
-from tffarm.results import Build, State
+from tffarm.results import Build
 from tffarm.targets.platforms import Platform
 
 app = typer.Typer()
@@ -42,11 +42,7 @@ def get(
         raise InvalidInputError("--prefix installs one of the two archives, and takes the place of --output.")
     target = options.target_fields(tensorflow, cuda, platform, distribution)
     build, written = fetch_output(target, wanted, output, prefix=prefix)
-    if as_json:
-        print(build.model_dump_json(indent=2))
-    else:
-        print_build(build, written)
-    raise typer.Exit(build.state != State.SUCCEEDED)
+    conclude(build, written, as_json=as_json)
 
 
 def fetch_output(

@@ -57,8 +57,7 @@ def _fetched(target: dict[str, object], library: Library) -> Path:
 
         build, _ = fetch_output(target, "archive" if is_whole else "framework-archive", prefix=folder)
         if not build.artifacts:
-            reason = f"failed: {build.failure.message}" if build.failure else f"is {build.state}."
-            print(f"error: Build {build.id} {reason}", file=sys.stderr)
+            print(f"error: Build {build.id} {build.outcome}", file=sys.stderr)
             raise typer.Exit(1)
 
     name = "-".join(["libtensorflow" if is_whole else "framework", *(str(value) for value in target.values() if value)])

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from tffarm.parsing import split_list
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the files go.")]
 TensorFlow = Annotated[str, typer.Option(metavar="VERSION", help="2.19.1, or 2.19 for its newest patch.")]
@@ -14,6 +16,9 @@ Platform = Annotated[
     typer.Option(metavar="NAME", help="linux-x86_64 (the default), linux-aarch64, macos-arm64 or macos-x86_64."),
 ]
 Distribution = Annotated[str | None, typer.Option(metavar="NAME", help="The exact one, such as tensorflow-cpu.")]
+GpuArchitectures = Annotated[str | None, typer.Option(metavar="LIST", help="Such as sm_80,sm_90.")]
+CudaCompiler = Annotated[str | None, typer.Option(metavar="NAME", help="nvcc (the default) or clang.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
 
 
 def target_fields(
@@ -22,3 +27,8 @@ def target_fields(
     """Only what was given, so that a tffarm.toml decides the rest."""
     given = {"tensorflow": tensorflow, "cuda": cuda, "platform": platform, "distribution": distribution}
     return {name: None if (name, value) == ("cuda", "cpu") else value for name, value in given.items() if value}
+
+
+def gpu_fields(architectures: str | None, compiler: str | None) -> dict[str, object]:
+    given = {"gpu_architectures": architectures and split_list(architectures), "cuda_compiler": compiler}
+    return {name: value for name, value in given.items() if value not in (None, "")}

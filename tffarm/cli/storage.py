@@ -13,11 +13,9 @@ from tffarm.cli.operating import as_admin
 from tffarm.cli.services import DataDir
 from tffarm.client import Client
 from tffarm.errors import InvalidInputError
-from tffarm.reports import Verification
+from tffarm.reports import Verification, readable_size
 
 app = typer.Typer()
-
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
 
 
 @app.command()
@@ -25,7 +23,7 @@ def gc(
     max_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Such as 50GiB. By default the farm's own limit.")
     ] = None,
-    dry_run: DryRun = False,
+    dry_run: options.DryRun = False,
     data_dir: DataDir = None,
     as_json: options.Json = False,
 ) -> None:
@@ -39,7 +37,7 @@ def gc(
     evicted, freed = ("Would evict", "Would free") if dry_run else ("Evicted", "Freed")
     for build_id in result.evicted:
         print(f"{evicted} build {build_id}")
-    print(f"{freed} {_size(result.freed_bytes)}, leaving {_size(result.stored_bytes)}.")
+    print(f"{freed} {readable_size(result.freed_bytes)}, leaving {readable_size(result.stored_bytes)}.")
 
 
 @app.command()
@@ -59,7 +57,7 @@ def unpin(build_id: BuildId, data_dir: DataDir = None, as_json: options.Json = F
 
 
 @app.command()
-def verify(dry_run: DryRun = False, data_dir: DataDir = None, as_json: options.Json = False) -> None:
+def verify(dry_run: options.DryRun = False, data_dir: DataDir = None, as_json: options.Json = False) -> None:
     """Check every blob against its digest, and retire the builds of those that are lost. Exits with 1 if any is."""
     with as_admin(data_dir) as client:
         pages = list(_verify_pages(client, dry_run))
@@ -76,7 +74,9 @@ def verify(dry_run: DryRun = False, data_dir: DataDir = None, as_json: options.J
         retired = "Would retire" if dry_run else "Retired"
         for blob in result.lost:
             print(f"{blob.sha256} is {blob.fault}.", *(f"{retired} build {build}." for build in blob.builds))
-        print(f"Checked {result.checked_blobs:,} blobs, {_size(result.checked_bytes)}: {len(result.lost)} lost.")
+        print(
+            f"Checked {result.checked_blobs:,} blobs, {readable_size(result.checked_bytes)}: {len(result.lost)} lost."
+        )
     raise typer.Exit(bool(result.lost))
 
 
@@ -93,7 +93,3 @@ def _parse_size(text: str) -> int:
         return int(TypeAdapter(ByteSize).validate_python(text))
     except ValidationError as error:
         raise InvalidInputError(f"--max-size takes a size such as 500MB or 50GiB, not {text!r}.") from error
-
-
-def _size(count: int) -> str:
-    return ByteSize(count).human_readable(separator=" ")

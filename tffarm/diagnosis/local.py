@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import httpx
-from pydantic import ByteSize
 from rattler import Channel
 
 from tffarm.builds import ledger, tokens
@@ -14,6 +13,7 @@ from tffarm.diagnosis.checks import Check, check, check_workers
 from tffarm.errors import FarmError, UnavailableError
 from tffarm.farm import Farm, open_farm
 from tffarm.readiness import check_readiness
+from tffarm.reports import readable_size
 from tffarm.settings import GIB, Settings
 from tffarm.targets.index import Index
 from tffarm.targets.packages import pinned
@@ -59,9 +59,11 @@ def _try_store(farm: Farm) -> str:
     if fault:
         raise fault
     with farm.database() as session:
-        stored = _size(ledger.stored_bytes(session))
+        stored = readable_size(ledger.stored_bytes(session))
     limit = farm.settings.max_storage_size
-    return f"can be written and read; holds {stored}" + (", with no limit" if limit is None else f" of {_size(limit)}")
+    return f"can be written and read; holds {stored}" + (
+        ", with no limit" if limit is None else f" of {readable_size(limit)}"
+    )
 
 
 def _room(folder: Path) -> str:
@@ -69,8 +71,8 @@ def _room(folder: Path) -> str:
     TemporaryFile(dir=folder).close()
     free = shutil.disk_usage(folder).free
     if free < _ROOM_FOR_A_BUILD:
-        raise UnavailableError(f"{folder} has only {_size(free)} free.")
-    return f"{folder}, {_size(free)} free"
+        raise UnavailableError(f"{folder} has only {readable_size(free)} free.")
+    return f"{folder}, {readable_size(free)} free"
 
 
 def _try_index(settings: Settings) -> str:
@@ -91,7 +93,3 @@ def _try_channel(settings: Settings) -> str:
             f"It failed with {type(error).__name__}. Check the network, TFFARM_CONDA_CHANNEL and SSL_CERT_FILE."
         ) from error
     return "answers"
-
-
-def _size(count: int) -> str:
-    return ByteSize(count).human_readable(separator=" ")

@@ -11,8 +11,9 @@ from tffarm.linkcheck.report import CheckTarget
 from tffarm.linkcheck.tables.cuda import parse_gpu
 from tffarm.linkcheck.tables.libraries import FRAMEWORK, TENSORFLOW_LIBRARY
 from tffarm.linkcheck.tables.systems import System, parse_system
+from tffarm.targets.platforms import Platform
 
-PLATFORMS = ("linux-x86_64", "linux-aarch64", "macos-arm64", "macos-x86_64")
+PLATFORMS = tuple(platform.value for platform in Platform)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,6 @@ from pydantic import BaseModel
 
 from tffarm.artifact_names import artifact_name
 from tffarm.bazel.downloads import DownloadError, read_location
-from tffarm.bazel.settings import BazelSettings
 from tffarm.bazel.source_releases import SourceRelease, source_location, source_release
 from tffarm.bazel.versions import choose_bazel
 from tffarm.errors import InvalidInputError, UnavailableError
@@ -19,6 +18,7 @@ from tffarm.plan import SOURCE_DISTRIBUTION, FromSourceJob, Plan, SourceCuda
 from tffarm.planning.workspaces import bazel_digests
 from tffarm.request import BuildRequest, FromSource, Output
 from tffarm.results import Build, State, Target
+from tffarm.settings import BazelSettings
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.answers import Answers, remember
 from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, parse_cuda, toolkits

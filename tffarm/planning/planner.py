@@ -7,7 +7,6 @@ from uuid import uuid4
 
 from packaging.version import Version
 
-from tffarm.bazel.settings import BazelSettings
 from tffarm.builds.answers import DatabaseAnswers
 from tffarm.builds.database import Database
 from tffarm.builds.records import get_build
@@ -64,7 +63,7 @@ class Planner:
         self._database = database
         self.releases = Releases(Index(settings.index_url), answers, self._refresh)
         self._from_source = SourcePlanner(
-            settings=BazelSettings(),
+            settings=settings.bazel,
             answers=answers,
             refresh=self._refresh,
             solve=lambda specs: self._solve(specs, Platform.LINUX_X86_64, glibc="2.28"),

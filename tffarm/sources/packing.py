@@ -11,8 +11,8 @@ from typing import IO
 from tffarm.errors import InvalidInputError
 
 IGNORE_FILES = (".gitignore", ".tffarmignore")
+ARCHIVE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".zip")
 
-_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
 # The farm drops one enclosing folder. With this one around them, it is never one of the user's.
 _ENCLOSING = "sources"
 _IN_MEMORY_BYTES = 32 << 20
@@ -27,7 +27,7 @@ def packed(path: Path, leave_out: Callable[[Path], bool] = lambda path: False) -
     path = Path(os.path.abspath(path))  # noqa: PTH100
     with SpooledTemporaryFile(_IN_MEMORY_BYTES) as archive:
         try:
-            is_archive = path.name.endswith(_ARCHIVES) and path.is_file()
+            is_archive = path.name.lower().endswith(ARCHIVE_ENDINGS) and path.is_file()
             upload = path.open("rb") if is_archive else _pack(path, archive, leave_out)
         except OSError as error:
             raise InvalidInputError(f"Cannot read {error.filename}: {error.strerror}.") from error

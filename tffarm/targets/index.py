@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING
 from zipfile import BadZipFile, ZipFile
 
 from tffarm.errors import UnavailableError
+from tffarm.storage.blobs import digest_of
 from tffarm.targets.wheel import Wheel
 from tffarm.tools import Progress
 
@@ -76,7 +77,7 @@ class Index:
         """Fetch what `destination` still lacks of the wheel. A file with the wrong digest is removed."""
         if destination.exists():
             # What an earlier download left may be whole, or damaged, so the rest gets one try on top of it.
-            if _digest(destination) == wheel.sha256 or self._complete(wheel, destination, progress):
+            if digest_of(destination) == wheel.sha256 or self._complete(wheel, destination, progress):
                 return
             progress(f"What was kept of {wheel.filename} is damaged. Starting again.")
         if not self._complete(wheel, destination, progress):
@@ -129,11 +130,6 @@ class Index:
         if wheel not in self._addresses and wheel not in self.wheels(wheel.distribution):
             raise UnavailableError(f"The package index no longer lists {wheel.filename} with the same digest.")
         return self._addresses[wheel]
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -3,29 +3,23 @@
 import keyword
 import re
 import sys
-from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field
 
-from tffarm.errors import InvalidInputError
-from tffarm.request import RequestModel, Word, describe_problem
+from tffarm.parsing import RequestModel
+from tffarm.request import Word
 
 # A wheel of one of these names would replace or hide what it needs in order to load.
 _TAKEN = re.compile(r"tensorflow(_(core|cpu|gpu|macos|aarch64|cpu_aws))?|tffarm")
 
 
-def module_name(project: str) -> str:
-    """What the wheel is imported as, and how its file name spells it."""
-    return canonicalize_name(project).replace("-", "_")
-
-
 def _project(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z]([\w.-]{0,98}[A-Za-z0-9])?", name, re.ASCII):
         raise ValueError(f"{name!r} cannot name a wheel; use ASCII letters, digits, - and _, starting with a letter")
-    module = module_name(name)
+    module = canonicalize_name(name).replace("-", "_")
     if keyword.iskeyword(module) or module in sys.stdlib_module_names or _TAKEN.fullmatch(module):
         raise ValueError(f"`import {module}` already means something else; choose another name for the wheel")
     return canonicalize_name(name)
@@ -48,18 +42,6 @@ class WheelOptions(RequestModel):
     name: Annotated[str, AfterValidator(_project)] | None = Field(default=None, examples=["running-max"])
     version: Annotated[str, Field(max_length=64), AfterValidator(_version)] | None = Field(None, examples=["1.0"])
     distribution: Annotated[Word, AfterValidator(_distribution)] | None = Field(None, examples=["tensorflow-cpu"])
-
-    @classmethod
-    def parse(cls, fields: Mapping[str, object] | bytes) -> Self:
-        try:
-            return cls.model_validate_json(fields) if isinstance(fields, bytes) else cls.model_validate(fields)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            if problem["type"] == "extra_forbidden":
-                raise InvalidInputError(
-                    f"`{problem['loc'][0]}` is not a field. The fields are {', '.join(cls.model_fields)}."
-                ) from error
-            raise InvalidInputError(describe_problem(problem)) from error
 
 
 class WheelRequest(WheelOptions):

@@ -18,7 +18,7 @@ from tffarm.planning.planner import toolchain_digests
 from tffarm.results import Failure, FailureKind
 from tffarm.settings import Settings
 from tffarm.storage.blobs import Blob, chunks_of
-from tffarm_worker.failures import AttemptOverError, BuildFailedError, WorkerLeavingError, failed
+from tffarm_worker.failures import AttemptOverError, BuildFailedError, OtherVersionError, WorkerLeavingError, failed
 from tffarm_worker.journal import Journal
 from tffarm_worker.recipes import make_products
 from tffarm_worker.workshop import Product, Workshop
@@ -70,15 +70,13 @@ def _reason(error: Exception) -> str:
 
 
 def _plan(attempt: Attempt) -> Plan:
-    """A worker of another version would store its own result under this one's key."""
-    other_version = UnavailableError("The build was planned by another version of tffarm. Submit it again.")
     try:
         plan = Plan.model_validate(attempt.plan)
     except ValidationError as error:
-        raise other_version from error
+        raise OtherVersionError from error
     pins = toolchain_digests(plan.target.platform, plan.cuda)
     if plan.revisions != REVISIONS or not pins.items() <= plan.toolchain.items():
-        raise other_version
+        raise OtherVersionError
     return plan
 
 

@@ -12,6 +12,7 @@ from tffarm.builds import records, submissions
 from tffarm.builds.database import Database
 from tffarm.builds.tokens import ANONYMOUS
 from tffarm.plan import Job
+from tffarm.reports import Scope
 from tffarm.results import Build, State
 from tffarm_api.downloads import send_artifact
 from tffarm_api.pages.rendering import HEADERS, fragment, page
@@ -96,7 +97,7 @@ def download(request: Request, farm: TheFarm, caller: PageReader, build_id: str,
 
 @router.post("/builds/{build_id}/cancel")
 def cancel(request: Request, farm: TheFarm, caller: PageBuilder, build_id: str) -> Response:
-    submissions.cancel(farm.database, build_id, caller.name, is_admin=caller.may("admin"))
+    submissions.cancel(farm.database, build_id, caller.name, is_admin=caller.may(Scope.ADMIN))
     goes_on = not records.get_state(farm.database, build_id).has_ended
     return RedirectResponse(f"/builds/{quote(build_id)}" + "?shared" * goes_on, 303)
 

@@ -1,7 +1,6 @@
 """The forms: submitting sources, checking a binary and explaining an error. A refusal keeps what was typed."""
 
 import io
-import json
 import tarfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,19 +16,18 @@ from tffarm.checks import Checker, CheckRequest
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.farm import Farm
 from tffarm.linkcheck.explain import explain
+from tffarm.parsing import parse_object, split_list
 from tffarm.planning.planner import Planner
+from tffarm.sources.packing import ARCHIVE_ENDINGS
 from tffarm.targets.platforms import Platform
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageBuilder, PageReader
 from tffarm_api.parts import TheFarm, ThePlanner
-from tffarm_api.problems import status_of
 from tffarm_api.routes.checks import CHECKS_AT_ONCE
 from tffarm_api.submitting import Order, place_order
 
 router = page_router()
-
-_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
 
 
 @router.get("/submit")
@@ -43,7 +41,7 @@ async def submit(request: Request, farm: TheFarm, planner: ThePlanner, caller: P
         try:
             build_id = await to_thread.run_sync(_order, farm, planner, form, caller.name)
         except FarmError as error:
-            return page(request, "submit", status_of(error), error=str(error), given=texts(form))
+            return page(request, "submit", error.status, error=str(error), given=texts(form))
     return RedirectResponse(f"/builds/{build_id}", 303)
 
 
@@ -62,7 +60,7 @@ async def check(request: Request, farm: TheFarm, caller: PageReader) -> Response
             checker, upload = Checker(CheckRequest.parse(given), farm.settings), uploads[0]
             found = await to_thread.run_sync(checker.check_upload, upload.file, upload.filename, limiter=CHECKS_AT_ONCE)
         except FarmError as error:
-            return page(request, "check", status_of(error), error=str(error), given=given)
+            return page(request, "check", error.status, error=str(error), given=given)
     return page(request, "check", reports=found, given=given)
 
 
@@ -97,24 +95,19 @@ def _order(farm: Farm, planner: Planner, form: FormData, submitter: str) -> str:
     if not uploads:
         raise InvalidInputError("Choose the source files, a folder or an archive.")
     with TemporaryFile() as scratch:
-        is_archive = len(uploads) == 1 and str(uploads[0].filename).lower().endswith(_ARCHIVES)
+        is_archive = len(uploads) == 1 and str(uploads[0].filename).lower().endswith(ARCHIVE_ENDINGS)
         archive = uploads[0].file if is_archive else _pack(uploads, scratch)
         return place_order(farm, planner, Order(fields, archive), submitter).build_id
 
 
 def _fields(given: Mapping[str, str]) -> dict[str, Any]:
     """What is left blank is left to the sources' tffarm.toml."""
-    try:
-        fields = json.loads(given.get("request", "{}"))
-    except (ValueError, RecursionError) as error:
-        raise InvalidInputError(f"The other fields are not valid JSON: {error}.") from error
-    if not isinstance(fields, dict):
-        raise InvalidInputError('The other fields must be a JSON object, such as {"cuda_compiler": "clang"}.')
+    fields = parse_object(given.get("request", "{}"), "The box of other fields", '{"cuda_compiler": "clang"}')
     fields |= {name: given[name] for name in ("tensorflow", "platform") if name in given}
     if "cuda" in given:
         fields["cuda"] = None if given["cuda"].lower() == "cpu" else given["cuda"]
     if "gpu_architectures" in given:
-        fields["gpu_architectures"] = given["gpu_architectures"].replace(",", " ").split()
+        fields["gpu_architectures"] = split_list(given["gpu_architectures"])
     return fields
 
 

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from tffarm.errors import FarmError
 from tffarm_api.pages.rendering import page
-from tffarm_api.problems import status_of
+from tffarm_api.problems import describe_parameters
 
 
 def page_router() -> APIRouter:
@@ -34,10 +34,9 @@ class _PageRoute(APIRoute):
             try:
                 return await answer(request)
             except FarmError as error:
-                return page(request, "refusal", status_of(error), error=str(error))
+                return page(request, "refusal", error.status, error=str(error))
             except RequestValidationError as error:
-                problems = " ".join(f"`{problem['loc'][-1]}`: {problem['msg']}." for problem in error.errors())
-                return page(request, "refusal", 422, error=problems)
+                return page(request, "refusal", 422, error=describe_parameters(error))
             except HTTPException as error:
                 if error.status_code == 401:
                     return _ask_for_token(request)

@@ -6,6 +6,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
+from tffarm.reports import Scope
 from tffarm_api.access import authorise
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
@@ -26,7 +27,7 @@ async def sign_in(request: Request, farm: TheFarm) -> Response:
         fields = texts(form)
     token, wanted = fields.get("token", ""), fields.get("next", "/")
     try:
-        await run_in_threadpool(authorise, farm, token or None, "read")
+        await run_in_threadpool(authorise, farm, token or None, Scope.READ)
     except HTTPException:
         return page(request, "sign_in", 401, error="That token is unknown, expired or revoked.", next=wanted)
     # Browsers take //host and /\host for another site, and drop tabs and line breaks before they look.

@@ -6,7 +6,8 @@ from urllib.parse import quote, unquote
 from fastapi import Depends, Request, Response
 
 from tffarm.farm import Farm
-from tffarm_api.access import Caller, Scope, authorise
+from tffarm.reports import Scope
+from tffarm_api.access import Caller, authorise
 from tffarm_api.parts import TheFarm
 
 COOKIE = "tffarm-token"
@@ -19,17 +20,17 @@ def remember(request: Request, response: Response, token: str) -> None:
 def _admit(request: Request, farm: Farm, scope: Scope) -> Caller:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     token = (bearer if scheme.lower() == "bearer" else unquote(request.cookies.get(COOKIE, ""))) or None
-    caller = request.state.visitor = authorise(farm, token, "read")
+    caller = request.state.visitor = authorise(farm, token, Scope.READ)
     caller.require(scope)
     return caller
 
 
 def _reader(request: Request, farm: TheFarm) -> Caller:
-    return _admit(request, farm, "read")
+    return _admit(request, farm, Scope.READ)
 
 
 def _builder(request: Request, farm: TheFarm) -> Caller:
-    return _admit(request, farm, "build")
+    return _admit(request, farm, Scope.BUILD)
 
 
 PageReader = Annotated[Caller, Depends(_reader)]

@@ -51,8 +51,7 @@ async def download_tensorflow(
         submission = await run_in_threadpool(place_order, farm, planner, order, caller.name)
         build = await wait_for_end(request, farm.database, submission.build_id, math.inf)
         if build.state != State.SUCCEEDED:
-            reason = f"failed: {build.failure.message}" if build.failure else f"is {build.state}."
-            raise HTTPException(502, f"Build {build.id}, which was to make {file}, {reason}")
+            raise HTTPException(502, f"Build {build.id}, which was to make {file}, {build.outcome}")
         name = artifact_name(output, build.target.platform)
         return await run_in_threadpool(send_artifact, request, farm, build, name, file)
 

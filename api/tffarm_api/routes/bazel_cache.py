@@ -1,10 +1,7 @@
 """The team cache: Bazel's HTTP cache protocol, under a prefix for each toolchain."""
 
-import base64
 import os
-import pathlib
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache, partial
 from typing import IO, Annotated
 
@@ -14,10 +11,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from tffarm.bazel.settings import BazelSettings
 from tffarm.bazel.team_cache import DIGEST_PATTERN, TOOLCHAIN_PATTERN, Entry, Section, TeamCache
 from tffarm.errors import InvalidInputError, NotFoundError
-from tffarm_api.access import authorise
+from tffarm.farm import Farm
+from tffarm.reports import Scope
+from tffarm_api.access import authorise, token_or_password
 from tffarm_api.parts import TheFarm
 
 _ENTRY = "/{toolchain}/{section}/{digest}"
@@ -44,8 +42,8 @@ _TheEntry = Annotated[Entry, Depends(_entry)]
 @router.head(_ENTRY, include_in_schema=False)
 def get_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> Response:
     """An action's result (`ac`) or a file (`cas`). A miss is 404."""
-    authorise(farm, _token(request), "read")
-    if not (file := _cache(farm.settings.data_dir).open(entry)):
+    authorise(farm, token_or_password(request), Scope.READ)
+    if not (file := _cache(farm).open(entry)):
         raise NotFoundError("The cache has no such entry.")
     headers = {"Content-Length": str(os.fstat(file.fileno()).st_size), "X-Content-Type-Options": "nosniff"}
     if request.method == "HEAD":
@@ -57,8 +55,8 @@ def get_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> Respon
 @router.put(_ENTRY, response_class=Response)
 async def put_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> Response:
     """A file must have the SHA-256 of its address."""
-    await run_in_threadpool(authorise, farm, _token(request), "build")
-    store, body = _cache(farm.settings.data_dir), request.stream()
+    await run_in_threadpool(authorise, farm, token_or_password(request), Scope.BUILD)
+    store, body = _cache(farm), request.stream()
 
     async def read() -> bytes:
         return await anext(body, b"")
@@ -70,18 +68,11 @@ async def put_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> 
     return Response()
 
 
-@cache
-def _cache(data_dir: pathlib.Path) -> TeamCache:
-    return TeamCache(data_dir.resolve(), BazelSettings().max_team_cache_size)
+def _cache(farm: Farm) -> TeamCache:
+    return _open_cache(farm.settings.data_dir, farm.settings.bazel.max_team_cache_size)
 
 
-def _token(request: Request) -> str | None:
-    """Bazel sends the password of a ~/.netrc, or of the cache's address, as Basic."""
-    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "basic":
-        with suppress(ValueError):
-            return base64.b64decode(credentials).decode().partition(":")[2]
-    return credentials if scheme.lower() == "bearer" else None
+_open_cache = cache(TeamCache)
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:

@@ -1,16 +1,17 @@
 """Submitting, listing, following and cancelling builds."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from tffarm.builds import records, submissions
+from tffarm.reports import Scope
 from tffarm.request import BuildRequest
 from tffarm.results import Build, BuildPage, DryRun
 from tffarm_api.access import Builder, Reader
-from tffarm_api.bodies import schema_of
+from tffarm_api.bodies import documented
 from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.submitting import place_order, plan_order, read_allowed_order
 from tffarm_api.waiting import stream_log, wait_for_end
@@ -19,21 +20,16 @@ router = APIRouter(prefix="/v1", tags=["builds"])
 
 Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for the build to end")]
 
-
-def _order_body() -> dict[str, Any]:
-    """FastAPI cannot derive a body that has two media types."""
-    parts = {
+_ORDER = documented(
+    BuildRequest,
+    parts={
         "request": {"type": "string", "description": "The request, as JSON"},
         "sources": {"type": "string", "format": "binary", "description": "A tar, tar.gz or zip"},
-    }
-    content = {
-        "application/json": {"schema": schema_of(BuildRequest), "example": {"tensorflow": "2.19.1"}},
-        "multipart/form-data": {"schema": {"type": "object", "properties": parts}},
-    }
-    return {"requestBody": {"required": True, "content": content}}
+    },
+)
 
 
-@router.post("/builds", responses={202: {"model": Build, "description": "Not ended yet"}}, openapi_extra=_order_body())
+@router.post("/builds", responses={202: {"model": Build, "description": "Not ended yet"}}, openapi_extra=_ORDER)
 async def submit_build(
     request: Request, response: Response, farm: TheFarm, planner: ThePlanner, caller: Reader, wait: Wait = 0
 ) -> Build:
@@ -49,7 +45,7 @@ async def submit_build(
     return build.model_copy(update={"cached": submission.cached})
 
 
-@router.post("/dry-runs", openapi_extra=_order_body())
+@router.post("/dry-runs", openapi_extra=_ORDER)
 async def dry_run(request: Request, farm: TheFarm, planner: ThePlanner, caller: Reader) -> DryRun:
     """Say what a request resolves to and whether it is cached, and build nothing."""
     async with read_allowed_order(request, caller, farm.settings.max_upload_size) as order:
@@ -94,5 +90,5 @@ def cancel_build(
     force: Annotated[bool, Query(description="Withdraw everybody's requests. For admins")] = False,
 ) -> Build:
     """Withdraw your request. The build stops when nobody else wants it."""
-    submissions.cancel(farm.database, build_id, caller.name, is_admin=caller.may("admin"), force=force)
+    submissions.cancel(farm.database, build_id, caller.name, is_admin=caller.may(Scope.ADMIN), force=force)
     return records.get_build(farm.database, build_id)

@@ -3,13 +3,15 @@
 import logging
 from datetime import timedelta
 
-from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
 
 from tffarm.builds import tokens
+from tffarm.parsing import RequestModel
 from tffarm.reports import NewToken, Scope, Token, TokenList
 from tffarm_api.access import Admin
-from tffarm_api.bodies import JsonBody
+from tffarm_api.bodies import documented, read_fields
 from tffarm_api.parts import TheFarm
 
 router = APIRouter(prefix="/v1", tags=["tokens"])
@@ -19,20 +21,18 @@ logger = logging.getLogger(__name__)
 _CENTURY = timedelta(days=36_525)
 
 
-class TokenRequest(BaseModel, extra="forbid"):
+class TokenRequest(RequestModel):
     name: str = Field(pattern=r"^\w[\w .@+-]*$", max_length=100, examples=["ci"])
     scope: Scope = Scope.BUILD
     expires_in: float | None = Field(default=None, ge=0.001, le=_CENTURY.total_seconds(), description="Seconds")
 
 
-_REQUEST = JsonBody(TokenRequest)
-
-
-@router.post("/tokens", status_code=201, openapi_extra=_REQUEST.openapi)
-def create_token(farm: TheFarm, caller: Admin, wanted: TokenRequest = _REQUEST.dependency) -> NewToken:
+@router.post("/tokens", status_code=201, openapi_extra=documented(TokenRequest))
+async def create_token(request: Request, farm: TheFarm, caller: Admin) -> NewToken:
     """The first token closes an open farm."""
+    wanted = TokenRequest.parse(await read_fields(request, '{"name": "ci"}'))
     lifetime = timedelta(seconds=wanted.expires_in) if wanted.expires_in else None
-    token = tokens.create(farm.database, wanted.name, wanted.scope, lifetime)
+    token = await run_in_threadpool(tokens.create, farm.database, wanted.name, wanted.scope, lifetime)
     logger.info("%s made the token %r, with the scope %s.", caller.name, token.name, token.scope)
     return token
 

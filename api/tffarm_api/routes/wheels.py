@@ -1,6 +1,5 @@
 """Packing builds into wheels, and serving those as an index for pip."""
 
-from base64 import b64decode
 from collections.abc import Iterable
 from threading import Lock
 from urllib.parse import quote
@@ -15,35 +14,28 @@ from tffarm.builds import records
 from tffarm.errors import NotFoundError
 from tffarm.farm import Farm
 from tffarm.planning.planner import Planner
+from tffarm.reports import Scope
 from tffarm.results import Build
 from tffarm.wheels import catalogue
 from tffarm.wheels.planning import plan_wheels
 from tffarm.wheels.request import WheelRequest
-from tffarm_api.access import Builder, authorise
-from tffarm_api.bodies import read_small
+from tffarm_api.access import Builder, authorise, token_or_password
+from tffarm_api.bodies import documented, read_fields
 from tffarm_api.downloads import send_artifact
 from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.submitting import place_plan
 
 router = APIRouter(tags=["wheels"])
 
-_BODY = {"required": True, "content": {"application/json": {"schema": WheelRequest.model_json_schema()}}}
 _FILE = "/simple/{project}/{filename}"
 # A version is free until its build is queued.
 _CHOOSING_VERSIONS = Lock()
 
 
 def _installer(request: Request, farm: TheFarm) -> None:
-    """pip can send a token only as Basic credentials: as the password, or as a user without one."""
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "basic":
-        try:
-            user, _, password = b64decode(token).decode().partition(":")
-            token = password or user
-        except ValueError:
-            token = ""
+    """pip asks for a password only when it is told to use Basic authentication."""
     try:
-        authorise(farm, token or None, "read")
+        authorise(farm, token_or_password(request), Scope.READ)
     except HTTPException as error:
         raise HTTPException(
             401, "This index needs a valid token as the password.", {"WWW-Authenticate": 'Basic realm="tffarm"'}
@@ -53,12 +45,12 @@ def _installer(request: Request, farm: TheFarm) -> None:
 _INSTALLER = [Depends(_installer)]
 
 
-@router.post("/v1/wheels", openapi_extra={"requestBody": _BODY}, responses={202: {"model": list[Build]}})
+@router.post("/v1/wheels", openapi_extra=documented(WheelRequest), responses={202: {"model": list[Build]}})
 async def pack_wheels(
     request: Request, response: Response, farm: TheFarm, planner: ThePlanner, caller: Builder
 ) -> list[Build]:
     """Queue a build of kind `wheel` for each platform among `builds`, or share the one that exists."""
-    wanted = WheelRequest.parse(await read_small(request))
+    wanted = WheelRequest.parse(await read_fields(request, '{"builds": ["ID"]}'))
     builds = await run_in_threadpool(_order, farm, planner, wanted, caller.name)
     response.status_code = 200 if all(build.state.has_ended for build in builds) else 202
     return builds

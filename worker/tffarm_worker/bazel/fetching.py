@@ -10,7 +10,6 @@ from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
 from tffarm.bazel.downloads import Checksum, DownloadError, Downloads
-from tffarm.bazel.settings import BazelSettings
 from tffarm.bazel.wire import fields, messages
 from tffarm.errors import InvalidInputError
 from tffarm_worker.shell import Shell
@@ -49,7 +48,7 @@ class Fetcher:
         """Why each download of the last run cannot be had."""
         self._shop = shop
         self._shell = shell
-        self._downloads = Downloads(shop.settings.data_dir.resolve(), BazelSettings(), shop.journal.progress)
+        self._downloads = Downloads(shop.settings.data_dir.resolve(), shop.settings.bazel, shop.journal.progress)
         self._tried: dict[_Wanted, str | None] = {}
         shell.put({BAZELRC: "", LOG: ""})
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
-from tffarm.errors import UnavailableError
 from tffarm.targets.packages import pinned
+from tffarm_worker.failures import OtherVersionError
 from tffarm_worker.workshop import Workshop
 
 BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "readelf", "strip")
@@ -44,7 +44,7 @@ class Installation:
 def install_bazel(shop: Workshop, version: str) -> Installation:
     planned = {name: digest for name, digest in shop.plan.toolchain.items() if name.startswith("bazel/")}
     if any(pinned(name).digest != digest for name, digest in planned.items()):
-        raise UnavailableError("The build was planned by another version of tffarm. Submit it again.")
+        raise OtherVersionError
     prefix, programs = shop.packages(f"bazel/{version}"), shop.packages("bazel/programs")
     # Unpacked anywhere else, Bazel's helper programs would not find their libraries.
     install_base = next(prefix.glob("share/bazel/install/*"))

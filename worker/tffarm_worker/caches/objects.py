@@ -18,6 +18,7 @@ from threading import Lock
 from uuid import uuid4
 
 from tffarm.sources.tree import SourceTree
+from tffarm.storage.blobs import digest_of
 from tffarm.trimming import trim
 from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.toolchains.compilation import Compilation
@@ -65,7 +66,7 @@ class ObjectCache:
             return None
         # A crash of the machine can leave a file that was never written out.
         digest, _, output = output.partition("\n")
-        return CachedObject(copy, output) if digest == _file_digest(copy) else None
+        return CachedObject(copy, output) if digest == digest_of(copy) else None
 
     def store(self, outputs: Mapping[str, str], compilations: Sequence[Compilation]) -> None:
         """`outputs` is what each compiler printed, by stem. Call this before anything submitted has run in the box."""
@@ -79,7 +80,7 @@ class ObjectCache:
             key, partial = self._key(compilation), self._folder / f".{uuid4().hex}"
             partial.mkdir(parents=True)
             size += Path(shutil.copyfile(scratch / compilation.object, partial / "object")).stat().st_size
-            (partial / "output").write_text(f"{_file_digest(partial / 'object')}\n{outputs[compilation.stem]}", "utf-8")
+            (partial / "output").write_text(f"{digest_of(partial / 'object')}\n{outputs[compilation.stem]}", "utf-8")
             entry = self._folder / self._entry(key, headers)
             shutil.rmtree(entry, ignore_errors=True)
             try:
@@ -128,8 +129,3 @@ class ObjectCache:
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -8,11 +8,10 @@ from pathlib import Path
 from uuid import uuid4
 
 from tffarm.bazel.downloads import Checksum, DownloadError, Downloads, read_location
-from tffarm.bazel.settings import BazelSettings
 from tffarm.bazel.source_releases import source_location
 from tffarm.plan import SOURCE_DISTRIBUTION, FromSourceJob, LibtensorflowJob
 from tffarm.results import FailureKind
-from tffarm.settings import GIB
+from tffarm.settings import GIB, BazelSettings
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm.targets.wheel import Wheel
 from tffarm_worker.bazel.built_releases import merge_headers
@@ -37,7 +36,7 @@ _BIN = f"{SOURCES}/bazel-bin/tensorflow"
 
 
 def build_tensorflow(shop: Workshop, job: FromSourceJob) -> list[Product]:
-    step, settings = shop.journal.step, BazelSettings()
+    step, settings = shop.journal.step, shop.settings.bazel
     # The farm links libtensorflow itself, on top of these two, as it does for a wheel.
     stems = ["libtensorflow"] if job.monolithic else ["libtensorflow_framework", "libtensorflow_cc"]
     targets = [*(f"//tensorflow:{stem}.so" for stem in stems), _HEADERS, *[f"//tensorflow/java:{_JNI}"] * job.jni]

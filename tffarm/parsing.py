@@ -1,0 +1,57 @@
+"""From what a user sent to typed values, or to a refusal that names the field."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from tffarm.errors import InvalidInputError
+
+MOST_PROBLEMS = 10
+
+
+class RequestModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, object]) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            problems = error.errors()[:MOST_PROBLEMS]
+            raise InvalidInputError(" ".join(describe_problem(problem, cls) for problem in problems)) from error
+
+
+def parse_object(text: str | bytes, name: str, example: str = '{"tensorflow": "2.19.1"}') -> dict[str, Any]:
+    """`name` starts the sentence that refuses it."""
+    if not text.strip():
+        raise InvalidInputError(f"{name} is empty. Send a JSON object, such as {example}.")
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"{name} is not valid JSON: {error}.") from error
+    if not isinstance(fields, dict):
+        raise InvalidInputError(f"{name} must be a JSON object, such as {example}.")
+    return fields
+
+
+def describe_problem(problem: ErrorDetails, owner: type[BaseModel] | None = None) -> str:
+    """`owner` is the model that has the field, or lacks it."""
+    field = ".".join(map(str, problem["loc"]))
+    match problem["type"]:
+        case "extra_forbidden" if owner:
+            return f"`{field}` is not a field. The fields are {', '.join(owner.model_fields)}."
+        case "missing":
+            return f"`{field}` is required."
+        case "string_type" if isinstance(problem["input"], int | float):
+            return f"`{field}` must be in quotes: as a number, 2.20 would mean 2.2."
+        case _:
+            message = problem["msg"].removeprefix("Value error, ")
+            return f"`{field}`: {message}." if field else f"In the request, {message}."
+
+
+def split_list(text: str) -> list[str]:
+    """As people type one: with commas, spaces or both."""
+    return text.replace(",", " ").split()
