@@ -12,7 +12,7 @@ def medians(rounds, *ways):
 
 def timed(work):
     # What the last turn left running, such as the start of a spare container, is no part of this one.
-    time.sleep(1)
+    time.sleep(2)
     started = time.perf_counter()
     work()
     return time.perf_counter() - started

@@ -6,7 +6,7 @@ import docker
 import pytest
 
 from tests.farms import EXAMPLES, require_docker, serve, tffarm
-from tests.ops import CORD, build, built, codes, ops_of, unique_c
+from tests.ops import CORD, build, built, codes, log_of, ops_of, unique_c
 from tests.pythons import evaluate, programs, tensorflow_python
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
@@ -74,6 +74,34 @@ def test_an_nvcc_error_comes_back_at_the_users_own_file_name(farm):
 
     assert failure.kind == "compile"
     assert '\ngpu/k.cu(1): error: identifier "nope" is undefined' in failure.message
+
+
+@pytest.mark.parametrize("first", ["", "#ifndef __CUDA_ARCH__\nint only_the_host_sees_this() { return 1; }\n#endif\n"])
+def test_reordering_nvccs_steps_changes_no_byte(farm, first):
+    """The first function names the module, and a name in an unnamed namespace holds the module's."""
+    hidden = "namespace { __global__ void hidden() {} }\nvoid launch_hidden() { hidden<<<1, 1>>>(); }\n"
+    files = {"kernel.cu": first + KERNEL + hidden + unique_c()}
+
+    def compiled(*nvcc_flags):
+        library = {"name": "op", "srcs": ["*"], "nvcc_flags": list(nvcc_flags)}
+        result = built(farm, files, libraries=[library], cuda="12.4", gpu_architectures=["sm_75", "sm_80"])
+        return result.artifacts[0].sha256, any("cudafe++" in command for command in result.provenance.commands)
+
+    # With a flag that the farm does not know, nvcc runs its steps itself.
+    (reordered, by_the_farm), (plain, also_by_the_farm) = compiled(), compiled("-Wno-deprecated-declarations")
+    assert (reordered, by_the_farm, also_by_the_farm) == (plain, Settings().build_cpus > 1, False)
+
+
+def test_a_cuda_object_is_kept_until_a_header_changes_that_only_a_gpu_reads(farm):
+    files = {
+        "kernel.cu": f'#ifdef __CUDA_ARCH__\n#include "gpu.h"\n#endif\n{KERNEL}{unique_c()}',
+        "gpu.h": "",
+        "a.c": "",
+    }
+    built(farm, files, **SM_80)
+
+    assert "Unchanged: kernel.cu" in log_of(farm, built(farm, files | {"a.c": "int a;"}, **SM_80))
+    assert "read again" in build(farm, files | {"gpu.h": "#error read again"}, **SM_80).failure.message
 
 
 def test_two_clean_cuda_builds_give_the_same_bytes(farm, tmp_path):

@@ -97,16 +97,16 @@ class Compilation:
             + (f"<{path}>\n" if '"' in self.source else f'"{path}"\n'),
         }
 
-    def nvcc_command(self, threads: int) -> list[str]:
+    def nvcc_command(self, threads: int, *, dry_run: bool = False) -> list[str]:
         cuda = self.toolchain.cuda
         assert cuda
         # nvcc has compiled architectures side by side since 11.2.
         parallel = [f"--threads={threads}"] * cuda.host_is_clang
-        dependencies = ["-MD", "-MF", f"../{self.depfile}"] * self.lists_dependencies
+        mode = ["--dryrun"] if dry_run else ["-MD", "-MF", f"../{self.depfile}"] * self.lists_dependencies
         return [
             *(*cuda.nvcc, *parallel, f"-std={self.flags.standard}", "--expt-relaxed-constexpr"),
             *(*self.flags.nvcc, *["-rdc=true"] * self.is_relocatable, f"-Xcompiler=@../{self.stem}.flags"),
-            *(*dependencies, "-c", f"../{self.stem}.cu", "-o", f"../{self.object}"),
+            *(*mode, "-c", f"../{self.stem}.cu", "-o", f"../{self.object}"),
         ]
 
 

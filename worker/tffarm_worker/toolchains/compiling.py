@@ -21,6 +21,7 @@ from tffarm_worker.toolchains import clang_cuda
 from tffarm_worker.toolchains.compilation import Compilation
 from tffarm_worker.toolchains.cuda import prepare_cuda_libraries
 from tffarm_worker.toolchains.flags import sort_flags
+from tffarm_worker.toolchains.nvcc_stages import stages_of
 from tffarm_worker.toolchains.toolchain import Toolchain
 from tffarm_worker.workshop import Workshop
 
@@ -119,17 +120,36 @@ class _Batch:
     def _attempt(self, compilation: Compilation, header: Path | None) -> Outcome:
         flags = partial(header_flags, self._shop, header)
         if compilation.uses_nvcc:
-            threads = math.ceil(self._jobs / sum(other.uses_nvcc for other in self._compilations))
-            return self._run(compilation.nvcc_command(threads))
+            return self._run_stages(self._nvcc_stages(compilation))
         if compilation.language != "cuda":
             paths = f"../{compilation.object}", f"../{compilation.depfile}"
             return self._run(compilation.clang_command(0, [*flags(0), "-c"], *paths))
+        devices = clang_cuda.device_commands(compilation, flags)
+        return self._run_stages([devices, [clang_cuda.host_command(compilation, flags)]])
+
+    def _nvcc_stages(self, compilation: Compilation) -> list[list[list[str]]]:
+        threads = math.ceil(self._jobs / sum(other.uses_nvcc for other in self._compilations))
+        plain = [[compilation.nvcc_command(threads)]]
+        # An operator's nvcc, or an unknown flag, may do more than a dry run tells.
+        is_known = self._shop.plan.cuda and not self._shop.plan.cuda.image and are_safe([], compilation.flags.nvcc)
+        if threads == 1 or not is_known:
+            return plain
+        listing = bytearray()
+        argv = ["sh", "-c", '"$@" 2>&1', "sh", *compilation.nvcc_command(1, dry_run=True)]
+        self._shell.run(argv, cwd=SOURCES, stdout=listing.extend)
+        return stages_of(compilation, listing.decode(errors="replace")) or plain
+
+    def _run_stages(self, stages: Sequence[Sequence[Sequence[str]]]) -> Outcome:
+        """The commands of a stage run side by side."""
+        output = ""
         with ThreadPoolExecutor(self._jobs) as pool:
-            for outcome in pool.map(self._run, clang_cuda.device_commands(compilation, flags)):
-                if not outcome.succeeded:
-                    pool.shutdown(cancel_futures=True)
-                    return outcome
-        return self._run(clang_cuda.host_command(compilation, flags))
+            for stage in stages:
+                for outcome in pool.map(self._run, stage):
+                    if not outcome.succeeded:
+                        pool.shutdown(cancel_futures=True)
+                        return outcome
+                    output += outcome.output
+        return Outcome(0, output)
 
     def _run(self, argv: Sequence[str]) -> Outcome:
         with self._places:
