@@ -1,10 +1,11 @@
 """From what a user sent to typed values, or to a refusal that names the field."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
@@ -22,6 +23,17 @@ class RequestModel(BaseModel):
         except ValidationError as error:
             problems = error.errors()[:MOST_PROBLEMS]
             raise InvalidInputError(" ".join(describe_problem(problem, cls) for problem in problems)) from error
+
+
+def spelled(pattern: str, advice: str) -> AfterValidator:
+    """For a field's annotation. pydantic's own `pattern` would show the user a regular expression."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text[:100]!r} will not do; {advice}")
+        return text
+
+    return AfterValidator(check)
 
 
 def parse_object(text: str | bytes, name: str, example: str = '{"tensorflow": "2.19.1"}') -> dict[str, Any]:

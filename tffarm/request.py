@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
-from tffarm.parsing import MOST_PROBLEMS, RequestModel, describe_problem
+from tffarm.parsing import MOST_PROBLEMS, RequestModel, describe_problem, spelled
 from tffarm.targets.platforms import Platform
 
 PROJECT_FILE = "tffarm.toml"
@@ -26,6 +26,7 @@ Word = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_print
 Words = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]], Field(max_length=2000)
 ]
+CpuFlag = Annotated[str, spelled(r"-m[A-Za-z0-9_.=+-]{1,100}", "write one -m flag, such as -mavx2")]
 
 
 class Override(RequestModel):
@@ -35,7 +36,7 @@ class Override(RequestModel):
 
 
 class Library(RequestModel):
-    name: str = Field(pattern=r"^\w[\w .+-]*$", max_length=100)
+    name: Annotated[str, spelled(r"\w[\w .+-]{0,99}", "use up to 100 letters, digits, spaces and . _ + -")]
     srcs: Words = Field(min_length=1)
     exclude: Words = []
     include_dirs: Words = []
@@ -52,8 +53,8 @@ class InlineSources(RequestModel):
 
 
 class FromSource(RequestModel):
-    cudnn: Annotated[str, Field(pattern=r"^[0-9]{1,2}(\.[0-9]{1,3}){0,3}$")] | None = None
-    cpu_flags: list[Annotated[str, Field(pattern=r"^-m[A-Za-z0-9_.=+-]{1,100}$")]] = Field(["-mavx"], max_length=100)
+    cudnn: Annotated[str, spelled(r"[0-9]{1,2}(\.[0-9]{1,3}){0,3}", "write a version such as 9.3.0")] | None = None
+    cpu_flags: list[CpuFlag] = Field(["-mavx"], max_length=100)
     cxx11_abi: bool = True
     monolithic: bool = False
     jni: bool = False

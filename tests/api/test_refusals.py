@@ -54,7 +54,9 @@ def library(**fields):
         (library(srcs=["src/*.cc"]), "matches no file"),
         (library(include_dirs=["/usr/include"]), "not a folder of the sources"),
         (library(link=["lib/libmine.so"]), "not a file of the sources"),
-        (library(name="../op"), "libraries.0.name"),
+        (library(name="../op"), "`libraries.0.name`: '../op' will not do; use up to 100 letters"),
+        (library(name="op\n"), "will not do"),
+        ({"sources": None, "from_source": {"cpu_flags": ["-O3"]}}, "write one -m flag"),
         (library(packages=["other-channel::zlib"]), "a name and a version"),
     ],
 )

@@ -2,13 +2,14 @@
 
 import logging
 from datetime import timedelta
+from typing import Annotated
 
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from tffarm.builds import tokens
-from tffarm.parsing import RequestModel
+from tffarm.parsing import RequestModel, spelled
 from tffarm.reports import NewToken, Scope, Token, TokenList
 from tffarm_api.access import Admin
 from tffarm_api.bodies import documented, read_fields
@@ -22,7 +23,7 @@ _CENTURY = timedelta(days=36_525)
 
 
 class TokenRequest(RequestModel):
-    name: str = Field(pattern=r"^\w[\w .@+-]*$", max_length=100, examples=["ci"])
+    name: Annotated[str, spelled(r"\w[\w .@+-]{0,99}", "use up to 100 letters, digits, spaces and . _ @ + -")]
     scope: Scope = Scope.BUILD
     expires_in: float | None = Field(default=None, ge=0.001, le=_CENTURY.total_seconds(), description="Seconds")
 

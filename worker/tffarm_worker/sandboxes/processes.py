@@ -6,6 +6,7 @@ import selectors
 import signal
 import subprocess
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -129,8 +130,8 @@ class _ProcessSandbox:
     def close(self) -> None:
         """Nothing outlasts a box."""
 
-    def _box(self, spec: BoxSpec, folder: Path) -> ProcessBox:
-        raise NotImplementedError
+    @abstractmethod
+    def _box(self, spec: BoxSpec, folder: Path) -> ProcessBox: ...
 
 
 class BubblewrapSandbox(_ProcessSandbox):
