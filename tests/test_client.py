@@ -75,3 +75,19 @@ def test_an_admin_keeps_tokens_and_the_store(tmp_path):
         assert not admin.unpin(wheel.id).pinned
         assert admin.gc(max_size=0).evicted == [wheel.id]
         assert own.http.get("/simple/running-max/").status_code == 404
+
+
+def test_a_build_and_its_id_stand_for_each_other(client, build):
+    assert client.wait(build.id).id == client.get(build).id == client.cancel(build).id == build.id
+
+
+def test_a_gpu_may_be_named_and_cuda_may_be_cpu(client):
+    def target(**fields):
+        return client.dry_run({"tensorflow": "2.19.1", **fields}, EXAMPLES / "running_max").target
+
+    assert target(cuda="12.4", gpu_architectures=["H100", "7.5", "sm_90a"]).gpu_architectures == [
+        "sm_75",
+        "sm_90",
+        "sm_90a",
+    ]
+    assert target(cuda="cpu") == target()

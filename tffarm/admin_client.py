@@ -24,11 +24,11 @@ class AdminClient:
     def revoke_token(self, name: str) -> Token:
         return self.client.call(Token, "DELETE", f"/v1/tokens/{quote(name, safe='') or '-'}")
 
-    def pin(self, build_id: str) -> Build:
-        return self.client.call(Build, "PUT", f"{build_path(build_id)}/pin")
+    def pin(self, build: Build | str) -> Build:
+        return self.client.call(Build, "PUT", f"{build_path(build)}/pin")
 
-    def unpin(self, build_id: str) -> Build:
-        return self.client.call(Build, "DELETE", f"{build_path(build_id)}/pin")
+    def unpin(self, build: Build | str) -> Build:
+        return self.client.call(Build, "DELETE", f"{build_path(build)}/pin")
 
     def gc(self, *, max_size: int | None = None, dry_run: bool = False) -> Collection:
         params = {"dry_run": dry_run, **({} if max_size is None else {"max_size": max_size})}

@@ -69,14 +69,14 @@ class Client:
         """Submit, and wait for the end."""
         return self.wait(self.submit(request, sources, wait=_SECONDS_OF_ONE_WAIT))
 
-    def wait(self, build: Build) -> Build:
-        latest = build
+    def wait(self, build: Build | str) -> Build:
+        latest = build = self.get(build) if isinstance(build, str) else build
         while not latest.state.has_ended:
             latest = self.get(build.id, wait=_SECONDS_OF_ONE_WAIT)
         return latest.model_copy(update={"cached": build.cached})
 
-    def get(self, build_id: str, *, wait: float = 0) -> Build:
-        return self.call(Build, "GET", build_path(build_id), params={"wait": wait})
+    def get(self, build: Build | str, *, wait: float = 0) -> Build:
+        return self.call(Build, "GET", build_path(build), params={"wait": wait})
 
     def builds(self, *, limit: int = 50, after: str | None = None, **filters: str | None) -> BuildPage:
         """Newest first. The filters are `state`, `kind`, `tensorflow`, `platform` and `cuda`."""
@@ -85,27 +85,27 @@ class Client:
         }
         return self.call(BuildPage, "GET", "/v1/builds", params=params)
 
-    def log(self, build_id: str, *, follow: bool = False) -> Iterator[str]:
-        with self.stream("GET", f"{build_path(build_id)}/log", params={"follow": follow}) as response:
+    def log(self, build: Build | str, *, follow: bool = False) -> Iterator[str]:
+        with self.stream("GET", f"{build_path(build)}/log", params={"follow": follow}) as response:
             yield from response.iter_text()
 
-    def cancel(self, build_id: str, *, force: bool = False) -> Build:
+    def cancel(self, build: Build | str, *, force: bool = False) -> Build:
         """Withdraw your own request, or with `force`, as an admin, everybody's."""
-        return self.call(Build, "POST", f"{build_path(build_id)}/cancel", params={"force": force})
+        return self.call(Build, "POST", f"{build_path(build)}/cancel", params={"force": force})
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
 
     def wheels(
         self,
-        builds: Iterable[Build],
+        builds: Iterable[Build | str],
         *,
         name: str | None = None,
         version: str | None = None,
         distribution: str | None = None,
     ) -> list[Build]:
         """Pack builds that succeeded into one wheel for each platform, and wait for those."""
-        request = {"builds": [b.id for b in builds], "name": name, "version": version, "distribution": distribution}
+        request = {"builds": [*map(_id, builds)], "name": name, "version": version, "distribution": distribution}
         packing = self.call(RootModel[list[Build]], "POST", "/v1/wheels", json=request).root
         return [self.wait(build) for build in packing]
 
@@ -145,6 +145,8 @@ class Client:
                 return partial.replace(destination)
             finally:
                 partial.unlink(missing_ok=True)
+        except FileExistsError as error:
+            raise InvalidInputError(f"Cannot write into {folder}, which is not a folder.") from error
         except OSError as error:
             raise InvalidInputError(f"Cannot write {destination}: {error.strerror}.") from error
 
@@ -187,5 +189,9 @@ class Client:
         return error_for(status)(json.loads(response.read())["detail"])
 
 
-def build_path(build_id: str) -> str:
-    return f"/v1/builds/{quote(build_id, safe='') or '-'}"
+def _id(build: Build | str) -> str:
+    return build if isinstance(build, str) else build.id
+
+
+def build_path(build: Build | str) -> str:
+    return f"/v1/builds/{quote(_id(build), safe='') or '-'}"

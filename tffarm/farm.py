@@ -16,6 +16,8 @@ from tffarm.storage.blobs import Backend
 from tffarm.storage.folder import FolderBackend
 from tffarm.storage.store import Store
 
+DATABASE_FILE = "tffarm.db"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Farm:
@@ -33,7 +35,7 @@ def open_farm(settings: Settings) -> Farm:
         backend = _backend(settings.storage_url, data_dir)
     except OSError as error:
         raise FarmError(f"Cannot use {error.filename} for the farm's data: {error.strerror}.") from error
-    engine = connect(settings.database_url or URL.create("sqlite", database=str(data_dir / "tffarm.db")))
+    engine = connect(settings.database_url or URL.create("sqlite", database=str(data_dir / DATABASE_FILE)))
     migrate(engine)
     database = sessionmaker(engine)
     return Farm(

@@ -57,8 +57,10 @@ def describe_problem(problem: ErrorDetails, owner: type[BaseModel] | None = None
             return f"`{field}` is not a field. The fields are {', '.join(owner.model_fields)}."
         case "missing":
             return f"`{field}` is required."
-        case "string_type" if isinstance(problem["input"], int | float):
+        case "string_type" if type(problem["input"]) in (int, float):
             return f"`{field}` must be in quotes: as a number, 2.20 would mean 2.2."
+        case "list_type" if isinstance(problem["input"], dict):
+            return f"`{field}` must be a list. In TOML, start each entry with [[{problem['loc'][-1]}]]."
         case _:
             message = problem["msg"].removeprefix("Value error, ")
             return f"`{field}`: {message}." if field else f"In the request, {message}."

@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
@@ -20,6 +20,12 @@ def _printable(text: str) -> str:
     if not text.isprintable():
         raise ValueError("must hold no line breaks or control characters")
     return text
+
+
+def _cuda(value: object) -> object:
+    if value is True:
+        raise ValueError('write "auto", or a version such as "12.4"')
+    return None if value is False or value == "cpu" else value
 
 
 Word = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
@@ -64,7 +70,7 @@ class FromSource(RequestModel):
 class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": "2.19.1"}]}):
     kind: Literal["op", "libtensorflow", "bazel", "warm"] | None = None
     tensorflow: Word = Field(examples=["2.19.1"])
-    cuda: Word | None = None
+    cuda: Annotated[Word | None, BeforeValidator(_cuda)] = None
     distribution: Word | None = None
     platform: Word = Platform.LINUX_X86_64.value
     gpu_architectures: Annotated[list[Word], Field(min_length=1, max_length=64)] | None = None
@@ -117,4 +123,8 @@ def parse_inline_sources(value: object) -> InlineSources:
 
 def _describe(problem: ErrorDetails) -> str:
     owner = next((model for name, model in _NESTED.items() if name in problem["loc"][:-1]), BuildRequest)
-    return describe_problem(problem, owner)
+    is_unnamed = (problem["type"], problem["loc"]) == ("missing", ("tensorflow",))
+    return (
+        describe_problem(problem, owner)
+        + f" Set it in the request, with --tensorflow or in {PROJECT_FILE}." * is_unnamed
+    )

@@ -78,8 +78,8 @@ class Settings(BaseSettings):
 
     # One build
     build_cpus: PositiveInt = Field(default_factory=lambda: os.cpu_count() or 1)
-    build_memory: ByteSize = ByteSize(8 * GIB)
-    build_disk: ByteSize = ByteSize(4 * GIB)
+    build_memory: ByteSize = Field(default=ByteSize(8 * GIB), ge=64 * MIB)
+    build_disk: ByteSize = Field(default=ByteSize(4 * GIB), ge=MIB)
     build_volume_size: ByteSize = ByteSize(200 * GIB)
     build_processes: PositiveInt = 1024
     build_seconds: PositiveFloat = 3600

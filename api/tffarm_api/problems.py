@@ -54,7 +54,11 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def plain(request: Request, error: HTTPException) -> JSONResponse:
-        return problem(error.status_code, error.detail, error.headers)
+        is_unrouted = error.detail == HTTPStatus.NOT_FOUND.phrase
+        detail = (
+            f"This farm has nothing at {request.url.path}. /docs lists its routes." if is_unrouted else error.detail
+        )
+        return problem(error.status_code, detail, error.headers)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:

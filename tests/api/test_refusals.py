@@ -35,6 +35,9 @@ def library(**fields):
         ({"tensorflw": "2.19"}, "`tensorflw` is not a field"),
         ({"platform": "windows-x86_64"}, "Microsoft's C++ library"),
         ({"platform": "linux-riscv"}, "linux-aarch64"),
+        ({"cuda": True}, 'write "auto"'),
+        ({"cuda": "12.4", "gpu_architectures": ["H9000"]}, "Unknown GPU"),
+        ({"libraries": {"name": "op"}}, "[[libraries]]"),
         ({"cuda": "12.7"}, "Possible: 12.0"),
         ({"cuda": "auto", "tensorflow": "2.10.1"}, "TFFARM_CUDA_IMAGES"),
         ({"cuda": "auto", "platform": "macos-arm64"}, "no CUDA build"),
@@ -109,3 +112,8 @@ def test_another_site_cannot_use_the_farm(farm):
 def test_an_unknown_build_or_file(farm):
     assert "no build" in detail(farm.http.get("/v1/builds/0123/log"), 404)
     assert "libtensorflow.tar.gz" in detail(farm.http.get("/v1/tensorflow/2.19.1/linux-x86_64/cpu/libtf.so"), 404)
+
+
+def test_an_unknown_filter_or_address_is_named(farm):
+    assert "`status` is not a filter" in detail(farm.http.get("/v1/builds?status=failed"))
+    assert "nothing at /v1/v1/builds" in detail(farm.http.get("/v1/v1/builds"), 404)

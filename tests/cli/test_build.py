@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.farms import EXAMPLES, environment, tffarm
+from tests.farms import EXAMPLES, TFFARM, environment, serve, tffarm
 from tests.ops import unique_c
 from tests.pythons import tensorflow_python
 
@@ -28,6 +28,38 @@ def test_with_no_farm_named_one_is_started_and_a_second_build_in_place_is_a_hit(
     assert "Compiling op.c" in first.stderr
     assert [json.loads(run.stdout)["cached"] for run in (first, second)] == [False, True]
     assert (project / "op.so").read_bytes().startswith(b"\x7fELF")
+
+
+def test_earlier_outputs_anywhere_in_the_sources_leave_the_next_build_a_hit(farm, project):
+    places = [["-o", "."], ["-o", "out/deep"], ["--tensorflow=2.19", "--tensorflow=2.19.1"], ["-o", "elsewhere"]]
+    runs = [farm.run("build", "--json", *place, cwd=project) for place in places]
+
+    assert [len(json.loads(runs[2].stdout)), len(list(project.rglob("op.so")))] == [2, 4]
+    assert json.loads(runs[-1].stdout)["id"] == json.loads(runs[0].stdout)["id"]
+
+
+def test_a_matrix_tells_a_log_what_it_waits_for(project, tmp_path):
+    with serve(tmp_path / "data", "--no-worker") as idle:
+        command = [*TFFARM, "build", project, "--cuda", "cpu,12.4"]
+        with subprocess.Popen(command, env=environment({"url": idle.url}), stderr=subprocess.PIPE, text=True) as run:
+            line = run.stderr.readline()
+            run.kill()
+    assert line.startswith("tensorflow-cpu 2.19.1, CPU, linux-x86_64: queued No live worker")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "text"),
+    [
+        (["--version"], 0, "tffarm 0."),
+        (["init", "op", "--cuda", "yes"], 2, "--cuda takes auto"),
+        (["init", "op", "--tensorflow", "9"], 2, "--tensorflow takes a version"),
+        (["init", "lstm2"], 0, "Wrote lstm2.cc"),
+        (["verify", "--data-dir", "mistyped"], 2, "mistyped holds no farm"),
+    ],
+)
+def test_commands_that_need_no_farm(tmp_path, arguments, status, text):
+    run = tffarm(*arguments, cwd=tmp_path)
+    assert (run.returncode, text in run.stdout + run.stderr) == (status, True), run.stderr
 
 
 def test_exit_statuses(farm, project):

@@ -162,4 +162,6 @@ def test_the_command_line_pins_and_evicts(served):
     )
     assert served.run("unpin", pinned.id).returncode == 0
     assert json.loads(served.run("gc", "--max-size", "2B", "--json").stdout)["evicted"] == [pinned.id]
+    assert "evicted" in served.run("builds").stdout
+    assert "have been evicted" in served.run("show", pinned.id).stdout
     assert "such as 500MB" in served.run("gc", "--max-size", "lots").stderr

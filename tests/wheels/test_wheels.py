@@ -144,6 +144,8 @@ def test_one_wheel_of_a_matrix_computes_in_each_release_and_names_them_in_anothe
     run = farm.run("build", sources, "--tensorflow", "1.15.5,2.19.1", "--wheel-name", "matrix", "-o", sources)
     assert run.returncode == 0, run.stderr
     (wheel,) = sources.glob("*.whl")
+    assert [report.verdict for report in farm.client.check(wheel, tensorflow="2.19.1")] == ["pass"]
+    assert [report.verdict for report in farm.client.check(wheel, tensorflow="2.15.1")] == ["fail", "fail"]
     accepted = Requirement(metadata(wheel, "/METADATA")["Requires-Dist"]).specifier
     assert list(accepted.filter(["1.15.4", "1.15.5", "2.15.1", "2.19.0", "2.19.1", "2.20.0"])) == ["1.15.5", "2.19.1"]
     runs = {}

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -44,5 +45,15 @@ def _import_quickly(modules: Sequence[str]) -> list[typer.Typer]:
     return commands
 
 
-def _about() -> None:
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"tffarm {version('tffarm')}")
+        raise typer.Exit
+
+
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print tffarm's own.")] = False,
+) -> None:
     """Build TensorFlow custom ops and libtensorflow, with proof that they link and load."""

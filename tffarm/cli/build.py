@@ -1,8 +1,6 @@
 """`tffarm build`."""
 
 import itertools
-import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,22 +11,23 @@ from tffarm.cli.following import conclude, download, follow
 from tffarm.connection import connect
 from tffarm.errors import InvalidInputError
 from tffarm.parsing import parse_object, split_list
+from tffarm.sources.earlier_outputs import earlier_outputs
 from tffarm.sources.packing import packed
 
 app = typer.Typer()
 
-_SEVERAL = "Several, with commas, make a matrix."
+_SEVERAL = "Several make a matrix."
 
 
 @app.command()
 def build(
     path: Annotated[Path, typer.Argument(help="A folder, one source file, or a tar, tar.gz or zip.")] = Path(),
     tensorflow: Annotated[
-        str | None, typer.Option(metavar="VERSION", help=f"2.19.1, or 2.19 for its newest patch. {_SEVERAL}")
+        list[str] | None, typer.Option(metavar="VERSION", help=f"2.19.1, or 2.19 for its newest patch. {_SEVERAL}")
     ] = None,
-    cuda: options.Cuda = None,
-    platform: options.Platform = None,
-    distribution: options.Distribution = None,
+    cuda: Annotated[list[str] | None, options.CUDA] = None,
+    platform: Annotated[list[str] | None, options.PLATFORM] = None,
+    distribution: Annotated[list[str] | None, options.DISTRIBUTION] = None,
     gpu_architectures: options.GpuArchitectures = None,
     cuda_compiler: options.CudaCompiler = None,
     request: Annotated[Path | None, typer.Option(metavar="FILE", help="More fields of the request, as JSON.")] = None,
@@ -47,7 +46,7 @@ def build(
     axes = [_axis(values) for values in (tensorflow, cuda, platform, distribution)]
     requests = [fields | options.target_fields(*values) for values in itertools.product(*axes)]
 
-    with packed(path, _earlier_outputs(path, output, fields)) as sources, connect() as client:
+    with packed(path, earlier_outputs(path, fields)) as sources, connect() as client:
         if (wheel or wheel_name or wheel_version) and not dry_run:
             from tffarm.cli.wheels import build_wheels
 
@@ -65,8 +64,9 @@ def build(
     conclude(result, written, as_json=as_json)
 
 
-def _axis(values: str | None) -> list[str]:
-    return list(dict.fromkeys(split_list(values or ""))) or [values or ""]
+def _axis(given: list[str] | None) -> list[str]:
+    text = ",".join(given or [])
+    return list(dict.fromkeys(split_list(text))) or [text]
 
 
 def _read_request(file: Path) -> dict[str, Any]:
@@ -74,21 +74,3 @@ def _read_request(file: Path) -> dict[str, Any]:
         return parse_object(file.read_bytes(), str(file))
     except OSError as error:
         raise InvalidInputError(f"Cannot read {file}: {error.strerror}.") from error
-
-
-def _earlier_outputs(sources: Path, output: Path, fields: dict[str, Any]) -> Callable[[Path], bool]:
-    """Uploaded with the sources, the last build's files would make the next one miss the cache."""
-    folder, project = output.resolve(), sources / "tffarm.toml"
-    named = json.dumps(fields, ensure_ascii=False)
-    named += project.read_text("utf-8", "replace") if project.is_file() else ""
-
-    def is_output(path: Path) -> bool:
-        if path.suffix not in (".so", ".dylib", ".whl") and ".so." not in path.name:
-            return False
-        parent = path.parent.resolve()
-        # A prebuilt library may be linked by its short name, or needed by another.
-        may_be_linked = path.name in named or ("link" in named and path.name.startswith("lib"))
-        is_of_a_matrix = parent.parent == folder and parent.name.startswith("tensorflow-")
-        return is_of_a_matrix or (parent == folder and not may_be_linked)
-
-    return is_output

@@ -1,5 +1,6 @@
 """`tffarm builds`, `show`, `logs` and `cancel`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -40,8 +41,10 @@ def builds(
     table = Table(Column("ID", no_wrap=True), "Created", "State", "Target", "Files", box=None, pad_edge=False)
     for build in page.builds:
         files = ", ".join(artifact.name for artifact in build.artifacts)
-        table.add_row(build.id, f"{build.created_at.astimezone():%b %d %H:%M}", build.state, str(build.target), files)
-    Console(markup=False).print(table)
+        state_shown = "evicted" if build.evicted_at else build.state
+        table.add_row(build.id, f"{build.created_at.astimezone():%b %d %H:%M}", state_shown, str(build.target), files)
+    # In a pipe, each build is one line.
+    Console(markup=False, width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
 @app.command()

@@ -69,5 +69,7 @@ def print_build(build: Build, written: Sequence[Path] = (), *, as_json: bool = F
         print_findings([*build.warnings, *(f for f in build.failure.findings if f not in build.warnings)], console)
     state = f"{build.state} ({build.failure.kind})" if build.failure else build.state
     print(f"Build {build.id} {state}{', cached' * build.cached}: {build.target}")
+    if build.evicted_at:
+        print("Its files have been evicted. The same request builds them again.")
     for path in written:
         print(f"Wrote {path}")

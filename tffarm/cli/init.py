@@ -36,16 +36,22 @@ def init(
     cuda: options.Cuda = None,
 ) -> None:
     """Write a working op project to start from. With --cuda it has a GPU kernel too."""
+    if tensorflow and not re.match(r"v?\d+\.\d+", tensorflow):
+        raise InvalidInputError(f"--tensorflow takes a version such as 2.19 or 2.19.1, not {tensorflow!r}.")
+    if cuda and not re.fullmatch(r"auto|cpu|\d+(\.\d+){0,2}", cuda):
+        raise InvalidInputError(f"--cuda takes auto, cpu or a version such as 12.4, not {cuda!r}.")
     plain = unicodedata.normalize("NFKD", folder.resolve().name).encode("ascii", "ignore").decode()
     words = re.findall(r"[a-z]{2,}", plain.lower()) or ["my"]
     # With this ending, the name is never that of one of TensorFlow's own ops.
-    name, function = "_".join(words), "_".join([*words, "scale"])
+    function = "_".join([*words, "scale"])
+    name = "_".join(re.findall(r"[a-z0-9]+", plain.lower())) or "my"
     has_gpu = cuda not in (None, "cpu")
 
     sources = {f"{name}.cc": "scale_op.cc"} | ({f"{name}.cu.cc": "scale.cu.cc"} if has_gpu else {})
     op = function.title().replace("_", "")
     files = {file: re.sub(r"\bScale\b", op, (_STARTER / source).read_text("utf-8")) for file, source in sources.items()}
-    fields = {"tensorflow": tensorflow or _installed_tensorflow()} | ({"cuda": cuda} if has_gpu else {})
+    release = tensorflow or _installed_tensorflow()
+    fields = {"tensorflow": release} | ({"cuda": cuda} if has_gpu else {})
     files["tffarm.toml"] = "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
     files["tffarm.toml"] += f'\n[[libraries]]\nname = "{name}"\nsrcs = ["*.cc"]\n'
     files["example.py"] = _EXAMPLE.format(name=name, function=function)
@@ -58,7 +64,8 @@ def init(
             (folder / file).write_text(text, "utf-8")
     except OSError as error:
         raise InvalidInputError(f"Cannot write in {folder}: {error.strerror}.") from error
-    print(f"Wrote {', '.join(files)}. Next:\n  cd {shlex.quote(str(folder))}\n  tffarm build\n  python example.py")
+    steps = [f"cd {shlex.quote(str(folder))}", "tffarm build", f"python example.py  # with TensorFlow {release}"]
+    print(f"Wrote {', '.join(files)}. Next:", *steps, sep="\n  ")
 
 
 def _installed_tensorflow() -> str:

@@ -1,6 +1,7 @@
 """One tree of sources, for several targets."""
 
 import json
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tffarm.cli.following import cancelling_on_interrupt, download, print_build
+from tffarm.cli.reports import CONTROLS
 from tffarm.client import Client
 from tffarm.errors import InvalidInputError
 from tffarm.results import Build, DryRun, State, Target
@@ -46,18 +48,28 @@ def build(client: Client, requests: Sequence[Request], sources: IO[bytes], outpu
 
 
 def build_all(client: Client, requests: Sequence[Request], sources: IO[bytes]) -> tuple[list[Build], list[Refusal]]:
-    """Wait for every build, under a live table."""
+    """Wait for every build, under a live table. A log gets a line for each change."""
     submitted, refusals = _ask_each(requests, lambda request: client.submit(request, sources))
-    builds = list(submitted)
-    with cancelling_on_interrupt(client, submitted), Live(console=Console(stderr=True), auto_refresh=False) as live:
-        while True:
-            live.update(_table([(b.target, _state(b), _doing(b)) for b in builds], refusals), refresh=True)
-            if all(one.state.has_ended for one in builds):
-                return builds, refusals
+    builds, console = list(submitted), Console(stderr=True)
+    told: dict[str, str] = {}
+
+    def table() -> Table:
+        return _table([(build.target, _state(build), _doing(build)) for build in builds], refusals)
+
+    with cancelling_on_interrupt(client, submitted), Live(console=console, auto_refresh=False, transient=True) as live:
+        while not all(build.state.has_ended for build in builds):
+            if console.is_terminal:
+                live.update(table(), refresh=True)
+            for build in [] if console.is_terminal else builds:
+                if told.get(build.id) != (line := f"{build.target}: {_state(build)} {_doing(build)}".strip()):
+                    told[build.id] = line
+                    print(line.translate(CONTROLS), file=sys.stderr)
             time.sleep(_SECONDS_BETWEEN_LOOKS)
             builds = [
                 b if b.state.has_ended else client.get(b.id).model_copy(update={"cached": b.cached}) for b in builds
             ]
+    console.print(table())
+    return builds, refusals
 
 
 def dry_run(client: Client, requests: Sequence[Request], sources: IO[bytes], *, as_json: bool) -> int:

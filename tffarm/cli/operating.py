@@ -13,6 +13,6 @@ def is_remote(data_dir: Path | None) -> bool:
     return bool(os.environ.get("TFFARM_URL")) and data_dir is None
 
 
-def as_admin(data_dir: Path | None) -> AbstractContextManager[Client]:
+def as_admin(data_dir: Path | None, *, may_create: bool = False) -> AbstractContextManager[Client]:
     """The farm that TFFARM_URL names, or else the one whose data the settings lead to, running or not."""
-    return connect() if is_remote(data_dir) else local_admin(data_dir)
+    return connect() if is_remote(data_dir) else local_admin(data_dir, may_create=may_create)

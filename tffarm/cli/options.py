@@ -10,13 +10,13 @@ from tffarm.parsing import split_list
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the files go.")]
 TensorFlow = Annotated[str, typer.Option(metavar="VERSION", help="2.19.1, or 2.19 for its newest patch.")]
-Cuda = Annotated[str | None, typer.Option(metavar="VERSION", help="auto, a version such as 12.4, or cpu.")]
-Platform = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="linux-x86_64 (the default), linux-aarch64, macos-arm64 or macos-x86_64."),
-]
-Distribution = Annotated[str | None, typer.Option(metavar="NAME", help="The exact one, such as tensorflow-cpu.")]
-GpuArchitectures = Annotated[str | None, typer.Option(metavar="LIST", help="Such as sm_80,sm_90.")]
+CUDA = typer.Option(metavar="VERSION", help="auto, a version such as 12.4, or cpu.")
+PLATFORM = typer.Option(metavar="NAME", help="linux-x86_64 (the default), linux-aarch64, macos-arm64 or macos-x86_64.")
+DISTRIBUTION = typer.Option(metavar="NAME", help="The exact one, such as tensorflow-cpu.")
+Cuda = Annotated[str | None, CUDA]
+Platform = Annotated[str | None, PLATFORM]
+Distribution = Annotated[str | None, DISTRIBUTION]
+GpuArchitectures = Annotated[str | None, typer.Option(metavar="LIST", help="Such as sm_80,sm_90 or H100.")]
 CudaCompiler = Annotated[str | None, typer.Option(metavar="NAME", help="nvcc (the default) or clang.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
 
@@ -26,7 +26,7 @@ def target_fields(
 ) -> dict[str, object]:
     """Only what was given, so that a tffarm.toml decides the rest."""
     given = {"tensorflow": tensorflow, "cuda": cuda, "platform": platform, "distribution": distribution}
-    return {name: None if (name, value) == ("cuda", "cpu") else value for name, value in given.items() if value}
+    return {name: value for name, value in given.items() if value}
 
 
 def gpu_fields(architectures: str | None, compiler: str | None) -> dict[str, object]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tffarm.errors import InvalidInputError
 from tffarm.logs import start_logging
 
 app = typer.Typer()
@@ -81,18 +82,23 @@ def worker(data_dir: DataDir = None, sandbox: SandboxOption = None) -> None:
 
 
 @contextmanager
-def local_admin(data_dir: Path | None) -> Iterator["Client"]:
+def local_admin(data_dir: Path | None, *, may_create: bool) -> Iterator["Client"]:
     """An API of this process's own, with no worker. Whoever can open a farm's database is its admin."""
     from pydantic import SecretStr
 
     from tffarm.client import Client
-    from tffarm.farm import open_farm
+    from tffarm.farm import DATABASE_FILE, open_farm
     from tffarm.settings import read_settings
     from tffarm_api.server import listening, serving
 
     start_logging(logging.CRITICAL, as_json=False)
     token = secrets.token_urlsafe()
-    farm = open_farm(read_settings(data_dir=data_dir, admin_token=SecretStr(token), allowed_hosts=["127.0.0.1"]))
+    settings = read_settings(data_dir=data_dir, admin_token=SecretStr(token), allowed_hosts=["127.0.0.1"])
+    if not (settings.database_url or (settings.data_dir / DATABASE_FILE).exists()):
+        if not may_create:
+            raise InvalidInputError(f"{settings.data_dir} holds no farm. Name one with --data-dir or TFFARM_URL.")
+        print(f"Starting a new farm's data in {settings.data_dir}.", file=sys.stderr)
+    farm = open_farm(settings)
     with listening(farm, "127.0.0.1", 0) as listener, serving(farm, listener) as url, Client(url, token) as client:
         yield client
 

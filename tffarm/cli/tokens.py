@@ -1,5 +1,6 @@
 """`tffarm token`."""
 
+import os
 import re
 import sys
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tffarm.cli import options
-from tffarm.cli.operating import as_admin
+from tffarm.cli.operating import as_admin, is_remote
 from tffarm.cli.services import DataDir
 from tffarm.errors import InvalidInputError
 from tffarm.reports import Scope, Token, TokenList
@@ -32,8 +33,10 @@ def create(
 ) -> None:
     """Print a new token. It cannot be shown again."""
     seconds = None if expires is None else _seconds(expires)
-    with as_admin(data_dir) as client:
+    with as_admin(data_dir, may_create=True) as client:
         token = client.admin.create_token(name, scope, expires_in=seconds)
+    if is_remote(data_dir) and not os.environ.get("TFFARM_TOKEN") and scope != Scope.ADMIN:
+        print("The farm now needs tokens. To manage them, use --data-dir on its own machine.", file=sys.stderr)
     if as_json:
         print(token.model_dump_json(indent=2))
     else:

@@ -43,6 +43,6 @@ def build_wheels(
         for build in [*builds, *wheels]:
             if build.state != State.SUCCEEDED or (len(requests) == 1 and build in builds):
                 print_build(build)
-        for path in written:
-            print(f"Wrote {path}")
+        for path, wheel in zip(written, (wheel for wheel in wheels if wheel.artifacts), strict=True):
+            print(f"Wrote {path} (build {wheel.id})")
     return int(not is_whole or any(wheel.state != State.SUCCEEDED for wheel in wheels))

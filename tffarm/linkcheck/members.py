@@ -1,6 +1,7 @@
 """Check all the binaries of one input, each in the company that it will have."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -14,13 +15,15 @@ from tffarm.linkcheck.loader import MAX_UNRESOLVED
 from tffarm.linkcheck.report import Finding, LinkCheck, verdict_of
 from tffarm.linkcheck.tables.libraries import leaf
 
+RELEASE_FOLDER = re.compile(r"tensorflow-(\d[^-]*)-(cpu|cuda-[\d.]+)")
+
 
 def check_members(
     members: Sequence[Member], against: Against, allowance: Allowance, *, trusted: bool = True
 ) -> list[LinkCheck]:
     """A report for each. A member of an archive, and anything not `trusted`, leads to no file outside its folder."""
     reports: dict[Member, LinkCheck] = {}
-    for member in members:
+    for member in _for_this_release(members, against):
         allowance.spend(member.name)
         reports[member] = _check(member, against, trusted)
         if sum(len(report.unresolved) for report in reports.values()) > 4 * MAX_UNRESOLVED:
@@ -40,6 +43,20 @@ def check_members(
         else report
         for member, report in reports.items()
     ]
+
+
+def _for_this_release(members: Sequence[Member], against: Against) -> Sequence[Member]:
+    """A wheel of the farm's has a folder for each release, and loads only the one that fits."""
+    version = against.tensorflow and against.tensorflow.version
+    releases = {
+        member: folder[1]
+        for member in members
+        if member.container
+        and member.container.platform
+        and (folder := RELEASE_FOLDER.fullmatch(member.path.parent.name))
+    }
+    fitting = {member.container for member, release in releases.items() if release == version}
+    return [member for member in members if member.container not in fitting or releases.get(member, version) == version]
 
 
 def _check(member: Member, against: Against, trusted: bool, host: Member | None = None) -> LinkCheck:

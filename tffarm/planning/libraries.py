@@ -194,7 +194,7 @@ def _matching(library: Library, field: str, patterns: Sequence[str], files: list
         raise InvalidInputError(
             f"Library {library.name}: in `{field}`, {wrong[0]!r} matches no file. Paths start at the top of the "
             f"sources, which hold {', '.join(sorted(files, key=lambda path: not _language(path))[:5])}"
-            f"{' and more' * (len(files) > 5)}."
+            f"{' and more' * (len(files) > 5)}. `tffarm build` leaves out what .gitignore names."
         )
     return {path for paths in found.values() for path in paths}
 

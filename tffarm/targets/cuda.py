@@ -11,6 +11,7 @@ from packaging.version import Version
 from pydantic import BaseModel
 
 from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.tables.cuda import parse_gpu
 from tffarm.targets.releases import Release
 
 # Wheels before 1.13 do not say which CUDA they were built with.
@@ -106,13 +107,19 @@ def choose_architectures(wanted: Sequence[str] | None, release: Release, toolkit
     if wanted is None:
         own = (release.cuda and release.cuda.architectures) or _UNSTATED_ARCHITECTURES
         return [sm for sm in toolkit.architectures if sm in own] or [toolkit.architectures[0]]
-    names = {f"sm_{re.sub('^(sm|compute)_', '', text).replace('.', '')}": text for text in wanted}
+    names = {_architecture(text): text for text in wanted}
     if unknown := [text for name, text in names.items() if name not in toolkit.architectures]:
         raise InvalidInputError(
             f"CUDA {toolkit.version} cannot compile for {', '.join(unknown)}. "
             f"Possible: {', '.join(toolkit.architectures)}."
         )
     return [sm for sm in toolkit.architectures if sm in names]
+
+
+def _architecture(text: str) -> str:
+    """Of `sm_90a`, `compute_90`, `9.0` or a GPU's name."""
+    number = re.sub("^(sm|compute)_", "", text).replace(".", "")
+    return f"sm_{number if re.fullmatch(r'[0-9]+[af]?', number) else parse_gpu(text)}"
 
 
 def refuse_beyond_clang(toolkit: Toolkit, architectures: Sequence[str]) -> None:

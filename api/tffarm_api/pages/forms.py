@@ -105,7 +105,7 @@ def _fields(given: Mapping[str, str]) -> dict[str, Any]:
     fields = parse_object(given.get("request", "{}"), "The box of other fields", '{"cuda_compiler": "clang"}')
     fields |= {name: given[name] for name in ("tensorflow", "platform") if name in given}
     if "cuda" in given:
-        fields["cuda"] = None if given["cuda"].lower() == "cpu" else given["cuda"]
+        fields["cuda"] = given["cuda"].lower()
     if "gpu_architectures" in given:
         fields["gpu_architectures"] = split_list(given["gpu_architectures"])
     return fields

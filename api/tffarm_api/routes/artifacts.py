@@ -44,7 +44,7 @@ async def download_tensorflow(
 ) -> Response:
     """The framework library or an archive, repacked first if need be. `variant` is cpu, cuda or a CUDA version."""
     output = output_named(file, version, Platform.parse(platform))
-    cuda = {"cpu": None, "cuda": "auto"}.get(variant, variant)
+    cuda = "auto" if variant == "cuda" else variant
     order = Order({"tensorflow": version, "platform": platform, "cuda": cuda, "outputs": outputs_for(output)})
 
     async def fetch() -> Response:

@@ -1,5 +1,6 @@
 """Submitting, listing, following and cancelling builds."""
 
+from dataclasses import fields
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -7,6 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from tffarm.builds import records, submissions
+from tffarm.errors import InvalidInputError
 from tffarm.reports import Scope
 from tffarm.request import BuildRequest
 from tffarm.results import Build, BuildPage, DryRun
@@ -56,6 +58,7 @@ async def dry_run(request: Request, farm: TheFarm, planner: ThePlanner, caller: 
 
 @router.get("/builds")
 def list_builds(
+    request: Request,
     farm: TheFarm,
     caller: Reader,
     only: Annotated[records.BuildFilter, Depends()],
@@ -63,6 +66,9 @@ def list_builds(
     after: Annotated[str | None, Query(description="The `next` of the page before")] = None,
 ) -> BuildPage:
     """Newest first."""
+    filters = [field.name for field in fields(only)]
+    if unknown := request.query_params.keys() - {*filters, "limit", "after"}:
+        raise InvalidInputError(f"`{min(unknown)}` is not a filter. The filters are {', '.join(filters)}.")
     return records.list_builds(farm.database, only, limit=limit, after=after)
 
 
