@@ -60,9 +60,8 @@ def test_the_framework_library_alone_fetches_only_its_part_of_the_wheel(tmp_path
 
     assert plain.content.startswith(b"\x7fELF")
     assert plain.content == by_soname.content
-    fetched = [
-        path.name for path in (tmp_path / "tools/v1/tensorflow").rglob("*") if path.is_file() and path.stat().st_size
-    ]
+    files = filter(Path.is_file, (tmp_path / "tools/v1/tensorflow").rglob("*"))
+    fetched = [path.name for path in files if path.suffix not in (".lock", ".size")]
     assert fetched == ["libtensorflow_framework.so.2"]
 
 
