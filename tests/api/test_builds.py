@@ -124,6 +124,7 @@ def test_an_artifact_has_an_etag_ranges_and_head(farm):
     assert "It has op.so" in farm.http.get(f"{artifact.url}.1").json()["detail"]
 
 
+@pytest.mark.slow
 def test_a_build_that_no_worker_can_take_says_so_until_one_comes(tmp_path):
     with serve(tmp_path, platforms='["macos-arm64"]') as farm:
         waiting = farm.client.submit(request(), wait=1)

@@ -89,6 +89,7 @@ def test_the_token_is_needed_and_may_be_a_password(team, method, allowed):
     assert statuses == [401, 401, allowed]
 
 
+@pytest.mark.slow
 def test_a_bazel_with_a_clean_output_base_gets_every_action_from_the_cache(team, tmp_path):
     settings = Settings()
     prefix = install_packages(pinned("bazel/6.5.0"), settings.conda_channel, Tools(settings.tools_dir), print)

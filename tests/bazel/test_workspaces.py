@@ -125,6 +125,7 @@ def test_dependencies_are_fetched_and_a_prebuilt_library_travels_with_its_progra
     assert result.provenance.inputs["@outer v1.tar.gz"] == sha256(outer)
 
 
+@pytest.mark.slow
 def test_a_dead_a_forbidden_and_an_unpinned_address_are_named(online, web):
     forbidden = web.add("/forbidden.tar.gz", b"").replace("127.0.0.1", "localhost")
     declarations = {

@@ -74,6 +74,7 @@ def test_exit_statuses(farm, project):
     assert "[bold]" in failed.stdout
 
 
+@pytest.mark.slow
 def test_a_matrix_builds_what_it_can_and_a_dry_run_builds_nothing(farm, project, tmp_path):
     matrix = ["build", project, "--tensorflow", "2.19.0rc9,2.19", "--cuda", "cpu,12.4", "-o", tmp_path]
 
@@ -105,7 +106,8 @@ def test_get_gives_the_framework_library_both_its_names(farm, tmp_path):
     assert (tmp_path / "libtensorflow_framework.so").stat().st_size > 10**7
 
 
-@pytest.mark.parametrize("options", [[], pytest.param(["--cuda", "12.4"], marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--cuda", "12.4"]])
 def test_init_writes_a_project_that_builds_and_computes(farm, tmp_path, options):
     folder = tmp_path / "Mon café-2"
     assert tffarm("init", folder, *options).returncode == 0
@@ -117,7 +119,7 @@ def test_init_writes_a_project_that_builds_and_computes(farm, tmp_path, options)
     assert "exists already" in tffarm("init", folder).stderr
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installation_outside_the_checkout_builds(project, tmp_path, source):
     copy, venv, uv = tmp_path / "checkout", tmp_path / "venv", [sys.executable, "-m", "uv", "--quiet"]
     shutil.copytree(REPOSITORY, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "demo-output", "__pycache__"))

@@ -24,7 +24,7 @@ GREEDY = {
 }
 
 
-@pytest.fixture(scope="module", params=["docker", "bubblewrap"])
+@pytest.fixture(scope="module", params=["docker", pytest.param("bubblewrap", marks=pytest.mark.slow)])
 def limited(request, tmp_path_factory):
     if request.param == "docker":
         require_docker()
@@ -61,6 +61,7 @@ def test_cancelling_ends_the_container(farm):
         ("build_seconds", "The build passed its limit of 3 seconds."),
     ],
 )
+@pytest.mark.slow
 def test_a_build_is_stopped_when_it_is_silent_or_takes_too_long(tmp_path, setting, message):
     with serve(tmp_path, **{setting: 3}) as strict:
         build = strict.client.build(sleeping(600))

@@ -91,6 +91,7 @@ def test_a_paused_worker_that_wakes_after_losing_its_lease_publishes_nothing(sta
     assert_whole(client, before)
 
 
+@pytest.mark.slow
 def test_sigterm_lets_builds_end_and_takes_no_more(start, team):
     api = start("api", "serve", "--no-worker", **team)
     worker = start("worker", "worker", concurrency=1, drain_seconds=600, **team)
@@ -107,6 +108,7 @@ def test_sigterm_lets_builds_end_and_takes_no_more(start, team):
     assert [path.name for path in worker.data_dir.glob("scratch/*")] == ["heartbeat"]
 
 
+@pytest.mark.slow
 def test_a_build_that_outlasts_the_drain_goes_back_to_the_queue(start, team):
     api = start("api", "serve", "--no-worker", **team)
     worker = start("worker", "worker", drain_seconds=0.5, max_attempts=1, **team)
@@ -134,6 +136,7 @@ def test_redis_wakes_workers_and_a_message_may_come_twice(start, team):
     assert_whole(client, client.get(build.id))
 
 
+@pytest.mark.slow
 def test_builds_go_on_without_redis(start):
     farm = start("farm", "serve", broker_url=f"redis://127.0.0.1:{free_port()}").ready()
     assert_whole(farm.client, farm.client.build(running()))
@@ -141,6 +144,7 @@ def test_builds_go_on_without_redis(start):
         assert json.loads(response.read())["broker"] is False
 
 
+@pytest.mark.slow
 def test_only_the_farms_own_failures_are_tried_again(start, tmp_path):
     require_docker()
     farm = start("farm", "serve", retry_seconds=0.1, max_attempts=2).ready()
@@ -158,6 +162,7 @@ def test_only_the_farms_own_failures_are_tried_again(start, tmp_path):
     assert "is missing" in build.failure.message
 
 
+@pytest.mark.slow
 def test_an_outage_of_the_store_does_not_use_up_the_attempts(start, team, tmp_path):
     api = start("api", "serve", "--no-worker", **team)
     worker = start("worker", "worker", concurrency=1, retry_seconds=0, max_attempts=2, **team).ready()
@@ -174,6 +179,7 @@ def test_an_outage_of_the_store_does_not_use_up_the_attempts(start, team, tmp_pa
     assert [(build.state, build.attempts) for build in map(client.wait, builds)] == [("succeeded", 2), ("succeeded", 1)]
 
 
+@pytest.mark.slow
 def test_a_build_whose_container_is_killed_from_outside_is_tried_again(start):
     require_docker()
     client = start("farm", "serve", retry_seconds=0).ready().client

@@ -33,7 +33,8 @@ def test_a_cuda_op_has_its_gpu_code_and_kernel_and_loads_without_a_gpu(farm, tmp
     assert b"/opt/tffarm" not in library.read_bytes()
 
 
-@pytest.mark.parametrize("files", [{"kernel.cu": KERNEL}, pytest.param(WITH_CORDS, marks=slow)])
+@slow
+@pytest.mark.parametrize("files", [{"kernel.cu": KERNEL}, WITH_CORDS])
 def test_clang_gives_the_same_kernels_and_architectures_as_nvcc(farm, tmp_path, files):
     def contents(compiler):
         result = built(farm, files, cuda="12.4", gpu_architectures=["sm_90", "7.5"], cuda_compiler=compiler)
@@ -50,6 +51,7 @@ def test_clang_gives_the_same_kernels_and_architectures_as_nvcc(farm, tmp_path, 
     assert any(line.startswith("Function") for line in by_nvcc[2])
 
 
+@slow
 def test_relocatable_device_code_a_cc_file_as_cuda_and_stale_flags(farm):
     files = {
         "a, b's.cu": '__device__ int twice(int x) { static_assert(sizeof TEXT == 5, ""); return 2 * x; }',
@@ -104,6 +106,7 @@ def test_a_cuda_object_is_kept_until_a_header_changes_that_only_a_gpu_reads(farm
     assert "read again" in build(farm, files | {"gpu.h": "#error read again"}, **SM_80).failure.message
 
 
+@slow
 def test_two_clean_cuda_builds_give_the_same_bytes(farm, tmp_path):
     files = {"kernel.cu": f"{KERNEL} namespace {{ __device__ int hidden; }} {unique_c()}"}
 
@@ -181,6 +184,7 @@ def devel_image(tmp_path_factory):
     client.images.remove("tffarm-test-cuda:devel", force=True)
 
 
+@slow
 def test_an_operators_image_supplies_its_own_nvcc(tmp_path, devel_image):
     with serve(tmp_path, cuda_images=f'{{"12.5": "{devel_image}"}}') as farm:
         source = f"#ifdef FROM_THE_IMAGE\n{KERNEL}#else\n#error\n#endif\n"
@@ -191,6 +195,7 @@ def test_an_operators_image_supplies_its_own_nvcc(tmp_path, devel_image):
     assert "image" in result.provenance.inputs
 
 
+@slow
 def test_an_image_of_another_version_is_refused_at_the_start(tmp_path, devel_image):
     run = tffarm("serve", "--port", "0", settings={"data_dir": tmp_path, "cuda_images": f'{{"11.8": "{devel_image}"}}'})
 

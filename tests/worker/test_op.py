@@ -60,7 +60,7 @@ def test_an_op_needs_no_newer_runtime_than_tensorflow_and_can_still_throw(farm):
         assert ours <= theirs
 
 
-@pytest.mark.parametrize("sandbox", ["docker", "bubblewrap", "none"])
+@pytest.mark.parametrize("sandbox", ["docker", "bubblewrap", pytest.param("none", marks=pytest.mark.slow)])
 def test_every_sandbox_and_folder_gives_the_same_bytes(farm, tmp_path, sandbox):
     if sandbox == "docker":
         require_docker()
