@@ -178,7 +178,7 @@ class Client:
     ) -> Model:
         if sources is None:
             return self.call(model, "POST", path, params=params, json=request)
-        with packed(Path(sources)) if isinstance(sources, Path | str) else nullcontext(sources) as archive:
+        with packed(Path(sources), request) if isinstance(sources, Path | str) else nullcontext(sources) as archive:
             form = {"data": {"request": json.dumps(request)}, "files": {"sources": ("sources", archive)}}
             return self.call(model, "POST", path, params=params, **form)
 

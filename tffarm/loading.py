@@ -48,7 +48,7 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
     except ImportError as error:
         raise InvalidInputError(f"load_op builds for the TensorFlow of this Python, and found none: {error}") from error
     found = running_target(tensorflow)
-    with packed(Path(sources)) as archive:
+    with packed(Path(sources), request) as archive:
         folder = downloaded().ensure(
             f"ops/{_key(found | request, archive)}",
             lambda folder: _fetch(client, found, request, archive, folder),

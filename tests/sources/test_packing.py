@@ -7,7 +7,7 @@ def uploaded(folder, files, under="."):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    with packed(folder / under) as archive, tarfile.open(fileobj=archive) as tar:
+    with packed(folder / under, {}) as archive, tarfile.open(fileobj=archive) as tar:
         return [name.removeprefix("sources/") for name in tar.getnames() if not name.endswith("ignore")]
 
 

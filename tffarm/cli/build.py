@@ -11,7 +11,6 @@ from tffarm.cli.following import conclude, download, follow
 from tffarm.connection import connect
 from tffarm.errors import InvalidInputError
 from tffarm.parsing import parse_object, split_list
-from tffarm.sources.earlier_outputs import earlier_outputs
 from tffarm.sources.packing import packed
 
 app = typer.Typer()
@@ -46,7 +45,7 @@ def build(
     axes = [_axis(values) for values in (tensorflow, cuda, platform, distribution)]
     requests = [fields | options.target_fields(*values) for values in itertools.product(*axes)]
 
-    with packed(path, earlier_outputs(path, fields)) as sources, connect() as client:
+    with packed(path, fields) as sources, connect() as client:
         if (wheel or wheel_name or wheel_version) and not dry_run:
             from tffarm.cli.wheels import build_wheels
 

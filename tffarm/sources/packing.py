@@ -2,13 +2,14 @@
 
 import os
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from tffarm.errors import InvalidInputError
+from tffarm.sources.earlier_outputs import earlier_outputs
 
 IGNORE_FILES = (".gitignore", ".tffarmignore")
 ARCHIVE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".zip")
@@ -22,13 +23,13 @@ _Rule = Callable[[Path, bool], bool | None]
 
 
 @contextmanager
-def packed(path: Path, leave_out: Callable[[Path], bool] = lambda path: False) -> Iterator[IO[bytes]]:
+def packed(path: Path, request: Mapping[str, object]) -> Iterator[IO[bytes]]:
     """An archive as it is, or a tar of one file or of a folder."""
     path = Path(os.path.abspath(path))  # noqa: PTH100
     with SpooledTemporaryFile(_IN_MEMORY_BYTES) as archive:
         try:
             is_archive = path.name.lower().endswith(ARCHIVE_ENDINGS) and path.is_file()
-            upload = path.open("rb") if is_archive else _pack(path, archive, leave_out)
+            upload = path.open("rb") if is_archive else _pack(path, archive, earlier_outputs(path, request))
         except OSError as error:
             raise InvalidInputError(f"Cannot read {error.filename}: {error.strerror}.") from error
         with upload:
