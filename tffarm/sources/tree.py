@@ -1,10 +1,12 @@
 """A tree of submitted files: only paths, contents and inward links, so that equal trees give equal bytes."""
 
 import io
+import posixpath
 import re
 import shutil
 import tarfile
 import unicodedata
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -18,6 +20,7 @@ _IN_MEMORY_BYTES = 8 << 20
 _MAX_LINKS_FOLLOWED = 40
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 1024
+_MAX_PATHS_PER_ENTRY = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,7 @@ class SourceTree:
         self._limits = limits
         self._spool = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._entries: dict[str, _File | _Link] = {}
+        self._listings: dict[str, list[str]] | None = None
         self._offered_entries = 0
         self._offered_bytes = 0
 
@@ -74,27 +78,60 @@ class SourceTree:
 
     def lift_out_of(self, folder: str) -> None:
         self._entries = {path.removeprefix(f"{folder}/"): entry for path, entry in self._entries.items()}
+        self._listings = None
 
     def validate(self) -> None:
         if not self._entries:
             raise InvalidInputError("The sources are empty: they hold no files.")
-        for path in self._entries:
-            if parent := next((p for p in map(str, PurePosixPath(path).parents) if p in self._entries), None):
-                raise InvalidInputError(f"{path!r} lies inside {parent!r}, which is a file or a link.")
+        for folder, names in self._folders().items():
+            if folder in self._entries:
+                raise InvalidInputError(
+                    f"{f'{folder}/{names[0]}'!r} lies inside {folder!r}, which is a file or a link."
+                )
         for path, entry in self._entries.items():
             if isinstance(entry, _Link):
                 self.resolve(path)
 
     def files(self) -> list[str]:
-        """The paths that can be read, links to files among them, sorted."""
+        """The paths that can be read, sorted. Links to files are among them, and links to folders are not entered."""
         return sorted(path for path, entry in self._entries.items() if isinstance(entry, _File) or self.has_file(path))
+
+    def files_under(self, folder: str) -> list[str]:
+        """The paths that can be read below a folder ("" is the top), sorted, and spelled as `folder` is.
+
+        Links to folders are entered, so one file may have several paths, which `resolve` tells apart. Each link is
+        entered once, and one to a folder around itself not at all.
+        """
+        found: list[str] = []
+        entered: set[str] = set()
+        visits = 0
+        ahead = deque([(folder, self.resolve(folder))])
+        while ahead:
+            spelled, real = ahead.popleft()
+            for name in self._folders().get(real, []):
+                visits += 1
+                if visits > _MAX_PATHS_PER_ENTRY * self._limits.files:
+                    raise TooLargeError(f"Links to folders give the sources more than {visits - 1:,} paths.")
+                path = posixpath.join(real, name)
+                target = self.resolve(path) if isinstance(self._entries.get(path), _Link) else path
+                if target in self._entries:
+                    found.append(posixpath.join(spelled, name))
+                elif target == path:
+                    ahead.append((posixpath.join(spelled, name), path))
+                elif target and not path.startswith(f"{target}/") and path not in entered:
+                    entered.add(path)
+                    ahead.append((posixpath.join(spelled, name), target))
+        return sorted(found)
+
+    def names_in(self, folder: str) -> list[str]:
+        """The names of the files, links and folders directly in a folder, sorted."""
+        return self._folders().get(self.resolve(folder), [])
 
     def has_file(self, path: str) -> bool:
         return isinstance(self._entries.get(self.resolve(path)), _File)
 
     def has_folder(self, path: str) -> bool:
-        folder = self.resolve(path)
-        return not folder or any(other.startswith(f"{folder}/") for other in self._entries)
+        return self.resolve(path) in self._folders()
 
     def read(self, path: str) -> bytes:
         entry = self._entries[self.resolve(path)]
@@ -149,6 +186,19 @@ class SourceTree:
             yield bytes(-entry.size % tarfile.BLOCKSIZE)
         yield bytes(2 * tarfile.BLOCKSIZE)
 
+    def _folders(self) -> dict[str, list[str]]:
+        """The names in each folder, indexed when first asked for."""
+        if self._listings is None:
+            listings: dict[str, list[str]] = {"": []}
+            for path in self._entries:
+                is_new = True
+                while is_new:
+                    path, _, name = path.rpartition("/")
+                    is_new = path not in listings
+                    listings.setdefault(path, []).append(name)
+            self._listings = {folder: sorted(names) for folder, names in listings.items()}
+        return self._listings
+
     def _read_at(self, offset: int, size: int) -> bytes:
         self._spool.seek(offset)
         return self._spool.read(size)
@@ -170,6 +220,7 @@ class SourceTree:
             raise InvalidInputError("A file of the sources has no name.")
         if _CLUTTER.fullmatch(path):
             return
+        self._listings = None
         # `tar cf x.tar a.cc .` lists a.cc twice, the second time as a hard link to the first.
         if self._entries.setdefault(path, entry) != entry:
             raise InvalidInputError(f"The sources hold {path!r} twice.")
