@@ -2,7 +2,6 @@
 
 import json
 import os
-import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from isal import igzip
 
+from tffarm.backports import tarfile
 from tffarm.errors import InvalidInputError
 
 RECEIPT = "share/tffarm/installed.json"

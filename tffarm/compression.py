@@ -1,0 +1,59 @@
+"""Decompressing what somebody else sent, in bounded memory."""
+
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable
+from typing import IO
+
+from tffarm.backports import zstd
+
+MAX_XZ_MEMORY = 128 << 20
+"""Twice what `xz -9` needs. Zstandard's own limit on its window is the same."""
+
+DAMAGE = (zlib.error, lzma.LZMAError, zstd.ZstdError, EOFError, OSError)
+"""What a `Read` raises for data that is damaged or cut short."""
+
+Read = Callable[[int], bytes]
+
+
+class _XzFile:
+    """Reads one or more xz streams. lzma.open would give a file all the memory that its header asks for."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._decompressor = lzma.LZMADecompressor(memlimit=MAX_XZ_MEMORY)
+
+    def read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if self._decompressor.eof:
+                compressed = self._after_padding(self._decompressor.unused_data)
+                if not compressed:
+                    break
+                self._decompressor = lzma.LZMADecompressor(memlimit=MAX_XZ_MEMORY)
+            elif self._decompressor.needs_input:
+                compressed = self._file.read(1 << 16)
+                if not compressed:
+                    raise EOFError("the compressed data ends early")
+            else:
+                compressed = b""
+            data += self._decompressor.decompress(compressed, size - len(data))
+        return data
+
+    def _after_padding(self, compressed: bytes) -> bytes:
+        while not compressed.lstrip(b"\0") and (compressed := self._file.read(1 << 16)):
+            pass
+        return compressed.lstrip(b"\0")
+
+
+DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Read]] = {
+    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file, mode="rb").read,
+    b"BZh": lambda file: bz2.BZ2File(file).read,
+    b"\xfd7zXZ\0": lambda file: _XzFile(file).read,
+    b"\x28\xb5\x2f\xfd": lambda file: zstd.ZstdFile(file).read,
+    # pzstd starts with a frame that decoders skip.
+    b"\x50\x2a\x4d\x18": lambda file: zstd.ZstdFile(file).read,
+}
+"""By the first bytes of each format."""
