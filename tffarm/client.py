@@ -14,6 +14,7 @@ from pydantic import BaseModel, RootModel, ValidationError
 
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError, error_for
 from tffarm.linkcheck.report import Finding, LinkCheck
+from tffarm.reports import Readiness
 from tffarm.results import Artifact, Build, BuildPage, DryRun, Targets
 from tffarm.sources.packing import packed
 
@@ -95,6 +96,16 @@ class Client:
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
+
+    def readiness(self) -> Readiness:
+        """Which of the farm's parts work. A farm that is not ready answers this too."""
+        try:
+            return Readiness.model_validate_json(self._http.get("/readyz").content)
+        except httpx.HTTPError as error:
+            raise UnavailableError(f"No answer from a farm at {self.url}: {error}") from error
+        except ValidationError:
+            # Asked again for the refusal: a wrong Host, or a proxy's page.
+            return self.call(Readiness, "GET", "/readyz")
 
     def wheels(
         self,
