@@ -55,10 +55,15 @@ def test_gpu_code_agrees_with_cuobjdump(name):
     cuobjdump = install_packages(packages, settings.conda_channel, Tools(settings.tools_dir), print) / "bin/cuobjdump"
     op = published(name)
     for library in [op, *op.parent.glob("*_op_cuda.so")]:
-        listing = run(cuobjdump, "--list-elf", "--list-ptx", library).stdout
+        entries = run(cuobjdump, "--dump-elf-symbols", "--dump-ptx", library).stdout.split("\nFatbin ")
+        with_kernels = {
+            (entry[:3], re.search(r"arch = sm_(\d+)", entry)[1])
+            for entry in entries
+            if re.search(r"STO_ENTRY|\.entry ", entry)
+        }
         code = check_binary(library, LINUX).gpu_code
-        assert set(code.cubin) == set(re.findall(r"(sm_\d+)\.cubin", listing))
-        assert set(code.ptx) == {f"compute_{number}" for number in re.findall(r"sm_(\d+)\.ptx", listing)}
+        assert set(code.cubin) == {f"sm_{number}" for kind, number in with_kernels if kind == "elf"}
+        assert set(code.ptx) == {f"compute_{number}" for kind, number in with_kernels if kind == "ptx"}
     assert check_binary(op, LINUX).gpu_code.model_dump() == {kind: PUBLISHED[name][kind] for kind in ("cubin", "ptx")}
 
 

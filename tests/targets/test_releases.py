@@ -3,9 +3,11 @@ from datetime import timedelta
 import pytest
 
 from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.report import GpuCode
+from tffarm.linkcheck.tables.cuda import parse_gpu, runs_on
 from tffarm.settings import Settings
 from tffarm.targets.answers import FolderAnswers
-from tffarm.targets.cuda import CudaImage, choose_architectures, choose_toolkit, own_cuda, toolkits
+from tffarm.targets.cuda import CudaImage, choose_architectures, choose_toolkit, own_cuda, ptx_architecture, toolkits
 from tffarm.targets.index import Index
 from tffarm.targets.packages import pinned
 from tffarm.targets.platforms import Platform
@@ -56,11 +58,29 @@ def test_an_images_host_compiler_must_suit_its_toolkit(find):
         choose_toolkit("auto", find("1.12", cuda=True), {"9.0": CudaImage(id="sha256:0", gcc=7)})
 
 
-def test_the_default_architectures_are_the_releases_own_that_the_toolkit_knows(find):
+def test_the_default_architectures_are_the_releases_own_or_the_toolkits_nearest(find):
     release = find("2.19.1", cuda=True)
 
     assert choose_architectures(None, release, toolkits()["12.4"]) == ["sm_60", "sm_70", "sm_80", "sm_89", "sm_90"]
-    assert choose_architectures(None, release, toolkits()["13.0"]) == ["sm_80", "sm_89", "sm_90"]
+    assert choose_architectures(None, release, toolkits()["13.0"]) == ["sm_75", "sm_80", "sm_89", "sm_90"]
+
+
+@pytest.mark.parametrize("version", [version for version in toolkits() if int(version.partition(".")[0]) >= 11])
+def test_by_default_an_op_runs_on_every_gpu_that_both_the_release_and_the_toolkit_serve(find, version):
+    release, toolkit = find("2.19.1", cuda=True), toolkits()[version]
+    ours = GpuCode(cubin=choose_architectures(None, release, toolkit))
+
+    served = [gpu for gpu in map(parse_gpu, toolkit.architectures) if 60 <= gpu <= 90]
+    assert [gpu for gpu in served if not runs_on(ours, gpu)] == []
+
+
+@pytest.mark.parametrize(
+    ("architectures", "ptx"),
+    [(["sm_75", "sm_80"], "sm_80"), (["sm_80", "sm_90a"], "sm_90"), (["sm_90a", "sm_100f"], "sm_100")],
+)
+def test_the_ptx_is_for_an_architecture_that_later_gpus_can_use(architectures, ptx):
+    assert ptx_architecture(architectures) == ptx
+    assert runs_on(GpuCode(ptx=[ptx.replace("sm", "compute")]), 120)
 
 
 @pytest.mark.parametrize("version", [toolkit.version for toolkit in toolkits().values() if toolkit.packaged])

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 # Part of every build's cache key. Raise it when the same binary can get another report.
-REVISION = 1
+REVISION = 2
 
 Verdict = Literal["pass", "warn", "fail"]
 Severity = Literal["error", "warning", "note"]
@@ -67,6 +67,8 @@ class Requirements(BaseModel, frozen=True):
 
 
 class GpuCode(BaseModel, frozen=True):
+    """The architectures for which a binary has kernels."""
+
     cubin: list[str] = []
     ptx: list[str] = []
 

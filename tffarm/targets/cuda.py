@@ -11,7 +11,8 @@ from packaging.version import Version
 from pydantic import BaseModel
 
 from tffarm.errors import InvalidInputError
-from tffarm.linkcheck.tables.cuda import parse_gpu
+from tffarm.linkcheck.report import GpuCode
+from tffarm.linkcheck.tables.cuda import parse_gpu, runs_on
 from tffarm.targets.releases import Release
 
 # Wheels before 1.13 do not say which CUDA they were built with.
@@ -103,10 +104,12 @@ def choose_toolkit(wanted: str, release: Release, images: Mapping[str, CudaImage
 
 
 def choose_architectures(wanted: Sequence[str] | None, release: Release, toolkit: Toolkit) -> list[str]:
-    """Oldest first. By default, those of the release's own that the toolkit knows."""
+    """Oldest first. By default, enough for every GPU that the release has machine code for and the toolkit knows."""
     if wanted is None:
         own = (release.cuda and release.cuda.architectures) or _UNSTATED_ARCHITECTURES
-        return [sm for sm in toolkit.architectures if sm in own] or [toolkit.architectures[0]]
+        # CUDA 13 lacks sm_70, whose code is what runs on a T4. Its sm_75 then takes that place.
+        nearest = {next((sm for sm in toolkit.architectures if _serves(one, sm)), None) for one in own}
+        return [sm for sm in toolkit.architectures if sm in nearest] or [toolkit.architectures[0]]
     names = {_architecture(text): text for text in wanted}
     if unknown := [text for name, text in names.items() if name not in toolkit.architectures]:
         raise InvalidInputError(
@@ -114,6 +117,15 @@ def choose_architectures(wanted: Sequence[str] | None, release: Release, toolkit
             f"Possible: {', '.join(toolkit.architectures)}."
         )
     return [sm for sm in toolkit.architectures if sm in names]
+
+
+def _serves(architecture: str, gpu: str) -> bool:
+    return runs_on(GpuCode(cubin=[architecture]), parse_gpu(gpu))
+
+
+def ptx_architecture(architectures: Sequence[str]) -> str:
+    """The one whose PTX is kept for later GPUs. That of sm_90a or sm_100f would serve none of a later generation."""
+    return architectures[-1].rstrip("af")
 
 
 def _architecture(text: str) -> str:
