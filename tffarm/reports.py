@@ -66,6 +66,8 @@ class Readiness(BaseModel, frozen=True):
     storage: bool
     broker: bool
     workers: int
+    full: list[Literal["database", "storage"]] = []
+    """The parts whose disk has no room. They still answer what they hold."""
 
 
 def readable_size(count: int) -> str:

@@ -1,19 +1,14 @@
 """The GPU architectures for which a CUDA fat binary has kernels."""
 
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import lz4.block
 
+from tffarm.backports import zstd
 from tffarm.linkcheck.formats.region import Region, UnreadableBinaryError
 from tffarm.linkcheck.report import GpuCode
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MAGIC = 0xBA55ED50
 PTX, CUBIN = 1, 2
