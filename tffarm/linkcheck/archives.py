@@ -1,9 +1,6 @@
 """Take the libraries, programs and links out of a zip or a tar. No other member reaches the disk."""
 
-import bz2
-import gzip
 import io
-import lzma
 import os
 import re
 import shutil
@@ -11,23 +8,21 @@ import stat
 import tarfile
 import time
 import zipfile
-import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
+from tffarm import compression
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.linkcheck.binary import HEAD_SIZE, format_of
 
 CHUNK = 1 << 20  # also the limit of one tar header, which tarfile reads in one piece
 MAX_ZIP_DIRECTORY = 16 << 20
-MAX_XZ_MEMORY = 128 << 20
 MAX_PATH = 1024
 MAX_FOLDER_DEPTH = 100
 NESTED_SUFFIXES = (".whl", ".jar", ".war")
 WHEEL_DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError, OSError)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, ValueError, RuntimeError, *compression.DAMAGE)
 
 
 @dataclass(kw_only=True)
@@ -58,7 +53,7 @@ def is_archive(path: Path, head: bytes) -> bool:
 
 
 def _is_tar(head: bytes) -> bool:
-    return head[257:262] == b"ustar" or head.startswith(tuple(DECOMPRESSORS))
+    return head[257:262] == b"ustar" or head.startswith(tuple(compression.DECOMPRESSORS))
 
 
 def unpack(path: Path, head: bytes, destination: Path, name: str, allowance: Allowance) -> None:
@@ -143,37 +138,13 @@ def _read_zip(path: Path, folder: _Folder) -> None:
                     folder.add_file(member.filename, content, member.file_size)
 
 
-class _XzFile:
-    """lzma.open gives a file all the memory that its header asks for."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._decompressor = lzma.LZMADecompressor(memlimit=MAX_XZ_MEMORY)
-
-    def read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size and not self._decompressor.eof:
-            compressed = self._file.read(1 << 16) if self._decompressor.needs_input else b""
-            if self._decompressor.needs_input and not compressed:
-                raise EOFError("the compressed data ends early")
-            data += self._decompressor.decompress(compressed, size - len(data))
-        return data
-
-
-DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Callable[[int], bytes]]] = {
-    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file).read,
-    b"BZh": lambda file: bz2.BZ2File(file).read,
-    b"\xfd7zXZ\0": lambda file: _XzFile(file).read,
-}
-
-
 class _TarSource:
     """Reads forward only, and counts what is skipped too: that also has to be decompressed."""
 
     def __init__(self, file: IO[bytes], folder: _Folder) -> None:
         magic = file.read(6)
         file.seek(0)
-        readers = (reader(file) for start, reader in DECOMPRESSORS.items() if magic.startswith(start))
+        readers = (reader(file) for start, reader in compression.DECOMPRESSORS.items() if magic.startswith(start))
         self._read = next(readers, file.read)
         self._folder = folder
         self._position = 0

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.binary import read_binary
+from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.loader import Process
 from tffarm.linkcheck.report import Dependency, LinkCheck, UnresolvedSymbol, verdict_of
 from tffarm.linkcheck.rules import diagnose, machine
@@ -38,6 +39,7 @@ def check_binary(
             soname=binary.soname,
             search_paths=[*binary.rpath, *binary.runpath],
             cxx11_abi=binary.cxx11_abi,
+            tensorflow_abi=_tensorflow_abi(binary),
             gpu_code=binary.gpu_code,
         )
         if binary.platform != against.platform:
@@ -73,6 +75,12 @@ def check_binary(
                 "findings": findings,
             }
         )
+
+
+def _tensorflow_abi(binary: Binary) -> dict[str, str] | None:
+    if not binary.uses_tensorflow_cxx:
+        return {}
+    return binary.stamp.abi if binary.stamp else None
 
 
 def _name(library: Library | None) -> str | None:

@@ -93,6 +93,8 @@ class LinkCheck(BaseModel, frozen=True):
     soname: str | None = None
     search_paths: list[str] = []
     cxx11_abi: bool | None = None
+    tensorflow_abi: dict[str, str] | None = None
+    """The fingerprint of the TensorFlow that it was built for. Empty if any will do, and None if it does not say."""
     requires: Requirements = Requirements()
     gpu_code: GpuCode = GpuCode()
     dependencies: list[Dependency] = []

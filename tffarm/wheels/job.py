@@ -41,3 +41,11 @@ class WheelJob(BaseModel, frozen=True):
     @property
     def filename(self) -> str:
         return f"{self.module}-{self.version}-py3-none-{'.'.join(self.platform_tags)}.whl"
+
+    def has_contents_of(self, other: "WheelJob") -> bool:
+        """Whether the two may share a version."""
+
+        def contents(job: WheelJob) -> object:
+            return job.distribution, [(variant.folder, variant.files, variant.load) for variant in job.variants]
+
+        return contents(self) == contents(other)

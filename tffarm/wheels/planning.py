@@ -8,14 +8,14 @@ from packaging.version import Version
 from tffarm.builds.database import Database
 from tffarm.builds.models import BuildRow
 from tffarm.builds.records import get_build
-from tffarm.errors import ConflictError, GoneError, InvalidInputError
+from tffarm.errors import GoneError, InvalidInputError
 from tffarm.plan import SOURCE_DISTRIBUTION, Plan
 from tffarm.planning.planner import toolchain_digests
 from tffarm.results import Build, State
 from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Releases
 from tffarm.targets.wheel import Wheel
-from tffarm.wheels.catalogue import PackedWheel, wheels_of
+from tffarm.wheels.catalogue import PackedWheel, VersionTakenError, wheels_of
 from tffarm.wheels.compatibility import platform_tags, specifier
 from tffarm.wheels.job import Variant, WheelJob
 from tffarm.wheels.libraries import op_libraries
@@ -125,16 +125,13 @@ def _choose_version(wanted: str | None, jobs: dict[Platform, WheelJob], earlier:
         return wanted or _FIRST_VERSION
     version = Version(wanted) if wanted else max(Version(wheel.job.version) for wheel in earlier)
     alike = [
-        (wheel.job.variants, wheel.job.distribution) == (job.variants, job.distribution)
+        job.has_contents_of(wheel.job)
         for wheel in earlier
         if Version(wheel.job.version) == version and (job := jobs.get(Platform(wheel.platform)))
     ]
     if all(alike):
         return str(version)
     if wanted:
-        raise ConflictError(
-            f"{earlier[0].job.name} {wanted} already exists with other contents, and a wheel is never replaced. "
-            "Choose another version, or name none to get the next."
-        )
+        raise VersionTakenError(earlier[0].job.name, wanted)
     *leading, last = version.release
-    return f"{version.epoch}!" * bool(version.epoch) + ".".join(map(str, [*leading, last + 1]))
+    return str(Version(f"{version.epoch}!{'.'.join(map(str, [*leading, last + 1]))}"))

@@ -1,7 +1,7 @@
 """Packing builds into wheels, and serving those as an index for pip."""
 
 from collections.abc import Iterable
-from threading import Lock
+from contextlib import suppress
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
@@ -28,8 +28,6 @@ from tffarm_api.submitting import place_plan
 router = APIRouter(tags=["wheels"])
 
 _FILE = "/simple/{project}/{filename}"
-# A version is free until its build is queued.
-_CHOOSING_VERSIONS = Lock()
 
 
 def _installer(request: Request, farm: TheFarm) -> None:
@@ -80,9 +78,12 @@ def download_wheel(request: Request, farm: TheFarm, project: str, filename: str)
 
 
 def _order(farm: Farm, planner: Planner, wanted: WheelRequest, submitter: str) -> list[Build]:
-    with _CHOOSING_VERSIONS:
+    while True:
         plans = plan_wheels(farm.database, planner.releases, wanted)
-        submissions = [place_plan(farm, plan, (), submitter) for plan in plans]
+        # Another request may take the version first. Planning again then gives the next one, or refuses.
+        with suppress(catalogue.VersionTakenError):
+            submissions = [place_plan(farm, plan, (), submitter) for plan in plans]
+            break
     return [
         records.get_build(farm.database, one.build_id).model_copy(update={"cached": one.cached}) for one in submissions
     ]

@@ -10,6 +10,7 @@ from tffarm.linkcheck.formats.elf_hash import GnuHash, SysvHash
 from tffarm.linkcheck.formats.facts import MAX_ENTRIES, Binary, Export, Import
 from tffarm.linkcheck.formats.fatbin import read_gpu_code
 from tffarm.linkcheck.formats.region import Region
+from tffarm.linkcheck.formats.stamp import Stamp, find_stamp
 from tffarm.linkcheck.report import GpuCode
 
 MACHINES = {3: "x86", 8: "mips", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv"}
@@ -127,6 +128,11 @@ class Elf(Binary):
     def gpu_code(self) -> GpuCode:
         section = self._section(".nv_fatbin")
         return read_gpu_code(section) if section else GpuCode()
+
+    @cached_property
+    def stamp(self) -> Stamp | None:
+        note = self._section(".note.package")
+        return find_stamp(note) if note else None
 
     def _read_imports(self) -> Iterator[Import]:
         if Tag.SYMTAB not in self._tags:

@@ -7,11 +7,14 @@ from functools import cached_property
 from itertools import islice
 
 from tffarm.linkcheck.formats.region import Region, UnreadableBinaryError
+from tffarm.linkcheck.formats.stamp import Stamp, find_stamp
 from tffarm.linkcheck.report import Format, GpuCode
+from tffarm.wheels.fingerprint import ABSEIL_NAMESPACE
 
 MAX_IMPORTS = 200_000
 MAX_IMPORT_BYTES = 32 << 20
 MAX_ENTRIES = 4096  # of load commands, dynamic entries and versions
+_TENSORFLOW_CXX = re.compile(r"_Z.*?(10tensorflow|3tsl)")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,10 +90,21 @@ class Binary:
     @cached_property
     def abseil_namespace(self) -> str | None:
         """Abseil's inline namespace, such as `lts_20230802`. Each TensorFlow release pins one."""
-        for offset in islice(self._strings.find_all(b"4absl1"), 100):
-            if match := re.match(rb"4absl(?:12(lts_\d{8})|14(lts_\d{4}_\d\d_\d\d))", self._strings.read(offset, 21)):
-                return (match[1] or match[2]).decode()
-        return None
+        return next(_abseil_namespaces(self._strings, 100), None)
+
+    @cached_property
+    def abseil_namespaces(self) -> Sequence[str]:
+        """Those of any name in the file, also of its hidden functions and its types."""
+        return list(dict.fromkeys(_abseil_namespaces(self._file, 100_000)))
+
+    @cached_property
+    def uses_tensorflow_cxx(self) -> bool:
+        """Whether it is bound to TensorFlow's C++ ABI. The C API is the same in every build."""
+        return any(_TENSORFLOW_CXX.match(wanted.name) for wanted in self.imports)
+
+    @cached_property
+    def stamp(self) -> Stamp | None:
+        return find_stamp(self._file)
 
     @property
     def cxx11_abi(self) -> bool | None:
@@ -110,3 +124,9 @@ class Binary:
 
     def _plain(self, symbol: str) -> str:
         return symbol
+
+
+def _abseil_namespaces(region: Region, limit: int) -> Iterator[str]:
+    for offset in islice(region.find_all(b"4absl1"), limit):
+        if match := ABSEIL_NAMESPACE.match(region.read(offset, 21)):
+            yield (match[1] or match[2]).decode()

@@ -2,7 +2,7 @@
 
 from tffarm.linkcheck.loader import Process
 from tffarm.linkcheck.report import Finding
-from tffarm.linkcheck.rules import layout, libraries, linking, machine, mismatches
+from tffarm.linkcheck.rules import builds, layout, libraries, linking, machine, mismatches
 
 # In order: each sees the unresolved symbols that no rule before it has accounted for.
 SYMBOL_RULES = (
@@ -11,6 +11,7 @@ SYMBOL_RULES = (
     linking.tensorflow_library_not_linked,
     linking.needs_cuda_build,
     mismatches.mismatches,
+    builds.other_build,
     linking.undefined_symbols,
 )
 OTHER_RULES = (

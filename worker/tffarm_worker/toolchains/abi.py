@@ -7,6 +7,10 @@ from pathlib import Path
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary
+from tffarm.linkcheck.formats.stamp import Stamp
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm.wheels.fingerprint import read_fingerprint
+from tffarm_worker.workshop import Workshop
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,26 @@ def read_abi(framework: Path, platform: str) -> Abi:
             mangles_as_clang_18=_exports(library, "TnNSt9enable_if") or _exports(library, "TnNSt3__19enable_if"),
             has_gcc_4_functions=not by_clang and max(gccs, default=5) < 5,
         )
+
+
+def stamp_flags(shop: Workshop, release: UnpackedRelease) -> list[str]:
+    """The flags with which a link records, in the library, which build of TensorFlow it is for."""
+    stamp = Stamp(tensorflow=release.version, abi=_fingerprint(release.framework)).text()
+    if not shop.plan.target.platform.is_macos:
+        return ["-Xlinker", f"--package-metadata={stamp}"]
+
+    def make(folder: Path) -> None:
+        (folder / "stamp").write_text(stamp, "utf-8")
+
+    return [
+        "-sectcreate",
+        "__TEXT",
+        "__tffarm",
+        str(shop.path(shop.once(f"stamps/{release.wheel.label}", make) / "stamp")),
+    ]
+
+
+_fingerprint = cache(read_fingerprint)
 
 
 def _standard(library: Binary) -> int:

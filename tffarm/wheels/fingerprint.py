@@ -1,0 +1,136 @@
+"""The ABI fingerprint of a build of TensorFlow, read from its framework library.
+
+Two builds of one release can export the same functions and still lay their objects out differently, so that an op for
+one loads in the other and reads garbage. The fingerprint holds what decides those layouts. It is the same for the CPU
+and CUDA builds of a release, and for its wheels for different Pythons, unless their ABI really differs.
+
+Every wheel carries a copy of this file, so it needs only the standard library, and runs on Python 3.6.
+"""
+
+import mmap
+import re
+import struct
+from pathlib import Path
+from typing import Dict, List, NamedTuple, Optional, Tuple  # noqa: UP035
+
+Fingerprint = Dict[str, str]  # noqa: UP006
+"""Each trait's value, by the name that messages give it. Both are stored, so neither may be reworded."""
+
+BUILT_IN = "built in"
+
+# The size of a message's default instance is that of its class, and the size of a vtable counts its functions.
+_MESSAGES = ("AttrValue", "KernelDef", "NodeDef", "OpDef", "TensorProto", "TensorShapeProto")
+_CLASSES = ("DeviceBase", "OpKernel")
+_SIZED = {
+    **{name: f"_ZN10tensorflow{len(name) + 19}_{name}_default_instance_E" for name in _MESSAGES},
+    **{f"the vtable of {name}": f"_ZTVN10tensorflow{len(name)}{name}E" for name in _CLASSES},
+}
+ABSEIL_NAMESPACE = re.compile(rb"4absl(?:12(lts_\d{8})|14(lts_\d{4}_\d\d_\d\d))")
+# A CUDA build has up to 100 MB of names, and their start shows all that is asked of them.
+_SAMPLE_BYTES = 2 << 20
+
+_SHT_DYNAMIC, _SHT_DYNSYM, _SHT_GNU_HASH, _DT_NEEDED = 6, 11, 0x6FFFFFF6, 1
+_LC_SYMTAB, _LC_LOAD_DYLIB = 2, 12
+
+
+class _Library(NamedTuple):
+    needed: List[str]  # noqa: UP006
+    names: bytes
+    cxx_library: str
+    sizes: Dict[str, int]  # noqa: UP006
+
+
+def read_fingerprint(framework: Path) -> Fingerprint:
+    """Raises ValueError for a file that is no 64-bit library."""
+    with framework.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        read = {b"\x7fELF": _read_elf, b"\xcf\xfa\xed\xfe": _read_macho}.get(data[:4])
+        if read is None:
+            raise ValueError(f"{framework.name} is neither ELF nor Mach-O")
+        try:
+            library = read(data)
+        except (struct.error, LookupError, ArithmeticError) as error:
+            raise ValueError(f"{framework.name} is damaged") from error
+    abseil = ABSEIL_NAMESPACE.search(library.names)
+    protobuf = [name for name in library.needed if name.startswith("libprotobuf.")]
+    return {
+        "Abseil": (abseil.group(1) or abseil.group(2)).decode() if abseil else "unversioned",
+        "protobuf": protobuf[0] if protobuf else BUILT_IN,
+        "the C++ library": library.cxx_library,
+        **{name: f"{size} bytes" for name, size in library.sizes.items()},
+    }
+
+
+def differences(built_for: Fingerprint, found: Fingerprint) -> str:
+    """A sentence on what differs in `found`. It is empty if a library that was built for one fits the other."""
+    traits = [name for name in built_for if found.get(name, built_for[name]) != built_for[name]]
+    listed = "; ".join(f"{name} is {found[name]}, not {built_for[name]}" for name in traits[:4])
+    return f"Here {listed}." if traits else ""
+
+
+def _read_elf(data: mmap.mmap) -> _Library:
+    table_at, count, titles_index = struct.unpack_from("<40xQ12xHH", data)
+    sections = [struct.unpack_from("<II16xQQI", data, table_at + 64 * index) for index in range(count)]
+    by_type = {kind: (offset, size, link) for _, kind, offset, size, link in sections}
+    by_title = {_text(data, sections[titles_index][2] + title): (at, size) for title, _, at, size, _ in sections}
+    symbols_at, _, names_index = by_type[_SHT_DYNSYM]
+    _, _, names_at, names_size, _ = sections[names_index]
+    dynamic_at, dynamic_size, _ = by_type[_SHT_DYNAMIC]
+    dynamic = struct.iter_unpack("<QQ", data[dynamic_at : dynamic_at + dynamic_size])
+    names = data[names_at : names_at + min(names_size, _SAMPLE_BYTES)]
+    comment_at, comment_size = by_title.get(".comment", (0, 0))
+    tables = (by_type[_SHT_GNU_HASH][0], symbols_at, names_at) if _SHT_GNU_HASH in by_type else None
+    sizes = {name: _symbol_size(data, tables, symbol) for name, symbol in _SIZED.items() if tables}
+    return _Library(
+        needed=[_text(data, names_at + value) for tag, value in dynamic if tag == _DT_NEEDED],
+        names=names,
+        cxx_library=_cxx_library(names, data[comment_at : comment_at + comment_size]),
+        sizes={name: size for name, size in sizes.items() if size},
+    )
+
+
+def _symbol_size(data: mmap.mmap, tables: Tuple[int, int, int], symbol: str) -> Optional[int]:  # noqa: UP006, UP045
+    """Looks the symbol up in the GNU hash table."""
+    hash_at, symbols_at, names_at = tables
+    bucket_count, first, bloom_words = struct.unpack_from("<III", data, hash_at)
+    buckets_at = hash_at + 16 + 8 * bloom_words
+    wanted = 5381
+    for byte in symbol.encode():
+        wanted = (wanted * 33 + byte) & 0xFFFFFFFF
+    (index,) = struct.unpack_from("<I", data, buckets_at + 4 * (wanted % bucket_count))
+    while index:
+        name_at, size = struct.unpack_from("<I12xQ", data, symbols_at + 24 * index)
+        if _text(data, names_at + name_at) == symbol:
+            return int(size)
+        is_last = data[buckets_at + 4 * (bucket_count + index - first)] & 1
+        index = 0 if is_last else index + 1
+    return None
+
+
+def _cxx_library(names: bytes, compilers: bytes) -> str:
+    old, new, llvm = (names.count(spelling) for spelling in (b"RKSs", b"St7__cxx1112basic_string", b"St3__1"))
+    if llvm > max(old, new):
+        return "libc++"
+    if new > old:
+        return "libstdc++ with the C++11 string ABI"
+    # The C library's start files add their own, older compiler to the list. gcc 5 changed how std::function calls.
+    gccs = [int(major) for major in re.findall(rb"GCC: \([^\0]*\) (\d+)\.", compilers)]
+    is_gcc_4 = b"clang" not in compilers and max(gccs, default=5) < 5
+    return "libstdc++ of gcc 4" if is_gcc_4 else "libstdc++ with the old string ABI"
+
+
+def _read_macho(data: mmap.mmap) -> _Library:
+    """Mach-O records no sizes."""
+    needed, names, position = [], b"", 32
+    for _ in range(min(struct.unpack_from("<16xI", data)[0], 4096)):
+        kind, size, name_at = struct.unpack_from("<III", data, position)
+        if kind == _LC_LOAD_DYLIB:
+            needed.append(_text(data, position + name_at).rpartition("/")[2])
+        elif kind == _LC_SYMTAB:
+            names_at, names_size = struct.unpack_from("<16xII", data, position)
+            names = data[names_at : names_at + names_size]
+        position += size
+    return _Library(needed=needed, names=names, cxx_library="libc++", sizes={})
+
+
+def _text(data: mmap.mmap, offset: int) -> str:
+    return data[offset : offset + 256].partition(b"\0")[0].decode(errors="replace")
