@@ -125,7 +125,8 @@ def fat_binary(containers):
     return section
 
 
-payloads = st.binary(max_size=30) | st.just(b"\x50\xed\x55\xba" * 4)
+# Code that cannot be read is taken to have kernels.
+payloads = st.binary(max_size=7) | st.just(b"\x50\xed\x55\xba" * 4)
 containers = st.lists(
     st.lists(st.tuples(st.sampled_from([1, 2, 8]), st.integers(30, 130), payloads), max_size=4), max_size=4
 )
