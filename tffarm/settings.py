@@ -56,6 +56,7 @@ class Settings(BaseSettings):
     anonymous_read: bool = False
     allowed_hosts: list[str] = ["localhost", "127.0.0.1", "[::1]"]
     max_upload_size: ByteSize = ByteSize(512 * MIB)
+    max_text_size: ByteSize = ByteSize(32 * MIB)
     max_unpacked_size: ByteSize = ByteSize(1 * GIB)
     max_files: PositiveInt = 100_000
     max_queued_builds: PositiveInt = 1000

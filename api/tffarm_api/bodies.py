@@ -1,14 +1,79 @@
 """Request bodies, which routes read only once the caller is known. Left to FastAPI, they would be read first."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
-from fastapi import Request
+from fastapi import HTTPException, Request
 from pydantic import BaseModel
+from starlette.datastructures import FormData, Headers, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
 
 from tffarm.errors import TooLargeError
 from tffarm.parsing import parse_object
 
 SMALL_BYTES = 64 << 10
+
+_FILE_BYTES_IN_MEMORY = 16 << 20
+
+
+def is_multipart(headers: Headers) -> bool:
+    return headers.get("content-type", "").partition(";")[0].strip().lower() == "multipart/form-data"
+
+
+def too_much_text(limit: int) -> TooLargeError:
+    return TooLargeError(
+        f"The request's JSON or text passes the limit of {limit:,} bytes (TFFARM_MAX_TEXT_SIZE). "
+        "Send large sources as an archive: with curl, -F sources=@ops.tar.gz."
+    )
+
+
+@asynccontextmanager
+async def read_form(request: Request, *, max_files: int) -> AsyncIterator[FormData]:
+    """A form whose text fields together are within TFFARM_MAX_TEXT_SIZE. Its files are closed after the block."""
+    limit = _text_limit(request)
+    try:
+        if is_multipart(request.headers):
+            form = await _FormParser(request, max_files, limit).parse()
+        else:
+            form = await request.form(max_files=max_files, max_part_size=limit)
+    except MultiPartException as error:
+        raise HTTPException(400, error.message) from error
+    try:
+        yield form
+    finally:
+        await form.close()
+
+
+async def read_part(request: Request, part: str | UploadFile) -> bytes:
+    """The text of a form's field, which a client may also have sent as a file."""
+    if isinstance(part, str):
+        return part.encode()
+    limit = _text_limit(request)
+    if (part.size or 0) > limit:
+        raise too_much_text(limit)
+    return await part.read()
+
+
+def _text_limit(request: Request) -> int:
+    return int(request.app.state.farm.settings.max_text_size)
+
+
+class _FormParser(MultiPartParser):
+    """Starlette's parser limits each field, which still lets a thousand of them fill the memory."""
+
+    def __init__(self, request: Request, max_files: int, limit: int) -> None:
+        super().__init__(request.headers, request.stream(), max_files=max_files, max_part_size=limit)
+        self._text_bytes = 0
+        # A cache hit on sources of a common size then needs no room on disk.
+        self.spool_max_size = max(self.spool_max_size, _FILE_BYTES_IN_MEMORY // max(max_files, 1))
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        if self._current_part.file is None:
+            self._text_bytes += end - start
+            if self._text_bytes > self.max_part_size:
+                raise too_much_text(self.max_part_size)
+        super().on_part_data(data, start, end)
 
 
 async def read_body(request: Request, limit: int) -> bytes:

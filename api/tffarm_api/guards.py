@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tffarm.settings import Settings
+from tffarm_api.bodies import is_multipart, too_much_text
 from tffarm_api.problems import problem
 
 
@@ -15,24 +16,35 @@ class RequestGuard:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
         self._hosts = {host.lower() for host in settings.allowed_hosts}
-        self._limit = settings.max_upload_size
-        self._too_large = f"The upload passes the limit of {self._limit:,} bytes. Leave out data and build products."
+        self._upload_limit = settings.max_upload_size
+        self._text_limit = settings.max_text_size
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        limit, too_large = self._limit(scope)
         received = 0
 
         async def receive_within_limit() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > self._limit:
-                raise HTTPException(413, self._too_large)
+            if received > limit:
+                raise HTTPException(413, too_large)
             return message
 
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive_within_limit, send)
+        await (self._refusal(scope, limit, too_large) or self._app)(scope, receive_within_limit, send)
 
-    def _refusal(self, scope: Scope) -> Response | None:
+    def _limit(self, scope: Scope) -> tuple[int, str]:
+        """The body's limit, and the refusal beyond it. Files go to disk, but parsed text takes many times its size."""
+        has_files = scope["method"] == "PUT" or is_multipart(Headers(scope=scope))
+        if has_files or self._upload_limit <= self._text_limit:
+            limit = self._upload_limit
+            return limit, f"The upload passes the limit of {limit:,} bytes. Leave out data and build products."
+        return self._text_limit, str(too_much_text(self._text_limit))
+
+    def _refusal(self, scope: Scope, limit: int, too_large: str) -> Response | None:
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
         # A page elsewhere can point a name of its own at this address, and so count as the same origin.
@@ -40,8 +52,8 @@ class RequestGuard:
             return problem(400, f"This farm does not answer to the host {host!r}. See TFFARM_ALLOWED_HOSTS.")
         if "origin" in headers and headers["origin"].lower().partition("://")[2] != host:
             return problem(403, f"This farm takes no requests from pages of the origin {headers['origin']!r}.")
-        if int(headers.get("content-length", 0)) > self._limit:
-            return problem(413, self._too_large)
+        if int(headers.get("content-length", 0)) > limit:
+            return problem(413, too_large)
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             return problem(400, "The address holds a NUL character.")
         return None

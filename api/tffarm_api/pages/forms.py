@@ -20,6 +20,7 @@ from tffarm.parsing import parse_object, split_list
 from tffarm.planning.planner import Planner
 from tffarm.sources.packing import ARCHIVE_ENDINGS
 from tffarm.targets.platforms import Platform
+from tffarm_api.bodies import read_form
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageBuilder, PageReader
@@ -37,7 +38,7 @@ def offer_submit(request: Request, planner: ThePlanner, caller: PageBuilder) -> 
 
 @router.post("/submit")
 async def submit(request: Request, farm: TheFarm, planner: ThePlanner, caller: PageBuilder) -> Response:
-    async with request.form(max_files=farm.settings.max_files) as form:
+    async with read_form(request, max_files=farm.settings.max_files) as form:
         try:
             build_id = await to_thread.run_sync(_order, farm, planner, form, caller.name)
         except FarmError as error:
@@ -52,7 +53,7 @@ def offer_check(request: Request, planner: ThePlanner, caller: PageReader) -> Re
 
 @router.post("/check")
 async def check(request: Request, farm: TheFarm, caller: PageReader) -> Response:
-    async with request.form(max_files=1) as form:
+    async with read_form(request, max_files=1) as form:
         given = texts(form)
         try:
             if not (uploads := _chosen(form, "file")):
@@ -70,8 +71,8 @@ def offer_explain(request: Request, caller: PageReader) -> Response:
 
 
 @router.post("/explain")
-async def explain_error(request: Request, farm: TheFarm, caller: PageReader) -> Response:
-    async with request.form(max_files=0, max_part_size=farm.settings.max_log_size) as form:
+async def explain_error(request: Request, caller: PageReader) -> Response:
+    async with read_form(request, max_files=0) as form:
         given = texts(form)
     if "text" not in given:
         return page(request, "explain", 422, error="Paste an error message or a log.")

@@ -16,6 +16,7 @@ from tffarm.farm import Farm
 from tffarm.planning.planner import Planner
 from tffarm.results import State
 from tffarm.targets.platforms import Platform
+from tffarm_api.bodies import read_form
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageReader
@@ -58,7 +59,7 @@ def show_grid(request: Request, farm: TheFarm, planner: ThePlanner, caller: Page
 @router.post("/targets")
 async def build_cell(request: Request, farm: TheFarm, planner: ThePlanner, caller: PageReader) -> Response:
     """As in the API, a reader may have an official wheel repacked."""
-    async with request.form(max_files=0) as form:
+    async with read_form(request, max_files=0) as form:
         given = texts(form)
     version, platform = given.get("tensorflow", ""), Platform.parse(given.get("platform", ""))
     build_id = await run_in_threadpool(_order, farm, planner, version, platform, given.get("cuda"), caller.name)

@@ -10,7 +10,7 @@ from tffarm.linkcheck.explain import explain
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.parsing import RequestModel, parse_object
 from tffarm_api.access import Reader
-from tffarm_api.bodies import SMALL_BYTES, documented, read_body
+from tffarm_api.bodies import documented, read_body, read_form, read_part
 from tffarm_api.parts import TheFarm
 
 router = APIRouter(prefix="/v1", tags=["checks"])
@@ -33,11 +33,11 @@ _PARTS = {
 @router.post("/checks", openapi_extra=documented(parts=_PARTS))
 async def check_upload(request: Request, farm: TheFarm, caller: Reader) -> list[LinkCheck]:
     """A report for each binary of the upload. It is read, never run, and not kept."""
-    async with request.form(max_files=2) as form:
+    async with read_form(request, max_files=2) as form:
         upload = form.get("file")
         if not isinstance(upload, UploadFile):
             raise InvalidInputError("Send the binary as a multipart file named `file`: with curl, -F file=@op.so.")
-        checker = Checker(await _read_fields(form), farm.settings)
+        checker = Checker(await _read_fields(request, form), farm.settings)
         return await to_thread.run_sync(checker.check_upload, upload.file, upload.filename, limiter=CHECKS_AT_ONCE)
 
 
@@ -53,11 +53,10 @@ async def explain_text(request: Request, farm: TheFarm, caller: Reader) -> list[
     return await to_thread.run_sync(explain, text, limiter=CHECKS_AT_ONCE)
 
 
-async def _read_fields(form: FormData) -> CheckRequest:
+async def _read_fields(request: Request, form: FormData) -> CheckRequest:
     if repeated := [name for name in form if len(form.getlist(name)) > 1]:
         raise InvalidInputError(f"The part {repeated[0]!r} comes twice. To check several binaries, send an archive.")
-    text = form.get("request") or "{}"
-    fields = parse_object(await text.read(SMALL_BYTES) if isinstance(text, UploadFile) else text, "`request`")
+    fields = parse_object(await read_part(request, form.get("request") or "{}"), "`request`")
     # A browser sends a field that was left blank as an empty part.
     parts = {name: value for name, value in form.items() if name not in ("file", "request") and value}
     return CheckRequest.parse(fields | parts)
