@@ -1,6 +1,7 @@
 """Downloads: by build, and at an address that names only the release."""
 
 import math
+from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -42,7 +43,10 @@ async def download_tensorflow(
     variant: str,
     file: str,
 ) -> Response:
-    """The framework library or an archive, repacked first if need be. `variant` is cpu, cuda or a CUDA version."""
+    """The framework library or an archive, repacked first if need be. `variant` is cpu, cuda or a CUDA version.
+
+    `X-TensorFlow-Version` names the release that `version` stands for, and `Content-Location` its own address.
+    """
     output = output_named(file, version, Platform.parse(platform))
     cuda = "auto" if variant == "cuda" else variant
     order = Order({"tensorflow": version, "platform": platform, "cuda": cuda, "outputs": outputs_for(output)})
@@ -53,7 +57,14 @@ async def download_tensorflow(
         if build.state != State.SUCCEEDED:
             raise HTTPException(502, f"Build {build.id}, which was to make {file}, {build.outcome}")
         name = artifact_name(output, build.target.platform)
-        return await run_in_threadpool(send_artifact, request, farm, build, name, file)
+        response = await run_in_threadpool(send_artifact, request, farm, build, name, file)
+        resolved = build.target.tensorflow
+        address = _BY_RELEASE.format(version=resolved, platform=platform, variant=variant, file=file)
+        # `2.19` moves on to newer patches, and a newer farm may repack even `2.19.1` to other bytes.
+        response.headers["Cache-Control"] = "no-cache"
+        response.headers["Content-Location"] = quote(router.prefix + address)
+        response.headers["X-TensorFlow-Version"] = resolved
+        return response
 
     try:
         return await fetch()
