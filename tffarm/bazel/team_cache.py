@@ -1,6 +1,7 @@
 """The store behind Bazel's HTTP cache protocol. Developers' machines write it, so no build of the farm reads it."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -18,11 +19,16 @@ Section = Literal["ac", "cas"]
 """The results of actions, by the action's digest; and their files, by content."""
 
 _MAX_RESULT_BYTES = 16 << 20
+_MAX_LISTING_BYTES = 64 << 20
 _EMPTY = hashlib.sha256().hexdigest()
 
-# Field numbers of ActionResult in Bazel's remote execution API, and of the digest in each kind of output.
-_OUTPUTS = {2: 2, 3: 3}
-_STREAMS = (6, 8)
+# Field numbers in Bazel's remote execution API.
+_OUTPUT_FILES, _OUTPUT_DIRECTORIES, _STDOUT, _STDERR = 2, 3, 6, 8  # ActionResult
+_TREE_DIGEST, _ROOT_DIRECTORY_DIGEST = 3, 5  # OutputDirectory
+_ROOT, _CHILDREN = 1, 2  # Tree
+_FILES, _DIRECTORIES = 1, 2  # Directory
+_DIGEST = 2  # OutputFile, FileNode and DirectoryNode
+_HASH = 1  # Digest
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,15 @@ class Entry:
         return f"{self.toolchain}/{self.section}/{self.digest[:2]}/{self.digest}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Outputs:
+    """The hashes that an action's result names. A tree lists a whole folder, and a directory one level of it."""
+
+    files: list[str]
+    trees: list[str]
+    directories: list[str]
+
+
 class TeamCache:
     def __init__(self, data_dir: Path, limit: int) -> None:
         self._files = FileCache(data_dir / "bazel/team-cache/v1", limit)
@@ -44,8 +59,7 @@ class TeamCache:
         """A result whose files have been evicted is a miss: Bazel would take it, and fail later."""
         file = self._files.open(entry.name)
         if file and entry.section == "ac":
-            needed = (Entry(entry.toolchain, "cas", digest) for digest in _digests_in(file.read()) if digest != _EMPTY)
-            if not all(self._files.touch(output.name) for output in needed):
+            if not self._is_whole(entry.toolchain, file.read()):
                 file.close()
                 return None
             file.seek(0)
@@ -63,19 +77,63 @@ class TeamCache:
             if entry.section == "ac":
                 file.seek(0)
                 try:
-                    list(_digests_in(file.read()))
+                    _outputs_of(file.read())
                 except ValueError as error:
                     raise InvalidInputError(f"The body is not one of Bazel's action results: {error}.") from error
             elif digest.hexdigest() != entry.digest:
                 raise InvalidInputError(f"The body's SHA-256 is {digest.hexdigest()}, not the one in the address.")
 
+    def _is_whole(self, toolchain: str, result: bytes) -> bool:
+        """Whether every file of a result is stored, down to those in its folders. Each counts as used."""
+        try:
+            outputs = _outputs_of(result)
+            folders = self._folders(toolchain, outputs)
+            files = outputs.files + [file for folder in folders for file in _hashes_in(fields(folder)[_FILES], _DIGEST)]
+        except ValueError:
+            return False
+        return all(self._files.touch(Entry(toolchain, "cas", digest).name) for digest in set(files))
 
-def _digests_in(result: bytes) -> Iterator[str]:
+    def _folders(self, toolchain: str, outputs: _Outputs) -> Iterator[bytes]:
+        """The Directory messages of the output folders, at every depth."""
+        for digest in set(outputs.trees):
+            tree = fields(self._listing(toolchain, digest))
+            yield from tree[_ROOT] + tree[_CHILDREN]
+        seen = set(outputs.directories)
+        ahead = list(seen)
+        while ahead:
+            folder = self._listing(toolchain, ahead.pop())
+            yield folder
+            below = set(_hashes_in(fields(folder)[_DIRECTORIES], _DIGEST)) - seen
+            seen |= below
+            ahead += below
+
+    def _listing(self, toolchain: str, digest: str) -> bytes:
+        file = self._files.open(Entry(toolchain, "cas", digest).name)
+        if file is None:
+            raise ValueError("a folder's listing is missing")
+        with file:
+            if os.fstat(file.fileno()).st_size > _MAX_LISTING_BYTES:
+                raise ValueError("a folder's listing is too large")
+            return file.read()
+
+
+def _outputs_of(result: bytes) -> _Outputs:
     parts = fields(result)
-    digests = [digest for number in _STREAMS for digest in parts[number]]
-    digests += [digest for number, at in _OUTPUTS.items() for output in parts[number] for digest in fields(output)[at]]
-    for digest in digests:
-        for text in map(bytes.decode, fields(digest)[1]):
-            if not re.fullmatch(DIGEST_PATTERN, text):
-                raise ValueError("a digest in it is not a SHA-256")
-            yield text
+    return _Outputs(
+        files=[*_hashes(parts[_STDOUT] + parts[_STDERR]), *_hashes_in(parts[_OUTPUT_FILES], _DIGEST)],
+        trees=_hashes_in(parts[_OUTPUT_DIRECTORIES], _TREE_DIGEST),
+        directories=_hashes_in(parts[_OUTPUT_DIRECTORIES], _ROOT_DIRECTORY_DIGEST),
+    )
+
+
+def _hashes_in(messages: Iterable[bytes], number: int) -> list[str]:
+    """The hashes of the digests that these messages have in that field."""
+    return _hashes(digest for message in messages for digest in fields(message)[number])
+
+
+def _hashes(digests: Iterable[bytes]) -> list[str]:
+    """The empty file's is left out, since Bazel never asks for it."""
+    hashes = [text.decode() for digest in digests for text in fields(digest)[_HASH]]
+    if not all(re.fullmatch(DIGEST_PATTERN, text) for text in hashes):
+        raise ValueError("a digest in it is not a SHA-256")
+    return [text for text in hashes if text != _EMPTY]

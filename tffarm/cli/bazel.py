@@ -1,11 +1,14 @@
 """`tffarm bazel`: TensorFlow from source, and the team cache."""
 
+import hashlib
 import os
 import re
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Annotated, Any
 
 import typer
+from platformdirs import user_config_path
 
 from tffarm.cli import options
 from tffarm.cli.following import conclude, download, follow
@@ -52,21 +55,45 @@ def rc(
     ],
     read_only: Annotated[bool, typer.Option("--read-only", help="Take from the cache, and add nothing.")] = False,
 ) -> None:
-    """Print the .bazelrc lines for the team cache of the farm at TFFARM_URL. They hold TFFARM_TOKEN, if it is set."""
+    """Print the .bazelrc lines for the team cache of the farm at TFFARM_URL.
+
+    TFFARM_TOKEN is not printed. It goes into a file that only you can read, which the lines import.
+    """
     from tffarm.bazel.team_cache import TOOLCHAIN_PATTERN
 
     if not re.fullmatch(TOOLCHAIN_PATTERN, toolchain):
         raise InvalidInputError("A toolchain's name is up to 100 letters, digits and . _ + -, such as debian-12-gcc.")
     if not (url := os.environ.get("TFFARM_URL")):
         raise InvalidInputError("Set TFFARM_URL to the address of the team's farm.")
-    print(f"build --remote_cache={url.rstrip('/')}/v1/bazel-cache/{toolchain}")
+    cache = f"{url.rstrip('/')}/v1/bazel-cache/{toolchain}"
+    public: list[str] = []
+    secret: list[str] = []
+    # An address may hold a password too.
+    (secret if "@" in url else public).append(f"build --remote_cache={cache}")
     if token := os.environ.get("TFFARM_TOKEN", "").strip():
-        quoted = re.sub(r'["\\]', r"\\\g<0>", token)
-        print(f'build "--remote_header=Authorization=Bearer {quoted}"')
+        secret.append(f"build {_quoted(f'--remote_header=Authorization=Bearer {token}')}")
+    if secret:
+        public.append(f"try-import {_quoted(str(_write_private_rc(cache, secret)))}")
+    print(*public, sep="\n")
     print("# Without this, each developer's PATH makes every action a different one.")
     print("build --incompatible_strict_action_env")
     if read_only:
         print("build --noremote_upload_local_results")
+
+
+def _quoted(word: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"'
+
+
+def _write_private_rc(cache: str, lines: list[str]) -> Path:
+    """Each cache has one such file, so running the command again replaces the token."""
+    name = hashlib.sha256(re.sub(r"//.*@", "//", cache).encode()).hexdigest()[:16]
+    path = user_config_path("tffarm").absolute() / f"{name}.bazelrc"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A temporary file is its owner's alone from the start.
+    with NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
+        print(*lines, sep="\n", file=file)
+    return Path(file.name).replace(path)
 
 
 def _read(patch: Path) -> str:
