@@ -1,15 +1,20 @@
 """Celery. A message only says that a queue has work: the database says which build, and whose turn it is."""
 
 import logging
+import ssl
 
 from celery import Celery
 from kombu.exceptions import OperationalError
 
+from tffarm.errors import InvalidInputError
 from tffarm.plan import SOURCE_QUEUE
 
 TASK = "tffarm.build"
 
 _BROKER_ERRORS = (OperationalError, OSError)
+_WRONG_ADDRESS = (
+    "TFFARM_BROKER_URL must be like redis://host:6379 or rediss://:password@host?ssl_ca_certs=/path/ca.pem."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +41,14 @@ def celery_app(broker_url: str) -> Celery:
             worker_prefetch_multiplier=1,
             worker_disable_prefetch=True,
         )
+    if broker_url.startswith("rediss"):
+        # Without options kombu checks no certificate. The address's own `ssl_` options replace these, and redis-py
+        # checks whatever they do not turn off.
+        app.conf.update(broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True})
+    try:
+        app.connection_for_write().release()
+    except (KeyError, TypeError, ValueError) as error:
+        raise InvalidInputError(_WRONG_ADDRESS) from error
     return app
 
 
@@ -49,10 +62,11 @@ def announce_work(app: Celery, queue: str) -> None:
         logger.warning("The broker took no message for %s: %s", queue, error)
 
 
-def broker_answers(app: Celery) -> bool:
+def broker_fault(app: Celery) -> str | None:
+    """Why the broker cannot be used, or None if it can."""
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
-    except _BROKER_ERRORS:
-        return False
-    return True
+    except _BROKER_ERRORS as error:
+        return str(error)
+    return None

@@ -4,7 +4,7 @@ from tffarm.builds.database import DATABASE_ERRORS
 from tffarm.builds.workers import live_workers
 from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
-from tffarm.queue import broker_answers
+from tffarm.queue import broker_fault
 from tffarm.reports import Readiness
 
 
@@ -13,7 +13,7 @@ def check_readiness(farm: Farm) -> Readiness:
     return Readiness(
         database=workers is not None,
         storage=_store_answers(farm),
-        broker=broker_answers(farm.celery),
+        broker=broker_fault(farm.celery) is None,
         workers=workers or 0,
     )
 

@@ -104,9 +104,9 @@ class PostgreSQL(Server):
         command = [prefix / "bin/postgres", "-D", folder / "data", *(f"--{setting}" for setting in settings)]
         super().__init__(command, folder / "log", lambda server: self._execute("SELECT 1"), **options)
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         name = f"farm_{uuid4().hex}"
-        self._execute(f"CREATE DATABASE {name}")
+        self._execute(f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
         return self._url(name)
 
     def _url(self, name):
@@ -141,10 +141,10 @@ def postgresql():
 class Redis(Server):
     """It keeps nothing when it is killed."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
         port = free_port()
         self.url = f"redis://127.0.0.1:{port}"
-        command = [programs(REDIS) / "bin/redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+        command = [programs(REDIS) / "bin/redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", *options]
         super().__init__(command, folder / "redis.log", lambda server: redis.from_url(self.url).ping(), cwd=folder)
 
 

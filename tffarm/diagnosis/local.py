@@ -12,6 +12,7 @@ from tffarm.builds import ledger, tokens
 from tffarm.diagnosis.checks import Check, check, check_workers
 from tffarm.errors import FarmError, UnavailableError
 from tffarm.farm import Farm, open_farm
+from tffarm.queue import broker_fault
 from tffarm.readiness import check_readiness
 from tffarm.reports import readable_size
 from tffarm.settings import GIB, Settings
@@ -43,7 +44,7 @@ def _examine_state(farm: Farm) -> Iterator[Check]:
     if parts.broker:
         yield Check("broker", "ok", settings.broker_url.partition(":")[0])
     else:
-        yield Check("broker", "failed", "Redis does not answer at TFFARM_BROKER_URL.")
+        yield Check("broker", "failed", f"Redis at TFFARM_BROKER_URL cannot be used: {broker_fault(farm.celery)}")
     yield check_workers(parts.workers)
     if settings.admin_token is None and not tokens.any_made(farm.database):
         yield Check("access", "ok", "no tokens, so open to this machine and closed to others")
