@@ -10,6 +10,7 @@ import pytest
 
 from tests.builds.books import build_of, finished, new_plan
 from tests.farms import tffarm
+from tests.storage.gateway import Gateway
 from tffarm.builds.submissions import join
 from tffarm.farm import Farm, open_farm
 from tffarm.settings import Settings
@@ -40,14 +41,22 @@ class Served:
         return tffarm(*arguments, settings={"url": self.http.base_url})
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture
+def gateway(object_store):
+    with Gateway(object_store.variables["AWS_ENDPOINT_URL"]) as running:
+        yield running
+
+
+@pytest.fixture(params=["folder", "s3", "s3 without ListBucket"])
 def served(request, tmp_path, monkeypatch):
     url = None
-    if request.param == "s3":
+    if request.param != "folder":
         store = request.getfixturevalue("object_store")
         url = f"{store.url}/{tmp_path.name}"
         for name, value in store.variables.items():
             monkeypatch.setenv(name, value)
+    if request.param == "s3 without ListBucket":
+        monkeypatch.setenv("AWS_ENDPOINT_URL", request.getfixturevalue("gateway").url)
     farm = open_farm(Settings.model_construct(data_dir=tmp_path, storage_url=url))
     with (
         listening(farm, "127.0.0.1", 0) as listener,
@@ -139,6 +148,21 @@ def test_verify_retires_the_builds_of_damaged_and_missing_blobs(served, monkeypa
     assert f"is damaged. Retired build {damaged.id}." in served.run("verify").stdout
     assert [bool(build_of(served.farm, build.id).evicted_at) for build in (sound, damaged, missing)] == [0, 1, 1]
     assert served.run("verify").returncode == 0
+
+
+@pytest.mark.parametrize("served", ["s3 without ListBucket"], indirect=True)
+@pytest.mark.parametrize("refused", ["everything", "one blob"])
+def test_a_bucket_that_refuses_what_it_holds_retires_nothing(served, gateway, refused):
+    build = served.add(SMALL)
+    assert served.http.get("/readyz").status_code == 200
+    if refused == "everything":
+        gateway.refused = "/"
+    else:
+        gateway.refused, gateway.may_list = build.artifacts[0].sha256, True
+    assert served.http.get(build.artifacts[0].url).status_code == 503
+    assert served.http.post("/v1/storage/verify").status_code == 503
+    gateway.refused = None
+    assert served.http.get(build.artifacts[0].url).content == SMALL
 
 
 @pytest.mark.parametrize("served", ["folder"], indirect=True)

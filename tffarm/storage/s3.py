@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from obstore.store import ClientConfig
 
 _MARKER = "v1/tffarm"
+_NO_BLOB = "0" * 64
 
 logger = logging.getLogger(__name__)
 
@@ -55,11 +56,14 @@ class S3Backend:
 
     def open(self, sha256: str) -> "_ObjectReader":
         with _in_bucket("read"):
+            with suppress(FileNotFoundError, PermissionDeniedError):
+                return self._reader(sha256)
+            # A missing bucket and wrong credentials give the same answers, and have lost nothing.
+            self.ping()
+            missing = self._error_for_missing_keys()
             try:
-                return _ObjectReader(self._bucket, sha256, self._bucket.head(location(sha256))["size"])
-            except FileNotFoundError as error:
-                # A missing bucket gives the same answer, and has lost nothing.
-                self.ping()
+                return self._reader(sha256)
+            except missing as error:
                 raise MissingBlobError(sha256) from error
 
     def delete(self, sha256: str) -> None:
@@ -73,8 +77,22 @@ class S3Backend:
         with _in_bucket("read"):
             try:
                 self._bucket.head(_MARKER)
-            except FileNotFoundError:
+            except (FileNotFoundError, PermissionDeniedError):
                 self._bucket.put(_MARKER, b"tffarm\n")
+                self._bucket.head(_MARKER)
+
+    def _reader(self, sha256: str) -> "_ObjectReader":
+        return _ObjectReader(self._bucket, sha256, self._bucket.head(location(sha256))["size"])
+
+    def _error_for_missing_keys(self) -> type[Exception]:
+        """Amazon S3 answers 403 in place of 404 to credentials that lack s3:ListBucket."""
+        try:
+            self._bucket.head(location(_NO_BLOB))
+        except PermissionDeniedError:
+            return PermissionDeniedError
+        except FileNotFoundError:
+            pass
+        return FileNotFoundError
 
 
 @dataclass(frozen=True)
