@@ -14,12 +14,15 @@ x-service: &service
   cap_drop: [ALL]
   depends_on:
     postgres: {condition: service_healthy}
+    postgres-password: {condition: service_completed_successfully}
     redis: {condition: service_healthy}
+
+x-password: &password ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD in .env to a long random secret. An existing database takes it on}
 
 # A name without a value is taken from the environment or from .env, if it is set there.
 x-settings: &settings
   TFFARM_DATABASE_URL: postgresql://tffarm@postgres/tffarm
-  PGPASSWORD: ${POSTGRES_PASSWORD:-tffarm}
+  PGPASSWORD: *password
   TFFARM_BROKER_URL: redis://redis
   TFFARM_INDEX_URL:
   TFFARM_CONDA_CHANNEL:
@@ -38,11 +41,13 @@ services:
     ports: ["${TFFARM_ADDRESS:-127.0.0.1}:${TFFARM_PORT:-8000}:8000"]
     environment:
       <<: *settings
-      TFFARM_ADMIN_TOKEN: ${TFFARM_TOKEN:?Set TFFARM_TOKEN to a long random secret, in the environment or in .env}
+      # Never TFFARM_TOKEN: a user's shell exports that, and the shell's variables win over those of .env.
+      TFFARM_ADMIN_TOKEN: ${TFFARM_ADMIN_TOKEN:?Set TFFARM_ADMIN_TOKEN in .env to a long random secret, or rename TFFARM_TOKEN there}
       TFFARM_ALLOWED_HOSTS:
       TFFARM_ANONYMOUS_READ:
       TFFARM_MAX_QUEUED_BUILDS:
       TFFARM_MAX_UPLOAD_SIZE:
+      TFFARM_MAX_TEXT_SIZE:
     volumes:
       - blobs:/blobs
       - api-data:/data
@@ -82,13 +87,30 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: tffarm
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-tffarm}
+      POSTGRES_PASSWORD: *password
     volumes: ["postgres:/var/lib/postgresql/data"]
     healthcheck:
       # Over TCP, since the server that first sets the database up listens only on its socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, tffarm]
       interval: 3s
       start_period: 60s
+
+  # The image sets the password only in a new volume. This sets it at every start, over loopback, which needs none.
+  postgres-password:
+    image: ${POSTGRES_IMAGE:-postgres:17}
+    network_mode: service:postgres
+    depends_on:
+      postgres: {condition: service_healthy}
+    environment:
+      POSTGRES_PASSWORD: *password
+    entrypoint:
+      - sh
+      - -c
+      - |
+        psql --host 127.0.0.1 --username tffarm --set ON_ERROR_STOP=1 <<'END'
+        \set password `printenv POSTGRES_PASSWORD`
+        ALTER ROLE tffarm PASSWORD :'password';
+        END
 
   redis:
     image: ${REDIS_IMAGE:-redis:7}

@@ -9,18 +9,30 @@ from uuid import uuid4
 
 import docker
 import httpx
+import psycopg
 import pytest
 
 from tests.compose.base_images import postgres_image, python_image, redis_image
 from tests.farms import EXAMPLES, environment, require_docker, tffarm
 from tests.pythons import programs
+from tests.trust.orders import bearer
 from tests.trust.servers import free_port
 
 REPOSITORY = Path(__file__).parents[2]
 TOKEN = "a secret of the test's own"
+PASSWORD = 'it\'s "odd" \\ `id` ;@/'
+SECRETS = {"TFFARM_ADMIN_TOKEN": TOKEN, "POSTGRES_PASSWORD": PASSWORD}
 
-# It builds two images, and its worker starts with no TensorFlow and no compiler.
-pytestmark = pytest.mark.slow
+# The database as the compose file once started it.
+KNOWN_PASSWORD = """
+services:
+  postgres:
+    image: ${POSTGRES_IMAGE}
+    environment: {POSTGRES_USER: tffarm, POSTGRES_PASSWORD: tffarm}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck: {test: [CMD, pg_isready, --host, 127.0.0.1, --username, tffarm], interval: 1s, start_period: 60s}
+volumes: {postgres: {}}
+"""
 
 
 class Stack:
@@ -36,6 +48,9 @@ class Stack:
         run = subprocess.run(command, cwd=self._folder, env=env, capture_output=True, text=True, timeout=900)
         assert not (check and run.returncode), (run.stdout + run.stderr)[-3000:] + self._logs()
         return run
+
+    def container(self, service):
+        return docker.from_env().containers.get(self.compose("ps", "--quiet", service).stdout.strip())
 
     def tffarm(self, *arguments, token=TOKEN):
         run = tffarm(*arguments, "--json", settings={"url": self.url, "token": token})
@@ -53,19 +68,28 @@ def remove_images(project):
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    require_docker()
+def checkout(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout") / "tffarm"
     shutil.copytree(
         REPOSITORY, folder, symlinks=True, ignore=shutil.ignore_patterns(".venv", ".git", ".*_cache", ".env")
     )
     if certificates := os.environ.get("SSL_CERT_FILE"):
         shutil.copyfile(certificates, folder / "ca-certificates.crt")
-    (folder / ".env").write_text(f'TFFARM_TOKEN="{TOKEN}"\n')
+    (folder / ".env").write_text("".join(f"{name}={json.dumps(secret)}\n" for name, secret in SECRETS.items()))
+    (folder / "known-password.yml").write_text(KNOWN_PASSWORD)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def stack(checkout):
+    require_docker()
     images = {"PYTHON_IMAGE": python_image(), "POSTGRES_IMAGE": postgres_image(), "REDIS_IMAGE": redis_image()}
     # BuildKit needs a plug-in that the machine may lack.
-    stack = Stack(folder, images | {"TFFARM_PORT": str(free_port()), "BUILD_NETWORK": "host", "DOCKER_BUILDKIT": "0"})
+    stack = Stack(checkout, images | {"TFFARM_PORT": str(free_port()), "BUILD_NETWORK": "host", "DOCKER_BUILDKIT": "0"})
     try:
+        stack.compose("--file", "known-password.yml", "up", "--wait")
+        earlier = ["psql", "--host=127.0.0.1", "--username=tffarm", "-c", "SELECT 'kept' INTO earlier"]
+        assert stack.container("postgres").exec_run(earlier).exit_code == 0
         # One after the other, so that the second finds the first one's layers.
         stack.compose("build", "api")
         stack.compose("build", "worker")
@@ -76,10 +100,11 @@ def stack(tmp_path_factory):
         remove_images(stack.project)
 
 
-def test_the_stack_does_not_start_without_a_token(stack):
-    refusal = stack.compose("config", check=False, TFFARM_TOKEN="")
+@pytest.mark.parametrize("missing", SECRETS)
+def test_the_stack_does_not_start_without_its_secrets(missing, checkout):
+    refusal = Stack(checkout, {"TFFARM_PORT": "8000"}).compose("config", check=False, **{missing: ""})
     assert refusal.returncode
-    assert "Set TFFARM_TOKEN" in refusal.stderr
+    assert f"Set {missing}" in refusal.stderr
 
 
 def test_requests_need_the_token(stack):
@@ -89,8 +114,16 @@ def test_requests_need_the_token(stack):
 
 def test_no_service_of_the_farm_runs_as_root(stack):
     for service in ("api", "worker"):
-        container = docker.from_env().containers.get(stack.compose("ps", "--quiet", service).stdout.strip())
-        assert "\nUid:\t10001\t10001\t10001" in container.exec_run(["cat", "/proc/1/status"]).output.decode()
+        assert "\nUid:\t10001\t10001\t10001" in stack.container(service).exec_run("cat /proc/1/status").output.decode()
+
+
+def test_a_volume_made_with_a_known_password_keeps_its_data_and_takes_the_new_one(stack):
+    (network,) = stack.container("postgres").attrs["NetworkSettings"]["Networks"].values()
+    address = {"host": network["IPAddress"], "user": "tffarm"}
+    with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
+        psycopg.connect(**address, password="tffarm")
+    with psycopg.connect(**address, password=PASSWORD) as connection:
+        assert connection.execute("SELECT * FROM earlier").fetchall() == [("kept",)]
 
 
 def test_an_op_and_the_framework_are_built_and_outlast_the_containers(stack, tmp_path):
@@ -106,6 +139,9 @@ def test_an_op_and_the_framework_are_built_and_outlast_the_containers(stack, tmp
     assert f'"build_id": "{built["id"]}", "message": "Succeeded."' in stack.compose("logs", "worker").stdout
 
     stack.compose("down")
-    stack.compose("up", "--wait", "api")
+    # The manual has a user's token exported in this shell.
+    stack.compose("up", "--wait", "api", TFFARM_TOKEN=made)
     again = stack.tffarm(*request, token=made)
     assert (again["id"], again["cached"]) == (built["id"], True)
+    statuses = [httpx.get(f"{stack.url}/v1/tokens", headers=bearer(token)).status_code for token in (made, TOKEN)]
+    assert statuses == [403, 200]
