@@ -75,7 +75,9 @@ def _plan(attempt: Attempt) -> Plan:
     except ValidationError as error:
         raise OtherVersionError from error
     pins = toolchain_digests(plan.target.platform, plan.cuda)
-    if plan.revisions != REVISIONS or not pins.items() <= plan.toolchain.items():
+    # An older plan's result lies under its own key, which no newer planner asks for.
+    is_newer = any(number > REVISIONS.get(name, 0) for name, number in plan.revisions.items())
+    if is_newer or not pins.items() <= plan.toolchain.items():
         raise OtherVersionError
     return plan
 
