@@ -1,5 +1,7 @@
 """Errors that reach users. Each message names the cause and what to do, and `status` is the API's answer."""
 
+from pathlib import Path
+
 
 class FarmError(Exception):
     """Something that a user or an operator can put right."""
@@ -66,3 +68,15 @@ def error_for(status: int) -> type[FarmError]:
     kinds = (AccessError, ConflictError, DiskFullError, GoneError, NotFoundError, QuotaError, TooLargeError)
     by_status: dict[int, type[FarmError]] = {401: AccessError, **{kind.status: kind for kind in kinds}}
     return by_status.get(status, InvalidInputError if 400 <= status < 500 else UnavailableError)
+
+
+def describe_os_error(error: OSError) -> str:
+    """A sentence for the user of this machine, with the setting that moves the folder if it is one of the home's."""
+    if not (error.strerror and error.filename):
+        return f"The system refused: {error.strerror or error}."
+    sentence = f"Cannot use {error.filename}: {error.strerror}."
+    folders = {".cache": "XDG_CACHE_HOME", ".config": "XDG_CONFIG_HOME", ".local": "XDG_DATA_HOME"}
+    for folder, variable in folders.items():
+        if Path(str(error.filename)).is_relative_to(Path(f"~/{folder}").expanduser()):
+            return f"{sentence} Set {variable} to a folder that you can write to."
+    return sentence

@@ -34,7 +34,9 @@ def open_farm(settings: Settings) -> Farm:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         backend = _backend(settings.storage_url, data_dir)
     except OSError as error:
-        raise FarmError(f"Cannot use {error.filename} for the farm's data: {error.strerror}.") from error
+        raise FarmError(
+            f"Cannot use {error.filename} for the farm's data: {error.strerror}. TFFARM_DATA_DIR names another folder."
+        ) from error
     engine = connect(settings.database_url or URL.create("sqlite", database=str(data_dir / DATABASE_FILE)))
     migrate(engine)
     database = sessionmaker(engine)

@@ -2,7 +2,6 @@ import hashlib
 import re
 import subprocess
 import sys
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 from tests.farms import serve
+from tffarm.backports import tarfile
 from tffarm.builds.database import connect, migrate
 from tffarm.builds.models import Base
 from tffarm.errors import FarmError, InvalidInputError

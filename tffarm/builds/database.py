@@ -10,7 +10,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Engine, create_engine, event, func, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, InternalError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.orm import Session, sessionmaker
@@ -43,7 +43,8 @@ def connect(url: str | URL) -> Engine:
         connect_args={"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000},
         pool_pre_ping=True,
     )
-    event.listen(engine, "connect", _configure_postgresql)
+    # It goes before SQLAlchemy's own first look at the server, which cannot read SQL_ASCII.
+    event.listen(engine, "connect", _configure_postgresql, insert=True)
     return engine
 
 
@@ -73,6 +74,10 @@ def migrate(engine: Engine) -> None:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                encoding = connection.scalar(select(func.current_setting("server_encoding")))
+                # A farm that already has its data in such a database is not locked out of it.
+                if encoding != "UTF8" and not inspect(connection).has_table("builds"):
+                    raise _wrong_encoding(str(encoding))
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
     except (DBAPIError, OSError) as error:
@@ -81,12 +86,22 @@ def migrate(engine: Engine) -> None:
         raise FarmError(f"The database at {engine.url} was written by a newer tffarm. Upgrade this one.") from error
 
 
+def _wrong_encoding(encoding: str) -> FarmError:
+    return InvalidInputError(
+        f"The database at TFFARM_DATABASE_URL has the encoding {encoding}, and logs and file names need UTF8. "
+        "Make one with `createdb --encoding=UTF8 --locale=C --template=template0 NAME`."
+    )
+
+
 def _configure_sqlite(connection: sqlite3.Connection, record: object) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA foreign_keys = ON")
 
 
 def _configure_postgresql(connection: Any, record: object) -> None:
+    if connection.info.encoding == "ascii":
+        connection.close()
+        raise _wrong_encoding("SQL_ASCII")
     # A worker that freezes within a transaction would otherwise keep its build's row locked for good.
     connection.execute("SET idle_in_transaction_session_timeout = '30s'")
     connection.commit()

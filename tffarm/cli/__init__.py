@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tffarm.errors import FarmError, UnavailableError
+from tffarm.errors import FarmError, UnavailableError, describe_os_error
 
 _MODULES = ("init", "build", "get", "native", "bazel", "check", "builds", "targets", "warm", "services", "admin")
 
@@ -31,6 +31,9 @@ def main() -> None:
     except FarmError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(3 if isinstance(error, UnavailableError) else 2)
+    except OSError as error:
+        print(f"error: {describe_os_error(error)}", file=sys.stderr)
+        sys.exit(2)
 
 
 def _import_quickly(modules: Sequence[str]) -> list[typer.Typer]:

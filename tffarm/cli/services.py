@@ -1,6 +1,7 @@
 """`tffarm serve` and `tffarm worker`. They import the services only when run, so that other commands start quickly."""
 
 import logging
+import platform
 import secrets
 import signal
 import sys
@@ -47,6 +48,8 @@ def serve(
     embedded: Annotated[bool, typer.Option("--embedded", hidden=True)] = False,
 ) -> None:
     """Run a farm: the API and one worker."""
+    if worker:
+        _require_worker_platform()
     from tffarm.housekeeping import keeping_house
     from tffarm_api.server import listening, serving
 
@@ -70,6 +73,7 @@ def serve(
 @app.command()
 def worker(data_dir: DataDir = None, sandbox: SandboxOption = None) -> None:
     """Run a worker for a farm whose API runs elsewhere."""
+    _require_worker_platform()
     from tffarm.housekeeping import keeping_house
     from tffarm_worker.worker import Worker
 
@@ -105,6 +109,7 @@ def local_admin(data_dir: Path | None, *, may_create: bool) -> Iterator["Client"
 
 def working_sandbox(settings: "Settings") -> str:
     """The name of the sandbox that a worker would use here."""
+    _require_worker_platform()
     from tempfile import TemporaryDirectory
 
     from tffarm_worker.sandboxes.choice import choose_sandbox, shared_tools
@@ -113,6 +118,16 @@ def working_sandbox(settings: "Settings") -> str:
         sandbox = choose_sandbox(settings, shared_tools(settings), Path(scratch), "doctor")
         sandbox.close()
     return sandbox.name
+
+
+def _require_worker_platform() -> None:
+    """This comes before any import of the worker, some of which would fail on another system."""
+    system, machine = platform.system(), platform.machine()
+    if (system, machine) != ("Linux", "x86_64"):
+        raise InvalidInputError(
+            f"A worker needs Linux on x86_64, where its compilers run, and this is {system} on {machine}. "
+            "Set TFFARM_URL to a farm on such a machine: it builds for the other platforms too."
+        )
 
 
 def _open(data_dir: Path | None, sandbox: Sandbox | None, *, quiet: bool = False) -> "Farm":

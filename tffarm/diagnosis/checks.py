@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from tffarm.errors import FarmError
+from tffarm.errors import FarmError, describe_os_error
 
 Status = Literal["ok", "warning", "failed"]
 
@@ -20,8 +20,10 @@ def check(name: str, probe: Callable[[], str], *, otherwise: Status = "failed") 
     """`probe` says what it found, or raises."""
     try:
         return Check(name, "ok", probe())
-    except (FarmError, OSError) as error:
+    except FarmError as error:
         return Check(name, otherwise, str(error))
+    except OSError as error:
+        return Check(name, otherwise, describe_os_error(error))
 
 
 def check_workers(count: int) -> Check:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from tffarm.client import Client
 from tffarm.diagnosis.checks import Check, check, check_workers
 from tffarm.errors import FarmError
-from tffarm.reports import Readiness
 
 
 def examine_farm(client: Client) -> Iterator[Check]:
     try:
-        parts = client.call(Readiness, "GET", "/readyz")
+        parts = client.readiness()
     except FarmError as error:
         yield Check("farm", "failed", str(error))
         return

@@ -1,6 +1,9 @@
 """Which sandbox a worker uses: the one that is set, or the first that proves to work."""
 
+import errno
 import logging
+import os
+import re
 import shutil
 from pathlib import Path
 
@@ -16,6 +19,26 @@ from tffarm_worker.sandboxes.docker import DockerSandbox
 from tffarm_worker.sandboxes.processes import BubblewrapSandbox, NoSandbox
 from tffarm_worker.sandboxes.root import prepare_root
 from tffarm_worker.sandboxes.sandbox import BoxSpec, Command, Sandbox
+
+_SOCKET_DENIED = "This user may not open Docker's socket."
+_JOIN_DOCKER_GROUP = "Join the group docker, which is root's equal: `sudo usermod -aG docker $USER`. Then log in again."
+_ALLOW_IN_APPARMOR = """AppArmor refuses it a user namespace, as is the default from Ubuntu 24.04 on. To allow that:
+    sudo apt install bubblewrap
+    echo 'abi <abi/4.0>, profile tffarm-bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' |
+      sudo tee /etc/apparmor.d/tffarm-bwrap
+    sudo apparmor_parser --replace /etc/apparmor.d/tffarm-bwrap"""
+_ALLOW_NAMESPACES = (
+    "This system allows no user namespaces. Outside a container, "
+    "see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone."
+)
+# A sandbox, a pattern in the text of its failure, and what to do.
+_REMEDIES = (
+    ("docker", re.escape(_SOCKET_DENIED), _JOIN_DOCKER_GROUP),
+    # AppArmor lets the namespace be made, and then denies every capability in it.
+    ("bubblewrap", "RTM_NEW(ADDR|LINK): Operation not permitted|up [ug]id map: Permission denied", _ALLOW_IN_APPARMOR),
+    ("bubblewrap", "Creating new namespace failed: Permission denied", _ALLOW_IN_APPARMOR),
+    ("bubblewrap", "[Cc]reat(e|ing) (a )?new namespace", _ALLOW_NAMESPACES),
+)
 
 logger = logging.getLogger(__name__)
 
@@ -40,24 +63,34 @@ def shared_tools(settings: Settings) -> Tools:
         tools.root.mkdir(parents=True, exist_ok=True)
         tools.root.chmod(0o755)
     except OSError as error:
-        raise InvalidInputError(f"Cannot use {tools.root} as the tools folder: {error.strerror}.") from error
+        raise InvalidInputError(
+            f"Cannot use {tools.root} as the tools folder: {error.strerror}. TFFARM_TOOLS_DIR names another."
+        ) from error
     return tools
 
 
 def choose_sandbox(settings: Settings, tools: Tools, scratch: Path, worker: str) -> Sandbox:
     root = prepare_root(settings.conda_channel, tools, logger.info)
     names: list[SandboxName] = [settings.sandbox] if settings.sandbox else ["docker", "bubblewrap"]
-    reasons = []
+    failures: dict[SandboxName, str] = {}
     for name in names:
         try:
             sandbox = _make(name, settings, tools, root, scratch, worker)
             try_out(sandbox, settings, tools)
         except UnavailableError as error:
-            reasons.append(str(error))
+            failures[name] = str(error)
         else:
-            logger.info("Builds run in the sandbox %s.%s", name, "".join(f" {reason}" for reason in reasons))
+            logger.info("Builds run in the sandbox %s.%s", name, "".join(f" {why}" for why in failures.values()))
             return sandbox
-    raise UnavailableError(f"No sandbox works here. {' '.join(reasons)} For code that you trust, use `--sandbox none`.")
+    lines = [f"- {failure}{_remedy(name, failure)}" for name, failure in failures.items()]
+    if settings.sandbox != "none":
+        lines.append("- For code that you trust, set TFFARM_SANDBOX=none.")
+    raise UnavailableError("\n".join(["No sandbox works here.", *lines]))
+
+
+def _remedy(name: SandboxName, failure: str) -> str:
+    remedies = (remedy for sandbox, sign, remedy in _REMEDIES if sandbox == name and re.search(sign, failure))
+    return next((f"\n  {remedy}" for remedy in remedies), "")
 
 
 def _make(name: SandboxName, settings: Settings, tools: Tools, root: Path, scratch: Path, worker: str) -> Sandbox:
@@ -66,7 +99,8 @@ def _make(name: SandboxName, settings: Settings, tools: Tools, root: Path, scrat
             try:
                 client = docker.from_env(max_pool_size=64)
             except DockerException as error:
-                raise UnavailableError("No Docker engine answers.") from error
+                is_denied = os.strerror(errno.EACCES) in str(error)
+                raise UnavailableError(_SOCKET_DENIED if is_denied else "No Docker engine answers.") from error
             return DockerSandbox(client, tools, root, volume=settings.tools_volume, worker=worker)
         case "bubblewrap":
             program = shutil.which("bwrap") or (
@@ -84,4 +118,5 @@ def try_out(sandbox: Sandbox, settings: Settings, tools: Tools) -> None:
     with sandbox.open(box_spec(settings), "trial") as box:
         argv = ["ls", str(sandbox.path(root))]
         if box.execute(Command(argv=argv, cwd=box.work, stdout=output.extend, stderr=output.extend)):
-            raise UnavailableError(f"A trial in {sandbox.name} failed: {output.decode(errors='replace').strip()}.")
+            said = output.decode(errors="replace").strip().rstrip(".")
+            raise UnavailableError(f"A trial in {sandbox.name} failed: {said}.")

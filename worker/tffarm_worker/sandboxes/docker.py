@@ -33,6 +33,7 @@ LABEL = "tffarm.worker"
 _IDLE = ["bash", "-c", "while read; do :; done"]
 # It reads up to a NUL, and leaves the rest of its input to the command.
 _LAUNCHER = ["bash", "-c", 'IFS= read -r -d "" command && eval "$command"']
+_IMAGE_REVISION = 2
 _COMMANDS_OF_A_SMALL_OP = 7
 _SECONDS_FOR_LATE_EVENTS = 0.1
 _SECONDS_BETWEEN_LOOKS = 3.0
@@ -154,7 +155,7 @@ class DockerSandbox:
         self._worker = worker
         source = volume or str(tools.root)
         self._tools_mount = Mount(str(MOUNT_POINT), source, "volume" if volume else "bind", read_only=True)
-        self._image = f"tffarm-build:{root.name}"
+        self._image = f"tffarm-build:{root.name}-r{_IMAGE_REVISION}"
         self._import_lock = Lock()
         self._background = ThreadPoolExecutor(1, "docker")
         self._spares: dict[BoxSpec, DockerBox] = {}
@@ -206,7 +207,8 @@ class DockerSandbox:
 
     def _start(self, spec: BoxSpec, name: str) -> DockerBox:
         api = self.client.api
-        scratch = f"rw,exec,nosuid,nodev,size={spec.disk},uid={NOBODY},gid={NOBODY}"
+        # Podman refuses `uid=`, so these belong to root and are open to all.
+        scratch = f"rw,exec,nosuid,nodev,size={spec.disk},mode=1777"
         limits = api.create_host_config(
             network_mode="none",
             cap_drop=["ALL"],
@@ -286,7 +288,9 @@ class _Stream:
 
 
 def _owned(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """A volume takes its owner from the folder that it covers."""
+    """A volume takes its owner from the folder that it covers, and under some runtimes a tmpfs takes its mode."""
+    if member.name in (f".{WORK}", "./tmp"):
+        member.mode = 0o1777
     member.uid = member.gid = NOBODY if member.name == f".{WORK}" else 0
     member.uname = member.gname = ""
     return member
