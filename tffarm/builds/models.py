@@ -12,6 +12,7 @@ from tffarm.results import State
 LIVE = text("state IN ('queued', 'running', 'succeeded') AND evicted_at IS NULL")
 """A build that a request with the same key shares."""
 
+_NOT_GIVEN_UP = text("state IN ('queued', 'running', 'succeeded') AND wheel_version IS NOT NULL")
 _UNREVOKED = text("revoked_at IS NULL")
 
 # SQLite numbers rows by itself only in a column of type INTEGER.
@@ -56,6 +57,7 @@ class BuildRow(Base):
     __tablename__ = "builds"
     __table_args__ = (
         Index("ix_builds_live_key", "key", unique=True, sqlite_where=LIVE, postgresql_where=LIVE),
+        Index(None, "wheel_version", unique=True, sqlite_where=_NOT_GIVEN_UP, postgresql_where=_NOT_GIVEN_UP),
         Index(None, "state", "queue"),
         Index(None, "created_at", "id"),
         Index(None, "submitter", "started_at"),
@@ -81,6 +83,8 @@ class BuildRow(Base):
     sources: Mapped[str | None]
     target: Mapped[dict[str, Any]]
     plan: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    wheel_version: Mapped[str | None]
+    """The name, version and platform that a wheel was the first to take."""
 
     attempt: Mapped[int] = mapped_column(default=0)
     """Counts claims. Only the worker that holds the newest may write to the build."""

@@ -16,6 +16,7 @@ from tffarm.builds.models import LIVE, BuildRow, LogChunkRow, SubmissionRow, now
 from tffarm.errors import AccessError, QuotaError
 from tffarm.plan import Plan
 from tffarm.results import State
+from tffarm.wheels.catalogue import version_to_take
 
 _DIGEST = re.compile(r'"([0-9a-f]{64})"')
 # The statements of a cache hit, made once.
@@ -60,6 +61,7 @@ def submit(database: Database, plan: Plan, submitter: str, *, max_queued: int | 
         sources=plan.sources,
         target=plan.target.model_dump(mode="json"),
         plan=plan.model_dump(mode="json"),
+        wheel_version=version_to_take(database, plan),
         warnings=[warning.model_dump(mode="json") for warning in plan.warnings],
     )
     try:
