@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+HOW_TO_MAKE_ROOM = "The farm's operator can free some of it, or evict builds with `tffarm gc --max-size SIZE`."
+
 
 class FarmError(Exception):
     """Something that a user or an operator can put right."""

@@ -11,10 +11,12 @@ from tffarm.builds import attempts, ledger, records
 from tffarm.builds.database import DATABASE_ERRORS, cause_of
 from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
+from tffarm.reports import Collection
 from tffarm.storage.eviction import collect
 
 _SECONDS_BETWEEN_SIZE_CHECKS = 5
 _SECONDS_BETWEEN_SWEEPS = 600
+_PAUSE_PER_SECOND_OF_EVICTING = 20
 
 logger = logging.getLogger(__name__)
 
@@ -50,11 +52,29 @@ def repeat(chore: Callable[[], object], seconds: float, stop: Event) -> Thread:
     return thread
 
 
+def collect_now(farm: Farm, max_size: int | None, *, dry_run: bool) -> Collection:
+    """An operator's `gc`. With no size, it keeps to the farm's own limit and makes room on a disk that is short."""
+    room = 0
+    if max_size is None:
+        with farm.database() as session:
+            max_size, room = farm.settings.max_storage_size, _shortage(farm, ledger.stored_bytes(session))
+        if (disk := farm.blobs.backend.disk()) and disk.is_full and farm.settings.min_free_size != 0:
+            room = max(room, 2 * disk.margin - disk.free)
+    return collect(farm.database, farm.blobs, max_size, room=room, reserve=farm.reserve, dry_run=dry_run)
+
+
+def _shortage(farm: Farm, stored: int) -> int:
+    """The bytes that the store should give up, so that its disk has TFFARM_MIN_FREE_SIZE free."""
+    disk = farm.blobs.backend.disk()
+    return disk.excess(stored, farm.settings.min_free_size) if disk else 0
+
+
 class _Housekeeper:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
         self._settings = farm.settings
-        self._reclaim_at = self._sweep_at = time.monotonic()
+        self._reclaim_at = self._sweep_at = self._make_room_at = time.monotonic()
+        self._most_stored = 0
 
     def reclaim(self) -> None:
         try:
@@ -68,15 +88,21 @@ class _Housekeeper:
                 attempts.reclaim(self._farm.database, build_id, self._settings.max_attempts)
 
     def tidy_store(self) -> None:
-        database, limit = self._farm.database, self._settings.max_storage_size
-        is_due = time.monotonic() >= self._sweep_at
-        if is_due or self._is_over(limit):
-            collect(database, self._farm.blobs, limit, spare=timedelta(seconds=self._settings.min_keep_seconds))
+        farm, limit, started = self._farm, self._settings.max_storage_size, time.monotonic()
+        farm.reserve.balance()
+        with farm.database() as session:
+            stored = ledger.stored_bytes(session)
+        # A program that goes on filling the disk takes whatever is freed, so half of the store is the most it gets.
+        self._most_stored = max(self._most_stored, stored)
+        room = min(_shortage(farm, stored), stored - self._most_stored // 2) if started >= self._make_room_at else 0
+        is_due = started >= self._sweep_at
+        if is_due or room > 0 or (limit is not None and stored > limit):
+            spare = timedelta(seconds=self._settings.min_keep_seconds)
+            collect(farm.database, farm.blobs, limit, room=room, spare=spare, reserve=farm.reserve)
+        if room > 0:
+            # Where the room cannot be had, finding that out takes a look at every build.
+            self._make_room_at = started + (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_EVICTING
         if is_due:
-            self._farm.blobs.backend.sweep()
-            records.forget_logs(database, timedelta(days=self._settings.log_days))
+            farm.blobs.backend.sweep()
+            records.forget_logs(farm.database, timedelta(days=self._settings.log_days))
             self._sweep_at = time.monotonic() + _SECONDS_BETWEEN_SWEEPS
-
-    def _is_over(self, limit: int | None) -> bool:
-        with self._farm.database() as session:
-            return limit is not None and ledger.stored_bytes(session) > limit

@@ -1,7 +1,12 @@
-"""Whether the farm's parts answer."""
+"""Whether the farm's parts answer, and have room."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
 
 from tffarm.builds.database import DATABASE_ERRORS
 from tffarm.builds.workers import live_workers
+from tffarm.disks import Disk
 from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
 from tffarm.queue import broker_fault
@@ -15,6 +20,7 @@ def check_readiness(farm: Farm) -> Readiness:
         storage=_store_answers(farm),
         broker=broker_fault(farm.celery) is None,
         workers=workers or 0,
+        full=list(_full_disks(farm)),
     )
 
 
@@ -32,3 +38,13 @@ def _store_answers(farm: Farm) -> bool:
     except UnavailableError:
         return False
     return True
+
+
+def _full_disks(farm: Farm) -> Iterator[Literal["database", "storage"]]:
+    """PostgreSQL's disk and a bucket cannot be seen from here."""
+    with suppress(OSError):
+        if farm.database.kw["bind"].name == "sqlite" and Disk.of(farm.reserve.folder).is_full:
+            yield "database"
+    with suppress(UnavailableError):
+        if (disk := farm.blobs.backend.disk()) and disk.is_full:
+            yield "storage"

@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     broker_url: str = Field(default="memory://localhost", pattern="^(memory|rediss?)://")
     storage_url: str | None = Field(default=None, pattern="^(s3://[^/]|file:///)")
     max_storage_size: ByteSize | None = None
+    min_free_size: ByteSize | None = None
     min_keep_seconds: float = Field(default=60, ge=0)
     log_days: PositiveFloat = 30
 

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
+from tffarm.disks import Disk
+
 
 def size_of(entry: Path) -> int:
     """Of a file, or of all in a folder. Links are not followed."""
@@ -18,12 +20,18 @@ def size_of(entry: Path) -> int:
 def trim(
     entries: Iterable[Path], limit: float, *, spare_seconds: float = 0, measure: Callable[[Path], int] = size_of
 ) -> int:
-    """Remove the files or folders used longest ago, but none used within `spare_seconds`. Returns the size left."""
+    """Remove the files or folders used longest ago, but none used within `spare_seconds`. Returns the size left.
+
+    On a disk that is running short, more go than `limit` asks for.
+    """
     found = []
     for entry in entries:
         with suppress(FileNotFoundError):
             found.append((entry.stat().st_mtime_ns, measure(entry), entry))
     total = sum(size for _, size, _ in found)
+    if found:
+        with suppress(FileNotFoundError):
+            limit = min(limit, total - Disk.of(found[0][2].parent).excess(total))
     for _, size, entry in sorted(found):
         if total <= limit:
             break

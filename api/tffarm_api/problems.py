@@ -1,6 +1,5 @@
 """Every error as `application/problem+json`."""
 
-import errno
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -13,14 +12,14 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from tffarm.builds.database import DATABASE_ERRORS, cause_of
-from tffarm.errors import FarmError, UnavailableError
+from tffarm.builds.database import DATABASE_ERRORS, cause_of, is_out_of_room
+from tffarm.errors import HOW_TO_MAKE_ROOM, FarmError, UnavailableError
 from tffarm.parsing import describe_problem
 
 MEDIA_TYPE = "application/problem+json"
 
 _TRY_AGAIN = {"Retry-After": "5"}
-_NO_ROOM = "The farm's disk is full. Its operator can make room with `tffarm gc`."
+_NO_ROOM = f"The farm's disk is full. {HOW_TO_MAKE_ROOM}"
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ def install(app: FastAPI) -> None:
 
     async def no_database(request: Request, error: Exception) -> JSONResponse:
         logger.error("The database failed: %s", cause_of(error))
-        if "disk is full" in cause_of(error) or "No space left" in cause_of(error):
+        if is_out_of_room(error):
             return problem(507, _NO_ROOM, _TRY_AGAIN)
         return problem(503, "The farm's database is not answering. Try again shortly.", _TRY_AGAIN)
 
@@ -75,7 +74,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(OSError)
     async def no_room(request: Request, error: OSError) -> JSONResponse:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_out_of_room(error):
             raise error
         return problem(507, _NO_ROOM, _TRY_AGAIN)
 

@@ -173,6 +173,8 @@ def test_a_store_that_is_not_mounted_retires_nothing(served):
     assert served.http.get(build.artifacts[0].url).status_code == 503
     assert served.http.post("/v1/storage/verify").status_code == 503
     assert served.http.get("/readyz").status_code == 503
+    checks = {check["name"]: check["status"] for check in json.loads(served.run("doctor", "--json").stdout)}
+    assert (checks["farm"], checks["storage"], checks["token"]) == ("ok", "failed", "ok")
     elsewhere.rename(blobs)
     assert served.http.get(build.artifacts[0].url).content == SMALL
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.builds.books import HOUR, artifact, build_of, claim, finished, new_plan, queue, report
+from tests.wheels.test_versions import wheel_plan
 from tffarm.builds import ledger, records
 from tffarm.builds.submissions import cancel, join
 from tffarm.errors import ConflictError, UnavailableError
@@ -111,3 +112,10 @@ def test_eviction_racing_builds_of_the_same_bytes_loses_nothing(state):
     assert kept
     assert set(kept) <= {hashlib.sha256(content).hexdigest() for content in on_disk(state)}
     assert verify(state.database, state.blobs).lost == []
+
+
+def test_wheels_go_last_and_only_for_a_size_that_was_named(state):
+    wheel, other = finished(state, b"aa", wheel_plan("a")), finished(state, b"bb")
+    assert gc(state, None, room=3).evicted == []
+    assert gc(state, 2).evicted == [other]
+    assert gc(state, 0).evicted == [wheel]

@@ -9,6 +9,7 @@ from threading import Lock
 from typing import IO
 from uuid import uuid4
 
+from tffarm.disks import Disk
 from tffarm.trimming import trim
 
 # Trimming to below the limit spares the writes that follow from each walking the folder.
@@ -54,9 +55,10 @@ class FileCache:
             partial.unlink(missing_ok=True)
         with self._lock:
             self._size = trim(self._files(), math.inf) if self._size is None else self._size + size
-            if self._size > self.limit:
+            limit = min(self.limit, self._size - Disk.of(self._folder).excess(self._size))
+            if self._size > limit:
                 others = (other for other in self._files() if other != path)
-                self._size = size + trim(others, self.limit * _TRIMMED_TO - size)
+                self._size = size + trim(others, limit * _TRIMMED_TO - size)
 
     def _files(self) -> Iterator[Path]:
         return (Path(parent, name) for parent, _, names in os.walk(self._folder) for name in names)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from sqlalchemy import bindparam, select
 from sqlalchemy.exc import IntegrityError
 
-from tffarm.builds.database import Database
+from tffarm.builds.database import Database, unless_out_of_room
 from tffarm.builds.models import AnswerRow, now
 from tffarm.targets.answers import StoredAnswer
 
@@ -24,7 +24,7 @@ class DatabaseAnswers:
 
     def put(self, question: str, json: str) -> None:
         # Whoever stored an answer at the same moment got the same one.
-        with suppress(IntegrityError), self._database.begin() as session:
+        with suppress(IntegrityError), unless_out_of_room(), self._database.begin() as session:
             session.merge(AnswerRow(question_sha256=_digest(question), json=json, stored_at=now()))
 
 

@@ -1,10 +1,12 @@
 """Connecting to SQLite or PostgreSQL, and bringing the schema up to date."""
 
+import errno
 import sqlite3
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from alembic import command
 from alembic.config import Config
@@ -15,15 +17,18 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, InternalEr
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.orm import Session, sessionmaker
 
-from tffarm.errors import FarmError, InvalidInputError, UnavailableError
+from tffarm.errors import DiskFullError, FarmError, InvalidInputError, UnavailableError
 
 Database = sessionmaker[Session]
+Written = TypeVar("Written")
 
 DATABASE_ERRORS = (OperationalError, InterfaceError, InternalError, PoolTimeoutError)
 """Those that an outage causes."""
 
 MIGRATIONS_DIR = Path(__file__).parent.parent / "migrations"
 _MIGRATION_LOCK = int.from_bytes(b"tffarm")
+# SQLite's names for no room for a page, for its shared index and within a quota; and PostgreSQL's `disk_full`.
+_OUT_OF_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE", "53100")
 _WRONG_ADDRESS = "TFFARM_DATABASE_URL must be like postgresql://user:password@host/name or sqlite:////path/file.db."
 
 
@@ -61,6 +66,35 @@ def cause_of(error: Exception) -> str:
     return str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
 
 
+def is_out_of_room(error: BaseException) -> bool:
+    """Whether an error of the database or of the system comes from a full disk or quota."""
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    if isinstance(cause, OSError):
+        return cause.errno in (errno.ENOSPC, errno.EDQUOT)
+    code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", None)
+    return code in _OUT_OF_ROOM
+
+
+def making_room(write: Callable[[], Written], make_room: Callable[[], bool]) -> Written:
+    """Try a write again for as long as the disk is full and `make_room` finds something to remove."""
+    while True:
+        try:
+            return write()
+        except (*DATABASE_ERRORS, DiskFullError) as error:
+            if not ((isinstance(error, DiskFullError) or is_out_of_room(error)) and make_room()):
+                raise
+
+
+@contextmanager
+def unless_out_of_room() -> Iterator[None]:
+    """Skip a write that a cache hit or a download can do without, if the database's disk is full."""
+    try:
+        yield
+    except DATABASE_ERRORS as error:
+        if not is_out_of_room(error):
+            raise
+
+
 def migrate(engine: Engine) -> None:
     """Safe when several services start at once."""
     config = Config()
@@ -81,7 +115,8 @@ def migrate(engine: Engine) -> None:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
     except (DBAPIError, OSError) as error:
-        raise UnavailableError(f"Cannot use the database at {engine.url}: {cause_of(error)}") from error
+        kind = DiskFullError if is_out_of_room(error) else UnavailableError
+        raise kind(f"Cannot use the database at {engine.url}: {cause_of(error)}") from error
     except CommandError as error:
         raise FarmError(f"The database at {engine.url} was written by a newer tffarm. Upgrade this one.") from error
 

@@ -11,7 +11,7 @@ from sqlalchemy import Select, delete, exists, func, or_, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
-from tffarm.builds.database import Database
+from tffarm.builds.database import Database, unless_out_of_room
 from tffarm.builds.models import LIVE, ArtifactRow, BlobRow, BlobUseRow, BuildRow, LogChunkRow, now
 from tffarm.errors import UnavailableError
 from tffarm.storage.blobs import Blob
@@ -40,8 +40,9 @@ def crc32_of(database: Database, sha256: str) -> int | None:
 def hold_for_reading(database: Database, sha256: str) -> bool:
     """False if the blob has gone."""
     hold = update(BlobRow).where(BlobRow.sha256 == sha256).values(read_until=now() + HOLD_FOR_READING)
-    with database.begin() as session:
+    with unless_out_of_room(), database.begin() as session:
         return session.scalar(hold.returning(BlobRow.sha256)) is not None
+    return True
 
 
 def add_uses(session: Session, build_id: str, required: Collection[str], if_stored: Collection[str] = ()) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from tffarm.builds import ledger
-from tffarm.builds.database import Database
+from tffarm.builds.database import DATABASE_ERRORS, Database, is_out_of_room
 from tffarm.builds.models import LIVE, BuildRow, LogChunkRow, SubmissionRow, now
 from tffarm.errors import AccessError, QuotaError
 from tffarm.plan import Plan
@@ -35,7 +35,20 @@ class Submission:
 
 
 def join(database: Database, plan: Plan, submitter: str) -> Submission | None:
-    """Share the live build of this plan, if there is one."""
+    """Share the live build of this plan, if there is one. On a full disk a hit is answered, but leaves no record."""
+    try:
+        return _join(database, plan, submitter)
+    except DATABASE_ERRORS as error:
+        if not is_out_of_room(error):
+            raise
+        with database() as session:
+            hit = select(BuildRow.id).where(BuildRow.key == plan.key, LIVE, BuildRow.state == State.SUCCEEDED)
+            if build_id := session.scalar(hit):
+                return Submission(build_id, cached=True)
+        raise
+
+
+def _join(database: Database, plan: Plan, submitter: str) -> Submission | None:
     with database.begin() as session:
         # The update locks the row, so that the build cannot be cancelled or evicted between finding and joining it.
         build_id = session.connection().scalar(_USE_BY_KEY, {"plan_key": plan.key, "now": now()})

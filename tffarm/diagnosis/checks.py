@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from tffarm.errors import FarmError, describe_os_error
+from tffarm.errors import HOW_TO_MAKE_ROOM, FarmError, describe_os_error
 
 Status = Literal["ok", "warning", "failed"]
 
@@ -30,3 +30,7 @@ def check_workers(count: int) -> Check:
     if count:
         return Check("workers", "ok", f"{count} taking builds")
     return Check("workers", "warning", "None is taking builds. Start `tffarm serve` or `tffarm worker`.")
+
+
+def check_full(name: str) -> Check:
+    return Check(name, "failed", f"Its disk is full. {HOW_TO_MAKE_ROOM}")

@@ -9,7 +9,7 @@ import httpx
 from rattler import Channel
 
 from tffarm.builds import ledger, tokens
-from tffarm.diagnosis.checks import Check, check, check_workers
+from tffarm.diagnosis.checks import Check, check, check_full, check_workers
 from tffarm.errors import FarmError, UnavailableError
 from tffarm.farm import Farm, open_farm
 from tffarm.queue import broker_fault
@@ -39,8 +39,12 @@ def examine_machine(settings: Settings) -> Iterator[Check]:
 
 def _examine_state(farm: Farm) -> Iterator[Check]:
     parts, settings = check_readiness(farm), farm.settings
-    yield Check("database", "ok", f"{farm.database.kw['bind'].url}, up to date")
-    yield check("storage", lambda: _try_store(farm))
+    if "database" in parts.full:
+        yield check_full("database")
+    else:
+        yield Check("database", "ok", f"{farm.database.kw['bind'].url}, up to date")
+    # A trial write on a full disk would evict.
+    yield check_full("storage") if "storage" in parts.full else check("storage", lambda: _try_store(farm))
     if parts.broker:
         yield Check("broker", "ok", settings.broker_url.partition(":")[0])
     else:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tffarm.client import Client
-from tffarm.diagnosis.checks import Check, check, check_workers
+from tffarm.diagnosis.checks import Check, check, check_full, check_workers
 from tffarm.errors import FarmError
+from tffarm.reports import Readiness
 
 
 def examine_farm(client: Client) -> Iterator[Check]:
@@ -18,10 +19,24 @@ def examine_farm(client: Client) -> Iterator[Check]:
         client.builds(limit=1)
         return "builds can be read"
 
-    yield Check("farm", "ok", f"{client.url} answers, and so do its database and its store")
-    yield check("token", try_token)
+    if faults := list(_faults(parts)):
+        yield Check("farm", "ok", f"{client.url} answers")
+        yield from faults
+    else:
+        yield Check("farm", "ok", f"{client.url} answers, and so do its database and its store")
+    if parts.database:
+        yield check("token", try_token)
     if parts.broker:
         yield Check("broker", "ok", "answers")
     else:
         yield Check("broker", "warning", "It does not answer, so builds start up to a second late.")
-    yield check_workers(parts.workers)
+    if parts.database:
+        yield check_workers(parts.workers)
+
+
+def _faults(parts: Readiness) -> Iterator[Check]:
+    for name, answers in (("database", parts.database), ("storage", parts.storage)):
+        if not answers:
+            yield Check(name, "failed", "It is down: the farm gets no answer from it.")
+        elif name in parts.full:
+            yield check_full(name)

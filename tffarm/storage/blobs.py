@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
+from tffarm.disks import Disk
 from tffarm.errors import UnavailableError
 
 
@@ -70,6 +71,9 @@ class Backend(Protocol):
 
     def ping(self) -> None:
         """Raises UnavailableError."""
+
+    def disk(self) -> Disk | None:
+        """The file system that holds the blobs, if they lie on one."""
 
 
 def location(sha256: str) -> str:

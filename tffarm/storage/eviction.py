@@ -1,21 +1,24 @@
-"""Keeping the store within a size: the builds used longest ago give up their artifacts."""
+"""Keeping the store within a size: the least recently used builds give up their artifacts, and wheels do so last."""
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
 from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from tffarm.builds import ledger
-from tffarm.builds.database import Database
+from tffarm.builds.database import Database, making_room
 from tffarm.builds.models import LIVE, BlobRow, BlobUseRow, BuildRow, now
 from tffarm.errors import ConflictError
 from tffarm.reports import Collection
 from tffarm.results import State
+from tffarm.storage.blobs import Blob
+from tffarm.storage.reserve import Reserve
 from tffarm.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -25,24 +28,39 @@ logger = logging.getLogger(__name__)
 class _Victim:
     build_id: str
     used_at: datetime
+    frees: list[Blob]
+    """The blobs that no build uses once this one and those before it have gone."""
 
 
 def collect(
-    database: Database, store: Store, max_size: int | None, *, spare: timedelta = timedelta(0), dry_run: bool = False
+    database: Database,
+    store: Store,
+    max_size: int | None,
+    *,
+    room: int = 0,
+    spare: timedelta = timedelta(0),
+    reserve: Reserve | None = None,
+    dry_run: bool = False,
 ) -> Collection:
-    """Evict down to `max_size`, sparing builds used within `spare`, and delete the blobs that no build uses."""
+    """Evict down to `max_size`, sparing builds used within `spare`, and delete the blobs that no build uses.
+
+    `room` is a number of bytes to free for the disk's sake. No wheel goes for that, and no build unless it is reached.
+    """
     with database() as session:
-        before = ledger.stored_bytes(session)
+        before, garbage = ledger.stored_bytes(session), ledger.garbage(session)
         needed = int(session.scalar(select(func.sum(BlobRow.size)).where(ledger.IS_USED)) or 0)
-        victims, released = _choose(session, needed - max_size if max_size is not None else 0, now() - spare)
-        if dry_run:
-            freed = released + sum(blob.size for blob in ledger.garbage(session))
-            evicted = [victim.build_id for victim in victims]
-            return Collection(dry_run=True, evicted=evicted, freed_bytes=freed, stored_bytes=before - freed)
-    evicted = [victim.build_id for victim in victims if _evict(database, victim)]
+        excess = needed - max_size if max_size is not None else 0
+        victims = _choose(session, excess, room - _size(garbage), now() - spare)
+    doomed = garbage + [blob for victim in victims for blob in victim.frees]
+    if dry_run:
+        evicted, freed = [victim.build_id for victim in victims], _size(doomed)
+        return Collection(dry_run=True, evicted=evicted, freed_bytes=freed, stored_bytes=before - freed)
+    make_room = partial(next, _ways_to_room(store, reserve, doomed), False)
+    evicted = [victim.build_id for victim in victims if making_room(partial(_evict, database, victim), make_room)]
     with database() as session:
         garbage = ledger.garbage(session)
-    freed = sum(blob.size for blob in garbage if ledger.delete_if_unused(database, blob.sha256, store.backend.delete))
+    delete = partial(ledger.delete_if_unused, database, erase=store.backend.delete)
+    freed = _size(blob for blob in garbage if making_room(partial(delete, blob.sha256), make_room))
     with database() as session:
         return Collection(dry_run=False, evicted=evicted, freed_bytes=freed, stored_bytes=ledger.stored_bytes(session))
 
@@ -54,23 +72,43 @@ def set_pinned(database: Database, build_id: str, *, pinned: bool) -> None:
             raise ConflictError(f"Build {build_id} has no artifacts to keep. Build it again, and pin that build.")
 
 
-def _choose(session: Session, excess: int, used_before: datetime) -> tuple[list[_Victim], int]:
-    """The builds to evict, and the bytes that frees. A blob is freed only with the last build that uses it."""
+def _ways_to_room(store: Store, reserve: Reserve | None, doomed: Sequence[Blob]) -> Iterator[bool]:
+    """Each step frees something, for a database whose disk is too full to record an eviction."""
+    while reserve and reserve.release():
+        yield True
+    if (disk := store.backend.disk()) and disk.is_full:
+        # The bytes go before their record. Should that never be written, their builds are retired as lost.
+        for blob in doomed:
+            store.backend.delete(blob.sha256)
+            yield True
+
+
+def _choose(session: Session, excess: int, room: int, used_before: datetime) -> list[_Victim]:
+    """The builds to evict: enough to free `excess` as far as possible, and `room` if that is possible."""
+    if excess <= 0 and room <= 0:
+        return []
     victims: list[_Victim] = []
+    released = count_for_excess = 0
     given_up: Counter[str] = Counter()
-    released = 0
-    if excess <= 0:
-        return victims, released
-    oldest_first = select(BuildRow.id, BuildRow.used_at).where(*_evictable(used_before)).order_by(BuildRow.used_at)
-    with closing(session.execute(oldest_first.execution_options(yield_per=100))) as candidates:
-        for build_id, used_at in candidates:
-            blobs = _blobs_of(session, build_id)
-            given_up.update(sha256 for sha256, _, _ in blobs)
-            released += sum(size for sha256, size, users in blobs if given_up[sha256] == users)
-            victims += [_Victim(build_id, used_at)] if blobs else []
-            if released >= excess:
-                break
-    return victims, released
+    for are_wheels, goal in ((False, max(excess, room)), (True, excess)):
+        is_of_kind = BuildRow.kind == "wheel" if are_wheels else BuildRow.kind != "wheel"
+        query = select(BuildRow.id, BuildRow.used_at).where(*_evictable(used_before), is_of_kind)
+        with closing(session.execute(query.order_by(BuildRow.used_at).execution_options(yield_per=100))) as oldest:
+            for build_id, used_at in oldest:
+                if released >= goal:
+                    break
+                if blobs := _blobs_of(session, build_id):
+                    given_up.update(sha256 for sha256, _, _ in blobs)
+                    frees = [Blob(sha256, size) for sha256, size, users in blobs if given_up[sha256] == users]
+                    victims.append(_Victim(build_id, used_at, frees))
+                    if released < excess:
+                        count_for_excess = len(victims)
+                    released += _size(frees)
+    return victims if released >= room else victims[:count_for_excess]
+
+
+def _size(blobs: Iterable[Blob]) -> int:
+    return sum(blob.size for blob in blobs)
 
 
 def _blobs_of(session: Session, build_id: str) -> Sequence[tuple[str, int, int]]:

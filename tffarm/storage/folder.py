@@ -4,18 +4,16 @@ import errno
 import fcntl
 import hashlib
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
-from tffarm.errors import DiskFullError, UnavailableError
+from tffarm.disks import Disk
+from tffarm.errors import HOW_TO_MAKE_ROOM, DiskFullError, UnavailableError
 from tffarm.storage.blobs import Blob, MissingBlobError, location
 
-# Left free, so that a database on the same disk can still record that a build failed.
-_RESERVE_BYTES = 64 << 20
 _SECONDS_TO_TAKE_A_LOCK = 2
 
 
@@ -23,8 +21,10 @@ class FolderBackend:
     reads_outlast_deletion = True
     chunk_bytes = 1 << 20
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, make_room: Callable[[int], object] = lambda size: None) -> None:
+        """`make_room` is asked to free that many bytes when a write would fill the disk."""
         self._root = root
+        self._make_room = make_room
         self._partial = root / "v1/partial"
         self._partial.mkdir(parents=True, exist_ok=True)
 
@@ -34,10 +34,8 @@ class FolderBackend:
         try:
             with _on_disk("written"), partial.open("wb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
-                room = self._room()
                 for chunk in chunks:
-                    if file.tell() + len(chunk) > room:
-                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                    self._require_room(len(chunk))
                     digest.update(chunk)
                     file.write(chunk)
                 blob = Blob(digest.hexdigest(), file.tell())
@@ -77,9 +75,17 @@ class FolderBackend:
         with _on_disk("read"):
             self._partial.stat()
 
-    def _room(self) -> int:
-        disk = shutil.disk_usage(self._partial)
-        return disk.free - min(_RESERVE_BYTES, disk.total // 10)
+    def disk(self) -> Disk:
+        with _on_disk("read"):
+            return Disk.of(self._partial)
+
+    def _require_room(self, size: int) -> None:
+        disk = self.disk()
+        if (shortage := disk.margin + size - disk.free) > 0:
+            # A little more than is needed, or the disk would count as full again at once.
+            self._make_room(shortage + disk.margin // 4)
+            if self.disk().free < disk.margin + size:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 class _FileReader:
@@ -101,7 +107,7 @@ def _on_disk(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise DiskFullError("The blob store's disk is full. Run `tffarm gc --max-size`, or enlarge it.") from error
+            raise DiskFullError(f"The blob store's disk is full. {HOW_TO_MAKE_ROOM}") from error
         raise UnavailableError(f"The blob store cannot be {action}: {error.strerror}.") from error
 
 

@@ -81,6 +81,9 @@ class S3Backend:
                 self._bucket.put(_MARKER, b"tffarm\n")
                 self._bucket.head(_MARKER)
 
+    def disk(self) -> None:
+        """A bucket has no size."""
+
     def _reader(self, sha256: str) -> "_ObjectReader":
         return _ObjectReader(self._bucket, sha256, self._bucket.head(location(sha256))["size"])
 

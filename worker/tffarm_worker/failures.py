@@ -8,6 +8,18 @@ from tffarm.results import Failure, FailureKind
 
 _ERROR = re.compile(r"\b(error|fatal)\b[^:\n]{0,20}:", re.IGNORECASE)
 _LEAD_IN = re.compile(r"In file included from |\s+from .*[:,]$|.*: In (function|member|instantiation)")
+_NO_ROOM = r"(?:No space left on device|Disk quota exceeded)"
+# gcc gives even its own failure to write a place in the source. A linker that maps its output dies of SIGBUS.
+_TOOL_OUT_OF_ROOM = re.compile(
+    rf"^(?:(?![ \t]|\S+:\d+:).*|.*: fatal error: (?:error writing to|error closing|closing dependency file) .*)"
+    rf"(?:{_NO_ROOM}|: Bus error(?: \(core dumped\))?|signal 7 \[Bus error\].*)'?$",
+    re.MULTILINE,
+)
+_FAULT_OF_THE_SOURCES = re.compile(
+    r"^.*:\d+: (?:fatal )?error: (?!error writing to|error closing|closing dependency file)"
+    r"|(?:undefined|duplicate) (?:symbol|reference)",
+    re.MULTILINE,
+)
 _LINES_QUOTED = 24
 _LINE_LENGTH = 400
 
@@ -40,6 +52,11 @@ def failed(kind: FailureKind, message: str, output: str = "", *, tensorflow: str
     quoted = f"{message}\n{_first_errors(output)}" if output.strip() else message
     findings = explain(output, tensorflow=tensorflow) if output.strip() else []
     return BuildFailedError(Failure(kind=kind, message=quoted, findings=findings))
+
+
+def tells_of_full_disk(output: str) -> bool:
+    """Whether a tool says that it could not write. Sources can put such words only into errors of their own."""
+    return bool(_TOOL_OUT_OF_ROOM.search(output)) and not _FAULT_OF_THE_SOURCES.search(output)
 
 
 def _first_errors(output: str) -> str:

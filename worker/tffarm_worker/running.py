@@ -11,7 +11,7 @@ from threading import Event, Thread
 from pydantic import ValidationError
 
 from tffarm.builds.attempts import Attempt, Report, StoredArtifact
-from tffarm.builds.database import DATABASE_ERRORS, cause_of
+from tffarm.builds.database import DATABASE_ERRORS, cause_of, is_out_of_room
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.plan import REVISIONS, Plan
 from tffarm.planning.planner import toolchain_digests
@@ -62,6 +62,8 @@ def _reason(error: Exception) -> str:
     """For the submitter, who is told nothing of the worker's paths or of the database."""
     if isinstance(error, UnavailableError):
         return str(error)
+    if is_out_of_room(error):
+        return f"The {'worker' if isinstance(error, OSError) else 'database'}'s disk is full."
     if isinstance(error, DATABASE_ERRORS):
         return "The database did not answer."
     if isinstance(error, OSError) and error.strerror:

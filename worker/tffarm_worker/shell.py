@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import shutil
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,17 +10,21 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
 
-from tffarm.errors import UnavailableError
+from tffarm.disks import Disk
+from tffarm.errors import DiskFullError, UnavailableError
 from tffarm.results import FailureKind
 from tffarm.storage.blobs import chunks_of
-from tffarm_worker.failures import failed
+from tffarm_worker.failures import BuildFailedError, failed, tells_of_full_disk
 from tffarm_worker.journal import Journal
-from tffarm_worker.sandboxes.sandbox import Box, BoxSpec, Command, Sink
+from tffarm_worker.sandboxes.sandbox import Box, BoxSpec, Command, Resource, Sink
 
 SOURCES = "src"
 """The folder of the box that holds the submitted files."""
 
 _KEPT_CHARACTERS = 1 << 20
+_NO_ROOM_BYTES = 64 << 10
+# In these steps, what is printed and what is written are the submitter's own doing.
+_RUNNING_SUBMITTED_CODE = (FailureKind.LOAD, FailureKind.TEST)
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,8 @@ class Shell:
 
             def keep(data: bytes) -> None:
                 if archive.tell() + len(data) > self._spec.disk:
-                    raise failed(self._journal.blame, f"The outputs pass the limit of {self._spec.disk:,} bytes.")
+                    limit = f"{self._spec.disk:,} bytes (TFFARM_BUILD_DISK)"
+                    raise failed(FailureKind.INFRASTRUCTURE, f"The outputs pass the limit of {limit}.")
                 archive.write(data)
 
             argv = ["tar", "-c", "--dereference", "--hard-dereference", "--no-recursion", "--null", "-T", "-"]
@@ -127,27 +133,52 @@ class Shell:
         )
         try:
             status = self._box.execute(command)
+            disks = self._disks() if status else []
         except UnavailableError:
             self._raise_if_stopped()
             raise
         if status:
             self._raise_if_stopped()
+            self._raise_if_out_of_room(disks, output.getvalue())
         return Outcome(status, output.getvalue())
 
     def _raise_if_stopped(self) -> None:
         self._journal.check()
+        if resource := self._box.exhausted():
+            raise self._past_limit(resource)
+
+    def _raise_if_out_of_room(self, disks: Iterable[Disk], output: str) -> None:
+        """A compiler removes what it could not finish, so the disk need not be full any more."""
+        is_told = self._journal.blame not in _RUNNING_SUBMITTED_CODE and tells_of_full_disk(output)
+        for disk in disks:
+            is_short = disk.free < self._spec.disk + _NO_ROOM_BYTES
+            if disk.free < _NO_ROOM_BYTES or (is_told and (is_short or "quota" in output)):
+                # Docker gives a box file systems of its own, which are as large as the limit in whole pages.
+                if 0 <= disk.total - self._spec.disk < _NO_ROOM_BYTES:
+                    raise self._past_limit("disk")
+                raise DiskFullError("The worker's disk is full.")
+
+    def _disks(self) -> list[Disk]:
+        """The file systems of the box's work folder and temporary folder."""
+        figures = bytearray()
+        argv = ["sh", "-c", 'stat --file-system --format="%S %b %a" . "${TMPDIR:-/tmp}"']
+        self._box.execute(Command(argv=argv, cwd=self.work, stdout=figures.extend, stderr=lambda data: None))
+        rows = (map(int, row) for row in re.findall(rb"^(\d{1,19}) (\d{1,19}) (\d{1,19})$", figures, re.MULTILINE))
+        return [Disk(total=size * blocks, free=size * free) for size, blocks, free in rows if blocks]
+
+    def _past_limit(self, resource: Resource) -> BuildFailedError:
         kind = self._journal.blame
-        match self._box.exhausted():
+        match resource:
             case "memory":
                 kind, limit = FailureKind.OUT_OF_MEMORY, f"{self._spec.memory:,} bytes of memory (TFFARM_BUILD_MEMORY)"
             case "disk":
                 setting = "TFFARM_BUILD_VOLUME_SIZE" if self._spec.on_disk else "TFFARM_BUILD_DISK"
                 limit = f"{self._spec.work_limit:,} bytes of files ({setting})"
+                if kind not in _RUNNING_SUBMITTED_CODE:
+                    kind = FailureKind.INFRASTRUCTURE
             case "processes":
                 limit = f"{self._spec.processes:,} processes (TFFARM_BUILD_PROCESSES)"
-            case None:
-                return
-        raise failed(kind, f"The build passed the limit of {limit}.")
+        return failed(kind, f"The build passed the limit of {limit}.")
 
 
 def _tar_chunks(files: Mapping[str, str | Path | Link]) -> Iterator[bytes]:

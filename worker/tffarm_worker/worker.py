@@ -16,7 +16,7 @@ from threading import Condition, Event, Semaphore, Thread
 from uuid import uuid4
 
 from tffarm.builds import attempts, turns, workers
-from tffarm.builds.database import DATABASE_ERRORS, cause_of
+from tffarm.builds.database import DATABASE_ERRORS, cause_of, unless_out_of_room
 from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
 from tffarm.housekeeping import repeat
@@ -85,8 +85,10 @@ class Worker:
         self._chores: SimpleQueue[tuple[Plan, Chore]] = SimpleQueue()
 
     def __enter__(self) -> "Worker":
-        self._announce()
-        self._bury_neighbours()
+        # Both are done again shortly, and meanwhile the farm can answer hits.
+        with unless_out_of_room():
+            self._announce()
+            self._bury_neighbours()
         app = self._farm.celery
         # The pool's threads look tasks up in the default app.
         app.set_default()

@@ -18,11 +18,15 @@ async def health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/readyz", responses={503: {"model": Readiness, "description": "The database or the store is down"}})
+@router.get(
+    "/readyz",
+    responses={503: {"model": Readiness, "description": "The database or the store is down, or its disk is full"}},
+    response_model_exclude_defaults=True,
+)
 def readiness(farm: TheFarm, response: Response) -> Readiness:
     """No token is needed. Without the broker builds only start later, and without workers hits are still served."""
     parts = check_readiness(farm)
-    response.status_code = 200 if parts.database and parts.storage else 503
+    response.status_code = 200 if parts.database and parts.storage and not parts.full else 503
     return parts
 
 

@@ -5,6 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from tffarm.builds import records
+from tffarm.builds.database import DATABASE_ERRORS, is_out_of_room
+from tffarm.errors import DiskFullError
+from tffarm.housekeeping import collect_now
 from tffarm.reports import Collection, Verification
 from tffarm.results import Build
 from tffarm.storage import eviction, verification
@@ -33,12 +36,16 @@ def unpin_build(farm: TheFarm, caller: Admin, build_id: str) -> Build:
 def collect_garbage(
     farm: TheFarm,
     caller: Admin,
-    max_size: Annotated[int | None, Query(ge=0, description="Bytes. By default TFFARM_MAX_STORAGE_SIZE")] = None,
+    max_size: Annotated[int | None, Query(ge=0, description="Bytes. By default the farm's own limits")] = None,
     dry_run: bool = False,
 ) -> Collection:
     """Evict the builds used longest ago until the store fits, and delete the blobs that no build uses."""
-    limit = farm.settings.max_storage_size if max_size is None else max_size
-    return eviction.collect(farm.database, farm.blobs, limit, dry_run=dry_run)
+    try:
+        return collect_now(farm, max_size, dry_run=dry_run)
+    except DATABASE_ERRORS as error:
+        if not is_out_of_room(error):
+            raise
+        raise DiskFullError("The database's disk is full, and evicting cannot empty it. Free some of it.") from error
 
 
 @router.post("/storage/verify")

@@ -1,0 +1,44 @@
+"""Room that the farm holds as files of no other use, and gives back when something else has filled the disk."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from tffarm.disks import Disk
+
+_FILES = 16
+_LARGEST_FILE = 1 << 20
+_FILES_FOR_GC = 4
+_FILES_TO_WORK_IN = 4
+
+
+class Reserve:
+    """Several processes may share one. It is given back in parts, since whatever filled the disk may take each."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._files = [folder / f".reserve-{number:02}" for number in range(_FILES)]
+
+    def balance(self) -> None:
+        """Take room while there is plenty, and give the database some when there is none."""
+        disk = Disk.of(self.folder)
+        size = min(_LARGEST_FILE, disk.total // 20 // _FILES)
+        for file in self._files:
+            if not file.exists() and Disk.of(self.folder).free > 2 * disk.margin + size:
+                # Random bytes take their room on a file system that compresses, too.
+                with suppress(OSError):
+                    file.write_bytes(os.urandom(size))
+        while Disk.of(self.folder).free < _FILES_TO_WORK_IN * size and _remove_one(self._files[_FILES_FOR_GC:]):
+            pass
+
+    def release(self) -> bool:
+        """Give back one part, be it one of those kept for eviction. False if none is left."""
+        return _remove_one(self._files)
+
+
+def _remove_one(files: list[Path]) -> bool:
+    for file in reversed(files):
+        with suppress(OSError):
+            file.unlink()
+            return True
+    return False
