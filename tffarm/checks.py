@@ -54,8 +54,8 @@ class Checker:
         self._request = request
         self._settings = settings
         self._progress = progress
-        self._index = Index(settings.index_url)
         self._tools = Tools(settings.tools_dir, settings.max_tools_size)
+        self._index = Index(settings.index_url, self._tools)
         self._platform = Platform.parse(request.platform or Platform.LINUX_X86_64)
         any_platform = not (request.platform or request.tensorflow)
         bare = place or Against(platform=self._platform.value, any_platform=any_platform)

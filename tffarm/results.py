@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.targets.platforms import Platform
@@ -39,6 +39,8 @@ class Target(BaseModel, frozen=True):
     cuda: str | None
     platform: Platform
     gpu_architectures: list[str] = []
+    pythons: list[str] | None = Field(default=None, exclude_if=lambda pythons: pythons is None)
+    """The Pythons that an op fits, where the release's wheels for others have another ABI."""
 
     def __str__(self) -> str:
         return f"{self.distribution} {self.tensorflow}, {f'CUDA {self.cuda}' if self.cuda else 'CPU'}, {self.platform}"

@@ -63,7 +63,7 @@ def mirror():
 @pytest.mark.parametrize("fault", [None, 429, 503], ids=["no answer", "too many requests", "unavailable"])
 def test_a_passing_fault_is_tried_again(mirror, fault):
     mirror.faults = [fault, fault]
-    assert mirror.index.wheels("tensorflow") == [WHEEL]
+    assert list(map(mirror.index.identify, mirror.index.wheels("tensorflow"))) == [WHEEL]
 
 
 @pytest.mark.parametrize(("faults", "outcome"), [([], "2.19.1"), ([403], "Cannot list tensorflow")])

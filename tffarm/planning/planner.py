@@ -34,6 +34,7 @@ from tffarm.targets.index import Index
 from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
 from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Release, Releases
+from tffarm.tools import Tools
 
 _FIRST_WITH_CXX14 = Version("2.7")
 _FIRST_WITH_CXX17 = Version("2.10")
@@ -61,7 +62,8 @@ class Planner:
         self._refresh = timedelta(seconds=settings.refresh_seconds)
         self._answers = answers = DatabaseAnswers(database)
         self._database = database
-        self.releases = Releases(Index(settings.index_url), answers, self._refresh)
+        index = Index(settings.index_url, Tools(settings.tools_dir, settings.max_tools_size))
+        self.releases = Releases(index, answers, self._refresh)
         self._from_source = SourcePlanner(
             settings=settings.bazel,
             answers=answers,
@@ -78,6 +80,17 @@ class Planner:
         kind = request.kind or ("op" if sources and not request.from_source else "libtensorflow")
         _refuse_fields_of_other_kinds(request, kind, sources)
         release = self._release(request, platform)
+        plan = self._plan_kind(kind, request, sources, platform, release)
+        warnings = [] if release.yanked is None else [_yanked(release)]
+        is_for_python = kind in ("op", "bazel") and not request.against_build
+        if is_for_python and (pythons := self.releases.pythons(release.wheel, platform)):
+            plan = plan.model_copy(update={"target": plan.target.model_copy(update={"pythons": pythons})})
+            warnings.append(_python_specific(release, pythons))
+        return plan.model_copy(update={"warnings": [*warnings, *plan.warnings]})
+
+    def _plan_kind(
+        self, kind: str, request: BuildRequest, sources: Sources | None, platform: Platform, release: Release
+    ) -> Plan:
         if request.from_source:
             require_bazel_platform(platform)
             tree = sources.tree if sources else None
@@ -247,3 +260,25 @@ def _other_major(toolkit: Toolkit, release: Release) -> list[Finding]:
             fix=f"Build with CUDA {own}, or test on the GPU machine before relying on it.",
         )
     ]
+
+
+def _yanked(release: Release) -> Finding:
+    wheel, reason = release.wheel, " ".join((release.yanked or "").split())[:300]
+    return Finding(
+        code="release-yanked",
+        severity="warning",
+        message=f"{wheel.distribution} {wheel.version} was yanked from the package index"
+        + (f", for the reason {reason!r}." if reason else "."),
+        fix="Name another release, or only the minor, which passes over yanked releases.",
+    )
+
+
+def _python_specific(release: Release, pythons: Sequence[str]) -> Finding:
+    wheel = release.wheel
+    return Finding(
+        code="python-specific-build",
+        severity="warning",
+        message=f"This build fits {wheel.distribution} {wheel.version} only on Python {', '.join(pythons)}. "
+        "That release has a wheel for another Python with another C++ ABI, in which it does not load.",
+        fix=f"Run it on Python {pythons[-1]}, or use another release of TensorFlow.",
+    )

@@ -3,18 +3,20 @@
 import re
 from datetime import timedelta
 from email import message_from_bytes
+from functools import partial
 from zipfile import ZipFile
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
-from tffarm.errors import InvalidInputError
+from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.targets.answers import Answers, remember
 from tffarm.targets.index import Index
 from tffarm.targets.platforms import Platform
-from tffarm.targets.wheel import Wheel
+from tffarm.targets.pythons import fitting_pythons, python_minor
+from tffarm.targets.wheel import ListedWheel, Wheel
 
 # The first release with a framework library for ops to link against.
 OLDEST = Version("1.4")
@@ -40,6 +42,8 @@ class Release(BaseModel, frozen=True):
     cuda: ReleaseCuda | None
     has_standalone_runtime: bool
     """Whether the C API is in a library that loads without Python."""
+    yanked: str | None = None
+    """The reason, which may be empty, if its publisher has withdrawn the wheel."""
 
 
 class _Contents(BaseModel):
@@ -49,7 +53,17 @@ class _Contents(BaseModel):
 
 
 class _Listing(BaseModel):
-    wheels: dict[str, Wheel]
+    """One distribution's wheels for one platform."""
+
+    wheels: dict[str, ListedWheel]
+    """The one to build against, by version."""
+    filenames: dict[str, list[str]] = {}
+    """Those for Python 3, oldest first, by version."""
+    yanked: dict[str, str] = {}
+    """The reasons, by file name."""
+
+
+_Pythons = RootModel[list[str] | None]
 
 
 class Releases:
@@ -58,40 +72,79 @@ class Releases:
         self._answers = answers
         self._refresh = refresh
 
-    def versions(self, platform: Platform, distribution: str | None = None) -> list[Version]:
-        """Oldest first."""
+    def versions(self, platform: Platform, distribution: str | None = None, *, yanked: bool = False) -> list[Version]:
+        """Oldest first. Those that were yanked count only with `yanked`."""
         names = [distribution] if distribution else _DISTRIBUTIONS[platform]
-        return sorted({Version(version) for name in names for version in self._listing(name, platform)})
+        wheels = (wheel for name in names for wheel in self._listing(name, platform).wheels.values())
+        return sorted({Version(wheel.version) for wheel in wheels if yanked or wheel.yanked is None})
 
     def find(self, version: str, platform: Platform, *, cuda: bool = False, distribution: str | None = None) -> Release:
-        """`version` is exact, or a minor such as 2.19 that stands for its newest patch."""
+        """`version` is exact, or a minor such as 2.19 for its newest patch that is not yanked."""
         wanted = _parse_version(version)
         if distribution is not None:
             distribution = _parse_distribution(distribution, platform)
-        if len(wanted.release) == 2:
-            wanted = self._newest_patch(wanted, platform, distribution)
-        return remember(
-            self._answers,
-            f"release {wanted} {platform} {'cuda' if cuda else 'cpu'} {distribution or 'smallest'}",
-            Release,
-            lambda: self._choose(wanted, platform, cuda, distribution),
-            max_age=None,
-        )
+        if len(wanted.release) > 2:
+            return self._exact(wanted, platform, cuda, distribution)
 
-    def _newest_patch(self, minor: Version, platform: Platform, distribution: str | None) -> Version:
-        versions = self.versions(platform, distribution)
-        patches = [v for v in versions if v.release[:2] == minor.release and not v.is_prerelease]
-        if not patches:
-            raise self._unknown(minor, platform, distribution)
-        return patches[-1]
+        def patches(*, yanked: bool) -> list[Version]:
+            versions = self.versions(platform, distribution, yanked=yanked)
+            return [v for v in versions if v.release[:2] == wanted.release and not v.is_prerelease]
+
+        for patch in reversed(patches(yanked=False)):
+            # Its CUDA build may be yanked while its CPU build is not.
+            if (release := self._exact(patch, platform, cuda, distribution)).yanked is None:
+                return release
+        if withdrawn := patches(yanked=True):
+            raise InvalidInputError(
+                f"Every release of {distribution or 'TensorFlow'} {wanted} that would do for {platform} is yanked. "
+                f"To use one regardless, name it exactly: {', '.join(map(str, withdrawn))}."
+            )
+        raise self._unknown(wanted, platform, distribution)
+
+    def pythons(self, wheel: Wheel, platform: Platform) -> list[str] | None:
+        """The Pythons that a build against this wheel fits, or None unless another's wheel is known to differ."""
+
+        def ask() -> _Pythons:
+            filenames = self._listing(wheel.distribution, platform).filenames.get(wheel.version, [])
+            others = [
+                ListedWheel(distribution=wheel.distribution, version=wheel.version, filename=filename)
+                for filename in filenames
+                if filename != wheel.filename
+            ]
+            return _Pythons(fitting_pythons(self._index, self._answers, ListedWheel(**dict(wheel)), others))
+
+        question = f"pythons {wheel.filename}"
+        try:
+            return remember(self._answers, question, _Pythons, ask, max_age=self._refresh).root
+        except UnavailableError:
+            # A mirror may hold only the wheel that is built against. The loaders still refuse another ABI.
+            self._answers.put(question, _Pythons(None).model_dump_json())
+            return None
+
+    def _exact(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
+        """The first choice stands for ever, so that cache keys do, unless its wheel is yanked."""
+
+        def chosen(question: str, max_age: timedelta | None) -> Release:
+            ask = partial(self._choose, version, platform, cuda, distribution)
+            release = remember(self._answers, question, Release, ask, max_age=max_age)
+            reasons = self._listing(release.wheel.distribution, platform).yanked
+            return release.model_copy(update={"yanked": reasons.get(release.wheel.filename)})
+
+        question = f"release {version} {platform} {'cuda' if cuda else 'cpu'} {distribution or 'smallest'}"
+        first = chosen(question, None)
+        return first if first.yanked is None else chosen(f"{question} once yanked", self._refresh)
 
     def _choose(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
-        found = False
+        found, yanked = False, None
         for name in [distribution] if distribution else _DISTRIBUTIONS[platform]:
             if release := self._follow(name, str(version), platform):
                 if release.cuda or not cuda:
-                    return release
+                    if release.yanked is None:
+                        return release
+                    yanked = yanked or release
                 found = True
+        if yanked:
+            return yanked
         if found:
             raise InvalidInputError(
                 f"{distribution or 'TensorFlow'} {version} has no CUDA build for {platform}. Leave out "
@@ -100,14 +153,17 @@ class Releases:
         raise self._unknown(version, platform, distribution)
 
     def _follow(self, distribution: str, version: str, platform: Platform) -> Release | None:
-        wheel = self._listing(distribution, platform).get(version)
-        if wheel is None:
+        listed = self._listing(distribution, platform).wheels.get(version)
+        if listed is None:
             return None
+        identify = partial(self._index.identify, listed)
+        question = f"digest {listed.filename}"
+        wheel = identify() if listed.sha256 else remember(self._answers, question, Wheel, identify, max_age=None)
         contents = remember(
             self._answers, f"contents {wheel.sha256}", _Contents, lambda: self._inspect(wheel), max_age=None
         )
         if contents.release:
-            return contents.release
+            return contents.release.model_copy(update={"yanked": listed.yanked})
         machine = {"platform_system": "Darwin" if platform.is_macos else "Linux", "platform_machine": platform.machine}
         for requirement in map(Requirement, contents.requirements):
             name = canonicalize_name(requirement.name)
@@ -125,15 +181,24 @@ class Releases:
             release = Release(wheel=wheel, cuda=_cuda(archive), has_standalone_runtime="/libtensorflow_cc." in names)
             return _Contents(release=release, requirements=[])
 
-    def _listing(self, distribution: str, platform: Platform) -> dict[str, Wheel]:
+    def _listing(self, distribution: str, platform: Platform) -> _Listing:
         def ask() -> _Listing:
-            wheels = [w for w in self._index.wheels(distribution) if platform.has_wheel(w.filename)]
-            # Later entries win, so each version gets its wheel for the oldest Python 3. That one stays the same when
-            # wheels are added, and avoids the Python 3.7 wheels of 1.13 and 1.14, whose C++ ABI differs from the rest.
-            wheels.sort(key=_python_order, reverse=True)
-            return _Listing(wheels={w.version: w for w in wheels if Version(w.version) >= OLDEST})
+            listed = self._index.wheels(distribution)
+            listing = _Listing(wheels={})
+            for wheel in sorted(listed, key=_python_order):
+                if not platform.has_wheel(wheel.filename) or Version(wheel.version) < OLDEST:
+                    continue
+                # Each version gets its wheel for the oldest Python 3, which stays the same when wheels are added.
+                first = listing.wheels.setdefault(wheel.version, wheel)
+                if wheel.yanked is not None:
+                    listing.yanked[wheel.filename] = wheel.yanked
+                elif first.yanked is not None:
+                    listing.wheels[wheel.version] = wheel
+                if python_minor(wheel.filename):
+                    listing.filenames.setdefault(wheel.version, []).append(wheel.filename)
+            return listing
 
-        return remember(self._answers, f"wheels {distribution} {platform}", _Listing, ask, max_age=self._refresh).wheels
+        return remember(self._answers, f"wheels {distribution} {platform}", _Listing, ask, max_age=self._refresh)
 
     def _unknown(self, version: Version, platform: Platform, distribution: str | None) -> InvalidInputError:
         stable = [v for v in self.versions(platform, distribution) if not v.is_prerelease]
@@ -165,9 +230,8 @@ def _parse_distribution(text: str, platform: Platform) -> str:
     return name
 
 
-def _python_order(wheel: Wheel) -> tuple[int, str]:
-    python3 = re.search(r"-cp3(\d+)-", wheel.filename)
-    return int(python3[1]) if python3 else 1000, wheel.filename
+def _python_order(wheel: ListedWheel) -> tuple[int, str]:
+    return python_minor(wheel.filename) or 1000, wheel.filename
 
 
 def _read(archive: ZipFile, ending: str) -> str:

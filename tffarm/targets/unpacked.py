@@ -73,9 +73,9 @@ def unpack_release(wheel: Wheel, index: Index, tools: Tools, progress: Progress)
         with ZipFile(download) as archive, ThreadPoolExecutor() as pool:
             members = _members(archive, _NATIVE)
             large = {name: member for name, member in members.items() if member.file_size > _LARGE_BYTES}
-            pending = [pool.submit(_extract, archive, member, folder / name) for name, member in large.items()]
+            pending = [pool.submit(extract_member, archive, member, folder / name) for name, member in large.items()]
             for name in members.keys() - large.keys():
-                _extract(archive, members[name], folder / name)
+                extract_member(archive, members[name], folder / name)
             for future in pending:
                 future.result()
         download.unlink()
@@ -90,11 +90,17 @@ def unpack_framework(wheel: Wheel, index: Index, tools: Tools, progress: Progres
         progress(f"Fetching the framework library from {wheel.filename}")
         with index.browse(wheel) as archive:
             for name, member in _members(archive, _FRAMEWORK).items():
-                _extract(archive, member, folder / name)
+                extract_member(archive, member, folder / name)
 
     if whole := tools.find(f"tensorflow/{wheel.label}"):
         return UnpackedRelease(wheel, whole)
     return UnpackedRelease(wheel, tools.ensure(f"tensorflow/{wheel.label}-framework", make, progress, evictable=True))
+
+
+def framework_member(archive: ZipFile) -> ZipInfo | None:
+    """The framework library in a wheel. A stub has none."""
+    copies = (member for member in archive.infolist() if "/libtensorflow_framework." in member.filename)
+    return max(copies, key=lambda member: member.file_size, default=None)
 
 
 def _members(archive: ZipFile, wanted: re.Pattern[str]) -> dict[str, ZipInfo]:
@@ -108,7 +114,7 @@ def _members(archive: ZipFile, wanted: re.Pattern[str]) -> dict[str, ZipInfo]:
     return members
 
 
-def _extract(archive: ZipFile, member: ZipInfo, destination: Path) -> None:
+def extract_member(archive: ZipFile, member: ZipInfo, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     with archive.open(member) as source, destination.open("wb") as file:
         shutil.copyfileobj(source, file, _LARGE_BYTES)

@@ -12,3 +12,14 @@ class Wheel(BaseModel, frozen=True):
     @property
     def label(self) -> str:
         return f"{self.distribution}-{self.version}-{self.sha256[:12]}"
+
+
+class ListedWheel(BaseModel, frozen=True):
+    """A wheel as the index lists it, which may be without a digest."""
+
+    distribution: str
+    version: str
+    filename: str
+    sha256: str | None = None
+    yanked: str | None = None
+    """The reason, which may be empty, if its publisher has withdrawn it."""

@@ -99,7 +99,9 @@ def _plan(name: str, distribution: str | None, parts: Sequence[_Part], releases:
         version=_FIRST_VERSION,
         platform_tags=platform_tags(platform, [report.requires for report in reports]),
         distribution=distribution or _usual_distribution(parts),
-        specifier=specifier((Version(part.variant.tensorflow) for part in parts), releases.versions(platform)),
+        specifier=specifier(
+            (Version(part.variant.tensorflow) for part in parts), releases.versions(platform, yanked=True)
+        ),
         variants=[part.variant for part in parts],
         link_check=max(reports, key=lambda report: report.verdict != "pass"),
     )

@@ -1,0 +1,66 @@
+"""Which Pythons a build fits. Each has its own wheel of a release, and a few of those were compiled differently."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import RootModel
+
+from tffarm.targets.answers import Answers, remember
+from tffarm.targets.index import Index
+from tffarm.targets.unpacked import extract_member, framework_member
+from tffarm.targets.wheel import ListedWheel
+from tffarm.wheels.fingerprint import Fingerprint, differences, read_fingerprint
+
+
+def python_minor(filename: str) -> int | None:
+    """The Python 3 that a wheel is for, such as 11."""
+    tag = re.search(r"-cp3(\d+)-", filename)
+    return int(tag[1]) if tag else None
+
+
+def fitting_pythons(
+    index: Index, answers: Answers, chosen: ListedWheel, others: Sequence[ListedWheel]
+) -> list[str] | None:
+    """The Pythons whose wheels have the ABI of `chosen`, or None if all do. `others` ends with the newest.
+
+    A compiler is changed for a new Python, so the rest are read only if the newest differs. Framework libraries of one
+    size are taken to be alike, which needs nothing of a wheel but its list of files.
+    """
+
+    def size(wheel: ListedWheel) -> int:
+        def ask() -> RootModel[int]:
+            with index.browse(wheel) as archive:
+                member = framework_member(archive)
+                return RootModel[int](member.file_size if member else 0)
+
+        return remember(answers, f"framework size {wheel.filename}", RootModel[int], ask, max_age=None).root
+
+    def fingerprint(wheel: ListedWheel) -> Fingerprint:
+        def ask() -> RootModel[Fingerprint]:
+            return RootModel[Fingerprint](_fetch_fingerprint(index, wheel))
+
+        return remember(answers, f"fingerprint {wheel.filename}", RootModel[Fingerprint], ask, max_age=None).root
+
+    def fits(wheel: ListedWheel) -> bool:
+        return size(wheel) == size(chosen) or not differences(fingerprint(chosen), fingerprint(wheel))
+
+    if not others:
+        return None
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(size, [chosen, others[-1]]))
+        if fits(others[-1]):
+            return None
+        fitting = [wheel for wheel, fit in zip(others, pool.map(fits, others), strict=True) if fit]
+    return [f"3.{minor}" for minor in sorted({python_minor(wheel.filename) or 0 for wheel in (chosen, *fitting)})]
+
+
+def _fetch_fingerprint(index: Index, wheel: ListedWheel) -> Fingerprint:
+    """It is empty for a stub."""
+    with index.browse(wheel) as archive, TemporaryDirectory(prefix="tffarm-framework-") as folder:
+        if not (member := framework_member(archive)):
+            return {}
+        extract_member(archive, member, Path(folder, "framework"))
+        return read_fingerprint(Path(folder, "framework"))
