@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import tarfile
 import tempfile
 import zipfile
 
@@ -11,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.linkcheck.workshop import CALLS_F, DEFINES_F, LINUX, ORIGIN, causes, only_error
+from tffarm.backports import tarfile
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.archives import Allowance
@@ -18,7 +18,7 @@ from tffarm.linkcheck.contents import open_contents
 from tffarm.linkcheck.members import check_members
 
 ANY = Against(platform="linux-x86_64", any_platform=True)
-FORMATS = ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz"]
+FORMATS = ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz", "tar.zst"]
 
 
 def check(path, against=LINUX, **limits):
@@ -63,6 +63,15 @@ def package(make):
         "lib/libf.so.1": "libf.so.1.2",
         "notes.so": b"not a library",
     }
+
+
+@pytest.mark.parametrize("format", ["zip", "tar"])
+def test_a_git_lfs_pointer_in_an_archive_hides_the_library_behind_it(make, format):
+    library = make.library("libf.so.1", DEFINES_F)
+    op = make.library("op.so", CALLS_F, library, ORIGIN + ":$ORIGIN/lib")
+    members = {"op.so": op, "libf.so.1": b"version https://git-lfs.github.com/spec/v1\n", "lib/libf.so.1": library}
+
+    assert verdicts(pack(make.path("ops"), members, format)) == {"op.so": "fail", "lib/libf.so.1": "pass"}
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -21,6 +21,7 @@ MAX_ZIP_DIRECTORY = 16 << 20
 MAX_PATH = 1024
 MAX_FOLDER_DEPTH = 100
 NESTED_SUFFIXES = (".whl", ".jar", ".war")
+SHARED_LIBRARY = re.compile(r"\.so(\.\d+){0,5}$")
 WHEEL_DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, ValueError, RuntimeError, *compression.DAMAGE)
 
@@ -76,13 +77,16 @@ class _Folder:
 
     def add_file(self, member: str, content: IO[bytes], size_to_count: int) -> None:
         head = content.read(HEAD_SIZE)
-        if format_of(head) or member.endswith((*NESTED_SUFFIXES, ".dist-info/WHEEL", "META-INF/MANIFEST.MF")):
-            self.allowance.spend(self.name, size=size_to_count)
+        is_read = format_of(head) or member.endswith((*NESTED_SUFFIXES, ".dist-info/WHEEL", "META-INF/MANIFEST.MF"))
+        # Any other file with a library's name can end the loader's search, which its start is enough to show.
+        if is_read or SHARED_LIBRARY.search(member):
+            self.allowance.spend(self.name, size=size_to_count if is_read else 0)
             path = self._path(member)
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 file.write(head)
-                shutil.copyfileobj(content, file, CHUNK)
+                if is_read:
+                    shutil.copyfileobj(content, file, CHUNK)
 
     def add_copy(self, member: str, original: str) -> None:
         source, path = self._path(original), self._path(member)

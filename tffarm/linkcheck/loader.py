@@ -15,7 +15,7 @@ from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary, Import
 from tffarm.linkcheck.names import demangle
-from tffarm.linkcheck.search import Candidate, Library, candidates
+from tffarm.linkcheck.search import Candidate, Library, candidates, glibc_passes_over
 from tffarm.linkcheck.tables.libraries import FRAMEWORK, TENSORFLOW_LIBRARY, known_library, leaf
 
 MAX_LIBRARIES = 500
@@ -117,13 +117,15 @@ class Process:
         if candidate.path is None or not self.may_read(candidate) or not os.path.lexists(candidate.path):
             return None
         if not os.path.exists(candidate.path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
-            return "a broken symbolic link"
+            return "it is a broken symbolic link"
         try:
             opened = read_binary(candidate.path, platform=self.against.platform, name=leaf(candidate.shown))
             binary = self._stack.enter_context(opened)
         except InvalidInputError as error:
-            return str(error).removesuffix(".")
-        return binary if binary.platform == self.against.platform else f"built for {binary.platform}"
+            return str(error).removeprefix(f"Cannot check {leaf(candidate.shown)}: ").removesuffix(".")
+        if binary.platform != self.against.platform:
+            return f"it is built for {binary.platform}"
+        return binary.why_not_a_library or binary
 
     def may_read(self, candidate: Candidate) -> bool:
         if self.confine_to is None or candidate.path is None:
@@ -183,6 +185,9 @@ class Process:
                 own = tensorflow and candidate.path and candidate.path.parent.samefile(tensorflow.folder)
                 provider = "tensorflow" if own and TENSORFLOW_LIBRARY.match(leaf(name)) else candidate.provider
                 return Library(name=name, provider=provider, binary=found, path=candidate.path, shown=candidate.shown)
+            is_glibc = self.binary.format == "ELF"
+            if found and candidate.path and is_glibc and not glibc_passes_over(candidate.path, self.against.platform):
+                return Library(name=name, provider="missing", obstacle=replace(candidate, remark=found))
             if len(searched) < MAX_SEARCHED:
                 searched.append(replace(candidate, remark=found or candidate.remark))
 

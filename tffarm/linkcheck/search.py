@@ -1,16 +1,20 @@
 """Where the loader looks for a library, in its order."""
 
+import errno
 import os
 import re
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.formats.elf import MACHINES
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.report import Provider
 from tffarm.linkcheck.tables.libraries import leaf
 
+ELF_HEADER_SIZE, ELFCLASS64 = 64, 2
 ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}|^@loader_path")
 
 
@@ -36,6 +40,7 @@ class Library:
     shown: str | None = None
     needs: "dict[str, Library]" = field(default_factory=dict)
     searched: list[Candidate] = field(default_factory=list)
+    obstacle: Candidate | None = None  # the unusable file at which the search for a missing one ended
 
     def chain(self) -> "list[Library]":
         """From the checked binary to this library."""
@@ -49,6 +54,20 @@ def candidates(name: str, asker: Library, against: Against) -> Iterator[Candidat
     if asker.binary and asker.binary.format == "Mach-O":
         return _dyld_candidates(name, asker, against)
     return _glibc_candidates(name, asker, against)
+
+
+def glibc_passes_over(path: Path, platform: str) -> bool:
+    """Whether the search goes on after a file that cannot be loaded. At any other such file, glibc gives up."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            return False
+        with path.open("rb") as file:
+            head = file.read(ELF_HEADER_SIZE)
+    except OSError as error:
+        return error.errno != errno.ELOOP
+    if len(head) < ELF_HEADER_SIZE or not head.startswith(b"\x7fELF"):
+        return False
+    return head[4] != ELFCLASS64 or f"linux-{MACHINES.get(int.from_bytes(head[18:20], 'little'))}" != platform
 
 
 def _glibc_candidates(name: str, asker: Library, against: Against) -> Iterator[Candidate]:

@@ -17,6 +17,8 @@ MACHINES = {3: "x86", 8: "mips", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_6
 ET_EXEC = 2
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_STACK = 1, 2, 3, 0x6474E551
 PF_X = 1
+DF_1_PIE = 0x8000000
+LINUX_OS_ABIS = (0, 3)
 SHT_NOBITS = 8
 STB_LOCAL, STB_WEAK = 0, 2
 STT_FUNC, STT_GNU_IFUNC = 2, 10
@@ -35,6 +37,7 @@ class Tag(IntEnum):
     RUNPATH = 29
     GNU_HASH = 0x6FFFFEF5
     VERSYM = 0x6FFFFFF0
+    FLAGS_1 = 0x6FFFFFFB
     VERDEF = 0x6FFFFFFC
     VERNEED = 0x6FFFFFFE
 
@@ -87,6 +90,10 @@ class Elf(Binary):
         self.runpath = self._folders(Tag.RUNPATH)
         self.rpath = () if Tag.RUNPATH in self._tags else self._folders(Tag.RPATH)
         self.is_executable = file_type == ET_EXEC or (PT_INTERP in by_type and self.soname is None)
+        if file_type == ET_EXEC or self._tags.get(Tag.FLAGS_1, 0) & DF_1_PIE:
+            self.why_not_a_library = "it is a program"
+        elif file.unpack("B", 7)[0] not in LINUX_OS_ABIS:
+            self.why_not_a_library = "it is built for another system than Linux"
         stack = by_type.get(PT_GNU_STACK)
         self.executable_stack = bool(stack.flags & PF_X) if stack else architecture == "x86_64"
 

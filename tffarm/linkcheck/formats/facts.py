@@ -36,6 +36,7 @@ class Binary:
     """A binary of which only the header is read, such as a PE file. The readers of ELF and Mach-O add the rest."""
 
     is_executable = False
+    why_not_a_library: str | None = None  # why the loader refuses it as another binary's dependency
     executable_stack = False
     soname: str | None = None
     minimum_macos: str | None = None

@@ -25,7 +25,8 @@ def missing_libraries(process: Process, symbols: Sequence[Unresolved]) -> Iterat
         relatives = _relatives(process, library)
         own = [symbol for symbol in symbols if _would_define(process, library, relatives, symbol)]
         yield (
-            _missing_symlink(process, library, relatives, own)
+            _obstructed(library, own)
+            or _missing_symlink(process, library, relatives, own)
             or _other_tensorflow(process, library, own)
             or _other_cuda(library, relatives, own)
             or _not_found(process, library, relatives, own)
@@ -59,6 +60,18 @@ def _would_define(process: Process, library: Library, relatives: Sequence[Relati
 
 def _in_tensorflow(process: Process, symbol: Unresolved) -> bool:
     return any(library.binary and library.binary.defines(symbol.name) for library in process.tensorflow)
+
+
+def _obstructed(library: Library, symbols: Sequence[Unresolved]) -> Finding | None:
+    if not (obstacle := library.obstacle):
+        return None
+    return error(
+        "library-not-found",
+        f"{needs(library)}. The loader comes to {obstacle.shown}, cannot load it, and looks no further: "
+        f"{obstacle.remark}.",
+        f"Put the real library in the place of {obstacle.shown}, or remove that file.",
+        symbols,
+    )
 
 
 def _missing_symlink(
