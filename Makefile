@@ -5,8 +5,11 @@ COMPILE := $(BIN)/uv pip compile --quiet --generate-hashes --universal --python-
 
 .PHONY: demo test test-full lint bench pins
 
+# The example is the project's own code, so it is built even where no sandbox works, as on a stock Ubuntu 24.04.
 demo: .venv/.installed
-	$(BIN)/tffarm build examples/running_max --tensorflow 2.19.1 --output demo-output
+	@if $(BIN)/tffarm doctor 2>&1 | grep -A 20 'No sandbox works here'; then \
+	  echo 'Building the example with TFFARM_SANDBOX=none.'; export TFFARM_SANDBOX=none; fi; set -ex; \
+	$(BIN)/tffarm build examples/running_max --tensorflow 2.19.1 --output demo-output; \
 	$(BIN)/tffarm get --tensorflow 2.19.1 --output demo-output
 
 test: lint
@@ -28,9 +31,8 @@ pins: .venv/.uv
 	$(COMPILE) pyproject.toml --output-file requirements.txt
 	$(COMPILE) pyproject.toml --group dev --constraints requirements.txt --output-file requirements-dev.txt
 
-.venv/.uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check uv
+.venv/.uv: bootstrap.py
+	$(PYTHON) bootstrap.py
 	touch $@
 
 .venv/.installed: requirements.txt pyproject.toml .venv/.uv
