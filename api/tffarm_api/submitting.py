@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from fastapi import Request
-from starlette.datastructures import UploadFile
 
 from tffarm.builds.submissions import Submission, join, require_room, submit
 from tffarm.errors import InvalidInputError, TooLargeError
@@ -21,7 +20,7 @@ from tffarm.request import PROJECT_FILE, parse_inline_sources, parse_request
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_archive, read_inline
 from tffarm_api.access import Caller
-from tffarm_api.bodies import SMALL_BYTES, read_body
+from tffarm_api.bodies import SMALL_BYTES, is_multipart, read_body, read_form, read_part
 from tffarm_api.metrics import SUBMISSIONS
 
 _FIELDS_OF_A_REPACK = {"kind", "tensorflow", "cuda", "platform", "distribution", "outputs"}
@@ -36,30 +35,30 @@ class Order:
 
 
 @asynccontextmanager
-async def read_order(request: Request, max_size: int) -> AsyncIterator[Order]:
-    if not _is_multipart(request):
+async def read_order(request: Request) -> AsyncIterator[Order]:
+    if not is_multipart(request.headers):
         yield Order(parse_object(await request.body(), "The request"))
         return
-    async with request.form(max_part_size=max_size) as form:
+    async with read_form(request, max_files=2) as form:
         names = [name for name, _ in form.multi_items()]
         if wrong := [name for name in names if name not in ("request", "sources") or names.count(name) > 1]:
             raise InvalidInputError(f"Unexpected part {wrong[0]!r}. Send one `request` (JSON) and one `sources`.")
         fields, sources = form.get("request", "{}"), form.get("sources")
         if isinstance(sources, str):
             raise InvalidInputError("`sources` must be sent as a file: with curl, -F sources=@ops.tar.gz.")
-        text = await fields.read() if isinstance(fields, UploadFile) else fields.encode()
+        text = await read_part(request, fields)
         yield Order(parse_object(text, "The request"), sources.file if sources else None)
 
 
 @asynccontextmanager
-async def read_allowed_order(request: Request, caller: Caller, max_size: int) -> AsyncIterator[Order]:
+async def read_allowed_order(request: Request, caller: Caller) -> AsyncIterator[Order]:
     """Somebody who may only read can have an official wheel repacked, which runs no code of theirs."""
     if caller.may(Scope.BUILD):
-        async with read_order(request, max_size) as order:
+        async with read_order(request) as order:
             yield order
         return
     fields: Mapping[str, Any] = {}
-    if not _is_multipart(request):
+    if not is_multipart(request.headers):
         with suppress(TooLargeError):
             fields = parse_object(await read_body(request, SMALL_BYTES), "The request")
     given = {name for name, value in fields.items() if value is not None}
@@ -70,7 +69,7 @@ async def read_allowed_order(request: Request, caller: Caller, max_size: int) ->
 
 def place_order(farm: Farm, planner: Planner, order: Order, submitter: str) -> Submission:
     with closing(_new_tree(farm)) as tree:
-        plan = _plan(planner, order, tree)
+        plan = _plan(farm, planner, order, tree)
         return place_plan(farm, plan, tree.tar_chunks(), submitter)
 
 
@@ -90,18 +89,22 @@ def place_plan(farm: Farm, plan: Plan, sources: Iterable[bytes], submitter: str)
 def plan_order(farm: Farm, planner: Planner, order: Order) -> Plan:
     """What would be built. Nothing is stored or queued."""
     with closing(_new_tree(farm)) as tree:
-        return _plan(planner, order, tree)
-
-
-def _is_multipart(request: Request) -> bool:
-    return request.headers.get("content-type", "").lower().startswith("multipart/")
+        return _plan(farm, planner, order, tree)
 
 
 def _new_tree(farm: Farm) -> SourceTree:
     return SourceTree(TreeLimits(unpacked_bytes=farm.settings.max_unpacked_size, files=farm.settings.max_files))
 
 
-def _plan(planner: Planner, order: Order, tree: SourceTree) -> Plan:
+def _project_file(tree: SourceTree, limit: int) -> bytes | None:
+    if not tree.has_file(PROJECT_FILE):
+        return None
+    if tree.size_of(PROJECT_FILE) > limit:
+        raise TooLargeError(f"{PROJECT_FILE} passes the limit of {limit:,} bytes (TFFARM_MAX_TEXT_SIZE).")
+    return tree.read(PROJECT_FILE)
+
+
+def _plan(farm: Farm, planner: Planner, order: Order, tree: SourceTree) -> Plan:
     fields = dict(order.fields)
     inline = fields.pop("sources", None)
     if order.archive and inline is not None:
@@ -112,7 +115,7 @@ def _plan(planner: Planner, order: Order, tree: SourceTree) -> Plan:
         read_inline(parse_inline_sources(inline).files, tree)
     else:
         return planner.plan(parse_request(fields), None)
-    request = parse_request(fields, tree.read(PROJECT_FILE) if tree.has_file(PROJECT_FILE) else None)
+    request = parse_request(fields, _project_file(tree, farm.settings.max_text_size))
     digest = hashlib.sha256()
     for chunk in tree.tar_chunks():
         digest.update(chunk)

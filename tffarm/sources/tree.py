@@ -138,6 +138,11 @@ class SourceTree:
         assert isinstance(entry, _File)
         return self._read_at(entry.offset, entry.size)
 
+    def size_of(self, path: str) -> int:
+        entry = self._entries[self.resolve(path)]
+        assert isinstance(entry, _File)
+        return entry.size
+
     def resolve(self, path: str) -> str:
         """Follow links one component at a time, as the kernel would, and never out of the tree."""
         resolved: list[str] = []

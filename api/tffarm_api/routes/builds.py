@@ -39,7 +39,7 @@ async def submit_build(
 
     This needs the scope `build`, except to have libtensorflow repacked from a wheel.
     """
-    async with read_allowed_order(request, caller, farm.settings.max_upload_size) as order:
+    async with read_allowed_order(request, caller) as order:
         submission = await run_in_threadpool(place_order, farm, planner, order, caller.name)
     build = await wait_for_end(request, farm.database, submission.build_id, wait)
     response.status_code = 200 if build.state.has_ended else 202
@@ -50,7 +50,7 @@ async def submit_build(
 @router.post("/dry-runs", openapi_extra=_ORDER)
 async def dry_run(request: Request, farm: TheFarm, planner: ThePlanner, caller: Reader) -> DryRun:
     """Say what a request resolves to and whether it is cached, and build nothing."""
-    async with read_allowed_order(request, caller, farm.settings.max_upload_size) as order:
+    async with read_allowed_order(request, caller) as order:
         plan = await run_in_threadpool(plan_order, farm, planner, order)
     build = await run_in_threadpool(records.find_live_build, farm.database, plan.key)
     return DryRun(kind=plan.job.kind, target=plan.target, warnings=plan.warnings, build=build)
