@@ -1,0 +1,222 @@
+"""The parser of users' flags, in gcc's spelling or nvcc's. It says what each flag is and which tool reads it."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from tffarm.errors import InvalidInputError
+
+Tool = Literal["compiler", "nvcc", "linker"]
+"""`compiler` is the host's, also where nvcc runs it."""
+
+LINKER_WORD = "-Wl,"
+"""The name of a flag whose value is one word of the linker's own command line."""
+INPUT = ""
+"""The name of a flag whose value is the path of a library or an object."""
+LIBRARY_FILE = re.compile(r".*\.(a|o|dylib|so(\.\d+)*)")
+
+# Options with a value that is the rest of the word or else the next word, and options that always take the next word.
+_JOINED = ("-D", "-U", "-I", "-L", "-l", "-x", "-o", "-isystem", "-iquote", "-idirafter", "-MF", "-MT", "-MQ", "-T")
+_SEPARATE = (
+    *("-include", "-imacros", "-isysroot", "-Xclang", "-mllvm", "-Xassembler", "--param", "-MJ"),
+    *("-target", "-arch", "-framework", "-undefined", "-z", "-u"),
+)
+_FOR_THE_LINKER = ("-l", "-L", "-T", "-z", "-u", "-s", "-rdynamic")
+_LONG_NAMES = {
+    "--define-macro": "-D",
+    "--undefine-macro": "-U",
+    "--include-directory": "-I",
+    "--include": "-include",
+    "--library-directory": "-L",
+    "--language": "-x",
+    "--for-linker": "-Xlinker",
+    "--std": "-std",
+}
+
+# nvcc has a short and a long name for every option. They differ by one dash, but for these.
+_NVCC_SHORT_NAMES = {
+    "--define-macro": "-D",
+    "--undefine-macro": "-U",
+    "--include-path": "-I",
+    "--system-include": "-isystem",
+    "--pre-include": "-include",
+    "--library": "-l",
+    "--library-path": "-L",
+    "--output-file": "-o",
+    "--output-directory": "-odir",
+    "--optimize": "-O",
+    "--debug": "-g",
+    "--device-debug": "-G",
+    "--generate-line-info": "-lineinfo",
+    "--disable-warnings": "-w",
+    "--compile": "-c",
+    "--device-c": "-dc",
+    "--device-link": "-dlink",
+    "--dlink-time-opt": "-dlto",
+    "--relocatable-device-code": "-rdc",
+    "--generate-code": "-gencode",
+    "--gpu-architecture": "-arch",
+    "--gpu-code": "-code",
+    "--compiler-bindir": "-ccbin",
+    "--compiler-options": "-Xcompiler",
+    "--linker-options": "-Xlinker",
+    "--ptxas-options": "-Xptxas",
+    "--nvlink-options": "-Xnvlink",
+    "--libdevice-directory": "-ldir",
+    "--threads": "-t",
+}
+_NVCC_TAKES_A_VALUE = {
+    *("-D", "-U", "-I", "-isystem", "-include", "-l", "-L", "-x", "-o", "-odir", "-O", "-std", "-t", "-MF", "-MT"),
+    *("-rdc", "-gencode", "-arch", "-code", "-ccbin", "-cudart", "-ldir", "-maxrregcount", "-default-stream"),
+    *("-Xcompiler", "-Xlinker", "-Xptxas", "-Xnvlink", "-Xcudafe", "-Xfatbin"),
+    *("-ftz", "-fmad", "-prec-div", "-prec-sqrt", "-Werror", "-diag-suppress"),
+}
+_NVCC_LISTS = ("-I", "-isystem", "-include", "-l", "-L")
+_NVCC_NAMES_NO_LIBRARY = ("-lineinfo", "-lto", "-ltoir", "-lib", "-link")
+_NVCC_FORWARDS = re.compile(r"-[DUILl].+|-O(\d|s|fast)|-g|-f(no-)?openmp|-fPIC|-fpic|-pthread|-Wall|-Wextra|-Wl,.*")
+
+
+@dataclass(frozen=True)
+class Flag:
+    """One option, under one name whichever way it was spelled: `-D`, `-std`, `-Wall`."""
+
+    tool: Tool
+    name: str
+    value: str | None = None
+
+    @property
+    def words(self) -> list[str]:
+        """The flag on its tool's command line. Linker flags are spelled for the compiler that runs the linker."""
+        if self.value is None:
+            return [self.name]
+        if self.name == LINKER_WORD and ("," in self.value or not self.value):
+            return ["-Xlinker", self.value]
+        if self.tool != "nvcc" and self.name in _SEPARATE:
+            return [self.name, self.value]
+        if self.tool != "nvcc" and self.name in (*_JOINED, LINKER_WORD, INPUT):
+            return [self.name + self.value]
+        return [f"{self.name}={self.value}"]
+
+    def __str__(self) -> str:
+        return " ".join(self.words)
+
+
+def words_of(flags: Iterable[Flag]) -> list[str]:
+    return [word for flag in flags for word in flag.words]
+
+
+def split_words(entries: Iterable[str], read: Callable[[str], str]) -> list[str]:
+    """The words of a request's list of flags. `read` gives the text of an `@file`.
+
+    People paste `-gencode arch=...` from a Makefile as one entry. A define or a folder keeps its spaces and quotes.
+    """
+    words = []
+    for entry in entries:
+        for word in [entry] if re.match(r"-[DI](?!.* -)\S", entry) else _shell_words(entry):
+            is_file = word.startswith("@") and not re.match("@(loader_path|rpath|executable_path)", word)
+            words += _shell_words(read(word[1:])) if is_file else [word]
+    return words
+
+
+def parse_flags(words: Iterable[str], *, nvcc: bool = False) -> list[Flag]:
+    """Every word goes into a flag. One that is not known here is left to the compiler, or to nvcc."""
+    if not nvcc:
+        return list(_join_linker_libraries(_gcc_flags(iter(words))))
+    own: list[Flag] = []
+    forwarded: list[str] = []
+    for flag in _nvcc_flags(iter(words)):
+        if (host_words := _forwarded(flag)) is None:
+            own.append(flag)
+        else:
+            forwarded += host_words
+    return own + parse_flags(forwarded)
+
+
+def _gcc_flags(words: Iterator[str]) -> Iterator[Flag]:
+    for word in words:
+        name, value = _name_and_value(word)
+        name = _LONG_NAMES.get(name, name)
+        if word.startswith("-Wl,"):
+            yield from (Flag("linker", LINKER_WORD, part) for part in word.split(",")[1:] if part)
+        elif name == "-Xlinker":
+            yield Flag("linker", LINKER_WORD, value or _next_word(word, words))
+        elif word.startswith("-Wp,"):
+            yield from _gcc_flags(iter(word.split(",")[1:]))
+        elif word == "-Xpreprocessor":
+            continue  # The compiler reads the next word as its preprocessor would.
+        elif joined := next((option for option in _JOINED if word.startswith(option)), None):
+            yield _gcc_flag(joined, word.removeprefix(joined) or _next_word(word, words))
+        elif name in (*_JOINED, *_SEPARATE, "-std"):
+            yield _gcc_flag(name, value or _next_word(word, words))
+        elif not word.startswith("-") and LIBRARY_FILE.fullmatch(word):
+            yield Flag("linker", INPUT, word)
+        elif word:
+            yield _gcc_flag(name, value)
+
+
+def _gcc_flag(name: str, value: str | None) -> Flag:
+    return Flag("linker" if name in _FOR_THE_LINKER else "compiler", name, value)
+
+
+def _join_linker_libraries(flags: Iterator[Flag]) -> Iterator[Flag]:
+    """Turn `-Wl,-lz` and `-Wl,-l,z` into `-lz`, and likewise for `-L`."""
+    for flag in flags:
+        option = re.fullmatch(r"(-[lL])(?!azy|oad|to_|oader_)(.*)", flag.value or "")
+        if flag.name == LINKER_WORD and option:
+            following = (word for other in flags for word in [other.value or other.name])
+            yield Flag("linker", option[1], option[2] or _next_word(str(flag), following))
+        else:
+            yield flag
+
+
+def _nvcc_flags(words: Iterator[str]) -> Iterator[Flag]:
+    for word in words:
+        name, value = _name_and_value(word)
+        name = _NVCC_SHORT_NAMES.get(name, name[1:] if name.startswith("--") else name)
+        if name in _NVCC_TAKES_A_VALUE:
+            yield Flag("nvcc", name, value or _next_word(word, words))
+        elif name in _NVCC_SHORT_NAMES.values() or name in _NVCC_NAMES_NO_LIBRARY:
+            yield Flag("nvcc", name, value)
+        elif joined := re.fullmatch(r"(-[DUILlO]|-t(?=\d))(?!fc\b)(.+)", word):
+            yield Flag("nvcc", joined[1], joined[2])
+        elif word:
+            yield Flag("nvcc", *_name_and_value(word))
+
+
+def _forwarded(flag: Flag) -> list[str] | None:
+    """The words that nvcc would hand to the host's compiler and linker. None for a flag of nvcc's own."""
+    value = flag.value or ""
+    if flag.name in ("-Xcompiler", "-Xlinker"):
+        # nvcc splits at commas and spaces, and users mean `-Wl,a,b` to stay whole however they quote it.
+        parts = re.findall(r"-W[lp],[^\s\"']+|[^\s,\"']+", value.replace("\\,", ","))
+        return parts if flag.name == "-Xcompiler" else [word for part in parts for word in ("-Xlinker", part)]
+    if flag.name in _NVCC_LISTS:
+        return [word for part in value.split(",") if part for word in (flag.name, part)]
+    if flag.name in ("-D", "-U", "-x", "-o"):
+        return [flag.name, value]
+    if flag.name == "-O":
+        return [f"-O{value}"]
+    if flag.name in _NVCC_NAMES_NO_LIBRARY or flag.name == "-ldir":
+        return None
+    is_input = not flag.name.startswith("-") and LIBRARY_FILE.fullmatch(str(flag))
+    return flag.words if flag.name == "-std" or is_input or _NVCC_FORWARDS.fullmatch(str(flag)) else None
+
+
+def _name_and_value(word: str) -> tuple[str, str | None]:
+    name, equals, value = word.partition("=")
+    return (name, value) if equals and name.startswith("-") else (word, None)
+
+
+def _next_word(option: str, words: Iterator[str]) -> str:
+    if value := next(words, ""):
+        return value
+    raise InvalidInputError(f"The flag {option} needs a value after it.")
+
+
+def _shell_words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise InvalidInputError(f"A flag has an unmatched quote: {text[:200]}") from error
