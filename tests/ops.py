@@ -1,6 +1,8 @@
 """Small sources for tests, and ways to build them."""
 
 import io
+import subprocess
+import sys
 import tarfile
 import zipfile
 from uuid import uuid4
@@ -44,6 +46,19 @@ def log_of(farm, result):
 def ops_of(artifact):
     assert artifact.link_check.load_test.status == "passed"
     return {op.name: op.devices for op in artifact.link_check.load_test.ops}
+
+
+def call(library, function):
+    """What a C function of a library returns, in a process of its own."""
+    program = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1])[sys.argv[2]]())"
+    return int(subprocess.check_output([sys.executable, "-c", program, library, function]))
+
+
+def prebuild(folder, name, code, *flags):
+    """Compile C into a shared library of the user's own."""
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    command = ["gcc", "-shared", "-fPIC", "-o", name, "-xc", "-", "-xnone", *flags]
+    subprocess.run(command, input=code, text=True, cwd=folder, check=True)
 
 
 def codes(findings):

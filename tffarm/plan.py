@@ -14,7 +14,7 @@ from tffarm.targets.packages import PackageSet
 from tffarm.targets.wheel import Wheel
 from tffarm.wheels.job import WheelJob
 
-RECIPE_REVISION = 1
+RECIPE_REVISION = 2
 """Raise this with any change to a recipe that can alter what it makes."""
 
 REVISIONS = {"recipe": RECIPE_REVISION, "checker": CHECKER_REVISION}
@@ -25,7 +25,7 @@ SOURCE_QUEUE = "tffarm.from-source"
 SOURCE_DISTRIBUTION = "from-source"
 """What a target has in place of a distribution's name, when the farm compiled its TensorFlow."""
 
-Language = Literal["c", "c++", "cuda"]
+Language = Literal["c", "c++", "cuda", "assembler", "assembler-with-cpp"]
 
 
 class Unit(BaseModel, frozen=True):
@@ -44,6 +44,7 @@ class LibraryPlan(BaseModel, frozen=True):
     link: list[str]
     """Names for `-l`."""
     link_flags: list[str]
+    """The linker's flags in their order. A library that stood among them is there too, as `-lname` or `./path`."""
     prebuilt: list[str]
     """Paths of libraries in the sources."""
     cuda_libraries: list[str]

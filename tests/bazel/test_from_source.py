@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-import tarfile
 import time
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from platformdirs import user_cache_path
 import tffarm_worker.bazel
 from tests.bazel.web import sha256, tar_gz
 from tests.farms import serve
+from tffarm.backports import tarfile
 from tffarm.errors import InvalidInputError
 from tffarm.tools import Tools
 

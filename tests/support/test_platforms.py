@@ -1,7 +1,6 @@
 """linux-aarch64 under qemu, and macOS as far as Linux can tell."""
 
 import subprocess
-import tarfile
 
 import pytest
 from macholib.mach_o import LC_CODE_SIGNATURE
@@ -9,6 +8,7 @@ from macholib.MachO import MachO
 
 from tests.farms import EXAMPLES
 from tests.ops import RUNNING_MAX, built, ops_of, succeeded
+from tffarm.backports import tarfile
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned

@@ -1,23 +1,27 @@
 """Published projects build unmodified, and their failing variants fail with the cause."""
 
 import os
+import re
 import shutil
+import subprocess
 import tomllib
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 from platformdirs import user_cache_path
 from pypi_simple import PyPISimple
 
-from tests.ops import codes, ops_of, succeeded
+from tests.ops import codes, log_of, ops_of, succeeded
+from tffarm.backports import tarfile
 from tffarm.tools import Tools
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 PROJECTS = tomllib.loads(Path(__file__).with_name("projects.toml").read_text())
 
 
-def build_project(farm, name, tensorflow=None, **library):
+def build_project(farm, name, request=None, **library):
     project = PROJECTS[name]
 
     def fetch(folder):
@@ -29,13 +33,15 @@ def build_project(farm, name, tensorflow=None, **library):
         if file.filename.endswith(".whl"):
             shutil.unpack_archive(folder / file.filename, folder, "zip")
         else:
-            shutil.unpack_archive(folder / file.filename, folder, filter="data")
+            with tarfile.open(folder / file.filename) as archive:
+                archive.extractall(folder, filter="data")
 
     sources = Tools(user_cache_path("tffarm-tests")).ensure(f"projects/{name}", fetch, print) / project["folder"]
-    request = project["request"] | {"libraries": [{"name": "ops", **project["library"], **library}]}
-    return farm.client.build(request | ({"tensorflow": tensorflow} if tensorflow else {}), sources)
+    libraries = [{"name": "ops", **project["library"], **library}]
+    return farm.client.build(project["request"] | {"libraries": libraries} | (request or {}), sources)
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "files", "warnings"),
     [
@@ -53,6 +59,7 @@ def test_a_project_builds_and_registers_its_ops(farm, name, files, warnings):
     assert codes(result.warnings) == warnings
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "change", "kind", "quoted", "fix"),
     [
@@ -68,8 +75,47 @@ def test_a_project_builds_and_registers_its_ops(farm, name, files, warnings):
     ],
 )
 def test_a_failing_variant_names_its_cause(farm, name, change, kind, quoted, fix):
-    failure = build_project(farm, name, **change).failure
+    request = {"tensorflow": change.pop("tensorflow")} if "tensorflow" in change else {}
+
+    failure = build_project(farm, name, request, **change).failure
 
     assert failure.kind == kind
     assert quoted in failure.message
     assert any(fix in finding.fix for finding in failure.findings), failure.findings
+
+
+def code_of(library):
+    """The constants, and each function's instructions without their addresses."""
+    listing = subprocess.check_output(["objdump", "--disassemble", "--no-show-raw-insn", library], text=True)
+    listing = re.sub(r"(?m)^ +[0-9a-f]+:\t|-?0x[0-9a-f]+(?=\(%rip\))|\b[0-9a-f]+ (?=<)|\+0x[0-9a-f]+(?=>)", "", listing)
+    functions = []
+    for name, body in re.findall(r"(?m)^<(.+)>:\n((?:.+\n)*)", listing):
+        # The headers' own static objects, such as that of <iostream>, are set up in the order of the headers.
+        is_initialiser = name.startswith("_GLOBAL__sub_I_")
+        functions.append((name, sorted(re.findall("<.+>", body)) if is_initialiser else body.replace("int3\n", "")))
+    with library.open("rb") as file:
+        return ELFFile(file).get_section_by_name(".rodata").data(), sorted(functions)
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [("jpeg2dct", 1), *(pytest.param(*row, marks=slow) for row in [("sparse-conv", 6), ("warp-rna", 1), ("haste", 6)])],
+)
+def test_a_projects_code_is_the_same_with_and_without_precompiled_headers(farm, tmp_path, name, files):
+    def compiled(flag):
+        result = succeeded(build_project(farm, name, cxx_flags=[*PROJECTS[name]["library"].get("cxx_flags", []), flag]))
+        library = farm.client.download(result.artifacts[0], tmp_path / flag)
+        return log_of(farm, result).count("with a precompiled header"), code_of(library)
+
+    # A flag that the farm does not know turns precompiled headers off.
+    count, plain = compiled("-ferror-limit=20")
+    assert count == 0
+    assert len(plain[1]) > 20
+
+    # Each define makes the objects anew. By the third build the farm has made every header that the files want.
+    for turn in range(3):
+        count, code = compiled(f"-DTURN_{turn}")
+        assert code == plain
+        if count >= files:
+            break
+    assert count >= files

@@ -1,13 +1,11 @@
 """Speed may not change a result."""
 
 import os
-import subprocess
-import sys
 from uuid import uuid4
 
 import pytest
 
-from tests.ops import RUNNING_MAX, build, built, log_of, ops_of, succeeded, unique_c
+from tests.ops import RUNNING_MAX, build, built, call, log_of, ops_of, succeeded, unique_c
 from tffarm.trimming import trim
 
 KERNEL = '#include "tensorflow/core/framework/op_kernel.h"\n'
@@ -37,6 +35,8 @@ def test_an_op_never_seen_before_uses_a_precompiled_header(warm):
     ("first", "defines", "is_complete"),
     [
         ("#define EIGEN_USE_THREADS\n", [], True),
+        ("", ["EIGEN_USE_THREADS="], True),
+        ("#ifndef EIGEN_USE_THREADS\n#define EIGEN_USE_THREADS\n#define MINE\n#endif\n", [], True),
         ("", [], False),
         ("#if 0\n#define EIGEN_USE_THREADS\n#endif\n", [], False),
     ],
@@ -46,35 +46,50 @@ def test_a_macro_defined_first_has_its_effect(warm, first, defines, is_complete)
     template <class T, class = void> constexpr bool is_complete = false;
     template <class T> constexpr bool is_complete<T, decltype(void(sizeof(T)))> = true;
     static_assert(is_complete<Eigen::ThreadPoolDevice> == {str(is_complete).lower()});
+    #if defined(EIGEN_USE_THREADS) != {is_complete:d} || defined(MINE) != {"MINE" in first:d}
+    #error
+    #endif
     """
 
     assert PRECOMPILED in compile_log(warm, {"op.cc": first + KERNEL + check}, defines=defines)
 
 
-def test_a_project_that_includes_its_own_header_first_still_gains(warm):
-    header = """
-    #ifndef MY_OP_H_
-    #define MY_OP_H_
-    #include <vector>
-    namespace tensorflow { namespace functor {
-    template <typename Device, typename T> struct TwiceFunctor { void operator()(const Device& d, const T* in); };
-    } }
-    #endif
-    """
+def test_a_project_whose_own_header_starts_with_tensorflows_still_gains(warm):
+    header = f"#ifndef MY_OP_H_\n#define MY_OP_H_\n#include <vector>\n{KERNEL}struct Mine;\n#endif\n"
 
-    assert PRECOMPILED in compile_log(warm, {"op.cc": f'#include "my_op.h"\n{KERNEL}', "my_op.h": header})
+    assert PRECOMPILED in compile_log(warm, {"op.cc": '#include "my_op.h"\nMine* mine;', "my_op.h": header})
+
+
+def test_a_header_names_its_file_in_the_same_way_when_it_is_precompiled(warm, tmp_path):
+    source = (
+        f"{KERNEL}int first(const tensorflow::Tensor& t) {{ return t.shaped<int, 2>({{1, 2}})(0, 0); }}\n{unique_c()}"
+    )
+
+    result = built(warm, {"op.cc": source})
+
+    content = warm.client.download(result.artifacts[0], tmp_path).read_bytes()
+    assert PRECOMPILED in log_of(warm, result)
+    assert b"\0tensorflow/core/framework/tensor.h\0" in content
+
+
+def test_a_file_with_a_list_of_headers_of_its_own_gets_a_header_for_it_when_it_comes_again(warm):
+    files = {"op.cc": '#include <csetjmp>\n#include "tensorflow/core/platform/macros.h"\n'}
+
+    assert [PRECOMPILED in compile_log(warm, files) for _ in range(2)] == [False, True]
 
 
 @pytest.mark.parametrize(
     "source",
     [
         "struct LOG {}; namespace tensorflow { struct Tensor { int mine; }; }",
-        f"int LOG(int x) {{ return x; }}\n{KERNEL}",
+        "#include <cstdlib>\nstruct Mine { decltype(abs(-0.5f)) size; };\n"
+        f"{KERNEL}static_assert(std::is_same_v<decltype(Mine::size), int>);",
         f"#ifdef TF_CHECK_OK\n#error\n#endif\n{KERNEL}",
         f"#define EIGEN_DEFAULT_DENSE_INDEX_TYPE long long\n{KERNEL}"
         "static_assert(std::is_same_v<Eigen::Index, long long>);",
+        f"#include <csignal>\n#ifndef SIGINT\n{KERNEL}#endif\nstruct tensorflow;",
     ],
-    ids=["no-tensorflow", "declares-its-name", "tests-its-macro", "sets-its-macro"],
+    ids=["no-tensorflow", "code-first", "tests-its-macro", "sets-its-macro", "tests-another-headers-macro"],
 )
 def test_no_header_is_used_where_it_could_change_the_meaning(warm, source):
     assert PRECOMPILED not in compile_log(warm, {"op.cc": source})
@@ -107,10 +122,7 @@ class Project:
         self.files["b.c"] += f"// {uuid4()}\n"
         result = succeeded(build(self.farm, self.files, libraries=[self.library]))
         library = self.farm.client.download(result.artifacts[0], self.folder)
-        number = subprocess.check_output(
-            [sys.executable, "-c", f"import ctypes; print(ctypes.CDLL('{library}').value())"]
-        )
-        return int(number), "Compiling a.c" in log_of(self.farm, result)
+        return call(library, "value"), "Compiling a.c" in log_of(self.farm, result)
 
 
 def test_an_object_is_used_again_until_something_that_went_into_it_changes(farm, tmp_path):
@@ -131,9 +143,10 @@ def test_an_object_is_used_again_until_something_that_went_into_it_changes(farm,
     assert project.value() == (13, True)
 
 
-def test_a_file_that_the_assembler_reads_is_noticed(farm, tmp_path):
+@pytest.mark.parametrize("directive", [".incbin", ".INCBIN", '.in" "cb" "\\x69n'])
+def test_a_file_that_the_assembler_reads_is_noticed(farm, tmp_path, directive):
     project = Project(farm, tmp_path)
-    project.files["a.c"] += '__asm__(".data\\nbyte: .incbin \\"byte\\"\\n.text");\nextern char byte;\n'
+    project.files["a.c"] += f'__asm__(".data\\nbyte: {directive} \\"byte\\"\\n.text");\nextern char byte;\n'
     project.files["second/a b$#.h"] = '__attribute__((visibility("hidden"))) extern char byte;\n#define VALUE byte\n'
 
     for text in "AB":

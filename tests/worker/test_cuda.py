@@ -71,6 +71,23 @@ def test_relocatable_device_code_a_cc_file_as_cuda_and_stale_flags(farm):
     assert codes(result.warnings) == ["flag-overridden"]
 
 
+@pytest.mark.parametrize("compiler", ["nvcc", "clang"])
+def test_sm_90a_as_the_newest_gets_ptx_that_later_gpus_can_use(farm, compiler):
+    result = built(farm, {"kernel.cu": KERNEL}, cuda="12.4", gpu_architectures=["sm_90a"], cuda_compiler=compiler)
+
+    assert result.artifacts[0].link_check.gpu_code.model_dump() == {"cubin": ["sm_90a"], "ptx": ["compute_90"]}
+
+
+@slow
+@pytest.mark.parametrize(("toolkit", "ptx"), [("12.4", []), ("13.0", ["compute_90a"])])
+def test_a_kernel_that_only_sm_90a_can_run_builds_and_claims_no_later_gpu(farm, toolkit, ptx):
+    source = '__global__ void run() { asm volatile("wgmma.fence.sync.aligned;"); }'
+
+    result = built(farm, {"kernel.cu": source}, cuda=toolkit, gpu_architectures=["sm_90a"])
+
+    assert result.artifacts[0].link_check.gpu_code.model_dump() == {"cubin": ["sm_90a"], "ptx": ptx}
+
+
 def test_an_nvcc_error_comes_back_at_the_users_own_file_name(farm):
     failure = build(farm, {"gpu/k.cu": "__global__ void k() { nope(); }"}, **SM_80).failure
 

@@ -1,12 +1,12 @@
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 
 from tests.farms import EXAMPLES, serve
 from tests.ops import RUNNING_MAX, succeeded
+from tffarm.backports import tarfile
 
 ROUTE = "/v1/tensorflow/2.19/linux-x86_64/cpu"
 

@@ -12,6 +12,7 @@ from tests.ops import (
     built,
     codes,
     ops_of,
+    prebuild,
     succeeded,
     unique_c,
     zip_of,
@@ -135,17 +136,17 @@ def test_a_library_that_does_not_load_fails_the_build(farm, action, reason):
 def test_stale_flags_are_overridden_with_a_warning(farm):
     source = """
     #include <string>
-    static_assert(__cplusplus == 201703L && _GLIBCXX_USE_CXX11_ABI == 1 && NDEBUG && KEPT == 2, "");
+    static_assert(__cplusplus == 201703L && _GLIBCXX_USE_CXX11_ABI == 1 && NDEBUG && __GXX_RTTI && KEPT == 2, "");
     #ifdef GOOGLE_CUDA
     #error
     #endif
     """
-    flags = ["-std=c++11 -shared -fPIC -O3", "-D_GLIBCXX_USE_CXX11_ABI=0", "-UNDEBUG", "-D GOOGLE_CUDA=1", "-DKEPT=2"]
+    flags = ["-std=c++11 -shared -fPIC -O3", "-D_GLIBCXX_USE_CXX11_ABI=0", "-fno-rtti", "-D GOOGLE_CUDA=1", "-DKEPT=2"]
 
     result = built(farm, {"op.cc": source}, libraries=[{"name": "op", "srcs": ["op.cc"], "cxx_flags": flags}])
 
     overridden = [warning.message.split()[0] for warning in result.warnings]
-    assert overridden == ["-std=c++11", "-D_GLIBCXX_USE_CXX11_ABI=0", "-UNDEBUG", "-DGOOGLE_CUDA=1"]
+    assert overridden == ["-std=c++11", "-D_GLIBCXX_USE_CXX11_ABI=0", "-fno-rtti", "-DGOOGLE_CUDA=1"]
     assert result.artifacts[0].link_check.verdict == "warn"
 
 
@@ -188,8 +189,7 @@ def test_prebuilt_libraries_travel_with_the_op_and_are_found_beside_it(farm, tmp
         ("libinner.so.1", "int inner(void) { return 7; }", ["-Wl,-soname,libinner.so.1"]),
         ("libouter.so", "int inner(void);\nint outer(void) { return inner(); }", ["vendor/libinner.so.1"]),
     ]:
-        command = ["gcc", "-shared", "-fPIC", "-o", f"vendor/{name}", "-xc", "-", "-xnone", *flags]
-        subprocess.run(command, input=code, text=True, cwd=sources, check=True)
+        prebuild(sources, f"vendor/{name}", code, *flags)
     library = {"name": "op", "srcs": ["op.c"], "link": [link]}
 
     result = succeeded(farm.client.build({"tensorflow": "2.19.1", "libraries": [library]}, sources))

@@ -1,3 +1,4 @@
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -13,15 +14,20 @@ INCLUDE = f'#include "{HEADER}"\n'
 
 
 @pytest.fixture(scope="module")
-def scan(tmp_path_factory):
-    tensorflow = tmp_path_factory.mktemp("include")
-    (tensorflow / HEADER).parent.mkdir(parents=True)
-    (tensorflow / HEADER).touch()
+def tensorflow(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("include")
+    (folder / HEADER).parent.mkdir(parents=True)
+    (folder / HEADER).write_text("the_header\n")
+    return folder
 
+
+@pytest.fixture(scope="module")
+def scan(tensorflow):
     def scan(source, macros=None, **headers):
         with closing(SourceTree(TreeLimits(unpacked_bytes=10**6, files=10))) as tree:
             read_inline({"op.cc": source} | {f"{name}.h": text for name, text in headers.items()}, tree)
-            return Preamble(tree, tensorflow, [], macros or {}).scan("op.cc").get(HEADER)
+            preamble = Preamble(tree, folders=[], tensorflow=tensorflow, packages=[], macros=macros or {})
+            return next((found for found in preamble.scan("op.cc") if found.header == HEADER), None)
 
     return scan
 
@@ -29,38 +35,36 @@ def scan(tmp_path_factory):
 @pytest.mark.parametrize(
     "source",
     [
-        f"\ufeff// licence\r\n/* #if 0 */\r\n{INCLUDE}",
+        f"\ufeff// it's a licence\r\n/* #if 0 \n*/\r\n{INCLUDE}",
         f"#include <vector>\n#include <stdio.h>\n{INCLUDE}",
         f"#ifdef _WIN32\n#include <windows.h>\n#else\n{INCLUDE}#endif\n",
         f"#if GOOGLE_CUDA || defined(TENSORFLOW_USE_ROCM)\n#pragma pack(1)\n#endif\n{INCLUDE}",
         f'#include "guarded.h"\n#include "guarded.h"\n{INCLUDE}',
     ],
 )
-def test_the_header_is_found_past_what_cannot_affect_it(scan, source):
-    assert scan(source, guarded="#ifndef GUARDED_H\n#define GUARDED_H\nvoid mine();\n#endif\n")
+def test_the_header_is_found_past_directives_whose_outcome_is_known(scan, source):
+    assert scan(source, guarded="#ifndef GUARDED_H\n#define GUARDED_H\n#include <vector>\n#endif\n")
 
 
 @pytest.mark.parametrize(
     "source",
     [
+        f"void mine();\n{INCLUDE}",
+        f'#include "mine.h"\n{INCLUDE}',
         f"/* {INCLUDE} */",
-        f'auto text = R"(\n{INCLUDE})";',
+        f'#define TEXT R"(")\\\n"\n{INCLUDE}',
         f"// goes on \\\n{INCLUDE}",
+        f"// goes on ??/\n{INCLUDE}",
+        f"// a line of an old Mac\rint code;\n{INCLUDE}",
         f"#if 0\n{INCLUDE}#endif\n",
-        f"#if __AVX2__\n{INCLUDE}#endif\n",
-        f"#include <stdio.h>\n#ifndef EOF\n{INCLUDE}#endif\n",
-        f"#include <third_party.h>\n{INCLUDE}",
-        f"#pragma pack(1)\n{INCLUDE}",
-        f'_Pragma("pack(1)")\n{INCLUDE}',
-        f"namespace mine {{\n{INCLUDE}}}",
-        f"using namespace std;\n{INCLUDE}",
-        f"struct A {{}}; bool operator==(A, A);\n{INCLUDE}",
         f"#if __AVX2__\n#define EIGEN_USE_THREADS\n#endif\n{INCLUDE}",
-        f"#define NAME(x) x##ensor\nstruct NAME(T);\n{INCLUDE}",
+        f"#ifndef __has_include\n{INCLUDE}#endif\n",
+        f"#pragma pack(1)\n{INCLUDE}",
+        f"#include NAME\n{INCLUDE}",
     ],
 )
-def test_the_header_is_not_found_where_it_may_not_be_included_or_may_mean_something_else(scan, source):
-    assert scan(source) is None
+def test_the_scan_ends_at_code_and_at_what_it_cannot_know(scan, source):
+    assert scan(source, mine="#pragma once\nstruct Mine;\n") is None
 
 
 def test_switches_follow_the_conditions_around_them(scan):
@@ -70,39 +74,32 @@ def test_switches_follow_the_conditions_around_them(scan):
     assert scan(source, {"GOOGLE_CUDA": "1"}).switches == {"EIGEN_USE_THREADS": "", "EIGEN_USE_GPU": ""}
 
 
-@pytest.mark.parametrize(
-    ("code", "names"),
-    [
-        ("void launch(const float* input, int size);", {"launch"}),
-        ("template <typename Device, class T> struct Functor { void Run(Device d); int size; };", {"Functor"}),
-        ("enum Mode { kFast, kSlow = 2 };", {"Mode", "kFast", "kSlow"}),
-        ("inline int twice(int x) { int y = abs(x); return y.size(); }", {"twice", "abs"}),
-        ("namespace tensorflow { using Index = long; void run(Tensor* t); }", {"Index", "run", "Tensor"}),
-        ("#define ALIAS Status\nstruct ALIAS;", {"ALIAS", "Status"}),
-    ],
+def test_the_macros_that_a_header_could_notice_or_supply_are_reported(scan):
+    found = scan(f"#define A(x) x\n#undef B\n#include <stdio.h>\n#ifndef EOF\n{INCLUDE}#endif\n#define C")
+
+    assert (found.macros_set, found.macros_missed) == ({"A", "B"}, {"EOF"})
+
+
+LINES = st.sampled_from(
+    ["#define A 1", "#define A 0", "#define B", "#undef A", "code", "/*", "*/", "//", "\\", '#define S "/*"', INCLUDE]
 )
-def test_the_names_that_could_clash_are_reported(scan, code, names):
-    assert scan(f"{code}\n{INCLUDE}").names == names
+CONDITIONS = st.sampled_from(["#if A", "#ifdef B", "#ifndef A", "#if !defined(A) && !B || 0", "#if (A || B) && 0"])
 
 
-PIECES = [
-    "#if A",
-    "#ifdef B",
-    "#elif 1",
-    "#else",
-    "#endif",
-    "#define A A",
-    '#include "op.cc"',
-    "{",
-    "}",
-    '"',
-    "/*",
-    "\\",
-    INCLUDE,
-]
+def conditional(text):
+    branch = st.sampled_from(["#else", "#elif 1", "#elif defined B", ""])
+    return st.tuples(CONDITIONS, text, branch, text, st.just("#endif")).map("\n".join)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
-@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=8), max_size=12))
-def test_any_text_is_scanned_and_a_header_is_found_only_if_it_is_named(scan, lines):
-    assert scan("\n".join(lines)) is None or INCLUDE in lines
+@given(
+    st.recursive(
+        st.lists(LINES, max_size=3).map("\n".join),
+        lambda text: conditional(text) | st.tuples(text, text).map("\n".join),
+    )
+)
+def test_where_the_header_is_found_a_real_preprocessor_reads_it_before_any_code(scan, tensorflow, source):
+    if scan(f"{source}\n{INCLUDE}"):
+        command = ["g++", "-E", "-P", "-w", f"-I{tensorflow}", "-xc++", "-"]
+        output = subprocess.run(command, input=f"{source}\n{INCLUDE}", capture_output=True, text=True).stdout
+        assert output.split()[0] == "the_header"

@@ -1,4 +1,4 @@
-"""Protocol buffers, as far as Bazel's download log and cache entries need reading: strings and nested messages."""
+"""Protocol buffers, as far as Bazel's logs and cache entries and TensorFlow's kernel lists need reading."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ _FIXED_SIZES = {1: 8, 5: 4}
 
 
 def fields(message: bytes) -> defaultdict[int, list[bytes]]:
-    """The values of each string or message field, by its number. Raises ValueError if it is no message."""
+    """The values of each string, message or varint field, as bytes, by its number. Raises ValueError for no message."""
     stream, found = BytesIO(message), defaultdict(list)
     while stream.tell() < len(message):
         number, kind = divmod(_varint(stream), 8)
         if kind == _DELIMITED:
             found[number].append(_exactly(stream, _varint(stream)))
         elif kind == _VARINT:
-            _varint(stream)
+            found[number].append(_varint(stream).to_bytes(9, "little"))
         elif kind in _FIXED_SIZES:
             _exactly(stream, _FIXED_SIZES[kind])
         else:

@@ -2,33 +2,27 @@
 
 import posixpath
 import re
-import shlex
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-
-from wcmatch import glob
+from functools import cached_property
 
 from tffarm.errors import InvalidInputError
+from tffarm.flags import INPUT, LIBRARY_FILE, Flag
 from tffarm.linkcheck.report import Finding
-from tffarm.plan import CudaPlan, Language, LibraryPlan, Unit
+from tffarm.plan import CudaPlan, LibraryPlan
+from tffarm.planning.patterns import FileIndex, relative
+from tffarm.planning.units import SUFFIXES, UnitPlanner, ignored_flag, is_c_family
 from tffarm.request import Library
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.packages import PackageSet, pinned_sets
 from tffarm.targets.platforms import Platform
 
-_LANGUAGES: dict[str, Language] = {
-    ".cu.cc": "cuda",
-    ".cu": "cuda",
-    ".cc": "c++",
-    ".cpp": "c++",
-    ".cxx": "c++",
-    ".c": "c",
-}
 _CUDA_LIBRARY = re.compile(r"(cublas|cufft|curand|cusolver|cusparse|cudnn)\w*|(cuda)")
-_ALWAYS_LINKED = re.compile(r"cudart(_static)?|cudadevrt|tensorflow_framework(\.\d)?|stdc\+\+|c\+\+|c|m|dl|rt|pthread")
-_LIBRARY_FILE = re.compile(r".*(/.*|\.(a|o|dylib|so(\.\d+)*))")
-_RELOCATABLE = re.compile(r"-dc|--device-c|(-rdc|--relocatable-device-code)[= ]true")
+_ALWAYS_LINKED = re.compile(
+    r"cudart(_static)?|cudadevrt|tensorflow_(framework|cc)(\.\d)?|stdc\+\+|c\+\+|c|m|dl|rt|pthread"
+)
+_OPENMP_RUNTIMES = ("gomp", "omp")
+_RELOCATABLE = (Flag("nvcc", "-dc"), Flag("nvcc", "-rdc", "true"))
 
 
 @dataclass(kw_only=True)
@@ -42,114 +36,116 @@ class LibraryPlanner:
     warnings: list[Finding] = field(default_factory=list)
 
     def plan(self, libraries: Sequence[Library] | None) -> list[LibraryPlan]:
-        files = self.tree.files()
-        libraries = libraries or [self._default(files)]
+        libraries = libraries or [self._default()]
         made = {f"{library.name.removesuffix('.so')}.so" for library in libraries}
         if len(made) < len(libraries):
             raise InvalidInputError("Two libraries have the same name, but for the ending .so.")
-        return [self._plan(library, files, made) for library in libraries]
+        return [self._plan(library, made) for library in libraries]
 
-    def _default(self, files: list[str]) -> Library:
+    @cached_property
+    def _index(self) -> FileIndex:
+        return FileIndex(self.tree)
+
+    def _default(self) -> Library:
         """One library of every source, named after the file that registers its ops."""
-        sources = list(filter(_language, files))
+        files = self.tree.files()
+        sources = list(filter(is_c_family, files))
         if not sources:
             raise InvalidInputError(
-                f"The sources hold nothing to compile: no file ends in {', '.join(_LANGUAGES)}. "
-                f"They are {', '.join(files[:5])}{' and more' * (len(files) > 5)}."
+                f"The sources hold nothing to compile: no file ends in {', '.join(SUFFIXES)}. "
+                f"They are {', '.join(files[:5])}{' and more' if len(files) > 5 else ''}."
             )
         registering = [path for path in sources if re.search(rb"\bREGISTER_OP\s*\(", self.tree.read(path))]
         stems = {posixpath.basename(path).partition(".")[0] for path in registering or sources}
         name = re.sub(r"^\W|[^\w .+-]", "_", stems.pop())[:100] if len(stems) == 1 else ""
-        return Library(name=name or "ops", srcs=["**"], include_dirs=["include"] * self.tree.has_folder("include"))
+        include_dirs = ["include"] if self.tree.has_folder("include") else []
+        return Library(name=name or "ops", srcs=["**"], include_dirs=include_dirs)
 
-    def _plan(self, library: Library, files: list[str], made: set[str]) -> LibraryPlan:
-        units = self._units(library, files)
-        flags = [flag for unit in units for flag in unit.flags]
-        shared_flags = _split([*library.cxx_flags, *library.nvcc_flags])
-        linked = [re.sub("^-l", "", entry) for entry in library.link + [f for f in shared_flags if f.startswith("-l")]]
-        linked = [entry for entry in dict.fromkeys(linked) if entry != "ineinfo"]  # nvcc's -lineinfo
-        if not library.packages:
-            linked = [self._in_tree(entry, files, made) or entry for entry in linked]
-        names = [name for name in linked if not _LIBRARY_FILE.fullmatch(name) and not _ALWAYS_LINKED.fullmatch(name)]
-        openmp = any(re.search(r"(^|[=,])-fopenmp\b(?!-)", flag) for flag in flags) or bool({"gomp", "omp"} & {*names})
-        names = [name for name in names if name not in ("gomp", "omp")] + ["omp"] * openmp
-        if not self.cuda:
-            names = [name for name in names if not _CUDA_LIBRARY.fullmatch(name)]
+    def _plan(self, library: Library, made: set[str]) -> LibraryPlan:
+        selection = UnitPlanner(
+            tree=self.tree, index=self._index, library=library, has_cuda=bool(self.cuda), warnings=self.warnings
+        ).select()
+        flags = [flag for flags in selection.flag_lists for flag in flags]
+        # A Makefile often gives the same linker flags to both compilers.
+        lists = dict.fromkeys(tuple(flag for flag in one if flag.tool == "linker") for one in selection.flag_lists)
+        given = [flag for one in lists for flag in one]
+        folders = self._library_folders(given)
+        given = [self._resolve(library, flag, folders, made) for flag in given if flag.name != "-L"]
+        linked = [*given, *(self._resolve(library, _link_entry(entry), folders, made) for entry in library.link)]
+
+        wants_openmp = any(flag.name == "-fopenmp" for flag in flags)
+        openmp = wants_openmp or any(flag.name == "-l" and flag.value in _OPENMP_RUNTIMES for flag in linked)
+        names = [
+            *_values("-l", [flag for flag in linked if self._is_for_the_linker(flag)]),
+            *(["omp"] if openmp else []),
+        ]
+        packages = [self.solve(library.packages)] if library.packages else []
         return LibraryPlan(
             name=library.name.removesuffix(".so"),
-            units=units,
+            units=selection.units,
             include_dirs=[self._folder(library, folder) for folder in library.include_dirs],
             defines=[define.removeprefix("-D") for define in library.defines],
             link=names,
-            link_flags=[flag for flag in _split(library.cxx_flags) if flag.startswith("-Wl,")],
-            prebuilt=[self._prebuilt(library, entry) for entry in linked if _LIBRARY_FILE.fullmatch(entry)],
+            link_flags=[word for flag in given if self._is_for_the_linker(flag) for word in flag.words],
+            prebuilt=[relative(path) for path in _values(INPUT, linked)],
             cuda_libraries=self._cuda_libraries(names),
-            packages=([self.solve(library.packages)] if library.packages else [])
-            + ([self._openmp()] if openmp else []),
-            relocatable_device_code=any(_RELOCATABLE.search(" ".join(u.flags)) for u in units if u.language == "cuda"),
+            packages=[*packages, self._openmp()] if openmp else packages,
+            relocatable_device_code=bool(self.cuda) and any(flag in _RELOCATABLE for flag in flags),
         )
 
-    def _units(self, library: Library, files: list[str]) -> list[Unit]:
-        chosen = _matching(library, "srcs", library.srcs, files)
-        chosen -= {path for pattern in library.exclude for path in _glob(pattern, files)}
-        overrides = [(o, _matching(library, "overrides", o.srcs, files)) for o in library.overrides]
-        units = []
-        for path in sorted(chosen):
-            own = [override for override, paths in overrides if path in paths]
-            language = next((o.language for o in reversed(own) if o.language), _language(path))
-            if language:
-                shared = library.nvcc_flags if language == "cuda" else library.cxx_flags
-                flags = _split([*shared, *(flag for override in own for flag in override.flags)])
-                units.append(Unit(path=path, language=language, flags=flags))
-        if not self.cuda:
-            units = self._without_cuda(library, units)
-        if not units:
-            raise InvalidInputError(f"Library {library.name} has no C, C++ or CUDA file among its `srcs`.")
-        return units
-
-    def _without_cuda(self, library: Library, units: list[Unit]) -> list[Unit]:
-        """As TensorFlow's own rules do, so that one tree serves both kinds of build."""
-        kept = [unit for unit in units if unit.language != "cuda"]
-        skipped = ", ".join(unit.path for unit in units if unit.language == "cuda")
-        if skipped and not kept:
-            raise InvalidInputError(f'Library {library.name} has only CUDA files ({skipped}). Set `cuda` to "auto".')
-        if skipped:
-            self.warnings.append(
-                Finding(
-                    code="cuda-sources-skipped",
-                    severity="note",
-                    message=f"This is a CPU build, so {library.name} leaves out {skipped}.",
-                    fix='To compile them, set `cuda` to "auto" or a version.',
-                )
-            )
-        return kept
-
     def _folder(self, library: Library, folder: str) -> str:
-        path = _relative(folder)
-        if path.startswith("/") or not self.tree.has_folder(path):
+        if not self._index.has_folder(relative(folder)):
             raise InvalidInputError(
                 f"Library {library.name}: `include_dirs` has {folder!r}, which is not a folder of the sources. "
                 "Headers from elsewhere come through `packages`."
             )
-        return path
+        return relative(folder)
 
-    def _in_tree(self, name: str, files: list[str], made: set[str]) -> str | None:
-        """The prebuilt library that `-lname` means, with a Makefile's `-L`, if the tree has just one."""
-        is_provided = _ALWAYS_LINKED.fullmatch(name) or _CUDA_LIBRARY.fullmatch(name) or name in ("omp", "gomp")
-        if is_provided or made & {f"{name}.so", f"lib{name}.so"}:
-            return None
-        for file in (f"lib{name}{self.platform.library_suffix}", f"lib{name}.a"):
-            if len(found := [path for path in files if posixpath.basename(path) == file]) == 1:
-                return f"./{found[0]}"
-        return None
+    def _library_folders(self, flags: Sequence[Flag]) -> list[str]:
+        """The folders of `-L`. They only say which file a `-l` means: the linker never searches the tree."""
+        folders = []
+        for folder in _values("-L", flags):
+            if self._index.has_folder(relative(folder)):
+                folders.append(relative(folder))
+            else:
+                self.warnings.append(ignored_flag(f"-L{folder}", "it names no folder of the sources"))
+        return folders
 
-    def _prebuilt(self, library: Library, entry: str) -> str:
-        path = _relative(entry)
-        if path.startswith("/") or not self.tree.has_file(path):
-            raise InvalidInputError(
-                f"Library {library.name}: `link` has {entry!r}, which is not a file of the sources."
-            )
-        return path
+    def _resolve(self, library: Library, flag: Flag, folders: Sequence[str], made: set[str]) -> Flag:
+        """The flag, with a library of the tree named by its path and one of the farm's by its plain name."""
+        path = flag.value or ""
+        if flag.name == "-l":
+            plain = re.sub(r"^:lib(.+?)\.(so[.\d]*|dylib|a)$", r"\1", path)
+            if _ALWAYS_LINKED.fullmatch(plain) or _CUDA_LIBRARY.fullmatch(plain) or plain in _OPENMP_RUNTIMES:
+                return Flag("linker", "-l", plain)
+            if made & {f"{plain}.so", f"lib{plain}.so"}:
+                return Flag("linker", "-l", plain)
+            found = self._in_tree(path, folders, anywhere=not library.packages)
+            return Flag("linker", INPUT, f"./{found}") if found else flag
+        if flag.name != INPUT:
+            return flag
+        if not self._index.has_file(relative(path)):
+            raise InvalidInputError(f"Library {library.name} links {path!r}, which is not a file of the sources.")
+        return Flag("linker", INPUT, f"./{relative(path)}")
+
+    def _in_tree(self, name: str, folders: Sequence[str], *, anywhere: bool) -> str | None:
+        """The prebuilt library that `-lname` means: the first in a folder of `-L`, or else the tree's only one."""
+        files = [name[1:]] if name.startswith(":") else [f"lib{name}{self.platform.library_suffix}", f"lib{name}.a"]
+        for path in (relative(f"{folder}/{file}") for folder in folders for file in files):
+            if self._index.has_file(path):
+                return path
+        found = next(filter(None, map(self._index.named, files)), []) if anywhere else []
+        for other in found[1:]:
+            if self.tree.read(other) != self.tree.read(found[0]):
+                raise InvalidInputError(f"-l{name} could be {found[0]} or {other}. Give `link` the path of one.")
+        return found[0] if found else None
+
+    def _is_for_the_linker(self, flag: Flag) -> bool:
+        """False for a library that the farm links by itself, and for CUDA's in a CPU build."""
+        name = (flag.value or "") if flag.name == "-l" else ""
+        if _ALWAYS_LINKED.fullmatch(name) or name in _OPENMP_RUNTIMES:
+            return False
+        return bool(self.cuda) or not _CUDA_LIBRARY.fullmatch(name)
 
     def _cuda_libraries(self, names: list[str]) -> list[str]:
         if not self.cuda or self.cuda.image:
@@ -168,42 +164,12 @@ class LibraryPlanner:
         raise InvalidInputError(f"The farm has no OpenMP runtime for {self.platform}. Leave out -fopenmp.")
 
 
-def _language(path: str) -> Language | None:
-    return next((language for ending, language in _LANGUAGES.items() if path.endswith(ending)), None)
+def _link_entry(entry: str) -> Flag:
+    """An entry of `link`: a path, or a name with or without `-l`."""
+    name = entry.removeprefix("-l").strip()
+    is_path = not name.startswith(":") and ("/" in name or LIBRARY_FILE.fullmatch(name))
+    return Flag("linker", INPUT if is_path else "-l", name)
 
 
-def _relative(path: str) -> str:
-    return posixpath.normpath(unicodedata.normalize("NFC", path).replace("\\", "/"))
-
-
-def _glob(pattern: str, files: list[str]) -> list[str]:
-    """A file, everything in a folder, or a pattern with `*`, `**` and `{a,b}`."""
-    pattern = _relative(pattern)
-    literal = [path for path in files if pattern in (".", path) or path.startswith(f"{pattern}/")]
-    try:
-        return literal or glob.globfilter(files, pattern, flags=glob.GLOBSTAR | glob.BRACE)
-    except Exception as error:  # wcmatch does not export the error for too many brace expansions.
-        raise InvalidInputError(f"The pattern {pattern!r} cannot be used: {error}") from error
-
-
-def _matching(library: Library, field: str, patterns: Sequence[str], files: list[str]) -> set[str]:
-    """A wildcard may match nothing, as `*.cu` does in a tree without CUDA. A plain name may not, nor the whole list."""
-    found = {pattern: _glob(pattern, files) for pattern in patterns}
-    unmatched = [pattern for pattern, paths in found.items() if not paths]
-    if wrong := unmatched if len(unmatched) == len(found) else [p for p in unmatched if not re.search(r"[*?[{]", p)]:
-        raise InvalidInputError(
-            f"Library {library.name}: in `{field}`, {wrong[0]!r} matches no file. Paths start at the top of the "
-            f"sources, which hold {', '.join(sorted(files, key=lambda path: not _language(path))[:5])}"
-            f"{' and more' * (len(files) > 5)}. `tffarm build` leaves out what .gitignore names."
-        )
-    return {path for paths in found.values() for path in paths}
-
-
-def _split(flags: Sequence[str]) -> list[str]:
-    """People paste `-gencode arch=...` from a Makefile as one entry. A define or a folder keeps its spaces."""
-    try:
-        return [
-            word for flag in flags for word in ([flag] if re.match(r"-[DI](?!.* -)\S", flag) else shlex.split(flag))
-        ]
-    except ValueError as error:
-        raise InvalidInputError(f"A flag has an unmatched quote: {' '.join(flags)}") from error
+def _values(name: str, flags: Sequence[Flag]) -> list[str]:
+    return list(dict.fromkeys(flag.value or "" for flag in flags if flag.name == name))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.plan import SOURCE_DISTRIBUTION, Plan
+from tffarm.plan import RECIPE_REVISION, SOURCE_DISTRIBUTION, Plan
 from tffarm.settings import Settings
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_tar
@@ -81,4 +81,4 @@ class Workshop:
 
     def once(self, name: str, make: Callable[[Path], None]) -> Path:
         """A folder that every later build can read, so `make` must use nothing that was submitted."""
-        return self.tools.ensure(f"made/r{self.plan.revisions['recipe']}/{name}", make, self.journal.progress)
+        return self.tools.ensure(f"made/r{RECIPE_REVISION}/{name}", make, self.journal.progress)

@@ -2,9 +2,9 @@
 
 import re
 import shutil
-import tarfile
 from pathlib import Path
 
+from tffarm.backports import tarfile
 from tffarm.storage.blobs import BlobStore
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm.targets.wheel import Wheel

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from tffarm.plan import FromSourceJob, SourceCuda
 from tffarm.results import FailureKind
+from tffarm.targets.cuda import ptx_architecture
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.failures import failed
 from tffarm_worker.shell import SOURCES, Link, Shell
@@ -83,8 +84,10 @@ def _put_compiler(shop: Workshop, shell: Shell, job: FromSourceJob) -> PurePosix
 
 
 def _cuda_answers(shop: Workshop, shell: Shell, cuda: SourceCuda) -> dict[str, str]:
-    *older, newest = shop.plan.target.gpu_architectures
-    capabilities = ",".join([*older, virtual(newest)])
+    architectures = shop.plan.target.gpu_architectures
+    # To TensorFlow, compute_90 means both machine code and PTX.
+    ptx = ptx_architecture(architectures)
+    capabilities = ",".join([*(sm for sm in architectures if sm != ptx), virtual(ptx)])
     if cuda.packages is None:
         return {
             "TF_CUDA_CLANG": "1",

@@ -5,12 +5,16 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from tffarm.flags import Flag
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.bazel.installation import BINUTILS, Installation
 from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.toolchains import libstdcxx
+from tffarm_worker.toolchains.abi import stamp_flags
 from tffarm_worker.toolchains.cuda import PRELUDE, CudaLibraries, cuda_run_path
-from tffarm_worker.toolchains.flags import sort_flags
+from tffarm_worker.toolchains.flags import BREAKS_THE_ABI, apply_policy
+from tffarm_worker.toolchains.ndebug import ndebug_flags
+from tffarm_worker.toolchains.symbol_table import linkable_framework
 from tffarm_worker.toolchains.toolchain import Toolchain
 from tffarm_worker.workshop import Workshop
 
@@ -88,10 +92,15 @@ def _driver_settings(shop: Workshop, shell: Shell, toolchain: Toolchain, cuda: C
         "clang": [*toolchain.clang.compile, "-Qunused-arguments"],
         "nvcc": [*toolchain.cuda.nvcc, "--expt-relaxed-constexpr", "-include", PRELUDE] if toolchain.cuda else [],
         "plain_flags": ["-O2", "-fPIC", *(toolchain.cuda.flags if toolchain.cuda else []), *everywhere],
-        "tensorflow_flags": [*toolchain.c_flags, *everywhere],
+        "tensorflow_flags": [*ndebug_flags(shop, release), *toolchain.c_flags, *everywhere],
         "cxx_flags": [*toolchain.cxx_flags, *toolchain.clang_flags],
         "standard": f"-std=c++{abi.standard}",
-        "fitting_standards": [s for s in _STANDARDS if not sort_flags([f"-std=c++{s}"], "c++", abi, []).warnings],
+        "fitting_standards": [
+            year
+            for year in _STANDARDS
+            if not apply_policy([Flag("compiler", "-std", f"c++{year}")], "c++", abi, []).warnings
+        ],
+        "breaking_flags": BREAKS_THE_ABI,
         "link": [
             *toolchain.clang.link,
             "-Wl,--disable-new-dtags,-z,noexecstack,--exclude-libs,libstdc++.a,--gc-sections",
@@ -102,6 +111,9 @@ def _driver_settings(shop: Workshop, shell: Shell, toolchain: Toolchain, cuda: C
         "old_libstdcxx": paths(runtime.old),
         "whole_libstdcxx": paths([runtime.whole]),
         "stateful": libstdcxx.STATEFUL.pattern,
-        "tensorflow_libraries": paths([release.framework, release.runtime]),
+        "tensorflow_libraries": [
+            *paths([linkable_framework(shop, release), release.runtime]),
+            *stamp_flags(shop, release),
+        ],
         "system_libraries": ["-lm", "-lgcc_s", "-lpthread", "-ldl", "-lrt"],
     }

@@ -1,14 +1,15 @@
-"""Precompiled headers. The farm makes each from TensorFlow's headers alone, in a box that holds no submitted file."""
+"""Precompiled headers. The farm makes each from its own headers alone, in a sandbox that holds no submitted file.
+
+A file gets one only for the start of its preamble, where both read the same headers and none of the user's code.
+"""
 
 import hashlib
 import json
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
-from itertools import combinations
+from functools import partial
 from pathlib import Path
 
 from tffarm.plan import RECIPE_REVISION
@@ -16,29 +17,23 @@ from tffarm.sources.tree import SourceTree
 from tffarm.tools import SECONDS_SAFE_FROM_EVICTION
 from tffarm.trimming import trim
 from tffarm_worker.caches import safe_flags
-from tffarm_worker.caches.preamble import SWITCHES, Inclusion, Preamble, without_comments
+from tffarm_worker.caches.preamble import Inclusion, Preamble
+from tffarm_worker.caches.vocabulary import Vocabulary, learn_vocabulary, read_vocabulary
 from tffarm_worker.failures import BuildFailedError
-from tffarm_worker.shell import Shell
 from tffarm_worker.toolchains.compilation import Compilation
 from tffarm_worker.workshop import Workshop
 
 GPU_HELPER = "tensorflow/core/util/gpu_kernel_helper.h"
 KERNEL = "tensorflow/core/framework/op_kernel.h"
 SHAPES = "tensorflow/core/framework/shape_inference.h"
+COMMON_SHAPES = "tensorflow/core/framework/common_shape_fns.h"
 OP = "tensorflow/core/framework/op.h"
-TENSOR = "tensorflow/core/framework/tensor.h"
-TENSOR_TYPES = "tensorflow/core/framework/tensor_types.h"
 
-# The headers worth precompiling, slowest first, each with those of the others that it includes.
-_LARGE = {
-    GPU_HELPER: (),
-    KERNEL: (OP, TENSOR, TENSOR_TYPES),
-    SHAPES: (),
-    OP: (),
-    TENSOR: (TENSOR_TYPES,),
-    TENSOR_TYPES: (),
-}
-_ALSO_INCLUDES = {"tensorflow/core/framework/common_shape_fns.h": SHAPES}
+# What most ops start with, the largest first.
+_USUAL = (
+    *((KERNEL, GPU_HELPER), (KERNEL, COMMON_SHAPES), (KERNEL, SHAPES), (KERNEL,)),
+    *((OP, COMMON_SHAPES), (OP, SHAPES), (OP,)),
+)
 # A header takes about as long to make as one and a half files take without it.
 _FILES_THAT_PAY_AT_ONCE = 4
 _WANTED = "wanted"
@@ -61,79 +56,80 @@ class Recipe:
 
     @property
     def text(self) -> str:
-        defines = "".join(f"#define {name} {value}\n" for name, value in self.switches)
-        return defines + "".join(f'#include "{header}"\n' for header in self.headers)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Vocabulary:
-    names: frozenset[str]
-    macros: frozenset[str]
-    files: frozenset[str]
-    """As an #include spells them."""
+        """The switches are undefined again at the end, for the file to test and define as it would have."""
+        return "".join(
+            [
+                *(f"#define {name} {value}\n" for name, value in self.switches),
+                *(f"#include <{header}>\n" for header in self.headers),
+                *(f"#undef {name}\n" for name, _ in self.switches),
+            ]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Need:
-    compilation: Compilation
-    best: Recipe
-    inclusions: Mapping[str, Inclusion]
-    macros: frozenset[str]
-    visible: frozenset[str]
-    """The tree's files, as an #include finds them in the file's include folders."""
+    """One file that could use a precompiled header."""
+
+    stem: str
+    inclusions: Sequence[Inclusion]
+    usual: Sequence[Recipe]
+    """Those of `_USUAL` whose headers it includes."""
+    exact: Recipe
+    """Its own list of headers, in its own order."""
+    folders: Sequence[str]
+    packages: Sequence[Path]
 
 
 def choose_headers(shop: Workshop, tree: SourceTree, compilations: Sequence[Compilation]) -> dict[str, Path]:
     """The folder of a precompiled header for each compilation that can use one, by its stem."""
-    visible = cache(partial(_visible, tree))
-    needs = [need for compilation in compilations if (need := _need(tree, compilation, visible))]
-    wanted = [need.best for need in needs]
-    for recipe in dict.fromkeys(wanted):
-        if not (folder := shop.tools.path(recipe.name)).exists():
-            marker = folder.with_name(f".{folder.name}.{_WANTED}")
-            has_stand_in = all(_first_fit(shop, need) for need in needs if need.best == recipe)
-            # The first build never waits for what only later ones gain by. One that comes again does.
-            if not has_stand_in and (wanted.count(recipe) >= _FILES_THAT_PAY_AT_ONCE or marker.exists()):
-                make_header(shop, recipe)
-            else:
-                marker.parent.mkdir(parents=True, exist_ok=True)
-                marker.touch()
-                shop.later(partial(make_header, recipe=recipe))
-    return {need.compilation.stem: found for need in needs if (found := _first_fit(shop, need))}
+    needs = [need for compilation in compilations if (need := _need(shop, tree, compilation))]
+    wanted = [(need, recipe) for need in needs if (recipe := _missing(shop, tree, need))]
+    for recipe in dict.fromkeys(recipe for _, recipe in wanted):
+        folder = shop.tools.path(recipe.name)
+        marker = folder.with_name(f".{folder.name}.{_WANTED}")
+        waiting = [need for need, other in wanted if other == recipe and not _best_fit(shop, tree, need)]
+        # The first build never waits for what only later ones gain by. One that comes again does.
+        if len(waiting) >= _FILES_THAT_PAY_AT_ONCE or (waiting and marker.exists()):
+            make_header(shop, recipe)
+        else:
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+            shop.later(partial(make_header, recipe=recipe))
+    return {need.stem: found for need in needs if (found := _best_fit(shop, tree, need))}
 
 
 def header_flags(shop: Workshop, folder: Path | None, side: int) -> list[str]:
     return ["-Xclang", "-include-pch", "-Xclang", str(shop.path(folder) / f"{side}.pch")] if folder else []
 
 
-def recipe_for(compilation: Compilation, switches: Mapping[str, str], headers: Iterable[str]) -> Recipe:
-    included = set(headers)
-    included -= {implied for header in included for implied in _LARGE[header]}
+def recipe_for(compilation: Compilation, switches: Mapping[str, str], headers: Sequence[str]) -> Recipe:
+    generation = filter(safe_flags.GENERATION.fullmatch, map(str, compilation.flags.host))
     return Recipe(
-        compiler=(*compilation.clang, *filter(safe_flags.GENERATION.fullmatch, compilation.flags.host)),
+        compiler=(*compilation.clang, *generation, *compilation.toolchain.path_flags),
         sides=tuple(map(tuple, compilation.sides)),
         switches=tuple(sorted(switches.items())),
-        headers=tuple(header for header in reversed(_LARGE) if header in included),
+        headers=tuple(headers),
     )
 
 
 def make_header(shop: Workshop, recipe: Recipe) -> None:
     def make(folder: Path) -> None:
         shop.journal.progress(f"Precompiling {', '.join(Path(header).name for header in recipe.headers)}")
-        # Clang records the path of the text, and reads it again on use. Standard input has no path.
-        text = [recipe.text.encode()]
+        commands = [[*recipe.compiler, *side, "-w"] for side in recipe.sides]
         with shop.shell() as shell, ThreadPoolExecutor(shop.settings.build_cpus) as pool:
 
             def precompile(side: int) -> bool:
                 emit = ["-S", "-Xclang", "-emit-pch", "-Xclang", "-fno-pch-timestamp", "-fpch-instantiate-templates"]
-                argv = [*recipe.compiler, *recipe.sides[side], *emit, "-w", "-MD", "-MF", f"{side}.d", "-", "-o"]
-                return shell.run([*argv, f"{side}.pch"], stdin=text).succeeded
+                # Clang records the path of the text, and reads it again on use. Standard input has no path.
+                argv = [*commands[side], *emit, "-", "-o", f"{side}.pch"]
+                return shell.run(argv, stdin=[recipe.text.encode()]).succeeded
 
-            sides = range(len(recipe.sides))
+            sides = range(len(commands))
             # The folder stays empty if these headers do not compile alone, so that nobody tries again.
             if all(list(pool.map(precompile, sides))):
                 shell.take({f"{side}.pch": folder / f"{side}.pch" for side in sides})
-                _write_vocabulary(shell, [f"{side}.d" for side in sides], folder)
+                vocabulary = learn_vocabulary(shell, commands, recipe.text, shop.release().include_dir)
+                replace(vocabulary, defined=vocabulary.defined - dict(recipe.switches).keys()).write(folder)
 
     with suppress(BuildFailedError):
         folder = shop.tools.ensure(recipe.name, make, shop.journal.progress)
@@ -143,92 +139,79 @@ def make_header(shop: Workshop, recipe: Recipe) -> None:
     shop.journal.check()
 
 
-def _visible(tree: SourceTree, *folders: str) -> frozenset[str]:
-    tops = [f"{top}/" if top else "" for top in map(tree.resolve_inside, folders)]
-    return frozenset(
-        path.removeprefix(top) for path in (tree.files() if tops else ()) for top in tops if path.startswith(top)
+def _need(shop: Workshop, tree: SourceTree, compilation: Compilation) -> _Need | None:
+    flags, toolchain = compilation.flags, compilation.toolchain
+    if not compilation.is_cxx or compilation.uses_nvcc or not safe_flags.are_safe(flags):
+        return None
+    if compilation.ndebug_flags or any(flag.name in ("-isystem", "-iquote") for flag in flags.host):
+        return None
+    folders = [flag.value or "" for flag in flags.host if flag.name == "-I"]
+    tools = shop.path(shop.tools.root)
+    packages = [shop.tools.root / folder.relative_to(tools) for folder in compilation.dependency_dirs]
+    macros: dict[str, str | None] = {"__cplusplus": "any", "NDEBUG": "1"}
+    macros["GOOGLE_CUDA"] = "1" if toolchain.cuda else None
+    macros["__CUDACC__"] = "" if compilation.language == "cuda" else None
+    preamble = Preamble(
+        tree, folders=folders, tensorflow=toolchain.release.include_dir, packages=packages, macros=macros
     )
-
-
-def _need(tree: SourceTree, compilation: Compilation, visible: Callable[..., frozenset[str]]) -> _Need | None:
-    flags = compilation.flags
-    if compilation.language == "c" or compilation.uses_nvcc or not safe_flags.are_safe(flags.host, flags.nvcc):
+    for flag in flags.host:
+        if flag.name in ("-D", "-U"):
+            name, equals, body = (flag.value or "").partition("=")
+            preamble.define(name.partition("(")[0], None if flag.name == "-U" else body if equals else "1")
+    inclusions = preamble.scan(compilation.source)
+    while inclusions and not inclusions[-1].is_tensorflows:
+        inclusions.pop()
+    if not inclusions:
         return None
-    macros: dict[str, str] = {"__cplusplus": "1", "NDEBUG": "1"}
-    macros |= {"GOOGLE_CUDA": "1"} if compilation.toolchain.cuda else {}
-    macros |= {"__CUDACC__": "1"} if compilation.language == "cuda" else {}
-    touched, folders = set(), []
-    for flag in filter(safe_flags.PREPROCESSING.fullmatch, flags.host):
-        if macro := re.fullmatch(r"-([DU])(\w+)(?:[^=]*=(.*))?", flag):
-            touched.add(macro[2])
-            macros.pop(macro[2], None)
-            macros |= {macro[2]: "1" if macro[3] is None else macro[3]} if macro[1] == "D" else {}
-        elif flag.startswith("-I"):
-            folders.append(flag[2:])
-        else:
-            return None
-    found = Preamble(tree, compilation.toolchain.release.include_dir, folders, macros).scan(compilation.source)
-    inclusions: dict[str, Inclusion] = {}
-    for header, inclusion in found.items():
-        if (large := _ALSO_INCLUDES.get(header, header)) in _LARGE:
-            for implied in (large, *_LARGE[large]):
-                inclusions.setdefault(implied, inclusion)
-    switches = next((inclusion.switches for inclusion in inclusions.values()), None)
-    if switches is None or not set(switches.values()) <= {"", "1"}:
-        return None
+    headers = list(dict.fromkeys(inclusion.header for inclusion in inclusions))
+    exact = recipe_for(compilation, inclusions[-1].switches, headers)
     return _Need(
-        compilation=compilation,
-        best=recipe_for(compilation, switches, inclusions),
+        stem=compilation.stem,
         inclusions=inclusions,
-        macros=frozenset(touched - set(SWITCHES)),
-        visible=visible(*folders),
+        usual=[replace(exact, headers=usual) for usual in _USUAL if set(usual) <= set(headers)],
+        exact=exact,
+        folders=folders,
+        packages=packages,
     )
 
 
-def _first_fit(shop: Workshop, need: _Need) -> Path | None:
-    """The largest header that is there already, and leaves this file's meaning alone."""
-    included = [header for header in _LARGE if header in need.inclusions]
-    choices = [choice for count in (1, 2, 3) for choice in combinations(included, count)]
-    choices.sort(key=lambda choice: [header not in choice for header in _LARGE])
-    recipes = dict.fromkeys(replace(need.best, headers=recipe_for(need.compilation, {}, c).headers) for c in choices)
-    for recipe in recipes:
-        with suppress(FileNotFoundError):
-            if _fits(need, recipe, _read_vocabulary(shop.tools.path(recipe.name))):
-                return shop.tools.find(recipe.name)
+def _missing(shop: Workshop, tree: SourceTree, need: _Need) -> Recipe | None:
+    """The header to make for a file: the largest usual one, and its own if no usual one fits."""
+    if need.usual and not shop.tools.path(need.usual[0].name).exists():
+        return need.usual[0]
+    if shop.tools.path(need.exact.name).exists() or _best_fit(shop, tree, need):
+        return None
+    usual = read_vocabulary(shop.tools.path(need.usual[0].name)) if need.usual else None
+    is_hopeless = usual and not usual.mentioned.isdisjoint(need.inclusions[-1].macros_set)
+    return None if is_hopeless else need.exact
+
+
+def _best_fit(shop: Workshop, tree: SourceTree, need: _Need) -> Path | None:
+    for recipe in (need.exact, *need.usual):
+        vocabulary = read_vocabulary(shop.tools.path(recipe.name))
+        if vocabulary and _fits(tree, need, recipe, vocabulary):
+            return shop.tools.find(recipe.name)
     return None
 
 
-def _fits(need: _Need, recipe: Recipe, vocabulary: _Vocabulary) -> bool:
-    inclusions = [need.inclusions[header] for header in recipe.headers]
+def _fits(tree: SourceTree, need: _Need, recipe: Recipe, vocabulary: Vocabulary) -> bool:
+    """Whether the file, up to the last of the recipe's headers, reads just the files that the recipe read."""
+    headers = [inclusion.header for inclusion in need.inclusions]
+    end = max(map(headers.index, recipe.headers))
+    last = need.inclusions[end]
+
+    def has_any(folder: str, names: frozenset[str]) -> bool:
+        tops = set(tree.names_in(folder)) if tree.resolve_inside(folder) is not None else set()
+        paths = (f"{folder}/{name}" for name in names if name.partition("/")[0] in tops)
+        return any(tree.resolve_inside(path) is not None and tree.has_file(path) for path in paths)
+
+    looked_for = vocabulary.included | vocabulary.probed
     return (
-        vocabulary.names.isdisjoint(need.macros)
-        and all(vocabulary.names.isdisjoint(inclusion.names) for inclusion in inclusions)
-        and all(vocabulary.macros.isdisjoint(inclusion.words) for inclusion in inclusions)
-        and vocabulary.files.isdisjoint(need.visible)
+        vocabulary.held.issuperset(headers[:end])
+        and vocabulary.mentioned.isdisjoint(last.macros_set)
+        and vocabulary.defined.isdisjoint(last.macros_missed)
+        and vocabulary.top_names.isdisjoint(last.names_at_top)
+        and not has_any(".", vocabulary.probed - vocabulary.included)
+        and not any(has_any(folder, looked_for) for folder in need.folders)
+        and not any((folder / name).is_file() for folder in need.packages for name in looked_for)
     )
-
-
-def _write_vocabulary(shell: Shell, depfiles: Sequence[str], folder: Path) -> None:
-    """From the headers' own text, with the branches that the preprocessor skipped."""
-    listed, content = bytearray(), bytearray()
-    shell.run(["cat", *depfiles], stdout=listed.extend)
-    paths = {word.replace(b"\\ ", b" ") for word in re.findall(rb"(?<!\S)/(?:\\ |\S)+", bytes(listed))}
-    shell.run(["bash", "-c", 'mapfile -t; cat "${MAPFILE[@]}"'], stdin=[b"\n".join(paths)], stdout=content.extend)
-    text = without_comments(content.decode(errors="replace"))
-    words = {
-        "names": {*re.findall(r"\b[A-Za-z_]\w*", re.sub(r'"(?:\\.|[^"\\\n])*"|#\s*include.*', "", text))},
-        "macros": {*re.findall(r"#\s*define\s+(\w+)", text), *SWITCHES},
-        "files": {*re.findall(r'#\s*include\w*\s*["<]([^">]+)', text), *_LARGE},
-    }
-    (folder / "vocabulary.json").write_text(json.dumps({kind: sorted(found) for kind, found in words.items()}))
-
-
-def _read_vocabulary(folder: Path) -> _Vocabulary:
-    file = folder / "vocabulary.json"
-    # The time is also how an evicted header is noticed.
-    return _parse_vocabulary(file, file.stat().st_mtime_ns)
-
-
-@lru_cache(8)
-def _parse_vocabulary(file: Path, written_at: int) -> _Vocabulary:
-    return _Vocabulary(**{kind: frozenset(words) for kind, words in json.loads(file.read_bytes()).items()})

@@ -17,6 +17,8 @@ from pathlib import Path
 from threading import Lock
 from uuid import uuid4
 
+from tffarm.flags import words_of
+from tffarm.plan import RECIPE_REVISION
 from tffarm.sources.tree import SourceTree
 from tffarm.storage.blobs import digest_of
 from tffarm.trimming import trim
@@ -24,8 +26,8 @@ from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.toolchains.compilation import Compilation
 from tffarm_worker.workshop import Workshop
 
-# The assembler reads files that no dependency list names.
-_READS_MORE = re.compile(rb"\.incbin|\.include\b")
+# The assembler can read files that no dependency list names, by a directive that macros may spell in any way.
+_ASSEMBLY = re.compile(rb"(?i)(?<![a-z])asm(?![a-z])|incbin")
 _TRIMS_PER_FILL = 20
 
 _trimming = Lock()
@@ -48,9 +50,8 @@ class ObjectCache:
         self._digest_of = cache(lambda path: hashlib.sha256(tree.read(path)).hexdigest())
         plan = shop.plan
         # With every path in the key, a new header that shadows an old one is a miss, and so is `__has_include`.
-        self._base = _digest(
-            plan.model_dump(mode="json", include={"target", "wheel", "cuda", "toolchain", "revisions"}), tree.outline()
-        )
+        tools = plan.model_dump(mode="json", include={"target", "wheel", "cuda", "toolchain"})
+        self._base = _digest(RECIPE_REVISION, tools, tree.outline())
 
     def find(self, compilation: Compilation) -> CachedObject | None:
         key = self._key(compilation)
@@ -75,7 +76,7 @@ class ObjectCache:
         size = 0
         for compilation in compilations:
             headers = self._headers((scratch / compilation.depfile).read_text("utf-8", "replace"))
-            if headers is None or any(_READS_MORE.search(self._tree.read(path)) for path in headers):
+            if headers is None or self._has_assembly(compilation, headers):
                 continue
             key, partial = self._key(compilation), self._folder / f".{uuid4().hex}"
             partial.mkdir(parents=True)
@@ -96,13 +97,16 @@ class ObjectCache:
             if not _bytes_since_trim[self._folder]:
                 trim(self._folder.glob("[!.]*"), limit - limit // _TRIMS_PER_FILL)
 
+    def _has_assembly(self, compilation: Compilation, files: Sequence[str]) -> bool:
+        defines = " ".join(str(flag) for flag in compilation.flags.host if flag.name == "-D").encode()
+        return bool(_ASSEMBLY.search(defines)) or any(_ASSEMBLY.search(self._tree.read(path)) for path in files)
+
     def _key(self, compilation: Compilation) -> str:
-        flags = compilation.flags
         command = [
             compilation.language,
             compilation.clang,
             compilation.own_flags,
-            flags.nvcc,
+            words_of(compilation.flags.nvcc),
             compilation.is_relocatable,
         ]
         return _digest(self._base, command, compilation.source, self._digest_of(compilation.source))

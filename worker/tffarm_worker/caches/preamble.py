@@ -1,7 +1,6 @@
-"""What a source file does before it includes TensorFlow's large headers.
+"""A source file's preamble: the directives that the preprocessor carries out before the first line of code.
 
-A precompiled header puts those headers first. That leaves the program's meaning alone only if the file includes them
-anyway, and if nothing that comes before them can affect them or be affected by them.
+The scan stops at code, and at any directive whose outcome it does not know. What lies beyond is never precompiled.
 """
 
 import posixpath
@@ -12,188 +11,176 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.caches.declarations import KEYWORDS, Declarations, UnknowableError
 
 SWITCHES = ("EIGEN_USE_GPU", "EIGEN_USE_THREADS")
 """The macros that sources set for Eigen. There is a precompiled header for each way to set them."""
 
-_COMMENT_OR_LITERAL = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|(R"(\w*)\(.*?\)\2"|"(?:\\.|[^"\\\n])*"|\b\d[\w.']*|'(?:\\.|[^'\\\n])*')""", re.DOTALL
-)
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(.*)$", re.MULTILINE)
-_STANDARD_HEADER = re.compile(
-    r"[a-z_]+|(assert|ctype|errno|float|inttypes|limits|math|omp|std(arg|bool|def|int|io|lib)|string|time|unistd)\.h"
-    r"|cu(da\w*|blas\w*|rand\w*|fft|dnn)\.h"
-)
-_PLAIN_HEADER = re.compile(r"tensorflow/core/(framework|lib|platform|public|util)/.*|absl/.*|(.*/)?Eigen/.*")
-_NEVER_PREDEFINED = re.compile(r"(?!_[_A-Z]|linux$|unix$)\w+|_WIN32|_WIN64|_MSC_VER|__HIPCC__|__CUDACC__")
+# A line is comments and plain characters. With any kind of literal but a simple string, it does not match.
+_COMMENT = r"//[^\n]*|/\*.*?\*/"
+_LINE = re.compile(rf"""(?>{_COMMENT}|(?<!R)"[^"'\\\n/]*(?:/(?![/*])[^"'\\\n/]*)*"|/(?!\*)|[^"'\\\n/])*+\n""", re.S)
 _MAX_DEPTH = 20
-_MAX_CHARACTERS = 200_000
+_MAX_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inclusion:
-    """The state of affairs where a header of TensorFlow is first included."""
+    """An #include of one of the farm's headers, and what the file has done up to there."""
 
+    header: str
+    is_tensorflows: bool
     switches: Mapping[str, str]
-    names: frozenset[str]
-    """None of these may occur in the precompiled header."""
-    words: frozenset[str]
-    """None of these may be one of its macros."""
+    macros_set: frozenset[str]
+    """Those that were defined or undefined."""
+    macros_missed: frozenset[str]
+    """Those that a condition asked for, and that the scan took to be undefined."""
+    names_at_top: frozenset[str]
+    """The files and folders at the top of the tree in which it found a header, supposing the farm has none such."""
 
 
-def without_comments(text: str) -> str:
-    return _COMMENT_OR_LITERAL.sub(lambda match: match[1] or " ", re.sub(r"\\[ \t]*\r?\n", "", text))
+class _EndOfPreambleError(Exception):
+    pass
 
 
 class Preamble:
-    def __init__(self, tree: SourceTree, tensorflow: Path, folders: Sequence[str], macros: Mapping[str, str]) -> None:
-        """`folders` are the tree's include folders, and `macros` are those of the command line."""
+    def __init__(
+        self,
+        tree: SourceTree,
+        *,
+        folders: Sequence[str],
+        tensorflow: Path,
+        packages: Sequence[Path],
+        macros: Mapping[str, str | None],
+    ) -> None:
+        """The include folders are the tree's, the release's and those of packages. `macros` are the farm's."""
         self._tree = tree
-        self._tensorflow = tensorflow
         self._folders = folders
-        self._given = frozenset(macros)
-        self._macros: dict[str, str | None] = dict(macros)
-        """None where it is not known whether or how the macro is defined."""
-        self._code = Declarations()
-        self._names: set[str] = set()
-        self._tested: set[str] = set()
+        self._tensorflow = tensorflow
+        self._packages = packages
+        self._macros = dict(macros)
+        self._switches: dict[str, str] = {}
+        self._set: set[str] = set()
+        self._missed: set[str] = set()
+        self._at_top: set[str] = set()
         self._once: set[str] = set()
-        self._has_foreign_macros = False
-        self._budget = _MAX_CHARACTERS
-        self._found: dict[str, Inclusion] = {}
+        self._bytes_left = _MAX_BYTES
+        self._inclusions: list[Inclusion] = []
 
-    def scan(self, source: str) -> dict[str, Inclusion]:
-        """TensorFlow's headers that the file is certain to include, as far as it can be followed."""
-        with suppress(UnknowableError):
+    def define(self, name: str, body: str | None) -> None:
+        """Define a macro, or with None undefine it."""
+        is_early = not any(inclusion.is_tensorflows for inclusion in self._inclusions)
+        if name in SWITCHES and is_early and body in ("", "1"):
+            self._switches[name] = body or ""
+        elif body is None or self._switches.get(name) != body:
+            self._set.add(name)
+        self._macros[name] = body
+
+    def scan(self, source: str) -> list[Inclusion]:
+        with suppress(_EndOfPreambleError):
             self._read(source, 0)
-        return self._found
+        return self._inclusions
 
     def _read(self, path: str, depth: int) -> None:
-        content = self._tree.read(path)[: self._budget]
-        self._budget -= len(content)
-        if depth > _MAX_DEPTH:
-            raise UnknowableError
-        pieces = _DIRECTIVE.split(without_comments(content.decode("utf-8-sig", "replace")))
-        # For each open #if: whether the present branch is taken, and whether one was. None is "perhaps".
-        branches: list[tuple[bool | None, bool | None]] = []
-        for code, directive, rest in _triples(pieces):
-            if (state := _all(taken for taken, _ in branches)) is not False:
-                self._read_code(code)
+        content = self._tree.read(path)
+        self._bytes_left -= len(content) + 1000
+        if depth > _MAX_DEPTH or self._bytes_left < 0:
+            raise _EndOfPreambleError
+        # For each open #if: whether its present branch is taken, and whether no later one can be.
+        branches: list[tuple[bool, bool]] = []
+        for directive, rest in _directives(content):
+            is_active = all(taken for taken, _ in branches)
             if directive in ("if", "ifdef", "ifndef"):
-                taken = False if state is False else self._condition(directive, rest.strip())
-                branches.append((taken, taken))
-            elif directive in ("elif", "else", "endif") and branches:
-                earlier = branches.pop()[1]
-                if directive != "endif":
-                    holds = directive == "else" or self._condition("if", rest.strip())
-                    branches.append((_all([_not(earlier), holds]), _not(_all([_not(earlier), _not(holds)]))))
-            elif directive and state is not False:
-                self._directive(directive, rest.strip(), path, depth, is_certain=bool(state))
-        if branches or self._budget <= 0:
-            raise UnknowableError
+                taken = is_active and self._holds(directive, rest)
+                branches.append((taken, taken or not is_active))
+            elif directive in ("elif", "else") and branches:
+                is_settled = branches.pop()[1]
+                taken = not is_settled and (directive == "else" or self._holds("if", rest))
+                branches.append((taken, taken or is_settled))
+            elif directive == "endif" and branches:
+                branches.pop()
+            elif is_active or directive.startswith("el"):
+                self._carry_out(directive, rest, path, depth)
 
-    def _read_code(self, code: str) -> None:
-        self._code.read(code)
-        waiting = set(re.findall(r"[A-Za-z_]\w*", code))
-        seen = set(waiting)
-        # What one of the user's macros expands to could declare anything in it.
-        while waiting:
-            body = self._macros.get(waiting.pop(), "")
-            if body is None or re.search(r"##|[{}]|\boperator\b|\busing\b|_Pragma", body):
-                raise UnknowableError
-            words = set(re.findall(r"\b[A-Za-z_]\w*", body)) - KEYWORDS
-            self._names |= words
-            waiting |= words - seen
-            seen |= words
+    def _carry_out(self, directive: str, rest: str, path: str, depth: int) -> None:
+        header = re.fullmatch(r'"([\w./+-]+)"|<([\w./+-]+)>', rest)
+        macro = re.fullmatch(r"(\w+)(.*)", rest, re.S)
+        if directive == "include" and header:
+            self._include(header[1] or header[2], [posixpath.dirname(path)] if header[1] else [], depth)
+        elif directive in ("define", "undef") and macro:
+            self.define(macro[1], macro[2].strip() if directive == "define" else None)
+        elif (directive, rest) == ("pragma", "once"):
+            self._once.add(self._tree.resolve(path))
+        elif not (directive == "pragma" and rest.startswith(("GCC diagnostic", "clang diagnostic"))):
+            raise _EndOfPreambleError
 
-    def _directive(self, directive: str, rest: str, path: str, depth: int, *, is_certain: bool) -> None:
-        if directive == "include" and (header := re.fullmatch(r'"(.+)"|<(.+)>', rest)):
-            self._include(header[1] or header[2], posixpath.dirname(path) if header[1] else None, depth, is_certain)
-        elif directive in ("define", "undef") and (macro := re.fullmatch(r"(\w+)(.*)", rest, re.DOTALL)):
-            name, body = macro[1], macro[2].strip()
-            if name not in SWITCHES:
-                self._names.add(name)
-            elif self._found or directive == "undef" or not is_certain or self._macros.get(name, body) != body:
-                raise UnknowableError
-            self._macros[name] = body if is_certain and directive == "define" else None
-        elif (directive, rest) == ("pragma", "once") and is_certain:
-            self._once.add(path)
-        elif not re.fullmatch(r"(pragma (GCC|clang) diagnostic|error|warning) .*", f"{directive} {rest} "):
-            raise UnknowableError
-
-    def _include(self, header: str, beside: str | None, depth: int, is_certain: bool) -> None:
-        folders = [*([] if beside is None else [beside]), *self._folders]
-        is_tensorflows = bool(_PLAIN_HEADER.fullmatch(header)) and (self._tensorflow / header).is_file()
-        is_standard = bool(_STANDARD_HEADER.fullmatch(header))
-        for folder in folders if is_tensorflows or is_standard else [*folders, ""]:
-            path = self._tree.resolve_inside(posixpath.join(folder, header))
-            if path and self._tree.has_file(path):
-                if not is_certain:
-                    raise UnknowableError
-                if path not in self._once:
-                    self._read(path, depth + 1)
+    def _include(self, header: str, beside: list[str], depth: int) -> None:
+        paths = [posixpath.join(folder, header) for folder in (*beside, *self._folders)]
+        own = next(filter(self._is_in_tree, paths), None)
+        if not own:
+            if header.startswith("/") or ".." in header or any((top / header).exists() for top in self._packages):
+                raise _EndOfPreambleError
+            is_tensorflows = (self._tensorflow / header).is_file()
+            if is_tensorflows or not self._is_in_tree(header):
+                self._record(header, is_tensorflows)
                 return
-        if not (is_standard or is_tensorflows) or not self._code.is_between_declarations:
-            raise UnknowableError
-        self._has_foreign_macros = True
-        if is_tensorflows:
-            if not is_certain or re.search(rb"#\s*define\s+EIGEN_USE", (self._tensorflow / header).read_bytes()):
-                raise UnknowableError
-            if not self._found:
-                # Code that uses TensorFlow before including it must go on failing.
-                self._names |= self._code.types
-            self._found.setdefault(header, self._inclusion())
+            own = header
+            self._at_top.add(header.partition("/")[0])
+        if self._tree.resolve(own) not in self._once:
+            self._read(own, depth + 1)
 
-    def _inclusion(self) -> Inclusion:
-        return Inclusion(
-            switches={name: self._macros[name] or "" for name in SWITCHES if name in self._macros},
-            names=frozenset(self._names | self._code.names),
-            words=frozenset((self._code.words | self._tested) - self._given),
+    def _is_in_tree(self, path: str) -> bool:
+        return self._tree.resolve_inside(path) is not None and self._tree.has_file(path)
+
+    def _record(self, header: str, is_tensorflows: bool) -> None:
+        self._bytes_left -= 10_000
+        if self._bytes_left < 0:
+            raise _EndOfPreambleError
+        self._inclusions.append(
+            Inclusion(
+                header=header,
+                is_tensorflows=is_tensorflows,
+                switches=dict(self._switches),
+                macros_set=frozenset(self._set),
+                macros_missed=frozenset(self._missed),
+                names_at_top=frozenset(self._at_top),
+            )
         )
 
-    def _condition(self, directive: str, text: str) -> bool | None:
-        # `#ifndef X` before `#define X` is the one way to test a switch that a precompiled header leaves as it is.
-        is_harmless = {text} if directive == "ifndef" and text in SWITCHES else set()
-        self._tested |= set(re.findall(r"\b[A-Za-z_]\w*", text)) - {"defined"} - is_harmless
+    def _holds(self, directive: str, condition: str) -> bool:
         if directive != "if":
-            return self._term(f"{'!' * (directive == 'ifndef')}defined {text}")
-        if re.search(r"\([^)]*[|&]", text):
-            return None
-        clauses = [_all(self._term(term.strip()) for term in clause.split("&&")) for clause in text.split("||")]
-        return _not(_all(map(_not, clauses)))
+            return self._term(f"defined {condition}") == (directive == "ifdef")
+        alternatives = [[self._term(term) for term in terms.split("&&")] for terms in condition.split("||")]
+        return any(map(all, alternatives))
 
-    def _term(self, text: str) -> bool | None:
-        term = re.fullmatch(r"(!?)\s*(defined\b)?\s*\(?\s*(\w+)\s*\)?", text)
+    def _term(self, text: str) -> bool:
+        term = re.fullmatch(r"(!?) *(defined\b)? *(?:\( *(\w+) *\)|(\w+))", text.strip())
         if not term:
-            return None
-        negated, only_defined, name = term.groups()
-        value: bool | None = None
-        if name.isdigit():
-            value = bool(int(name))
-        elif (body := self._macros.get(name)) is not None:
-            value = True if only_defined else bool(int(body)) if body.isdigit() else None
-        elif name not in self._macros and self._is_surely_undefined(name):
-            value = False
-        return _not(value) if negated else value
-
-    def _is_surely_undefined(self, name: str) -> bool:
-        """Unless the precompiled header defines it, which `Inclusion.words` rules out."""
-        if re.fullmatch(r"\w+_(H|HH|HPP|CUH|INCLUDED)_*|GOOGLE_CUDA|TENSORFLOW_USE_ROCM|EIGEN_USE_\w+", name):
-            return True
-        return bool(_NEVER_PREDEFINED.fullmatch(name)) and (name.startswith("_") or not self._has_foreign_macros)
+            raise _EndOfPreambleError
+        name = term[3] or term[4]
+        if not (name in self._macros or name.isdigit()):
+            # The compiler has names of its own, such as `__has_include` and `true`, that no list of macros shows.
+            if name.startswith("__") or name == "true":
+                raise _EndOfPreambleError
+            self._missed.add(name)
+        body = name if name.isdigit() else self._macros.get(name)
+        if term[2] or body is None:
+            return (body is not None) != bool(term[1])
+        if not re.fullmatch("[0-9]{1,9}", body):
+            raise _EndOfPreambleError
+        return bool(int(body)) != bool(term[1])
 
 
-def _triples(pieces: list[str]) -> Iterator[tuple[str, str, str]]:
-    """Each stretch of code with the directive that follows it."""
-    padded = iter([*pieces, "", ""])
-    return zip(padded, padded, padded, strict=True)
-
-
-def _not(value: bool | None) -> bool | None:
-    return None if value is None else not value
-
-
-def _all(values: Iterator[bool | None] | Sequence[bool | None]) -> bool | None:
-    known = set(values)
-    return False if False in known else None if None in known else True
+def _directives(content: bytes) -> Iterator[tuple[str, str]]:
+    """Each directive's name and the rest of its line, up to the first line that is anything else."""
+    text = re.sub(r"\\[ \t]*\n", "", re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", "replace"))) + "\n"
+    position = 0
+    while position < len(text):
+        line = _LINE.match(text, position)
+        # The trigraph is a backslash before C++17.
+        if not line or "??/" in line[0]:
+            raise _EndOfPreambleError
+        position = line.end()
+        words = re.sub(_COMMENT, " ", line[0], flags=re.S).strip()
+        if directive := re.fullmatch(r"#\s*(\w+)\s*(.*)", words):
+            yield directive[1], directive[2]
+        elif words:
+            raise _EndOfPreambleError

@@ -5,10 +5,11 @@ use it, but adds nothing to a cache.
 """
 
 import re
-from collections.abc import Iterable
+
+from tffarm_worker.toolchains.flags import UserFlags
 
 _INSIDE = r"(?!/)(?!(.*/)?\.\.(/|$))[^@=]\S*( \S+)*"
-PREPROCESSING = re.compile(rf"-[DU].+|(-I|-isystem|-iquote){_INSIDE}")
+_PREPROCESSING = re.compile(rf"-[DU].+|(-I|-isystem|-iquote){_INSIDE}")
 WARNING = re.compile(r"-W[\w+=-]+|-w|-pedantic(-errors)?|-fdiagnostics-color(=\w+)?")
 GENERATION = re.compile(
     r"-O[0-3szg]?|-Ofast|-g[0-3]?|-pthread|-std=\w+|-m(arch|tune|cpu|fpmath)=[\w.+-]+"
@@ -18,11 +19,19 @@ GENERATION = re.compile(
     r"|visibility(=\w+|-inlines-hidden)|fp-contract=\w+|signed-char|trapping-math|inline(-functions)?)"
 )
 _NVCC = re.compile(
-    r"--?(use_fast_math|lineinfo|generate-line-info|(expt-)?extended-lambda|w|disable-warnings|restrict"
+    r"--?(use_fast_math|lineinfo|(expt-)?extended-lambda|w|restrict"
     r"|(fmad|ftz|prec-div|prec-sqrt)=(true|false)|maxrregcount=\d+|Xptxas=-(O\d|v)|default-stream=[\w-]+)"
 )
 
 
-def are_safe(host: Iterable[str], nvcc: Iterable[str]) -> bool:
-    kinds = (PREPROCESSING, WARNING, GENERATION)
-    return all(any(kind.fullmatch(flag) for kind in kinds) for flag in host) and all(map(_NVCC.fullmatch, nvcc))
+def are_safe(flags: UserFlags) -> bool:
+    return are_safe_for_nvcc(flags) and are_safe_for_host(flags)
+
+
+def are_safe_for_host(flags: UserFlags) -> bool:
+    kinds = (_PREPROCESSING, WARNING, GENERATION)
+    return all(any(kind.fullmatch(str(flag)) for kind in kinds) for flag in flags.host)
+
+
+def are_safe_for_nvcc(flags: UserFlags) -> bool:
+    return all(_NVCC.fullmatch(str(flag)) for flag in flags.nvcc)

@@ -1,8 +1,6 @@
 """The load test: opening a library in the sandbox, with the real loader and the real TensorFlow."""
 
 import re
-import signal
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -11,18 +9,17 @@ from pathlib import Path, PurePosixPath
 from threading import Thread
 
 from tffarm.linkcheck.binary import read_binary
-from tffarm.linkcheck.report import LoadTest, Op
+from tffarm.linkcheck.report import LoadTest
 from tffarm.linkcheck.tables.libraries import known_library
 from tffarm.targets.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.failures import failed
-from tffarm_worker.shell import Outcome, Shell
+from tffarm_worker.proof.trials import Trials, failed_load, read_trials
+from tffarm_worker.shell import Shell
 from tffarm_worker.toolchains.clang import prepare_clang
 from tffarm_worker.workshop import Workshop
 
-_MAX_ANSWER_BYTES = 16 << 20
-_LINES_OF_REASON = 10
-_SIGNALLED = 128
+_MAX_ANSWER_BYTES = 64 << 20
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2"}
 
 
@@ -55,13 +52,18 @@ class LoadTester:
         return cls(shop, release.framework, release.runtime)
 
     @contextmanager
-    def ahead(self, shell: Shell, library_path: Sequence[PurePosixPath] = ()) -> Iterator[Callable[[str], LoadTest]]:
-        """Start loading TensorFlow now, and give the function that then tests one op library, named by its path."""
+    def ahead(
+        self, shell: Shell, library_path: Sequence[PurePosixPath] = ()
+    ) -> Iterator[Callable[[Sequence[str]], Trials | LoadTest]]:
+        """Start loading TensorFlow now, and give the function that then tries op libraries, named by their paths.
+
+        That returns one load test for them all if TensorFlow itself cannot be run.
+        """
         if not_run := self._not_run:
-            yield lambda op: not_run
+            yield lambda ops: not_run
             return
         chosen: Future[bytes] = Future()
-        result: Future[LoadTest] = Future()
+        result: Future[Trials | LoadTest] = Future()
 
         def run() -> None:
             try:
@@ -70,8 +72,8 @@ class LoadTester:
             except Exception as error:
                 result.set_exception(error)
 
-        def test(op: str) -> LoadTest:
-            chosen.set_result(bytes(shell.work / op))
+        def test(ops: Sequence[str]) -> Trials | LoadTest:
+            chosen.set_result(b"\n".join(bytes(shell.work / op) for op in ops))
             return result.result()
 
         Thread(target=run, name="probe", daemon=True).start()
@@ -83,7 +85,8 @@ class LoadTester:
 
     def open_c_api(self, shell: Shell, library: PurePosixPath) -> LoadTest:
         """As a binding does: `dlopen` that library alone, and call the C API through its handle."""
-        return self._not_run or self._run_probe(shell, [library], [], iter([]))
+        answer = self._not_run or self._run_probe(shell, [library], [], iter([]))
+        return answer if isinstance(answer, LoadTest) else LoadTest(status="passed")
 
     def open_alone(self, shell: Shell, library: PurePosixPath) -> LoadTest:
         """Bind every symbol and run the initialisers. This needs no compiler."""
@@ -93,15 +96,15 @@ class LoadTester:
         command = self._command([self._system / "usr/bin/getconf", "PAGESIZE"], [library.parent], settings)
         outcome = shell.run(command, stdout=lambda data: None)
         passed = outcome.succeeded and "cannot be preloaded" not in outcome.output
-        return LoadTest(status="passed") if passed else _failure(outcome)
+        return LoadTest(status="passed") if passed else failed_load(outcome.output, outcome.status)
 
     def _run_probe(
         self,
         shell: Shell,
         libraries: Sequence[PurePosixPath],
         library_path: Sequence[PurePosixPath],
-        op: Iterator[bytes],
-    ) -> LoadTest:
+        ops: Iterator[bytes],
+    ) -> Trials | LoadTest:
         answer = bytearray()
 
         def keep(data: bytes) -> None:
@@ -110,10 +113,9 @@ class LoadTester:
                 raise failed(self._shop.journal.blame, f"Loading printed more than {_MAX_ANSWER_BYTES:,} bytes.")
 
         command = self._command([self._probe, self._python, *libraries], library_path, _QUIET)
-        outcome = shell.run(command, stdin=op, stdout=keep)
-        if not (outcome.succeeded and answer.endswith(b"\tdone\n")):
-            return _failure(outcome)
-        return LoadTest(status="passed", ops=_ops(answer.decode(errors="replace")))
+        outcome = shell.run(command, stdin=ops, stdout=keep)
+        trials = read_trials(answer.decode(errors="replace"))
+        return trials if outcome.succeeded and trials else failed_load(outcome.output, outcome.status)
 
     def _command(
         self, argv: Sequence[str | PurePosixPath], library_path: Sequence[PurePosixPath], settings: dict[str, str]
@@ -167,22 +169,3 @@ def _obstacle(platform: Platform, *tensorflow: Path) -> LoadTest | None:
 def _python_symbols(runtime: Path) -> list[str]:
     with read_binary(runtime) as library:
         return [wanted.name for wanted in library.imports if re.fullmatch(r"_?Py\w+", wanted.name)]
-
-
-def _failure(outcome: Outcome) -> LoadTest:
-    reason = "\n".join(outcome.output.strip().splitlines()[-_LINES_OF_REASON:])[-4000:]
-    number = outcome.status - _SIGNALLED if outcome.status > 0 else -outcome.status
-    if number in signal.valid_signals():
-        reason = f"The process crashed while loading it: {signal.strsignal(number)}.\n{reason}".strip()
-    return LoadTest(
-        status="failed", reason=reason or f"The process exited with status {outcome.status} while loading it."
-    )
-
-
-def _ops(answer: str) -> list[Op]:
-    """The library's own ops, and those of others for which it adds kernels."""
-    before, after = (Counter(re.findall(rf"^\t{label}\t(.+)\t(.+)$", answer, re.M)) for label in ("before", "after"))
-    devices: dict[str, set[str]] = {name: set() for name in re.findall(r"^\top\t(.+)$", answer, re.M)}
-    for name, device in after - before:
-        devices.setdefault(name, set()).add(device)
-    return [Op(name=name, devices=sorted(devices[name])) for name in sorted(devices)]

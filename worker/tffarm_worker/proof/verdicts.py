@@ -1,14 +1,18 @@
 """A library that fails the link check or the load test fails its build."""
 
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.explain import explain
-from tffarm.linkcheck.report import LinkCheck, LoadTest, verdict_of
+from tffarm.linkcheck.report import Finding, LinkCheck, LoadTest, verdict_of
+from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm.results import Failure, FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.failures import BuildFailedError
+from tffarm_worker.proof.registrations import LoadedLibrary, Registrations
+from tffarm_worker.proof.trials import Trials
 from tffarm_worker.workshop import Workshop
 
 _ABOUT_RESOLVING = ("library-not-found", "missing-symlink", "undefined-symbol", "framework-not-linked")
@@ -57,4 +61,50 @@ def require_loads(report: LinkCheck, load_test: LoadTest) -> LinkCheck:
         raise BuildFailedError(
             Failure(kind=FailureKind.LOAD, message=message, findings=explain(load_test.reason or ""), link_check=report)
         )
+    return report
+
+
+def require_registers(
+    shop: Workshop, reports: Sequence[LinkCheck], trials: Trials | LoadTest, include_tensorflow: Container[str] = ()
+) -> list[LinkCheck]:
+    """The reports of op libraries that were tried together, with their load tests and what their registrations lack.
+
+    `include_tensorflow` names those whose sources include TensorFlow's headers, whether or not they then link it.
+    """
+    if isinstance(trials, LoadTest):
+        return [require_loads(report, trials) for report in reports]
+    libraries = [
+        LoadedLibrary(
+            name=report.path,
+            needs=frozenset(dependency.name for dependency in report.dependencies),
+            uses_tensorflow=report.path in include_tensorflow
+            or any(TENSORFLOW_LIBRARY.match(dependency.name) for dependency in report.dependencies),
+            loaded=trials["load", number],
+            opened=trials["open", number],
+        )
+        for number, report in enumerate(reports)
+    ]
+    for library in libraries:
+        shop.journal.write(library.loaded.printed and f"{library.loaded.printed}\n")
+    reports = [require_loads(report, one.loaded.as_load_test()) for report, one in zip(reports, libraries, strict=True)]
+    registrations = Registrations(
+        tensorflow=trials["tensorflow", 0],
+        libraries=libraries,
+        together=trials.get(("together", 0)),
+        is_cuda_build=bool(shop.plan.cuda),
+    )
+    return [
+        _with_findings(shop, report, registrations.findings(library))
+        for report, library in zip(reports, libraries, strict=True)
+    ]
+
+
+def _with_findings(shop: Workshop, report: LinkCheck, more: list[Finding]) -> LinkCheck:
+    findings = [*report.findings, *more]
+    report = report.model_copy(update={"findings": findings, "verdict": verdict_of(findings)})
+    if errors := [finding for finding in more if finding.severity == "error"]:
+        message = "\n".join(f"{error.message} {error.fix}" for error in errors)
+        raise BuildFailedError(Failure(kind=FailureKind.LOAD, message=message, findings=errors, link_check=report))
+    for finding in more:
+        shop.journal.warn(finding)
     return report

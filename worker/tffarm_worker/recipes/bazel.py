@@ -17,10 +17,10 @@ from tffarm_worker.bazel.repositories import supply_repositories
 from tffarm_worker.bazel.session import Bazel
 from tffarm_worker.failures import failed
 from tffarm_worker.proof.loading import LoadTester
-from tffarm_worker.proof.verdicts import check_op, require_links, require_loads
+from tffarm_worker.proof.verdicts import check_op, require_links, require_loads, require_registers
 from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.toolchains.cuda import cuda_run_path, prepare_cuda_libraries
-from tffarm_worker.toolchains.linking import OUTPUTS
+from tffarm_worker.toolchains.link_inputs import OUTPUTS
 from tffarm_worker.toolchains.toolchain import prepare_toolchain
 from tffarm_worker.workshop import Product, Workshop
 
@@ -61,13 +61,15 @@ def build_workspace(shop: Workshop, job: BazelJob) -> list[Product]:
     with step("load test", FailureKind.LOAD), shop.shell() as shell:
         shell.put({f"{OUTPUTS}/{path.name}": path for path in reports})
         library_path = cuda_run_path(shell, cuda)
-        for path in binaries:
-            if _is_program(path):
-                load_test = _load_program(shop, shell, toolchain.release, path.name, library_path)
-            else:
-                with tester.ahead(shell, library_path) as test:
-                    load_test = test(f"{OUTPUTS}/{path.name}")
+        programs = list(filter(_is_program, binaries))
+        for path in programs:
+            load_test = _load_program(shop, shell, toolchain.release, path.name, library_path)
             reports[path] = require_loads(reports[path], load_test)
+        if libraries := [path for path in binaries if path not in programs]:
+            with tester.ahead(shell, library_path) as load:
+                trials = load([f"{OUTPUTS}/{path.name}" for path in libraries])
+            loaded = require_registers(shop, [reports[path] for path in libraries], trials)
+            reports.update(zip(libraries, loaded, strict=True))
     for path in prebuilt:
         # It was loaded with the binary that needs it.
         reports[path] = reports[path].with_load_test(reports[binaries[0]].load_test.model_copy(update={"ops": []}))

@@ -1,19 +1,23 @@
 """Op libraries, from C, C++ and CUDA sources."""
 
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.plan import OpJob
+from tffarm.plan import LibraryPlan, OpJob
 from tffarm.results import FailureKind
+from tffarm.sources.tree import SourceTree
 from tffarm_worker.failures import BuildFailedError, failed
 from tffarm_worker.proof.loading import LoadTester
-from tffarm_worker.proof.verdicts import check_bundled, check_op, require_links, require_loads
+from tffarm_worker.proof.verdicts import check_bundled, check_op, require_links, require_registers
 from tffarm_worker.shell import SOURCES
-from tffarm_worker.toolchains.bundling import bundle
-from tffarm_worker.toolchains.compiling import compile_all, plan_compilations
+from tffarm_worker.toolchains.bundling import Bundle
+from tffarm_worker.toolchains.commands import plan_compilations
+from tffarm_worker.toolchains.compiling import compile_all
 from tffarm_worker.toolchains.cuda import cuda_run_path, prepare_cuda_libraries
-from tffarm_worker.toolchains.linking import OUTPUTS, Linked, Linker
+from tffarm_worker.toolchains.link_inputs import OUTPUTS, LinkInputs
+from tffarm_worker.toolchains.linking import Linked, Linker
 from tffarm_worker.toolchains.toolchain import Toolchain, prepare_toolchain
 from tffarm_worker.workshop import Product, Workshop
 
@@ -29,21 +33,23 @@ def build_op(shop: Workshop, job: OpJob) -> list[Product]:
             shell = stack.enter_context(shop.shell())
             of_cuda = sorted({name for library in job.libraries for name in library.cuda_libraries})
             library_path = cuda_run_path(shell, prepare_cuda_libraries(shop, toolchain.cuda, of_cuda))
-            first_test = stack.enter_context(tester.ahead(shell, library_path))
+            load = stack.enter_context(tester.ahead(shell, library_path))
             shell.put_tar(tree.tar_chunks(), SOURCES, also_make=OUTPUTS)
-            units = [plan_compilations(shop, toolchain, library, n, shell) for n, library in enumerate(job.libraries)]
+            units = plan_compilations(shop, shell, tree, toolchain, job.libraries)
+            bundle = Bundle(shop, tree, job.libraries)
 
         with step("compile", FailureKind.COMPILE):
             compile_all(shop, shell, tree, [unit for of_library in units for unit in of_library])
 
         with step("link", FailureKind.LINK):
-            ops = [linker.link(shell, *pair) for pair in zip(job.libraries, units, strict=True)]
+            inputs = LinkInputs(shop, shell, tree, bundle.sonames)
+            ops = [linker.link(shell, *pair, inputs) for pair in zip(job.libraries, units, strict=True)]
             # The libraries leave the box before any of their code runs, so what is checked is what is stored.
             shell.take({f"{OUTPUTS}/{op.name}": outputs / op.name for op in ops})
             bundled = {
                 path: number
                 for number, library in enumerate(job.libraries)
-                for path in bundle(shop, tree, library, outputs / ops[number].name)
+                for path in bundle.add_needs(library, outputs / ops[number].name)
             }
             shell.put({f"{OUTPUTS}/{path.name}": path for path in bundled})
 
@@ -54,14 +60,18 @@ def build_op(shop: Workshop, job: OpJob) -> list[Product]:
             ]
 
         with step("load test", FailureKind.LOAD):
-            for number, op in enumerate(ops):
-                test = stack.enter_context(tester.ahead(shell, library_path)) if number else first_test
-                reports[number] = require_loads(reports[number], test(f"{OUTPUTS}/{op.name}"))
+            trials = load([f"{OUTPUTS}/{op.name}" for op in ops])
+            including = {f"{one.name}.so" for one in job.libraries if _includes_tensorflow(tree, one)}
+            reports = require_registers(shop, reports, trials, including)
 
     # A bundled library was loaded with the op that needs it.
     loaded = reports[0].load_test.model_copy(update={"ops": []})
     reports += [report.with_load_test(loaded) for report in reports_of_bundled]
     return [Product(report.path, outputs / report.path, report) for report in reports]
+
+
+def _includes_tensorflow(tree: SourceTree, library: LibraryPlan) -> bool:
+    return any(re.search(rb'include\s*["<]tensorflow/core/', tree.read(unit.path)) for unit in library.units)
 
 
 def _check(shop: Workshop, toolchain: Toolchain, op: Linked, path: Path) -> LinkCheck:

@@ -5,11 +5,11 @@ from functools import partial
 
 from tffarm.plan import Language
 from tffarm.results import FailureKind
-from tffarm_worker.caches.headers import GPU_HELPER, KERNEL, OP, SHAPES, Recipe, make_header, recipe_for
+from tffarm_worker.caches.headers import COMMON_SHAPES, GPU_HELPER, KERNEL, OP, SHAPES, Recipe, make_header, recipe_for
 from tffarm_worker.proof.loading import LoadTester
 from tffarm_worker.toolchains.compilation import Compilation
 from tffarm_worker.toolchains.compiling import compilers_at_once
-from tffarm_worker.toolchains.flags import sort_flags
+from tffarm_worker.toolchains.flags import apply_policy
 from tffarm_worker.toolchains.linking import Linker
 from tffarm_worker.toolchains.toolchain import Toolchain, prepare_toolchain
 from tffarm_worker.workshop import Product, Workshop
@@ -35,14 +35,13 @@ def _usual_headers(toolchain: Toolchain) -> list[Recipe]:
     """Those that ops most often include. Others are made once a build has wanted them."""
 
     def plain(language: Language) -> Compilation:
-        flags = sort_flags([], language, toolchain.abi, [])
-        return Compilation(
-            toolchain=toolchain, source="", language=language, flags=flags, dependency_flags=[], path_flags=[], stem=""
-        )
+        flags = apply_policy([], language, toolchain.abi, [])
+        return Compilation(toolchain=toolchain, source="", language=language, flags=flags, stem="")
 
     ways = [{}, _THREADS, *([_GPU, _GPU | _THREADS] if toolchain.cuda else [])]
     recipes = [recipe_for(plain("c++"), switches, [KERNEL]) for switches in ways]
-    recipes += [recipe_for(plain("c++"), {}, headers) for headers in ([KERNEL, SHAPES], [OP, SHAPES])]
+    pairs = [(first, shapes) for first in (KERNEL, OP) for shapes in (SHAPES, COMMON_SHAPES)]
+    recipes += [recipe_for(plain("c++"), {}, headers) for headers in pairs]
     if toolchain.cuda and toolchain.cuda.plan.compiler == "clang":
         recipes.append(recipe_for(plain("cuda"), _GPU, [KERNEL, GPU_HELPER]))
     return recipes

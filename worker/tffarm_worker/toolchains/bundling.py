@@ -1,14 +1,18 @@
 """The other projects' shared libraries that travel with an op. TensorFlow's, the system's and CUDA's never do."""
 
+import hashlib
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, known_library
 from tffarm.plan import LibraryPlan
+from tffarm.results import FailureKind
 from tffarm.sources.tree import SourceTree
+from tffarm_worker.failures import BuildFailedError, failed
 from tffarm_worker.workshop import Workshop
 
 _FILE_NAME = re.compile(r"(?:@rpath/|@loader_path/)?(\w[\w .+-]{0,200})")
@@ -17,39 +21,86 @@ _SHARED = re.compile(r".*\.(so(\.\d+)*|dylib)")
 _OPTIONAL_RUNTIMES = re.compile(r"lib(z|gomp|atomic)\.so")
 
 
-def bundle(shop: Workshop, tree: SourceTree, library: LibraryPlan, op: Path) -> list[Path]:
-    """Put beside `op` whatever it needs, however indirectly, of the library's packages and prebuilt files."""
-    platform = shop.plan.target.platform
-    added, waiting = [], [op]
-    while waiting:
-        with read_binary(waiting.pop(), platform=platform) as binary:
-            names = [match[1] for needed in binary.needed if (match := _FILE_NAME.fullmatch(needed))]
-        for name in filter(_may_travel, names):
-            if not (op.parent / name).exists() and (content := next(_find(shop, tree, library, name), None)):
-                (op.parent / name).write_bytes(content)
-                added.append(op.parent / name)
-                waiting.append(op.parent / name)
-    return added
+@dataclass(frozen=True)
+class _Origin:
+    description: str
+    digest: str | None
+    """None for a library that this build makes."""
+
+
+class Bundle:
+    """The shared libraries of one build. They share a folder and a process, so each name stands for one file."""
+
+    def __init__(self, shop: Workshop, tree: SourceTree, libraries: Sequence[LibraryPlan]) -> None:
+        self._shop = shop
+        self._tree = tree
+        self._origins = {f"{one.name}.so": _Origin(f"the request's library {one.name}", None) for one in libraries}
+        paths = dict.fromkeys(path for library in libraries for path in library.prebuilt if _SHARED.fullmatch(path))
+        self.sonames = {path: self._soname(path) for path in paths}
+        """Of each prebuilt shared library that is linked, by its path in the tree."""
+        for path in paths:
+            self._claim(self._needed_name(path), path, tree.read(path))
+        for path in {path for library in libraries for path in library.prebuilt}:
+            shop.journal.note_input(f"linked/{tree.resolve(path)}", hashlib.sha256(tree.read(path)).hexdigest())
+
+    def add_needs(self, library: LibraryPlan, op: Path) -> list[Path]:
+        """Put beside `op` whatever it needs, however indirectly, of the library's packages and prebuilt files."""
+        added, waiting, seen = [], [op], set()
+        while waiting:
+            with read_binary(waiting.pop(), platform=self._shop.plan.target.platform) as binary:
+                names = [match[1] for needed in binary.needed if (match := _FILE_NAME.fullmatch(needed))]
+            for name in filter(_may_travel, names):
+                is_made = name in self._origins and not self._origins[name].digest
+                if name in seen or is_made:
+                    continue
+                seen.add(name)
+                for origin, content in self._find(library, name):
+                    self._claim(name, origin, content)
+                    if not (op.parent / name).exists():
+                        (op.parent / name).write_bytes(content)
+                        self._shop.journal.note_input(f"bundled/{name}", hashlib.sha256(content).hexdigest())
+                        added.append(op.parent / name)
+                        waiting.append(op.parent / name)
+        return added
+
+    def _find(self, library: LibraryPlan, name: str) -> Iterator[tuple[str, bytes]]:
+        """The file that was linked under this name, or else those beside a linked file, or else a package's."""
+        linked = [path for path in library.prebuilt if path in self.sonames]
+        paths = [path for path in linked if self._needed_name(path) == name]
+        if not paths:
+            beside = (posixpath.join(posixpath.dirname(path), name) for path in linked)
+            paths = list(filter(self._tree.has_file, beside))
+        yield from ((path, self._tree.read(path)) for path in paths)
+        for packages in [] if paths else library.packages:
+            prefix = self._shop.packages(packages)
+            if (file := prefix / "lib" / name).is_file() and file.resolve().is_relative_to(prefix):
+                yield f"the {name} of {library.name}'s packages", file.read_bytes()
+                return
+
+    def _claim(self, name: str, description: str, content: bytes) -> None:
+        origin = _Origin(description, hashlib.sha256(content).hexdigest())
+        first = self._origins.setdefault(name, origin)
+        if first.digest != origin.digest:
+            raise same_name_error(first.description, description, name)
+
+    def _needed_name(self, path: str) -> str:
+        return posixpath.basename(self.sonames[path] or path)
+
+    def _soname(self, path: str) -> str | None:
+        copy = self._shop.scratch / "prebuilt"
+        copy.write_bytes(self._tree.read(path))
+        with read_binary(copy, platform=self._shop.plan.target.platform, name=path) as binary:
+            return binary.soname
+
+
+def same_name_error(first: str, second: str, name: str) -> BuildFailedError:
+    return failed(
+        FailureKind.LINK,
+        f"Two different libraries would both be loaded as {name}: {first} and {second}. A process holds only one of a "
+        "name. Link just one, or give one another file name and soname (`patchelf --set-soname`).",
+    )
 
 
 def _may_travel(name: str) -> bool:
     known = known_library(name) or TENSORFLOW_LIBRARY.match(name) or name.startswith("libc++")
     return not known or bool(_OPTIONAL_RUNTIMES.match(name))
-
-
-def _find(shop: Workshop, tree: SourceTree, library: LibraryPlan, name: str) -> Iterator[bytes]:
-    prebuilt = [path for path in library.prebuilt if _SHARED.fullmatch(path)]
-    for path in prebuilt:
-        if tree.has_file(beside := posixpath.join(posixpath.dirname(path), name)):
-            yield tree.read(beside)
-    for path in prebuilt:
-        copy = shop.scratch / "prebuilt"
-        copy.write_bytes(tree.read(path))
-        with read_binary(copy, platform=shop.plan.target.platform, name=path) as binary:
-            soname = binary.soname or ""
-        if posixpath.basename(soname) == name:
-            yield tree.read(path)
-    for packages in library.packages:
-        prefix = shop.packages(packages)
-        if (file := prefix / "lib" / name).is_file() and file.resolve().is_relative_to(prefix):
-            yield file.read_bytes()

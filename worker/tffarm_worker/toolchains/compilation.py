@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from tffarm.flags import words_of
 from tffarm.plan import Language
 from tffarm_worker.toolchains.cuda import PRELUDE
 from tffarm_worker.toolchains.flags import UserFlags
@@ -18,9 +19,11 @@ class Compilation:
     source: str
     language: Language
     flags: UserFlags
-    dependency_flags: Sequence[str]
+    dependency_dirs: Sequence[PurePosixPath] = ()
     """Where the headers of the library's packages and CUDA libraries are."""
-    path_flags: Sequence[str]
+    ndebug_flags: Sequence[str] = ()
+    """These keep NDEBUG for TensorFlow's headers, in a file that may undefine it."""
+    path_flags: Sequence[str] = ()
     """These keep the sandbox's paths out of the object."""
     stem: str
     """Of its files in the work folder. Sources in different folders may have the same name."""
@@ -39,21 +42,26 @@ class Compilation:
         return f"./{self.source}" if self.source.startswith(("-", "@")) else self.source
 
     @property
+    def is_cxx(self) -> bool:
+        return self.language in ("c++", "cuda")
+
+    @property
     def uses_nvcc(self) -> bool:
         return self.language == "cuda" and bool(self.toolchain.cuda and self.toolchain.cuda.plan.compiler == "nvcc")
 
     @property
     def own_flags(self) -> list[str]:
         """The user's. The top of the sources is searched last, where it can hide no other header."""
-        return [*self.flags.host, *self.dependency_flags, "-idirafter", "."]
+        dependencies = [word for folder in self.dependency_dirs for word in ("-isystem", str(folder))]
+        return [*words_of(self.flags.host), *dependencies, "-idirafter", "."]
 
     @property
     def clang(self) -> list[str]:
         """The compiler and the farm's flags."""
         toolchain = self.toolchain
-        cxx = [*toolchain.cxx_flags, *toolchain.clang_flags, f"-std={self.flags.standard}"]
+        cxx = [*toolchain.cxx_flags, *toolchain.clang_flags, f"-std={self.flags.standard}"] if self.is_cxx else []
         quiet = ["-Qunused-arguments", "-fno-color-diagnostics"]
-        return [*toolchain.clang.compile, *quiet, *toolchain.c_flags, *cxx * (self.language != "c")]
+        return [*toolchain.clang.compile, *quiet, *self.ndebug_flags, *toolchain.c_flags, *cxx]
 
     @property
     def sides(self) -> list[list[str]]:
@@ -63,13 +71,15 @@ class Compilation:
             return [["-x", self.language]]
         # Static device variables are matched between the passes by an id, which is otherwise each command's hash.
         both = ["-x", "cuda", f"--cuda-path={cuda.home}", "-Wno-unknown-cuda-version", "-cuid=tffarm"]
-        devices = [[*both, "--cuda-device-only", f"--cuda-gpu-arch={sm}"] for sm in cuda.architectures]
+        devices = [[*both, "--cuda-device-only", f"--cuda-gpu-arch={sm}"] for sm in cuda.device_passes]
         return [*devices, [*both, "--cuda-host-only"]]
 
     @property
     def lists_dependencies(self) -> bool:
-        """An old nvcc cannot while it compiles."""
-        return not self.uses_nvcc or bool(self.toolchain.cuda and self.toolchain.cuda.host_is_clang)
+        """The assembler does not, and an old nvcc cannot while it compiles."""
+        if self.uses_nvcc:
+            return bool(self.toolchain.cuda and self.toolchain.cuda.host_is_clang)
+        return self.is_cxx or self.language == "c"
 
     def clang_command(self, side: int, more_flags: Sequence[str], output: str, depfile: str) -> list[str]:
         return [
@@ -81,7 +91,7 @@ class Compilation:
         """nvcc hands its arguments to a shell, and splits them at commas. So names and defines go in files."""
         toolchain = self.toolchain
         assert toolchain.cuda
-        host = [*toolchain.c_flags, *toolchain.cxx_flags, *self.own_flags]
+        host = [*self.ndebug_flags, *toolchain.c_flags, *toolchain.cxx_flags, *self.own_flags]
         if toolchain.cuda.host_is_clang:
             host = [
                 *toolchain.clang.target_flags,
@@ -105,7 +115,7 @@ class Compilation:
         mode = ["--dryrun"] if dry_run else ["-MD", "-MF", f"../{self.depfile}"] * self.lists_dependencies
         return [
             *(*cuda.nvcc, *parallel, f"-std={self.flags.standard}", "--expt-relaxed-constexpr"),
-            *(*self.flags.nvcc, *["-rdc=true"] * self.is_relocatable, f"-Xcompiler=@../{self.stem}.flags"),
+            *(*words_of(self.flags.nvcc), *["-rdc=true"] * self.is_relocatable, f"-Xcompiler=@../{self.stem}.flags"),
             *(*mode, "-c", f"../{self.stem}.cu", "-o", f"../{self.object}"),
         ]
 

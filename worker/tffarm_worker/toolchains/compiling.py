@@ -4,57 +4,26 @@ import math
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import BoundedSemaphore
 
-from tffarm.plan import LibraryPlan
 from tffarm.results import FailureKind
 from tffarm.settings import GIB, Settings
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.caches.headers import choose_headers, header_flags
 from tffarm_worker.caches.objects import ObjectCache
-from tffarm_worker.caches.safe_flags import are_safe
+from tffarm_worker.caches.safe_flags import are_safe, are_safe_for_nvcc
 from tffarm_worker.failures import failed
 from tffarm_worker.shell import SOURCES, Outcome, Shell
 from tffarm_worker.toolchains import clang_cuda
 from tffarm_worker.toolchains.compilation import Compilation
-from tffarm_worker.toolchains.cuda import prepare_cuda_libraries
-from tffarm_worker.toolchains.flags import sort_flags
 from tffarm_worker.toolchains.nvcc_stages import stages_of
-from tffarm_worker.toolchains.toolchain import Toolchain
 from tffarm_worker.workshop import Workshop
 
 _MEMORY_OF_A_COMPILER = 1.5 * GIB
 _BLAMES_THE_HEADER = re.compile(r"\.pch\b|PCH|precompiled|AST file|after instantiation|PLEASE submit")
-
-
-def plan_compilations(
-    shop: Workshop, toolchain: Toolchain, library: LibraryPlan, number: int, shell: Shell
-) -> list[Compilation]:
-    folders = [shop.path(shop.packages(packages)) / "include" for packages in library.packages]
-    folders += prepare_cuda_libraries(shop, toolchain.cuda, library.cuda_libraries).include_dirs
-    own = [*(f"-I./{folder}" for folder in library.include_dirs), *(f"-D{define}" for define in library.defines)]
-    renamed = {shop.path(shop.tools.root): "tools", f"{shop.path(toolchain.release.include_dir)}/": ""}
-    renamed |= {shell.work: ".", shell.work / SOURCES: ".", f"{shell.work / SOURCES}/": ""}
-    compilations = []
-    for position, unit in enumerate(library.units):
-        flags = sort_flags([*own, *unit.flags], unit.language, toolchain.abi, shop.plan.target.gpu_architectures)
-        for warning in flags.warnings:
-            shop.journal.warn(warning)
-        compilations.append(
-            Compilation(
-                toolchain=toolchain,
-                source=unit.path,
-                language=unit.language,
-                flags=flags,
-                dependency_flags=[word for folder in folders for word in ("-isystem", str(folder))],
-                path_flags=[f"-ffile-prefix-map={old}={new}" for old, new in renamed.items()],
-                stem=f"{number}-{position}",
-                is_relocatable=library.relocatable_device_code,
-            )
-        )
-    return compilations
 
 
 def compile_all(shop: Workshop, shell: Shell, tree: SourceTree, compilations: Sequence[Compilation]) -> None:
@@ -74,7 +43,7 @@ def compile_all(shop: Workshop, shell: Shell, tree: SourceTree, compilations: Se
     outcomes = _Batch(shop, shell, missing, choose_headers(shop, tree, missing)).run()
 
     # One file's flags could tamper with every object in the box.
-    if all(are_safe(compilation.flags.host, compilation.flags.nvcc) for compilation in missing):
+    if all(are_safe(compilation.flags) for compilation in missing):
         compiled = {stem: outcome.output for stem, outcome in outcomes.items() if outcome.succeeded}
         cache.store(compiled, [c for c in missing if c.stem in compiled and c.lists_dependencies])
     for compilation in missing:
@@ -85,6 +54,15 @@ def compile_all(shop: Workshop, shell: Shell, tree: SourceTree, compilations: Se
 
 def compilers_at_once(settings: Settings) -> int:
     return max(1, min(settings.build_cpus, int(settings.build_memory / _MEMORY_OF_A_COMPILER)))
+
+
+def _with_specific_ptx(compilation: Compilation, outcome: Outcome) -> Compilation | None:
+    """The compilation to try for a file that needs what only an architecture such as sm_90a has."""
+    cuda = compilation.toolchain.cuda
+    if not cuda or cuda.ptx in cuda.architectures or f"not supported on .target '{cuda.ptx}'" not in outcome.output:
+        return None
+    toolchain = replace(compilation.toolchain, cuda=replace(cuda, ptx=cuda.architectures[-1]))
+    return replace(compilation, toolchain=toolchain)
 
 
 class _Batch:
@@ -115,6 +93,9 @@ class _Batch:
         if header and not outcome.succeeded and _BLAMES_THE_HEADER.search(outcome.output):
             self._shop.journal.progress(f"Compiling {compilation.source} again, without it")
             outcome = self._attempt(compilation, None)
+        if not outcome.succeeded and (specific := _with_specific_ptx(compilation, outcome)):
+            self._shop.journal.progress(f"Compiling {compilation.source} again, with no PTX for later GPUs")
+            outcome = self._attempt(specific, None)
         self._outcomes[compilation.stem] = outcome
 
     def _attempt(self, compilation: Compilation, header: Path | None) -> Outcome:
@@ -131,7 +112,7 @@ class _Batch:
         threads = math.ceil(self._jobs / sum(other.uses_nvcc for other in self._compilations))
         plain = [[compilation.nvcc_command(threads)]]
         # An operator's nvcc, or an unknown flag, may do more than a dry run tells.
-        is_known = self._shop.plan.cuda and not self._shop.plan.cuda.image and are_safe([], compilation.flags.nvcc)
+        is_known = self._shop.plan.cuda and not self._shop.plan.cuda.image and are_safe_for_nvcc(compilation.flags)
         if threads == 1 or not is_known:
             return plain
         listing = bytearray()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tffarm.plan import CudaPlan
-from tffarm.targets.cuda import toolkits
+from tffarm.targets.cuda import ptx_architecture, toolkits
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.shell import Link, Shell
 from tffarm_worker.toolchains.clang import Clang
@@ -49,6 +49,8 @@ class Cuda:
 
     plan: CudaPlan
     architectures: list[str]
+    ptx: str
+    """The architecture whose PTX is kept for later GPUs."""
     programs: PurePosixPath
     home: PurePosixPath
     """Has include/ and nvvm/."""
@@ -59,12 +61,17 @@ class Cuda:
     host_is_clang: bool
 
     @property
+    def device_passes(self) -> list[str]:
+        """The architectures that a file is compiled for, to machine code or only to PTX."""
+        return list(dict.fromkeys([*self.architectures, self.ptx]))
+
+    @property
     def nvcc(self) -> list[str]:
         """Clang 18 is the host compiler even where nvcc lists only older ones: only it mangles as TensorFlow does."""
         # The second flag keeps the process id, in a temporary file's name, out of the object.
         recent = ["-allow-unsupported-compiler", "--objdir-as-tempdir"] * self.host_is_clang
         code = [f"-gencode=arch={virtual(sm)},code={sm}" for sm in self.architectures]
-        ptx = "-gencode=arch={0},code={0}".format(virtual(self.architectures[-1]))
+        ptx = "-gencode=arch={0},code={0}".format(virtual(self.ptx))
         return [
             *(str(self.programs / "nvcc"), "-ccbin", str(self.host_compiler), *recent),
             *(*code, ptx, "-Wno-deprecated-gpu-targets"),
@@ -104,6 +111,7 @@ def prepare_cuda(shop: Workshop, plan: CudaPlan, clang: Clang, release: Unpacked
     return Cuda(
         plan=plan,
         architectures=shop.plan.target.gpu_architectures,
+        ptx=ptx_architecture(shop.plan.target.gpu_architectures),
         programs=programs,
         home=home,
         library_dir=library_dir,

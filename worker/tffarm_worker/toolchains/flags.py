@@ -1,125 +1,120 @@
-"""A user's flags, sorted by who reads them, less those that the farm owns."""
+"""Flag policy: which of a user's flags reach the compilers, and which the farm overrides."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tffarm.flags import Flag
 from tffarm.linkcheck.report import Finding
 from tffarm.plan import Language
 from tffarm_worker.toolchains.abi import Abi
 
-# Options whose value may be the next word, and how each is spelled as one word.
-_JOINED = {
-    "-D": "-D",
-    "-U": "-U",
-    "-I": "-I",
-    "-L": "-L",
-    "-l": "-l",
-    "-o": "-o",
-    "-x": "-x",
-    "-isystem": "-isystem",
-    "-iquote": "-iquote",
-    "-include": "--include=",
-}
-_JOINED_FOR_NVCC = {
-    **_JOINED,
-    "--define-macro": "-D",
-    "--include-path": "-I",
-    "--pre-include": "--include=",
-    **dict.fromkeys(("-std", "--std"), "-std="),
-    **dict.fromkeys(("-Xcompiler", "--compiler-options"), "-Xcompiler="),
-    **dict.fromkeys(("-ccbin", "--compiler-bindir"), "-ccbin="),
-    **dict.fromkeys(("-gencode", "--generate-code"), "-gencode="),
-    **dict.fromkeys(("-arch", "--gpu-architecture"), "-arch="),
-    **dict.fromkeys(("-code", "--gpu-code"), "-code="),
-    **dict.fromkeys(("-rdc", "--relocatable-device-code"), "-rdc="),
-    **dict.fromkeys(("-Xptxas", "--ptxas-options"), "-Xptxas="),
-    **dict.fromkeys(("-maxrregcount", "--maxrregcount"), "-maxrregcount="),
-    **dict.fromkeys(("-t", "--threads"), "--threads="),
-}
-# What a Makefile's one command needs, and the farm does by itself or at the link.
-_REDUNDANT = re.compile(
-    r"-(c|dc|-device-c|rdc=.*|shared|fPIC|fpic|o(?!pt|bj).+|x(c|c\+\+|cu|cuda)|l(?!ineinfo).+|L.+|Wl,.*|-threads=.*"
-    r"|DNDEBUG(=.*)?|DEIGEN_MAX_ALIGN_BYTES=64|fno-gnu-unique|-?expt-relaxed-constexpr)"
+WITHOUT_NDEBUG = Flag("compiler", "-U", "NDEBUG")
+
+# The farm does these by itself. Planning has acted on -x and on relocatable device code.
+_ALREADY_SO = re.compile(
+    r"-(c|shared|fPIC|fpic|x.+|dc|rdc=.*|DEIGEN_MAX_ALIGN_BYTES=64|fno-gnu-unique|-?expt-relaxed-constexpr"
+    r"|cudart=static)"
 )
-_FOR_THE_HOST = re.compile(r"-([DUI]|isystem|iquote|-include=|O[0-3s]$|g$|f(no-)?openmp|Wall$|Wextra$)")
+_ABI_REASONS = {
+    "TensorFlow tells resources and variants apart by their run-time type": ("-fno-rtti",),
+    "it changes the layout of types that TensorFlow shares": (
+        *("-fshort-enums", "-fshort-wchar", "-fpack-struct", "-mms-bitfields", "-m32", "-mx32"),
+        *("-mlong-double-64", "-mlong-double-128", "-D_GLIBCXX_DEBUG"),
+    ),
+}
+BREAKS_THE_ABI = [name for names in _ABI_REASONS.values() for name in names]
+"""Flags with which code that includes TensorFlow's headers links, loads and then misbehaves."""
+_REASONS = {
+    **_ABI_REASONS,
+    "TensorFlow aligns tensors to 64 bytes": ("-DEIGEN_MAX_ALIGN_BYTES", "-UEIGEN_MAX_ALIGN_BYTES"),
+    "`cuda` in the request decides GOOGLE_CUDA": ("-DGOOGLE_CUDA",),
+    "the farm chooses the compiler and C++ library that match TensorFlow's": (
+        *("-ccbin", "-fabi-version", "-fclang-abi-compat", "-stdlib"),
+    ),
+    "a shared library needs -fPIC": ("-fno-pic", "-fno-PIC", "-fpie", "-fPIE"),
+    "the farm chooses what each compiler writes, and where": (
+        *("-o", "-odir", "-E", "-S", "-fsyntax-only", "-M", "-MM", "-MD", "-MMD", "-MF", "-MT", "-MQ", "-MP"),
+        *("-ptx", "-cubin", "-fatbin", "-cuda", "-lib", "-link", "-dlink", "-t"),
+    ),
+    "the farm links the device code and CUDA's static runtime itself": ("-lto", "-dlto", "-Xnvlink", "-cudart"),
+}
+_OVERRIDDEN = {name: reason for reason, names in _REASONS.items() for name in names}
+_ARCHITECTURE_FLAGS = ("-gencode", "-arch", "-code", "--cuda-gpu-arch", "--offload-arch")
 _ABI_MACRO = "_GLIBCXX_USE_CXX11_ABI"
 _YEARS = {"98": 3, "03": 3, "0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26}
 
 
 @dataclass(kw_only=True)
 class UserFlags:
+    """The flags of one file that are in force."""
+
     standard: str
-    host: list[str] = field(default_factory=list)
-    nvcc: list[str] = field(default_factory=list)
+    host: list[Flag] = field(default_factory=list)
+    nvcc: list[Flag] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
 
 
-def sort_flags(flags: Sequence[str], language: Language, abi: Abi, architectures: Sequence[str]) -> UserFlags:
+def apply_policy(flags: Iterable[Flag], language: Language, abi: Abi, architectures: Sequence[str]) -> UserFlags:
     result = UserFlags(standard=f"c++{abi.standard}")
-    for flag, is_for_host in _words(flags, language):
-        if standard := re.fullmatch(r"--?std=((c|gnu)\+\+(\d\w))", flag):
-            year = _YEARS.get(standard[3]) or int(standard[3], 36 if standard[3][1].isalpha() else 10)
-            # Abseil swaps its own string_view and optional for the standard's at C++17.
-            if year >= abi.standard and (year >= 17) == (abi.standard >= 17):
-                result.standard = f"{'c' if language == 'cuda' else standard[2]}++{year}"
-            else:
-                result.warnings.append(_overridden(flag, f"this TensorFlow needs -std=c++{abi.standard}"))
-        elif _REDUNDANT.fullmatch(flag) or _agrees(flag, abi, architectures):
+    for flag in flags:
+        if flag.tool == "linker" or _ALREADY_SO.fullmatch(str(flag)) or _agrees(flag, abi, architectures):
             continue
+        if flag.name == "-std":
+            _choose_standard(result, flag, language, abi)
+        elif _subject(flag) == "-DNDEBUG":
+            result.host = [earlier for earlier in result.host if earlier != WITHOUT_NDEBUG]
         elif reason := _conflict(flag, abi, architectures):
             result.warnings.append(_overridden(flag, reason))
-        elif not (language != "c" and flag.startswith("-std=")):
-            (result.host if is_for_host else result.nvcc).append(flag)
+        elif flag.name == "-fopenmp":
+            # Given `=libgomp`, clang would ignore every pragma.
+            result.host.append(Flag("compiler", "-fopenmp"))
+        else:
+            (result.nvcc if flag.tool == "nvcc" else result.host).append(flag)
     return result
 
 
-def _words(flags: Sequence[str], language: Language) -> Iterator[tuple[str, bool]]:
-    """Each flag as one word, and whether it is for the host's compiler."""
-    spellings = _JOINED_FOR_NVCC if language == "cuda" else _JOINED
-    words = iter(flags)
-    for word in words:
-        name, equals, value = word.partition("=")
-        if word in ("-Xclang", "-mllvm") and language != "cuda":
-            yield from ((word, True), (next(words, ""), True))
-            continue
-        if name in spellings:
-            word = spellings[name] + (value if equals else next(words, ""))
-        if word.startswith("-Xcompiler="):
-            yield from _words(re.findall(r"-W[lp],\S+|[^\s,\"']+", word.partition("=")[2]), "c++")
+def _choose_standard(result: UserFlags, flag: Flag, language: Language, abi: Abi) -> None:
+    """C and C++ files share one list of flags, and each takes the standard of its own language."""
+    standard = re.fullmatch(r"(c|gnu)\+\+(\w+)", flag.value or "")
+    if not standard and language == "c":
+        result.host.append(flag)
+    elif standard and language in ("c++", "cuda"):
+        year = _YEARS.get(standard[2]) or (int(standard[2]) if standard[2].isdigit() else 0)
+        # Abseil swaps its own string_view and optional for the standard's at C++17.
+        if year >= abi.standard and (year >= 17) == (abi.standard >= 17):
+            result.standard = f"{'c' if language == 'cuda' else standard[1]}++{year}"
         else:
-            yield word, language != "cuda" or bool(_FOR_THE_HOST.match(word))
+            result.warnings.append(_overridden(flag, f"this TensorFlow needs -std=c++{abi.standard}"))
 
 
-def _agrees(flag: str, abi: Abi, architectures: Sequence[str]) -> bool:
-    if flag.startswith(("-gencode=", "-arch=", "-code=")):
-        named = re.findall(r"(?:sm|compute)_(\w+)", flag)
+def _subject(flag: Flag) -> str:
+    """What a flag sets: its name, or for a macro `-DNAME` or `-UNAME`."""
+    if flag.name in ("-D", "-U"):
+        return str(flag).partition("=")[0]
+    return (flag.value or "").partition("=")[0] if flag.name == "-Xclang" else flag.name
+
+
+def _agrees(flag: Flag, abi: Abi, architectures: Sequence[str]) -> bool:
+    if flag.name in _ARCHITECTURE_FLAGS:
+        named = re.findall(r"(?:sm|compute)_(\w+)", str(flag))
         return bool(named) and all(f"sm_{number}" in architectures for number in named)
-    if flag.startswith(f"-D{_ABI_MACRO}"):
-        return abi.cxx11_abi is None or flag == f"-D{_ABI_MACRO}={abi.cxx11_abi:d}"
-    return bool(architectures) and flag in ("-DGOOGLE_CUDA", "-DGOOGLE_CUDA=1")
+    if _subject(flag) == f"-D{_ABI_MACRO}":
+        return abi.cxx11_abi is None or str(flag) == f"-D{_ABI_MACRO}={abi.cxx11_abi:d}"
+    return bool(architectures) and str(flag) in ("-DGOOGLE_CUDA", "-DGOOGLE_CUDA=1")
 
 
-def _conflict(flag: str, abi: Abi, architectures: Sequence[str]) -> str | None:
-    match flag.partition("=")[0]:
-        case "-gencode" | "-arch" | "-code" if architectures:
-            return f"`gpu_architectures` chooses the GPUs, and is {', '.join(architectures)}"
-        case "-D_GLIBCXX_USE_CXX11_ABI" | "-U_GLIBCXX_USE_CXX11_ABI":
-            return f"this TensorFlow needs {_ABI_MACRO}={bool(abi.cxx11_abi):d}"
-        case "-DGOOGLE_CUDA":
-            return "`cuda` in the request decides GOOGLE_CUDA"
-        case "-UNDEBUG":
-            return "TensorFlow was built with NDEBUG, and some of its classes differ without it"
-        case "-DEIGEN_MAX_ALIGN_BYTES":
-            return "TensorFlow aligns tensors to 64 bytes"
-        case "-ccbin" | "-fabi-version" | "-fclang-abi-compat" | "-stdlib":
-            return "the farm chooses the compiler and C++ library that match TensorFlow's"
-        case "-march" | "-mtune" | "-mcpu" if flag.endswith("=native"):
-            return "that would be the worker's processor, not yours; name one, such as -march=x86-64-v3"
-    return None
+def _conflict(flag: Flag, abi: Abi, architectures: Sequence[str]) -> str | None:
+    if flag.name in _ARCHITECTURE_FLAGS and architectures:
+        return f"`gpu_architectures` chooses the GPUs, and is {', '.join(architectures)}"
+    if _subject(flag) in (f"-D{_ABI_MACRO}", f"-U{_ABI_MACRO}"):
+        return f"this TensorFlow needs {_ABI_MACRO}={bool(abi.cxx11_abi):d}"
+    if flag.name in ("-march", "-mtune", "-mcpu") and (flag.value or "").startswith("native"):
+        return "that would be the worker's processor, not yours; name one, such as -march=x86-64-v3"
+    return _OVERRIDDEN.get(_subject(flag))
 
 
-def _overridden(flag: str, reason: str) -> Finding:
+def _overridden(flag: Flag, reason: str) -> Finding:
     return Finding(
         code="flag-overridden",
         severity="warning",

@@ -12,14 +12,14 @@ from tffarm.results import FailureKind
 from tffarm_worker.failures import failed
 from tffarm_worker.shell import SOURCES, Outcome, Shell
 from tffarm_worker.toolchains import libstdcxx
+from tffarm_worker.toolchains.abi import stamp_flags
 from tffarm_worker.toolchains.compilation import Compilation
-from tffarm_worker.toolchains.cuda import CudaLibraries, prepare_cuda_libraries
+from tffarm_worker.toolchains.cuda import prepare_cuda_libraries
+from tffarm_worker.toolchains.link_inputs import OUTPUTS, LinkInputs
 from tffarm_worker.toolchains.macos import prepare_libcxx_stub
+from tffarm_worker.toolchains.symbol_table import linkable_framework
 from tffarm_worker.toolchains.toolchain import Toolchain
 from tffarm_worker.workshop import Workshop
-
-OUTPUTS = "out"
-"""The folder of the box that holds the libraries to deliver."""
 
 _UNDEFINED = re.compile(r"error: undefined (\w+ )?symbol")
 
@@ -44,24 +44,27 @@ class Linker:
         else:
             runtime = libstdcxx.prepare_libstdcxx(shop, clang, release)
             self._old_runtime, self._whole_runtime = list(map(shop.path, runtime.old)), [shop.path(runtime.whole)]
+        self._framework = shop.path(linkable_framework(shop, release))
+        self._stamp = stamp_flags(shop, release)
         self._linked: set[str] = set()
 
-    def link(self, shell: Shell, library: LibraryPlan, compilations: Sequence[Compilation]) -> Linked:
+    def link(self, shell: Shell, library: LibraryPlan, compilations: Sequence[Compilation], own: LinkInputs) -> Linked:
         name = f"{library.name}.so"
         self._shop.journal.progress(f"Linking {name}")
         release = self._toolchain.release
-        inputs = [*self._objects(shell, library, compilations), *self._dependencies(library)]
+        inputs = [f"../{file}" for file in self._objects(shell, library, compilations)]
+        inputs += [*own.words(library, self._linked), *self._dependencies(library)]
         # The static libstdc++ has debugging information of its own, ten times the size of a small op.
-        wants_debugging = any(re.match(r"-g(?!0|encode)|-G$", flag) for unit in library.units for flag in unit.flags)
-        inputs += [] if wants_debugging else ["-Wl,-S"]
-        runtime, tensorflow = self._old_runtime, [self._shop.path(release.framework)]
+        flags = (flag for compilation in compilations for flag in (*compilation.flags.host, *compilation.flags.nvcc))
+        inputs += [] if any(re.match("-g(?!0)|-G$", flag.name) for flag in flags) else ["-Wl,-S"]
+        runtime, tensorflow = self._old_runtime, [self._framework]
         outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         if _UNDEFINED.search(outcome.output):
             self._shop.journal.progress(f"Linking {name} again, with {release.runtime.name}")
             tensorflow.append(self._shop.path(release.runtime))
             outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
-        # lld refuses that library's symbol versions in some releases, such as 1.15 and 2.12. The loader does not.
-        if "version definition index 0" in outcome.output:
+        # lld refuses that library's symbol table in some releases, such as 1.15 and 2.12. The loader does not.
+        if tensorflow[1:] and re.search("version definition index 0|invalid local symbol", outcome.output):
             self._run(shell, name, inputs, [*runtime, *tensorflow[:1]], complete=False)
             tensorflow[1:] = [self._runtime_stand_in(shell, name)]
             outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
@@ -92,8 +95,8 @@ class Linker:
             system = ["-lm", "-lgcc_s", "-lpthread", "-ldl", "-lrt"]
         extracted = bytearray()
         named = [word for library in libraries for word in self._naming(library)]
-        argv = [*self._toolchain.clang.link, *kind, *inputs, *named, *system]
-        outcome = shell.run([*argv, "-o", f"{OUTPUTS}/{name}"], stdout=extracted.extend)
+        argv = [*self._toolchain.clang.link, *kind, *self._stamp, *inputs, *named, *system]
+        outcome = shell.run([*argv, "-o", f"../{OUTPUTS}/{name}"], cwd=SOURCES, stdout=extracted.extend)
         return outcome, extracted.decode(errors="replace")
 
     def _runtime_stand_in(self, shell: Shell, name: str) -> PurePosixPath:
@@ -128,22 +131,13 @@ class Linker:
         return objects
 
     def _dependencies(self, library: LibraryPlan) -> list[str]:
+        """Where the libraries of packages and of CUDA are, and CUDA's runtime."""
         shop, cuda = self._shop, self._toolchain.cuda
-        words = list(library.link_flags)
-        for path in library.prebuilt:
-            words += self._naming(PurePosixPath(SOURCES, path))
+        of_cuda = prepare_cuda_libraries(shop, cuda, library.cuda_libraries)
         folders = [shop.path(shop.packages(packages)) / "lib" for packages in library.packages]
-        folders += _link_folders(prepare_cuda_libraries(shop, cuda, library.cuda_libraries))
-        words += [f"-L{folder}" for folder in folders]
-        for name in library.link:
-            sibling = next((file for file in (f"{name}.so", f"lib{name}.so") if file in self._linked), None)
-            words.append(f"{OUTPUTS}/{sibling}" if sibling else f"-l{name}")
+        folders += [*of_cuda.library_dirs, *([of_cuda.driver_stub.parent] if of_cuda.driver_stub else [])]
         # Before TensorFlow, whose CUDA builds export their own copy of the runtime and whose CPU builds do not.
-        return words + (["-lcudadevrt", "-lcudart_static"] if cuda else [])
-
-
-def _link_folders(libraries: CudaLibraries) -> list[PurePosixPath]:
-    return [*libraries.library_dirs, *([libraries.driver_stub.parent] if libraries.driver_stub else [])]
+        return [f"-L{folder}" for folder in folders] + (["-lcudadevrt", "-lcudart_static"] if cuda else [])
 
 
 def _floor_raised(name: str) -> Finding:

@@ -31,6 +31,8 @@ class Toolchain:
     """What any C++ compiler needs besides, but for the standard."""
     clang_flags: list[str]
     """What clang needs besides, for C++."""
+    path_flags: list[str]
+    """These keep the tools folder's path out of `__FILE__` and of debugging information."""
 
 
 def prepare_toolchain(shop: Workshop) -> Toolchain:
@@ -55,6 +57,10 @@ def prepare_toolchain(shop: Workshop) -> Toolchain:
         c_flags=c_flags,
         cxx_flags=[] if abi.cxx11_abi is None else [f"-D_GLIBCXX_USE_CXX11_ABI={abi.cxx11_abi:d}"],
         clang_flags=clang_flags,
+        path_flags=[
+            f"-ffile-prefix-map={shop.path(shop.tools.root)}=tools",
+            f"-ffile-prefix-map={shop.path(release.include_dir)}/=",
+        ],
     )
 
 

@@ -91,8 +91,9 @@ def _is_standard(word: str) -> bool:
 
 
 def _is_kept(word: str, uses_tensorflow: bool) -> bool:
-    is_unfit = uses_tensorflow and _is_standard(word) and word[-2:] not in FARM["fitting_standards"]
-    if not (is_unfit or _FARMS_CHOICE.fullmatch(word)):
+    is_unfit = _is_standard(word) and word[-2:] not in FARM["fitting_standards"]
+    is_unfit |= word.partition("=")[0] in FARM["breaking_flags"]
+    if not ((uses_tensorflow and is_unfit) or _FARMS_CHOICE.fullmatch(word)):
         return True
     if word not in FARM["cxx_flags"]:
         print(f"warning: {word} was overridden: the farm chooses this to match TensorFlow.", file=sys.stderr)

@@ -1,0 +1,238 @@
+"""Which files a library compiles, in what language and with which flags. What is left out is named in a finding."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tffarm.errors import InvalidInputError
+from tffarm.flags import LIBRARY_FILE, Flag, parse_flags, split_words
+from tffarm.linkcheck.report import Finding, Severity
+from tffarm.plan import Language, Unit
+from tffarm.planning.patterns import FileIndex, is_wildcard, relative
+from tffarm.request import Library, Override
+from tffarm.sources.tree import SourceTree
+
+SUFFIXES: dict[str, Language] = {
+    ".cu.cc": "cuda",
+    ".cu": "cuda",
+    ".cc": "c++",
+    ".cpp": "c++",
+    ".cxx": "c++",
+    ".c++": "c++",
+    ".c": "c",
+}
+"""In any case, but for those of `_BY_CASE`."""
+
+_BY_CASE: dict[str, Language] = {".C": "c++", ".S": "assembler-with-cpp", ".s": "assembler"}
+_ASSEMBLY = ("assembler", "assembler-with-cpp")
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp", ".def")
+_OTHER_LANGUAGES = (".proto", ".asm", ".m", ".mm", ".hip", ".ispc", ".f", ".f77", ".f90", ".f95", ".cuf")
+_AFTER_X: dict[str, Language | None] = {
+    **{language: language for language in (*SUFFIXES.values(), *_BY_CASE.values())},
+    "cu": "cuda",
+    "none": None,
+}
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    units: list[Unit]
+    flag_lists: list[list[Flag]]
+    """The library's `cxx_flags`, its `nvcc_flags` and the flags of each override, for what they tell the linker."""
+
+
+def language_of(path: str) -> Language | None:
+    by_case = _BY_CASE.get(posixpath.splitext(path)[1])
+    return by_case or next((language for suffix, language in SUFFIXES.items() if path.lower().endswith(suffix)), None)
+
+
+def is_c_family(path: str) -> bool:
+    return language_of(path) in SUFFIXES.values()
+
+
+def ignored_flag(flag: object, reason: str) -> Finding:
+    return Finding(
+        code="flag-ignored", severity="warning", message=f"{flag} has no effect: {reason}.", fix="Remove the flag."
+    )
+
+
+@dataclass(kw_only=True)
+class UnitPlanner:
+    tree: SourceTree
+    index: FileIndex
+    library: Library
+    has_cuda: bool
+    warnings: list[Finding]
+
+    def select(self) -> Selection:
+        library = self.library
+        cxx, nvcc = self._words(library.cxx_flags), self._words(library.nvcc_flags)
+        of_overrides = [self._words(override.flags) for override in library.overrides]
+        overriding: defaultdict[str, list[int]] = defaultdict(list)
+        for number, override in enumerate(library.overrides):
+            for path in {path for paths in self._matching("overrides", override.srcs).values() for path in paths}:
+                overriding[path].append(number)
+
+        units = []
+        for path, language in self._sources(overriding).items():
+            own = [word for number in overriding[path] for word in of_overrides[number]]
+            if not any(library.overrides[number].language for number in overriding[path]):
+                language = _after_x(language, [*(nvcc if language == "cuda" else cxx), *own])
+            units.append(Unit(path=path, language=language, flags=[*(nvcc if language == "cuda" else cxx), *own]))
+        units = self._each_once(units)
+
+        lists = [(cxx, [unit for unit in units if unit.language != "cuda"], False)]
+        lists.append((nvcc, [unit for unit in units if unit.language == "cuda"], True))
+        readers = defaultdict(list)
+        for unit in units:
+            for number in overriding[unit.path]:
+                readers[number].append(unit)
+        for number, words in enumerate(of_overrides):
+            lists.append((words, readers[number], any(unit.language == "cuda" for unit in readers[number])))
+        flag_lists = [self._parse(words, their_units, is_nvcc) for words, their_units, is_nvcc in lists]
+
+        if not self.has_cuda:
+            units = self._without_cuda(units)
+        if not units:
+            raise InvalidInputError(f"Library {library.name} has no C, C++ or CUDA file among its `srcs`.")
+        return Selection(units=units, flag_lists=flag_lists)
+
+    def _sources(self, overriding: defaultdict[str, list[int]]) -> dict[str, Language]:
+        """The files to compile, each with the language of its override or its suffix."""
+        library = self.library
+        matches = self._matching("srcs", library.srcs)
+        excluded = {path for pattern in library.exclude for path in self.index.matching(pattern)}
+        chosen = {path for paths in matches.values() for path in paths} - excluded
+        # Assembly is for one processor and one assembler, so it is compiled only where it is asked for.
+        by_suffix = {
+            path
+            for pattern, paths in matches.items()
+            if not (pattern.endswith("*") or self.index.has_folder(relative(pattern)))
+            for path in paths
+        }
+        by_name = set(map(relative, library.srcs))
+        sources, skipped = {}, []
+        for path in sorted(chosen):
+            language = _last_language(library.overrides[number] for number in overriding[path]) or language_of(path)
+            if language and (language not in _ASSEMBLY or path in by_suffix):
+                sources[path] = language
+            elif path.lower().endswith(_HEADERS):
+                continue
+            elif path in by_name:
+                raise self._refusal(path)
+            elif language or path in by_suffix or path.lower().endswith(_OTHER_LANGUAGES):
+                skipped.append(path)
+        self._report(skipped, "warning", "a folder or `*` brings only C, C++ and CUDA, and `srcs` can name assembly")
+        self._report_near_misses(chosen | excluded)
+        return sources
+
+    def _report_near_misses(self, seen: set[str]) -> None:
+        patterns = filter(is_wildcard, self.library.srcs)
+        near = {path for pattern in patterns for path in self.index.matching(pattern, loosely=True)} - seen
+        if near:
+            near -= {path for pattern in self.library.exclude for path in self.index.matching(pattern, loosely=True)}
+        missed = sorted(filter(is_c_family, near))
+        self._report([path for path in missed if "/." in f"/{path}"], "note", "a wildcard passes over hidden names")
+        self._report([path for path in missed if "/." not in f"/{path}"], "warning", "`srcs` has it in another case")
+
+    def _report(self, paths: Sequence[str], severity: Severity, reason: str) -> None:
+        if paths:
+            more = f" and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else ""
+            self.warnings.append(
+                Finding(
+                    code="sources-skipped",
+                    severity=severity,
+                    message=f"{self.library.name} leaves out {', '.join(paths[:_MOST_NAMED])}{more}: {reason}.",
+                    fix="Name a file in `srcs` to compile it, or in `exclude` if it is no part of the library.",
+                )
+            )
+
+    def _refusal(self, path: str) -> InvalidInputError:
+        advice = "Generate or compile it yourself and send the result, or give it a `language` in `overrides`"
+        if LIBRARY_FILE.fullmatch(path):
+            advice = "Name it in `link`"
+        return InvalidInputError(
+            f"Library {self.library.name}: `srcs` names {path!r}, which is not C, C++, CUDA, assembly or a header. "
+            f"{advice}."
+        )
+
+    def _matching(self, field: str, patterns: Sequence[str]) -> dict[str, list[str]]:
+        """A wildcard may match nothing, as `*.cu` does in a tree without CUDA. A name may not, nor the whole list."""
+        found = {pattern: self.index.matching(pattern) for pattern in patterns}
+        unmatched = [pattern for pattern, paths in found.items() if not paths]
+        wrong = unmatched if len(unmatched) == len(found) else [p for p in unmatched if not is_wildcard(p)]
+        if wrong:
+            files = sorted(self.tree.files(), key=lambda path: not language_of(path))
+            raise InvalidInputError(
+                f"Library {self.library.name}: in `{field}`, {wrong[0]!r} matches no file. Paths start at the top of "
+                f"the sources, which hold {', '.join(files[:5])}{' and more' if len(files) > 5 else ''}. "
+                "`tffarm build` leaves out what .gitignore names and git does not track."
+            )
+        return found
+
+    def _each_once(self, units: list[Unit]) -> list[Unit]:
+        """A file that is also reached through a link is compiled once, unless the two differ in language or flags."""
+        kept: dict[tuple[str, ...], Unit] = {}
+        for unit in units:
+            real = self.tree.resolve(unit.path)
+            key = (real, unit.language, *unit.flags)
+            if key not in kept or real == unit.path:
+                kept[key] = unit
+        return sorted(kept.values(), key=lambda unit: unit.path)
+
+    def _words(self, entries: Sequence[str]) -> list[str]:
+        def read(path: str) -> str:
+            if not self.index.has_file(relative(path)):
+                raise InvalidInputError(f"Library {self.library.name}: the flag @{path} names no file of the sources.")
+            return self.tree.read(relative(path)).decode("utf-8-sig", "replace")
+
+        return split_words(entries, read)
+
+    def _parse(self, words: list[str], units: list[Unit], is_nvcc: bool) -> list[Flag]:
+        """Parse one list of flags, and warn of those that are for none of the files that get it."""
+        flags = parse_flags(words, nvcc=is_nvcc)
+        languages = {unit.language for unit in units}
+        if languages <= {"cuda"} and is_nvcc and not self.has_cuda:
+            return [flag for flag in flags if flag.tool == "linker"]
+        for flag in flags:
+            if flag.tool == "linker" or flag.name == "-x":
+                continue
+            wanted = {"c++", "cuda"} if "++" in str(flag) else {"c"}
+            if not languages or (flag.name == "-std" and not languages & wanted):
+                self.warnings.append(ignored_flag(flag, f"{self.library.name} has no file that it applies to"))
+        return flags
+
+    def _without_cuda(self, units: list[Unit]) -> list[Unit]:
+        """A CPU build leaves CUDA files out as TensorFlow's own rules do, so that one tree serves both builds."""
+        name = self.library.name
+        kept = [unit for unit in units if unit.language != "cuda"]
+        skipped = ", ".join(unit.path for unit in units if unit.language == "cuda")
+        if skipped and not kept:
+            raise InvalidInputError(f'Library {name} has only CUDA files ({skipped}). Set `cuda` to "auto".')
+        if skipped:
+            self.warnings.append(
+                Finding(
+                    code="cuda-sources-skipped",
+                    severity="note",
+                    message=f"This is a CPU build, so {name} leaves out {skipped}.",
+                    fix='To compile them, set `cuda` to "auto" or a version.',
+                )
+            )
+        return kept
+
+
+def _last_language(overrides: Iterable[Override]) -> Language | None:
+    languages = [override.language for override in overrides if override.language]
+    return languages[-1] if languages else None
+
+
+def _after_x(language: Language, words: list[str]) -> Language:
+    """The language that the last `-x` gives a C, C++ or CUDA file."""
+    named = [flag.value or "" for flag in parse_flags(words, nvcc=language == "cuda") if flag.name == "-x"]
+    if not named or language in _ASSEMBLY:
+        return language
+    if named[-1] not in _AFTER_X:
+        raise InvalidInputError(f"The flag -x {named[-1]} names a language that the farm does not compile.")
+    return _AFTER_X[named[-1]] or language

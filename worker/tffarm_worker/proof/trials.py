@@ -1,0 +1,129 @@
+"""Reading the probe's answer. probe.c describes its format."""
+
+import re
+import signal
+from dataclasses import dataclass
+from functools import cached_property
+
+from tffarm.bazel.wire import fields
+from tffarm.linkcheck.report import LoadTest, Op
+
+_LINES_OF_REASON = 10
+_SIGNALLED = 128
+# The fields of KernelDef, of its AttrConstraint, of AttrValue and of its ListValue.
+_OP, _DEVICE, _CONSTRAINT, _LABEL, _PRIORITY = 1, 2, 3, 5, 6
+_ATTRIBUTE, _ALLOWED = 1, 2
+_LIST = 1
+_STRINGS = 2
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A KernelDef: what TensorFlow chooses a kernel by."""
+
+    message: bytes
+
+    @cached_property
+    def op(self) -> str:
+        return b"".join(fields(self.message)[_OP]).decode(errors="replace")
+
+    @cached_property
+    def device(self) -> str:
+        return b"".join(fields(self.message)[_DEVICE]).decode(errors="replace")
+
+    def overlaps(self, other: "Kernel") -> bool:
+        """Whether some call would match both equally well, which TensorFlow then refuses."""
+        allowed: dict[bytes, set[bytes]] = {}
+        for attribute, values in (*self._constraints, *other._constraints):
+            allowed[attribute] = allowed.get(attribute, values) & values
+        return self._slot == other._slot and all(allowed.values())
+
+    @cached_property
+    def _slot(self) -> list[list[bytes]]:
+        found = fields(self.message)
+        return [found[number] for number in (_OP, _DEVICE, _LABEL, _PRIORITY)]
+
+    @cached_property
+    def _constraints(self) -> list[tuple[bytes, set[bytes]]]:
+        constraints = []
+        for constraint in map(fields, fields(self.message)[_CONSTRAINT]):
+            lists = fields(b"".join(fields(b"".join(constraint[_ALLOWED]))[_LIST]))
+            values = set(lists.pop(_STRINGS, []))
+            # Types, integers and truth values are packed varints.
+            packed = b"".join(value for of_one_kind in lists.values() for value in of_one_kind)
+            values.update(re.findall(rb"[\x80-\xff]*[\0-\x7f]", packed))
+            constraints.append((b"".join(constraint[_ATTRIBUTE]), values))
+        return constraints
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One process of the probe."""
+
+    output: str
+    status: int
+
+    @property
+    def passed(self) -> bool:
+        return self.status == 0 and self.output.rstrip("\n").endswith("\tdone")
+
+    @cached_property
+    def ops(self) -> set[str]:
+        return {name.decode(errors="replace") for name in self._values("op")}
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [Kernel(message) for message in self._values("kernel")]
+
+    def kernels_of(self, op: str) -> list[Kernel]:
+        """Quicker than `kernels` among TensorFlow's own thousands. A KernelDef starts with its op."""
+        named = self._values("kernel", f"(?:..){{2,3}}{op.encode().hex()}")
+        return [kernel for kernel in map(Kernel, named) if kernel.op == op]
+
+    @property
+    def lists_kernels(self) -> bool:
+        return "\n\tkernel\t" in self.output
+
+    @property
+    def taken_name(self) -> str | None:
+        """The op over whose name TensorFlow aborted."""
+        found = re.search(r"(?i)already.exists.*?Op with name (\w+)", self.output)
+        return found[1] if found and not self.passed else None
+
+    @property
+    def printed(self) -> str:
+        """What the libraries and TensorFlow wrote."""
+        return re.sub(r"(?m)^\t(op\t.*|kernel\t.*|done)$", "", self.output).strip()
+
+    def as_load_test(self) -> LoadTest:
+        """The ops are the library's own, and those of others for which it adds kernels."""
+        if not self.passed:
+            return failed_load(self.printed, self.status)
+        devices: dict[str, set[str]] = {name: set() for name in self.ops}
+        for kernel in self.kernels:
+            devices.setdefault(kernel.op, set()).add(kernel.device)
+        return LoadTest(status="passed", ops=[Op(name=name, devices=sorted(devices[name])) for name in sorted(devices)])
+
+    def _values(self, label: str, start: str = "") -> list[bytes]:
+        return [bytes.fromhex(text) for text in re.findall(rf"\n\t{label}\t({start}[0-9a-f]*)", self.output)]
+
+
+Trials = dict[tuple[str, int], Trial]
+"""By kind and number."""
+
+
+def read_trials(answer: str) -> Trials:
+    trials = {}
+    for text in answer.split("\n\ttrial\t")[1:]:
+        output, _, status = text.rpartition("\n\tstatus\t")
+        if head := re.match(r"(\w+)\t(\d+)", output):
+            trials[head[1], int(head[2])] = Trial(output[head.end() :], int(status))
+    return trials
+
+
+def failed_load(output: str, status: int) -> LoadTest:
+    reason = "\n".join(output.strip().splitlines()[-_LINES_OF_REASON:])[-4000:]
+    number = status - _SIGNALLED if status > 0 else -status
+    if number in signal.valid_signals():
+        reason = f"The process crashed while loading it: {signal.strsignal(number)}.\n{reason}".strip()
+    return LoadTest(status="failed", reason=reason or f"The process exited with status {status} while loading it.")
