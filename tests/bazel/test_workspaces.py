@@ -8,6 +8,7 @@ import pytest
 
 from tests.bazel.web import sha256, tar_gz
 from tests.farms import EXAMPLES, serve
+from tests.ops import codes, prebuild
 from tests.pythons import evaluate, tensorflow_python
 from tffarm.bazel.versions import bazel_versions
 
@@ -123,6 +124,35 @@ def test_dependencies_are_fetched_and_a_prebuilt_library_travels_with_its_progra
     assert list(outputs) == ["main", "libanswer.so.4"]
     assert output_of(outputs["main"]) == "42"
     assert result.provenance.inputs["@outer v1.tar.gz"] == sha256(outer)
+
+
+@pytest.mark.slow
+def test_two_prebuilt_libraries_of_one_name_are_refused(farm, tmp_path):
+    for number, name in enumerate("ab"):
+        prebuild(tmp_path, f"{name}/libv.so", f"int v(void) {{ return {number}; }}", "-Wl,-soname,libv.so")
+    (tmp_path / "op.c").write_text("int v(void);\nint f(void) { return v(); }")
+    rules = (f'cc_binary(name = "{name}.so", srcs = ["op.c", "{name}/libv.so"], linkshared = 1)' for name in "ab")
+    (tmp_path / "BUILD").write_text("\n".join(rules))
+
+    assert "a/libv.so and b/libv.so" in farm.client.build(CPU, tmp_path).failure.message
+
+
+@pytest.mark.slow
+def test_a_workspace_gets_the_same_care_over_flags_and_registrations(farm):
+    files = {
+        "BUILD": """cc_binary(name = "op.so", srcs = ["op.cc"], linkshared = 1, copts = ["-fno-rtti", "-UNDEBUG"],
+            deps = ["@local_config_tf//:tf_header_lib", "@local_config_tf//:libtensorflow_framework"])""",
+        "op.cc": """#include <cassert>
+            #include "tensorflow/core/framework/op.h"
+            REGISTER_OP("Bare");
+            extern "C" int f() { int n = 0; DCHECK(false); assert((n = __GXX_RTTI)); return n; }
+            static const int checked = f() ? 1 : (abort(), 0);""",
+    }
+
+    result = build(farm, files)
+
+    assert (result.failure, codes(result.warnings)) == (None, ["op-without-kernel"])
+    assert "-fno-rtti was overridden" in "".join(farm.client.log(result.id))
 
 
 @pytest.mark.slow

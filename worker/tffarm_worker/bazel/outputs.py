@@ -8,10 +8,12 @@ from pathlib import Path
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.binary import format_of, read_binary, read_head
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
+from tffarm.storage.blobs import digest_of
 from tffarm_worker.bazel.events import Output
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.failures import failed
-from tffarm_worker.shell import Shell
+from tffarm_worker.shell import SOURCES, Shell
+from tffarm_worker.toolchains.bundling import same_name_error
 from tffarm_worker.workshop import Workshop
 
 _FILE_NAME = re.compile(r"\w[\w .+@=,-]{0,200}")
@@ -69,17 +71,34 @@ def take_prebuilt(shop: Workshop, shell: Shell, bazel: Installation, binaries: S
             names = [name for name in binary.needed if name in available and not TENSORFLOW_LIBRARY.match(name)]
         for name in names:
             if _FILE_NAME.fullmatch(name) and not (path.parent / name).exists():
-                take_binaries(shop, shell, bazel, {name: available[name]}, path.parent)
+                first, *others = available[name].values()
+                if others:
+                    raise same_name_error(_in_workspace(first), _in_workspace(others[0]), name)
+                take_binaries(shop, shell, bazel, {name: first}, path.parent)
+                shop.journal.note_input(f"bundled/{name}", digest_of(path.parent / name))
                 added.append(path.parent / name)
                 waiting.append(path.parent / name)
     return added
 
 
-def _prebuilt_libraries(shell: Shell, bazel: Installation) -> dict[str, str]:
-    """Bazel links each from a `_solib` folder. A binary asks for it by its soname, or else by its file's name."""
+def _prebuilt_libraries(shell: Shell, bazel: Installation) -> dict[str, dict[str, str]]:
+    """The path of each by its digest, under the name that a binary asks for: its soname, or else its file's.
+
+    Bazel links each from a `_solib` folder.
+    """
     script = """find -L bazel/base/execroot/*/bazel-out/*/bin/_solib_* -type f 2> /dev/null | sort | head -n 10000 |
-    while read -r file; do echo "$(patchelf --print-soname "$file" 2> /dev/null | head -c 255)/$file"; done"""
+    while read -r file; do
+      soname=$(patchelf --print-soname "$file" 2> /dev/null | head -c 255)
+      case $soname in libtensorflow*) continue; esac
+      echo "${soname:-${file##*/}}/$(sha256sum < "$file" | head -c 64)/$(realpath "$file")"
+    done"""
     listing = bytearray()
     shell.run(["bash", "-c", script], env={"PATH": bazel.search_path}, stdout=listing.extend)
-    lines = (line.partition("/") for line in listing.decode(errors="replace").splitlines())
-    return {soname or posixpath.basename(path): path for soname, _, path in lines}
+    libraries: dict[str, dict[str, str]] = {}
+    for name, digest, path in re.findall(r"(?m)^([^/\n]*)/(\w+)/(.+)$", listing.decode(errors="replace")):
+        libraries.setdefault(name, {})[digest] = path
+    return libraries
+
+
+def _in_workspace(path: str) -> str:
+    return path.partition(f"/{SOURCES}/")[2] or path
