@@ -52,6 +52,14 @@ def test_the_newest_patch_of_each_minor_loads_an_op_and_gives_its_framework_libr
     assert framework.link_check.load_test.status == "passed"
 
 
+@pytest.mark.parametrize(("minor", "load_test"), [("1.12", "not-run"), ("1.13", "not-run"), ("1.14", "passed")])
+def test_an_op_links_against_the_gpu_wheels_whose_symbol_table_lld_refuses(farm, minor, load_test):
+    """Before 1.14 those wheels load only where CUDA is installed."""
+    report = built(farm, {"running_max.cc": RUNNING_MAX}, minor, distribution="tensorflow-gpu").artifacts[0].link_check
+
+    assert (report.unresolved, report.load_test.status) == ([], load_test)
+
+
 @pytest.mark.parametrize("minor", ["2.12", "2.15", "2.22"])
 def test_libtensorflow_is_repacked_from_every_kind_of_wheel_that_has_the_c_api(farm, minor):
     archive = succeeded(farm.client.build({"tensorflow": minor, "outputs": ["archive"]})).artifacts[0]
