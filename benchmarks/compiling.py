@@ -62,11 +62,12 @@ def new_op(folder):
 
 
 def project(folder):
-    """Twenty ops. Each file includes the project's own header first, as real ones do."""
+    """Twenty ops. Each file includes the project's own header first, and that starts with TensorFlow's."""
     sources = folder / "project"
     sources.mkdir()
     compiling, linking = by_hand()
-    (sources / "ops.h").write_text("#pragma once\n#include <vector>\nstd::vector<int> project_sizes(int count);\n")
+    header = "#pragma once\n#include <vector>\n{}std::vector<int> project_sizes(int count);\n"
+    (sources / "ops.h").write_text(header.format('#include "tensorflow/core/framework/op_kernel.h"\n'))
     (sources / ".gitignore").write_text("*.o\n*.so\n")
     (sources / "Makefile").write_text(
         f"ops.so: $(patsubst %.cc,%.o,$(wildcard *.cc))\n\tg++ -shared $^ {' '.join(linking)} -o $@\n"
@@ -92,7 +93,11 @@ def project(folder):
         (fresh_by_make,) = medians(1, lambda: make(range(FILES)))
         build([])
         edit_by_make, edit = medians(3, lambda: make([0]), lambda: build([0]))
+        (sources / "ops.h").write_text(header.format(""))
+        build([])
+        (plain_edit,) = medians(3, lambda: build([0]))
     row(f"One file edited, of {FILES}", edit_by_make, edit, 4)
+    row("The same where a declaration precedes TensorFlow's headers", edit_by_make, plain_edit, 1)
     row(f"{FILES} new files", fresh_by_make, fresh, 5)
 
 
