@@ -1,6 +1,5 @@
-"""Reading inline files, a tar, a tar.gz or a zip into a source tree."""
+"""Reading inline files, a tar, a compressed tar or a zip into a source tree."""
 
-import gzip
 import io
 import json
 import re
@@ -9,16 +8,19 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO, Any, cast
 
+from tffarm.compression import DAMAGE, DECOMPRESSORS, Read
 from tffarm.errors import InvalidInputError, TooLargeError
-from tffarm.sources.tree import SourceTree
+from tffarm.sources.archive_formats import HEAD_BYTES, READABLE, refuse_other_formats
+from tffarm.sources.tree import SourceTree, TreeLimits
 
 _ZIP_MADE_ON_DOS = 0
 _ZIP_NAME_IS_UTF8 = 0x800
 _MAX_HEADER_BYTES = 2 << 20
+_HEADER_BYTES_PER_FILE = 4 << 10
 _MAX_PADDING_BYTES = 16 << 20
-_INCLUDING_FILE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inc)")
+_INCLUDING_FILE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inc)", re.IGNORECASE)
 
 
 def read_inline(files: Mapping[str, str], tree: SourceTree) -> None:
@@ -30,19 +32,20 @@ def read_inline(files: Mapping[str, str], tree: SourceTree) -> None:
 
 def read_archive(upload: IO[bytes], tree: SourceTree, fields: Mapping[str, Any]) -> None:
     """A folder that encloses everything is dropped, unless the request's `fields` or an #include name it."""
-    magic = upload.read(2)
-    upload.seek(0)
-    if not magic:
+    head = upload.read(HEAD_BYTES)
+    if not head:
         raise InvalidInputError("The uploaded sources are empty.")
+    refuse_other_formats(head)
     try:
-        # A tar starts with its first file's name, which may well start with PK.
-        if magic == b"PK" and zipfile.is_zipfile(upload):
+        # A tar starts with its first file's name, which may well start with PK or BZh.
+        if not _starts_a_tar(head) and head.startswith(b"PK") and zipfile.is_zipfile(upload):
             _read_zip(upload, tree)
         else:
-            upload.seek(0)
-            read_tar(_SmallReads(fileobj=upload, mode="rb") if magic == b"\x1f\x8b" else upload, tree)
-    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
-        raise InvalidInputError(f"The sources are not a whole tar, tar.gz or zip archive: {error}.") from error
+            read_tar(_tar_stream(upload, head, tree.limits), tree)
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, RecursionError) as error:
+        raise InvalidInputError(
+            f"The sources are not a whole tar, tar.gz or zip, nor a whole tar.bz2, tar.xz or tar.zst: {error}."
+        ) from error
     except RuntimeError as error:
         raise InvalidInputError(f"The zip is encrypted, or compressed in an unusual way: {error}.") from error
     tree.validate()
@@ -51,16 +54,59 @@ def read_archive(upload: IO[bytes], tree: SourceTree, fields: Mapping[str, Any])
         tree.validate()
 
 
-class _SmallReads(gzip.GzipFile):
-    """tarfile reads an extended header in one piece, whatever size it claims."""
+def _tar_stream(upload: IO[bytes], head: bytes, limits: TreeLimits) -> IO[bytes]:
+    upload.seek(0)
+    decompressor = next((one for magic, one in DECOMPRESSORS.items() if head.startswith(magic)), None)
+    most_bytes = limits.unpacked_bytes + limits.files * _HEADER_BYTES_PER_FILE + _MAX_PADDING_BYTES
+    if decompressor is None or _starts_a_tar(head):
+        return cast(IO[bytes], _BoundedStream(upload.read, most_bytes))
+    content = _BoundedStream(decompressor(upload), most_bytes).read(tarfile.BLOCKSIZE)
+    if content.strip(b"\0") and not _starts_a_tar(content):
+        raise InvalidInputError(f"The sources are one compressed file, with no tar inside. Send a {READABLE}.")
+    upload.seek(0)
+    return cast(IO[bytes], _BoundedStream(decompressor(upload), most_bytes))
 
-    def read(self, size: int | None = -1) -> bytes:
-        if size is None or not 0 <= size <= _MAX_HEADER_BYTES:
+
+def _starts_a_tar(head: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(head, "utf-8", "replace")
+    except tarfile.HeaderError:
+        return False
+    return True
+
+
+class _BoundedStream:
+    """Reads forward only, and counts headers too: tarfile reads one in one piece, whatever size it claims."""
+
+    def __init__(self, read: Read, most_bytes: int) -> None:
+        self._read = read
+        self._most_bytes = most_bytes
+        self._position = 0
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _MAX_HEADER_BYTES:
             raise TooLargeError(f"A header in the archive passes the limit of {_MAX_HEADER_BYTES:,} bytes.")
-        return super().read(size)
+        try:
+            data = self._read(size)
+        except DAMAGE as error:
+            raise ValueError(error) from error
+        self._position += len(data)
+        if self._position > self._most_bytes:
+            raise TooLargeError(f"With its headers, the archive passes the limit of {self._most_bytes:,} bytes.")
+        return data
+
+    def seek(self, position: int) -> None:
+        while self._position != position and self.read(min(position - self._position, _MAX_HEADER_BYTES)):
+            pass
+
+    def tell(self) -> int:
+        return self._position
+
+    def seekable(self) -> bool:
+        return True
 
 
-def read_tar(stream: IO[bytes] | gzip.GzipFile, tree: SourceTree) -> None:
+def read_tar(stream: IO[bytes], tree: SourceTree) -> None:
     with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
         for member in archive:
             if member.isdir():
@@ -73,7 +119,7 @@ def read_tar(stream: IO[bytes] | gzip.GzipFile, tree: SourceTree) -> None:
                 tree.add_file(member.name, content, member.size)
             else:
                 raise InvalidInputError(f"{member.name!r} is a device or a pipe. Sources are files, folders and links.")
-    # tarfile takes a cut at a header for the archive's end. A whole tar ends in zeros, and a gzip in its checksum.
+    # tarfile takes a cut at a header for the archive's end. A whole tar ends in zeros, and then a checksum.
     ending = b""
     while len(ending) < _MAX_PADDING_BYTES and (chunk := stream.read(1 << 20)):
         ending += chunk
@@ -91,6 +137,9 @@ def _read_zip(upload: IO[bytes], tree: SourceTree) -> None:
             if name.endswith(("/", "\\")):
                 tree.add_folder(name)
                 continue
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                # zipfile decompresses the others with no bound on memory.
+                raise InvalidInputError(f"In the zip, {name!r} is not compressed with Deflate, the usual method.")
             with archive.open(member) as content:
                 if stat.S_ISLNK(member.external_attr >> 16):
                     tree.add_link(name, content.read(_MAX_HEADER_BYTES).decode(errors="replace"))
