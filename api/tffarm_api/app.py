@@ -9,7 +9,7 @@ from tffarm.farm import Farm
 from tffarm.planning.planner import Planner
 from tffarm_api import pages, problems
 from tffarm_api.guards import RequestGuard
-from tffarm_api.routes import artifacts, bazel_cache, builds, checks, health, storage, targets, tokens, wheels
+from tffarm_api.routes import artifacts, bazel_cache, builds, checks, health, limits, storage, targets, tokens, wheels
 
 
 def create_app(farm: Farm) -> FastAPI:
@@ -26,7 +26,7 @@ def create_app(farm: Farm) -> FastAPI:
     app.state.planner = Planner(farm.settings, farm.database)
     problems.install(app)
     app.add_middleware(RequestGuard, settings=farm.settings)
-    for routes in (builds, artifacts, checks, targets, wheels, bazel_cache, storage, tokens, health):
+    for routes in (builds, limits, artifacts, checks, targets, wheels, bazel_cache, storage, tokens, health):
         app.include_router(routes.router)
     pages.install(app)
     return app

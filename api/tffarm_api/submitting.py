@@ -13,6 +13,7 @@ from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.farm import Farm
 from tffarm.parsing import parse_object
 from tffarm.plan import Plan
+from tffarm.planning.left_out import files_left_out, take_omissions, unread_project_files
 from tffarm.planning.planner import Planner, Sources
 from tffarm.queue import announce_work
 from tffarm.reports import Scope
@@ -24,6 +25,7 @@ from tffarm_api.bodies import SMALL_BYTES, is_multipart, read_body, read_form, r
 from tffarm_api.metrics import SUBMISSIONS
 
 _FIELDS_OF_A_REPACK = {"kind", "tensorflow", "cuda", "platform", "distribution", "outputs"}
+_FIELDS_OF_A_PROJECT = {"libraries", "targets", "tests"}
 
 
 @dataclass(frozen=True)
@@ -115,8 +117,16 @@ def _plan(farm: Farm, planner: Planner, order: Order, tree: SourceTree) -> Plan:
         read_inline(parse_inline_sources(inline).files, tree)
     else:
         return planner.plan(parse_request(fields), None)
-    request = parse_request(fields, _project_file(tree, farm.settings.max_text_size))
+    omissions = take_omissions(tree)
     digest = hashlib.sha256()
     for chunk in tree.tar_chunks():
         digest.update(chunk)
-    return planner.plan(request, Sources(tree, digest.hexdigest()))
+    warnings = unread_project_files(tree, omissions, says_what_to_build=bool(fields.keys() & _FIELDS_OF_A_PROJECT))
+    try:
+        request = parse_request(fields, _project_file(tree, farm.settings.max_text_size))
+        warnings += files_left_out(omissions, request, tree)
+        plan = planner.plan(request, Sources(tree, digest.hexdigest()))
+    except InvalidInputError as error:
+        # A file that was not sent, or not read, is often the cause.
+        raise type(error)(" ".join([str(error), *(f"{one.message} {one.fix}" for one in warnings)])) from error
+    return plan.model_copy(update={"warnings": [*plan.warnings, *warnings]})

@@ -50,7 +50,7 @@ def _refuse_unsupported(plan: Plan) -> None:
 
 
 def _wanted_bazel(tree: SourceTree) -> str:
-    text = tree.read(".bazelversion").decode("utf-8-sig", "replace") if tree.has_file(".bazelversion") else ""
+    text = tree.read(".bazelversion", 1024).decode("utf-8-sig", "replace") if tree.has_file(".bazelversion") else ""
     return next(iter(text.split()), DEFAULT)
 
 

@@ -1,86 +1,138 @@
-"""Packing a user's folder for upload, without what Git ignores."""
+"""Packing a user's folder or file for upload."""
 
-import os
+import io
+import json
 import tarfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
-from tffarm.errors import InvalidInputError
-from tffarm.sources.earlier_outputs import earlier_outputs
-
-IGNORE_FILES = (".gitignore", ".tffarmignore")
-ARCHIVE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".zip")
+from tffarm.errors import InvalidInputError, TooLargeError
+from tffarm.sources.archive_formats import ARCHIVE_ENDINGS as ARCHIVE_ENDINGS
+from tffarm.sources.archive_formats import is_archive
+from tffarm.sources.omissions import OMISSIONS_FILE
+from tffarm.sources.selection import Selection, select_file, select_folder
 
 # The farm drops one enclosing folder. With this one around them, it is never one of the user's.
 _ENCLOSING = "sources"
 _IN_MEMORY_BYTES = 32 << 20
+_MOST_NAMED = 5
 
-_Rule = Callable[[Path, bool], bool | None]
-"""Whether a file, or a folder, is ignored. None where the rule says nothing of it."""
+
+@dataclass(frozen=True, kw_only=True)
+class UploadLimits:
+    """The most that a farm takes. Each is named after its setting."""
+
+    max_upload_size: int
+    max_unpacked_size: int
+    max_files: int
+
+
+AskLimits = Callable[[], UploadLimits | None]
+"""Asks the farm that will get the upload, which may not say."""
+
+USUAL_LIMITS = UploadLimits(max_upload_size=512 << 20, max_unpacked_size=1 << 30, max_files=100_000)
 
 
 @contextmanager
-def packed(path: Path, request: Mapping[str, object]) -> Iterator[IO[bytes]]:
-    """An archive as it is, or a tar of one file or of a folder."""
-    path = Path(os.path.abspath(path))  # noqa: PTH100
+def packed(path: Path, request: Mapping[str, object], ask_limits: AskLimits | None = None) -> Iterator[IO[bytes]]:
+    """An archive as it is, or a tar of one file or of a folder.
+
+    Without `ask_limits`, the default farm is asked, and only about sources that pass the usual limits.
+    """
     with SpooledTemporaryFile(_IN_MEMORY_BYTES) as archive:
         try:
-            is_archive = path.name.lower().endswith(ARCHIVE_ENDINGS) and path.is_file()
-            upload = path.open("rb") if is_archive else _pack(path, archive, earlier_outputs(path, request))
+            if _is_archive(path):
+                upload: IO[bytes] = path.open("rb")
+            else:
+                selection = select_folder(path, request) if path.is_dir() else select_file(path, request)
+                _refuse_empty(selection)
+                _refuse_oversized(selection, ask_limits)
+                upload = _pack(selection, archive)
         except OSError as error:
-            raise InvalidInputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+            raise InvalidInputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
         with upload:
             yield upload
 
 
-def _pack(path: Path, archive: IO[bytes], leave_out: Callable[[Path], bool]) -> IO[bytes]:
+def _is_archive(path: Path) -> bool:
+    if path.is_dir():
+        return False
+    if path.exists() and not path.is_file():
+        raise InvalidInputError(f"{path} is a device or a pipe. Name a folder, a file or an archive.")
+    with path.open("rb") as file:
+        return is_archive(path.name, file)
+
+
+def _refuse_empty(selection: Selection) -> None:
+    if not selection.files:
+        names = ", ".join(omission.path for omission in selection.omissions[:_MOST_NAMED])
+        raise InvalidInputError(
+            f"The sources are empty, but for what is ignored or leads nowhere: {names}."
+            if names
+            else "The sources are empty: they hold no files."
+        )
+
+
+def _refuse_oversized(selection: Selection, ask_limits: AskLimits | None) -> None:
+    sizes = {name: file.stat().st_size for name, file in selection.files.items()} | dict.fromkeys(selection.links, 0)
+    if ask_limits:
+        limits = ask_limits()
+    elif _excess(sizes, USUAL_LIMITS):
+        from tffarm.connection import connect
+
+        with connect() as client:
+            limits = client.limits()
+    else:
+        return
+    if limits and (excess := _excess(sizes, limits)):
+        raise TooLargeError(f"{excess} Name what the build does not need in a .tffarmignore.")
+
+
+def _excess(sizes: Mapping[str, int], limits: UploadLimits) -> str | None:
+    """A sentence on the limit that files of these sizes pass, and one on which are most to blame."""
+    if len(sizes) > limits.max_files:
+        counts = Counter(name.partition("/")[0] if "/" in name else "." for name in sizes)
+        fullest = ", ".join(f"{folder}/ ({count:,})" for folder, count in counts.most_common(_MOST_NAMED))
+        return (
+            f"The sources hold {len(sizes):,} files, more than the farm's limit of {limits.max_files:,} files "
+            f"(TFFARM_MAX_FILES). The fullest folders are {fullest}."
+        )
+    unpacked = sum(sizes.values())
+    as_tar = sum(tarfile.BLOCKSIZE + size + -size % tarfile.BLOCKSIZE for size in sizes.values())
+    for total, limit, setting in [
+        (as_tar, limits.max_upload_size, "TFFARM_MAX_UPLOAD_SIZE"),
+        (unpacked, limits.max_unpacked_size, "TFFARM_MAX_UNPACKED_SIZE"),
+    ]:
+        if total > limit:
+            largest = ", ".join(f"{name} ({size:,} bytes)" for name, size in Counter(sizes).most_common(_MOST_NAMED))
+            return (
+                f"The sources come to {total:,} bytes, more than the farm's limit of {limit:,} bytes ({setting}). "
+                f"The largest files are {largest}."
+            )
+    return None
+
+
+def _pack(selection: Selection, archive: IO[bytes]) -> IO[bytes]:
+    """Times, owners and modes are left out, so that equal selections give equal bytes."""
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar:
-        if path.is_dir():
-            for file in _walk(path, _inherited_rules(path), leave_out):
-                tar.add(file, f"{_ENCLOSING}/{file.relative_to(path)}")
-        else:
-            tar.add(path.resolve(), f"{_ENCLOSING}/{path.name}")
+        for name in sorted([*selection.files, *selection.links]):
+            member = tarfile.TarInfo(f"{_ENCLOSING}/{name}")
+            if name in selection.links:
+                member.type, member.linkname = tarfile.SYMTYPE, selection.links[name]
+                tar.addfile(member)
+            else:
+                member.size = selection.files[name].stat().st_size
+                with selection.files[name].open("rb") as file:
+                    tar.addfile(member, file)
+        if selection.omissions:
+            names = json.dumps([*map(asdict, selection.omissions)], ensure_ascii=False).encode(errors="replace")
+            member = tarfile.TarInfo(f"{_ENCLOSING}/{OMISSIONS_FILE}")
+            member.size = len(names)
+            tar.addfile(member, io.BytesIO(names))
     archive.seek(0)
     return archive
-
-
-def _walk(folder: Path, inherited: list[_Rule], leave_out: Callable[[Path], bool]) -> Iterator[Path]:
-    rules = [*inherited, *_rules_in(folder)]
-    for path in sorted(folder.iterdir()):
-        is_folder = path.is_dir() and not path.is_symlink()
-        verdicts = (rule(path, is_folder) for rule in reversed(rules))
-        if next((verdict for verdict in verdicts if verdict is not None), _is_clutter(path)) or leave_out(path):
-            continue
-        if is_folder:
-            yield from _walk(path, rules, leave_out)
-        elif path.is_symlink() or path.is_file():
-            yield path
-
-
-def _is_clutter(path: Path) -> bool:
-    is_bazel_output = path.name.startswith("bazel-") and path.is_symlink()
-    return path.name in (".git", "__pycache__") or is_bazel_output or (path / "pyvenv.cfg").exists()
-
-
-def _inherited_rules(folder: Path) -> list[_Rule]:
-    """Those of the folders above, up to the top of the repository, unless they ignore this very folder."""
-    top = next((above for above in (folder, *folder.parents) if (above / ".git").exists()), folder)
-    rules = [rule for above in reversed(folder.parents) if above.is_relative_to(top) for rule in _rules_in(above)]
-    return [] if any(rule(folder, True) for rule in rules) else rules
-
-
-def _rules_in(folder: Path) -> list[_Rule]:
-    files = [folder / name for name in IGNORE_FILES if (folder / name).is_file()]
-    if not files:
-        return []
-    from pathspec import GitIgnoreSpec
-
-    lines = [line for file in files for line in file.read_text("utf-8-sig", "surrogateescape").splitlines()]
-    try:
-        spec = GitIgnoreSpec.from_lines(lines)
-    except ValueError as error:
-        raise InvalidInputError(f"An ignore file in {folder} has a line that cannot be used: {error}") from error
-    return [lambda path, is_folder: spec.check_file(f"{path.relative_to(folder)}{'/' * is_folder}").include]

@@ -4,6 +4,7 @@ import io
 import posixpath
 import re
 import shutil
+import sys
 import tarfile
 import unicodedata
 from collections import deque
@@ -44,7 +45,7 @@ class SourceTree:
     """Contents wait in one temporary file. No submitted name ever becomes a path on this machine."""
 
     def __init__(self, limits: TreeLimits) -> None:
-        self._limits = limits
+        self.limits = limits
         self._spool = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._entries: dict[str, _File | _Link] = {}
         self._listings: dict[str, list[str]] | None = None
@@ -71,6 +72,10 @@ class SourceTree:
         if not isinstance(entry, _File):
             raise InvalidInputError(f"{name!r} is a hard link to {original!r}, which is not a file of the sources.")
         self._put(self._admit(name, entry.size), entry)
+
+    def remove(self, path: str) -> None:
+        del self._entries[path]
+        self._listings = None
 
     def enclosing_folder(self) -> str | None:
         tops = {path.partition("/")[:2] for path in self._entries}
@@ -110,7 +115,7 @@ class SourceTree:
             spelled, real = ahead.popleft()
             for name in self._folders().get(real, []):
                 visits += 1
-                if visits > _MAX_PATHS_PER_ENTRY * self._limits.files:
+                if visits > _MAX_PATHS_PER_ENTRY * self.limits.files:
                     raise TooLargeError(f"Links to folders give the sources more than {visits - 1:,} paths.")
                 path = posixpath.join(real, name)
                 target = self.resolve(path) if isinstance(self._entries.get(path), _Link) else path
@@ -133,10 +138,10 @@ class SourceTree:
     def has_folder(self, path: str) -> bool:
         return self.resolve(path) in self._folders()
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str, most_bytes: int = sys.maxsize) -> bytes:
         entry = self._entries[self.resolve(path)]
         assert isinstance(entry, _File)
-        return self._read_at(entry.offset, entry.size)
+        return self._read_at(entry.offset, min(entry.size, most_bytes))
 
     def size_of(self, path: str) -> int:
         entry = self._entries[self.resolve(path)]
@@ -211,11 +216,11 @@ class SourceTree:
     def _admit(self, name: str, size: int) -> str:
         self._offered_entries += 1
         self._offered_bytes += size
-        if self._offered_entries > self._limits.files:
-            raise TooLargeError(f"The sources hold more than the limit of {self._limits.files:,} files and folders.")
-        if self._offered_bytes > self._limits.unpacked_bytes:
+        if self._offered_entries > self.limits.files:
+            raise TooLargeError(f"The sources hold more than the limit of {self.limits.files:,} files and folders.")
+        if self._offered_bytes > self.limits.unpacked_bytes:
             raise TooLargeError(
-                f"The sources are too large: unpacked, they pass the limit of {self._limits.unpacked_bytes:,} bytes "
+                f"The sources are too large: unpacked, they pass the limit of {self.limits.unpacked_bytes:,} bytes "
                 f"at {name!r}. Leave out data and build products."
             )
         return _normalise(name)

@@ -1,0 +1,20 @@
+"""How much a farm takes."""
+
+from fastapi import APIRouter
+
+from tffarm.sources.packing import UploadLimits
+from tffarm_api.access import Reader
+from tffarm_api.parts import TheFarm
+
+router = APIRouter(prefix="/v1", tags=["builds"])
+
+
+@router.get("/limits")
+def get_limits(farm: TheFarm, caller: Reader) -> UploadLimits:
+    """The limits on sources, in bytes and files, so that a client can refuse a folder before it packs it."""
+    settings = farm.settings
+    return UploadLimits(
+        max_upload_size=settings.max_upload_size,
+        max_unpacked_size=settings.max_unpacked_size,
+        max_files=settings.max_files,
+    )

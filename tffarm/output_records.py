@@ -1,0 +1,83 @@
+"""This user's records of what downloads wrote, which tell an earlier output from a file of their own."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputRecord:
+    path: str
+    fingerprint: str
+    is_copy: bool
+    """Whether it is a copy of a library that went into the build, and so not the build's own work."""
+
+
+def fingerprint(path: Path) -> str:
+    """A file's SHA-256, or a link's target."""
+    if path.is_symlink():
+        return link_fingerprint(str(path.readlink()))
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def link_fingerprint(target: str) -> str:
+    return f"-> {target}"
+
+
+class OutputRecords:
+    """Each path has a small file, so that downloads need no lock. A file with no record counts as the user's."""
+
+    def __init__(self) -> None:
+        self._root = user_state_path("tffarm") / "outputs"
+
+    def find(self, path: Path) -> OutputRecord | None:
+        """The record of this file or link, unless it has changed since it was written."""
+        record = _read(self._file(path))
+        with suppress(OSError):
+            if record and (path.is_symlink() or path.is_file()) and record.fingerprint == fingerprint(path):
+                return record
+        return None
+
+    def has_any_in(self, folder: Path) -> bool:
+        return os.path.isdir(self._folder(folder))  # noqa: PTH112
+
+    def add(self, path: Path, its_fingerprint: str, *, is_copy: bool) -> None:
+        """Record what was written. Where that cannot be done, as in a read-only home, the download still stands."""
+        file = self._file(path)
+        record = OutputRecord(path=str(path.parent.resolve() / path.name), fingerprint=its_fingerprint, is_copy=is_copy)
+        with suppress(OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(asdict(record)), "ascii")
+            self._forget_deleted(file.parent.parent)
+
+    def _folder(self, folder: Path) -> Path:
+        digest = _digest(os.path.realpath(folder))
+        return self._root / digest[:2] / digest
+
+    def _file(self, path: Path) -> Path:
+        return self._folder(path.parent) / _digest(path.name)
+
+    def _forget_deleted(self, shard: Path) -> None:
+        for file in shard.glob("*/*"):
+            record = _read(file)
+            if record and not os.path.lexists(record.path):
+                file.unlink(missing_ok=True)
+                with suppress(OSError):
+                    file.parent.rmdir()
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+
+
+def _read(file: Path) -> OutputRecord | None:
+    try:
+        return OutputRecord(**json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None

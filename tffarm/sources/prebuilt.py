@@ -1,0 +1,91 @@
+"""Which shared libraries and earlier outputs of a folder are inputs of the next build."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+
+from tffarm.errors import InvalidInputError
+from tffarm.output_records import OutputRecords
+from tffarm.sources.mentions import Mentions, read_text
+
+SHARED_LIBRARY = re.compile(r".*\.(so(\.\d+)*|dylib)")
+
+_FOLDER_OF_A_MATRIX = re.compile(r"tensorflow-.*\d.*-(linux|macos)-\w+(-\d+)?")
+
+
+class Prebuilt:
+    """An earlier output would make the next build miss the cache, and could be linked in place of its original.
+
+    An output is known by its record. One with no record is still left out unless the request may link it or a linked
+    library needs it.
+    """
+
+    def __init__(self, top: Path, mentions: Mentions) -> None:
+        self._top = top
+        self._mentions = mentions
+        self._records = OutputRecords()
+        self._has_records = cache(self._records.has_any_in)
+        self._record = cache(lambda path: self._records.find(path) if self._has_records(path.parent) else None)
+        self.needed: set[str] = set()
+        """The names that linked libraries need, and that none of them has as its soname."""
+
+    def is_output(self, path: Path) -> bool:
+        is_library = bool(SHARED_LIBRARY.fullmatch(path.name))
+        return bool(self._record(path) or (is_library and _FOLDER_OF_A_MATRIX.fullmatch(path.parent.name)))
+
+    def unused(self, files: Collection[Path], asked_for: Collection[Path]) -> set[Path]:
+        """The files to leave out. `asked_for` are those that a .tffarmignore sends."""
+        doubtful = {
+            path
+            for path in files
+            if SHARED_LIBRARY.fullmatch(path.name) or path.name.endswith(".whl") or self.is_output(path)
+        }
+        spelled = {path.parent.resolve() / path.name for path in self._mentions.paths if doubtful}
+        used = {path for path in doubtful if path in spelled or (path in asked_for and not self.is_output(path))}
+        if self._mentions.is_bazel:
+            return {path for path in doubtful - used if self.is_output(path) or self._is_named_as_a_target(path)}
+
+        own, built = defaultdict(list), defaultdict(list)
+        for path in files:
+            if path not in doubtful or not self.is_output(path):
+                own[path.name].append(path)
+            elif (record := self._record(path)) and not record.is_copy:
+                built[path.name].append(path)
+
+        def named(name: str) -> list[Path]:
+            """A library that the farm built for another project serves only where the user has none of their own."""
+            has_archive = f"{posixpath.splitext(name)[0]}.a" in own
+            return own.get(name) or ([] if has_archive else built.get(name, []))
+
+        names, provided, read = {path.name for path in doubtful}, set[str](), set[Path]()
+        while True:
+            used |= {path for name in names if self._mentions.may_link(name) for path in named(name)}
+            if used == read:
+                used |= {path for name in self.needed - provided for path in named(name)}
+            if used == read:
+                self.needed -= provided
+                return doubtful - used
+            provided |= {self._read(path) for path in used - read}
+            read |= used
+
+    def _read(self, library: Path) -> str:
+        """Note what a library needs, and return its soname."""
+        from tffarm.linkcheck.binary import read_binary
+        from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
+
+        try:
+            with read_binary(library) as binary:
+                needed = map(posixpath.basename, binary.needed)
+                self.needed.update(name for name in needed if not TENSORFLOW_LIBRARY.match(name))
+                return posixpath.basename(binary.soname or library.name)
+        except InvalidInputError:
+            # It may be a linker script, which names the real library.
+            self._mentions.add_words(read_text(library))
+            return library.name
+
+    def _is_named_as_a_target(self, path: Path) -> bool:
+        """A glob can take in any file, so only a target's own name gives away an output with no record."""
+        return path in self._mentions.targets or self._top / path.name in self._mentions.targets

@@ -1,0 +1,232 @@
+"""What to send of a user's folder, and the names of what stays behind though the build might have used it."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from tffarm.errors import InvalidInputError
+from tffarm.sources.ignores import Ignores, Status
+from tffarm.sources.mentions import PROJECT_FILE, Mentions
+from tffarm.sources.omissions import OMISSIONS_FILE, Omission, Reason
+from tffarm.sources.prebuilt import SHARED_LIBRARY, Prebuilt
+
+MAX_SEARCHED_ENTRIES = 50_000
+"""How many entries of each ignored folder are looked at, nearest first. It may hold a data set."""
+
+_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|c\+\+|cu|s)", re.IGNORECASE)
+_CODE = re.compile(rf"{_SOURCE.pattern}|.*\.(h|hh|hpp|hxx|h\+\+|cuh|inc|inl|ipp|tcc|tpp|def)", re.IGNORECASE)
+_LIBRARY = re.compile(rf"{SHARED_LIBRARY.pattern}|.*\.[ao]")
+_DIRECTIVE = re.compile(rb"(?:#[ \t]*(?:include|define|embed)|__has_include)[^\n]*")
+_FILE_NAME = re.compile(rb'"([^"\0]{1,1000})"|<([^<>\0]{1,1000})>')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Paths are relative to the top of the sources."""
+
+    files: dict[str, Path]
+    links: dict[str, str]
+    omissions: list[Omission]
+
+
+def select_file(file: Path, request: Mapping[str, object]) -> Selection:
+    top = file.parent.resolve()
+    folders = _include_folders(top, Mentions(top, request, []))
+    beside = {path for path in _included([top / file.name], folders, {file.resolve()}) if path != top / file.name}
+    omissions = [Omission(path=_name(path, top), reason="outside", is_used=True) for path in sorted(beside)]
+    return Selection(files={file.name: file.resolve()}, links={}, omissions=omissions)
+
+
+def select_folder(folder: Path, request: Mapping[str, object]) -> Selection:
+    return _FolderSelector(folder.resolve()).select(request)
+
+
+class _FolderSelector:
+    def __init__(self, top: Path) -> None:
+        self._top = top
+        self._ignores = Ignores(top)
+        self._sent: dict[Path, Status] = {}
+        self._ignored: set[Path] = set()
+        self._omitted: dict[Path, Reason] = {}
+        self._links: dict[Path, Path] = {}
+
+    def select(self, request: Mapping[str, object]) -> Selection:
+        self._walk(self._top)
+        self._enter_linked_folders()
+        mentions = Mentions(self._top, request, self._sent)
+        prebuilt = Prebuilt(self._top, mentions)
+        asked_for = {path for path, status in self._sent.items() if status == Status.ASKED_FOR}
+        unused = prebuilt.unused(self._sent, asked_for)
+        for path in unused:
+            del self._sent[path]
+        self._follow_links(unused)
+
+        sent_names = {path.name for path in self._sent}
+        for path in unused:
+            if path not in self._sent and prebuilt.is_output(path):
+                self._omitted[path] = "earlier-output"
+        self._omitted |= dict.fromkeys(self._ignored - self._sent.keys(), "ignored")
+        used = {
+            path
+            for path in self._omitted
+            if _LIBRARY.fullmatch(path.name)
+            and (mentions.may_link(path.name) or path.name in prebuilt.needed)
+            and (path.name not in sent_names or path.parent in mentions.paths)
+            # A copy stood for a library of the sources only if that is gone, and no package brings one.
+            and not (prebuilt.is_output(path) and (path.name in sent_names or mentions.has_packages))
+        }
+        used |= self._omit_what_is_named(mentions)
+        omissions = [
+            Omission(path=_name(path, self._top), reason=reason, is_used=path in used)
+            for path, reason in self._omitted.items()
+            if path in used or _SOURCE.fullmatch(path.name) or (reason != "ignored" and not os.path.isfile(path))  # noqa: PTH113
+        ]
+        return Selection(
+            files={_name(path, self._top): path for path in self._sent if path not in self._links},
+            links={_name(link, self._top): os.path.relpath(real, link.parent) for link, real in self._links.items()},
+            omissions=sorted(omissions),
+        )
+
+    def _walk(self, folder: Path) -> None:
+        entries = list(os.scandir(folder))
+        if not entries and (self._top / ".gitmodules").exists() and self._ignores.is_tracked(folder):
+            self._omitted[folder] = "empty-submodule"
+        for entry in entries:
+            path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
+            status = self._ignores.status(path, is_folder=is_folder)
+            if status == Status.IGNORED and path == self._top / PROJECT_FILE:
+                status = Status.VISIBLE
+            if is_folder and status.is_sent:
+                self._walk(path)
+            elif is_folder and self._is_searched(path):
+                for below in self._search(path):
+                    self._note(below, self._ignores.status(below))
+            elif (entry.is_symlink() or entry.is_file()) and entry.name != OMISSIONS_FILE:
+                self._note(path, status)
+
+    def _note(self, path: Path, status: Status) -> None:
+        if status.is_sent:
+            self._sent[path] = status
+        elif status == Status.IGNORED:
+            self._ignored.add(path)
+
+    def _is_searched(self, folder: Path) -> bool:
+        status = self._ignores.status(folder, is_folder=True)
+        return status != Status.EXCLUDED and (status != Status.CLUTTER or self._ignores.has_exceptions_in(folder))
+
+    def _search(self, ignored: Path) -> Iterator[Path]:
+        """The files and links in an ignored folder that may matter."""
+        has_exceptions = self._ignores.has_exceptions_in(ignored)
+        ahead, seen = deque([ignored]), 0
+        while ahead and (has_exceptions or seen < MAX_SEARCHED_ENTRIES):
+            entries = []
+            # An ignored folder is often another user's, such as a container's.
+            with suppress(OSError):
+                entries = sorted(os.scandir(ahead.popleft()), key=lambda entry: entry.name)
+            seen += len(entries)
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    if self._is_searched(Path(entry.path)):
+                        ahead.append(Path(entry.path))
+                elif (has_exceptions or _is_build_input(entry.name)) and (entry.is_symlink() or entry.is_file()):
+                    yield Path(entry.path)
+
+    def _enter_linked_folders(self) -> None:
+        """A link to an ignored folder makes its code and libraries part of the sources, and nothing else of it."""
+        for link in list(filter(_is_linked_folder, self._sent)):
+            real = link.resolve()
+            if self._top in real.parents and self._ignores.status(real, is_folder=True) == Status.IGNORED:
+                for path in self._search(real):
+                    if _is_build_input(path.name) and self._ignores.status(path) == Status.IGNORED:
+                        self._sent[path] = Status.VISIBLE
+
+    def _follow_links(self, unused: set[Path]) -> None:
+        """Point each link straight at its end, which is sent too if it is code or a library."""
+        for link in [path for path in self._sent if path.is_symlink()]:
+            real = Path(os.path.realpath(link))
+            reason: Reason | None = None
+            if not link.exists():
+                reason = "broken-link"
+            elif not real.is_relative_to(self._top):
+                raise InvalidInputError(
+                    f"{_name(link, self._top)} is a link to {real}, which is outside the sources. Copy that in, build "
+                    "a folder that holds both, or name the link in a .tffarmignore."
+                )
+            elif real.is_dir():
+                if real != self._top and self._ignores.status(real, is_folder=True) in (
+                    Status.CLUTTER,
+                    Status.EXCLUDED,
+                ):
+                    reason = "link-into-ignored"
+            elif real in unused or real in self._sent or self._may_be_sent_through(link, real):
+                self._sent[real] = Status.VISIBLE
+            else:
+                reason = "link-into-ignored"
+            if reason:
+                self._omitted[link] = reason
+                del self._sent[link]
+            else:
+                self._links[link] = real
+
+    def _may_be_sent_through(self, link: Path, real: Path) -> bool:
+        is_input = _is_build_input(link.name) and _is_build_input(real.name) and real.is_file()
+        return is_input and self._ignores.status(real) != Status.EXCLUDED
+
+    def _omit_what_is_named(self, mentions: Mentions) -> set[Path]:
+        """The files that the request or an #include names, and that are not sent."""
+        code = [path for path in self._sent if _CODE.fullmatch(path.name)]
+        named = set(_included(code, _include_folders(self._top, mentions), self._sent))
+        named |= {path for path in mentions.paths if self._top in path.parents and os.path.isfile(path)}  # noqa: PTH113
+        missing = set()
+        for path in named:
+            entry = path.parent.resolve() / path.name
+            if entry in self._sent:
+                continue
+            if self._top not in entry.parents:
+                self._omitted[entry] = "outside"
+            elif entry not in self._omitted:
+                if self._ignores.status(entry) not in (Status.IGNORED, Status.CLUTTER):
+                    continue
+                self._omitted[entry] = "ignored"
+            missing.add(entry)
+        return missing
+
+
+def _include_folders(top: Path, mentions: Mentions) -> list[Path]:
+    inside = (path for path in {top, top / "include", *mentions.paths} if path.is_relative_to(top))
+    return list(filter(os.path.isdir, inside))
+
+
+def _included(code: Iterable[Path], folders: list[Path], sent: Container[Path]) -> Iterator[Path]:
+    """The files on this machine that the code's directives may mean, but for those beside it that are sent."""
+    is_file = cache(os.path.isfile)
+    searched: set[str] = set()
+    for file in code:
+        for directive in _DIRECTIVE.findall(file.read_bytes()):
+            for quoted, angled in _FILE_NAME.findall(directive):
+                name = os.fsdecode(quoted or angled)
+                if name.startswith("/"):
+                    continue
+                if quoted and is_file(f"{file.parent}/{name}"):
+                    if file.parent / name not in sent:
+                        yield file.parent / name
+                elif name not in searched:
+                    searched.add(name)
+                    yield from (folder / name for folder in folders if is_file(f"{folder}/{name}"))
+
+
+def _is_linked_folder(path: Path) -> bool:
+    return os.path.islink(path) and os.path.isdir(path)  # noqa: PTH112, PTH114
+
+
+def _is_build_input(name: str) -> bool:
+    return bool(_CODE.fullmatch(name) or _LIBRARY.fullmatch(name))
+
+
+def _name(path: Path, top: Path) -> str:
+    return os.path.relpath(path, top)
