@@ -2,21 +2,25 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
-from uuid import uuid4
 
 import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
-from tffarm.errors import FarmError, InvalidInputError, UnavailableError, error_for
+from tffarm.destinations import Download, Writer
+from tffarm.errors import FarmError, InvalidInputError, NotFoundError, UnavailableError, error_for
 from tffarm.linkcheck.report import Finding, LinkCheck
+from tffarm.outages import OUTAGE_STATUSES, OutageError, outlast
 from tffarm.reports import Readiness
 from tffarm.results import Artifact, Build, BuildPage, DryRun, Targets
-from tffarm.sources.packing import packed
+from tffarm.sources.packing import UploadLimits, packed
 
 if TYPE_CHECKING:
     from tffarm.admin_client import AdminClient
@@ -27,13 +31,21 @@ Sources = Path | str | IO[bytes]
 
 # Below the idle time after which proxies commonly drop a connection.
 _SECONDS_OF_ONE_WAIT = 30
+# A connection may die without a word. One that is this much overdue is made again.
+_PATIENT = httpx.Timeout(2 * _SECONDS_OF_ONE_WAIT, connect=10)
+_SECONDS_BEFORE_RESUMING_A_LOG = 0.5
+_TRIES_FOR_A_FINISHED_LOG = 10
+_MOST_RECENT_BUILDS = 500
 
 
 class Client:
     """Every method raises a `FarmError` whose message names the cause. A build that failed is not an error."""
 
-    def __init__(self, url: str, token: str | None = None) -> None:
+    def __init__(self, url: str, token: str | None = None, *, outage_seconds: float = 120) -> None:
+        """Whatever waits for a build, or downloads it, outlasts an outage of `outage_seconds`."""
         self.url = url
+        self.outage_seconds = outage_seconds
+        self._submitted: set[str] = set()
         try:
             self._http = httpx.Client(
                 base_url=url,
@@ -61,23 +73,30 @@ class Client:
 
     def submit(self, request: Mapping[str, Any], sources: Sources | None = None, *, wait: float = 0) -> Build:
         """`request` has the fields of docs/requests.md."""
-        return self._order(Build, "/v1/builds", request, sources, {"wait": wait})
+        build = self._order(Build, "/v1/builds", request, sources, {"wait": wait})
+        self._submitted.add(build.id)
+        return build
 
     def dry_run(self, request: Mapping[str, Any], sources: Sources | None = None) -> DryRun:
         return self._order(DryRun, "/v1/dry-runs", request, sources, {})
 
     def build(self, request: Mapping[str, Any], sources: Sources | None = None) -> Build:
         """Submit, and wait for the end."""
-        return self.wait(self.submit(request, sources, wait=_SECONDS_OF_ONE_WAIT))
+        return self.wait(self.submit(request, sources))
 
     def wait(self, build: Build | str) -> Build:
-        latest = build = self.get(build) if isinstance(build, str) else build
+        latest = build = self.poll(build) if isinstance(build, str) else build
         while not latest.state.has_ended:
-            latest = self.get(build.id, wait=_SECONDS_OF_ONE_WAIT)
+            latest = self.poll(build.id, wait=_SECONDS_OF_ONE_WAIT)
         return latest.model_copy(update={"cached": build.cached})
 
     def get(self, build: Build | str, *, wait: float = 0) -> Build:
         return self.call(Build, "GET", build_path(build), params={"wait": wait})
+
+    def poll(self, build: Build | str, *, wait: float = 0) -> Build:
+        """`get`, for a caller that is waiting, and so also waits out an outage."""
+        options = {"params": {"wait": wait}, "timeout": httpx.Timeout(wait + _SECONDS_OF_ONE_WAIT, connect=10)}
+        return outlast(lambda: self.call(Build, "GET", build_path(build), **options), self.outage_seconds)
 
     def builds(self, *, limit: int = 50, after: str | None = None, **filters: str | None) -> BuildPage:
         """Newest first. The filters are `state`, `kind`, `tensorflow`, `platform` and `cuda`."""
@@ -87,8 +106,24 @@ class Client:
         return self.call(BuildPage, "GET", "/v1/builds", params=params)
 
     def log(self, build: Build | str, *, follow: bool = False) -> Iterator[str]:
-        with self.stream("GET", f"{build_path(build)}/log", params={"follow": follow}) as response:
-            yield from response.iter_text()
+        """The log in pieces. With `follow` it goes on to the build's end, and resumes after a broken connection."""
+        path, given, tries_left = f"{build_path(build)}/log", 0, _TRIES_FOR_A_FINISHED_LOG
+        while True:
+            position = 0
+            try:
+                with self.stream("GET", path, params={"follow": follow}, timeout=_PATIENT) as response:
+                    for text in response.iter_text():
+                        if news := text[given - position :]:
+                            given += len(news)
+                            yield news
+                        position += len(text)
+                return
+            except OutageError:
+                if not follow or not tries_left:
+                    raise
+            time.sleep(_SECONDS_BEFORE_RESUMING_A_LOG)
+            if self.poll(build).state.has_ended:
+                tries_left -= 1
 
     def cancel(self, build: Build | str, *, force: bool = False) -> Build:
         """Withdraw your own request, or with `force`, as an admin, everybody's."""
@@ -96,6 +131,12 @@ class Client:
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
+
+    def limits(self) -> UploadLimits | None:
+        """The most sources that the farm takes. None if it does not say, which the request after will explain."""
+        with suppress(FarmError):
+            return self.call(RootModel[UploadLimits], "GET", "/v1/limits").root
+        return None
 
     def readiness(self) -> Readiness:
         """Which of the farm's parts work. A farm that is not ready answers this too."""
@@ -117,7 +158,11 @@ class Client:
     ) -> list[Build]:
         """Pack builds that succeeded into one wheel for each platform, and wait for those."""
         request = {"builds": [*map(_id, builds)], "name": name, "version": version, "distribution": distribution}
-        packing = self.call(RootModel[list[Build]], "POST", "/v1/wheels", json=request).root
+        packing = outlast(
+            lambda: self.call(RootModel[list[Build]], "POST", "/v1/wheels", json=request).root,
+            self.outage_seconds,
+            also_refusals=False,
+        )
         return [self.wait(build) for build in packing]
 
     def check(self, file: Path | str, **against: str) -> list[LinkCheck]:
@@ -138,28 +183,29 @@ class Client:
     def download(
         self, artifact: Artifact, folder: Path | str, progress: Callable[[int], object] = lambda size: None
     ) -> Path:
-        """The file appears only when it is whole and has its digest. `progress` is told the size of each piece."""
-        destination = Path(folder, Path(artifact.name).name)
-        partial = destination.with_name(f".{uuid4().hex}.partial")
-        digest = hashlib.sha256()
-        try:
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                # A linker makes libraries executable, as it does programs.
-                partial.touch(0o666 if artifact.name.endswith((".tar.gz", ".whl")) else 0o777)
-                with partial.open("wb") as file, self.stream("GET", artifact.url) as response:
-                    for chunk in response.iter_bytes(1 << 20):
-                        digest.update(chunk)
-                        progress(file.write(chunk))
-                if digest.hexdigest() != artifact.sha256:
-                    raise UnavailableError(f"{artifact.name} arrived damaged: its SHA-256 is not the build's.")
-                return partial.replace(destination)
-            finally:
-                partial.unlink(missing_ok=True)
-        except FileExistsError as error:
-            raise InvalidInputError(f"Cannot write into {folder}, which is not a folder.") from error
-        except OSError as error:
-            raise InvalidInputError(f"Cannot write {destination}: {error.strerror}.") from error
+        """The file appears only when it is whole and has its digest. `progress` is told the size of each piece.
+
+        It replaces only an earlier output, or the op library of a build that this client asked for. Anything else in
+        its place is a `ConflictError`.
+        """
+        if not (address := re.fullmatch(r"/v1/builds/([^/]+)/artifacts/.+", artifact.url)):
+            raise NotFoundError(f"{artifact.url} is not the address of a build's artifact.")
+        return self.download_all([Download(self.poll(address[1]), artifact, Path(folder))], progress)[0]
+
+    def download_all(
+        self, downloads: Sequence[Download], progress: Callable[[int], object] = lambda size: None
+    ) -> list[Path]:
+        """Write all of them, or none."""
+
+        def recent_builds(kind: str) -> list[Build]:
+            return self.builds(kind=kind, state="succeeded", limit=_MOST_RECENT_BUILDS).builds
+
+        Writer(
+            fetch=lambda artifact, file: outlast(lambda: self._fetch(artifact, file, progress), self.outage_seconds),
+            was_asked_for=lambda build: build.id in self._submitted,
+            recent_builds=cache(lambda kind: outlast(lambda: recent_builds(kind), self.outage_seconds)),
+        ).write(downloads)
+        return [download.path for download in downloads]
 
     def call(self, model: type[Model], method: str, path: str, **options: Any) -> Model:
         """Any route, with httpx's options."""
@@ -176,8 +222,25 @@ class Client:
                 if not response.is_success:
                     raise self._refusal(response)
                 yield response
+        except (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError, httpx.ProxyError) as error:
+            raise OutageError(f"No answer from a farm at {self.url}: {error}") from error
         except httpx.HTTPError as error:
             raise UnavailableError(f"No answer from a farm at {self.url}: {error}") from error
+
+    def _fetch(self, artifact: Artifact, path: Path, progress: Callable[[int], object]) -> None:
+        digest = hashlib.sha256()
+        with path.open("wb") as file:
+            try:
+                with self.stream("GET", artifact.url, timeout=_PATIENT) as response:
+                    for chunk in response.iter_bytes(1 << 20):
+                        digest.update(chunk)
+                        progress(file.write(chunk))
+            except OutageError:
+                if file.tell():
+                    progress(-file.tell())
+                raise
+        if digest.hexdigest() != artifact.sha256:
+            raise UnavailableError(f"{artifact.name} arrived damaged: its SHA-256 is not the build's.")
 
     def _order(
         self,
@@ -189,15 +252,21 @@ class Client:
     ) -> Model:
         if sources is None:
             return self.call(model, "POST", path, params=params, json=request)
-        with packed(Path(sources), request) if isinstance(sources, Path | str) else nullcontext(sources) as archive:
+        with (
+            packed(Path(sources), request, self.limits) if isinstance(sources, Path | str) else nullcontext(sources)
+        ) as archive:
             form = {"data": {"request": json.dumps(request)}, "files": {"sources": ("sources", archive)}}
             return self.call(model, "POST", path, params=params, **form)
 
     def _refusal(self, response: httpx.Response) -> FarmError:
         status = response.status_code
         if response.headers.get("Content-Type") != "application/problem+json":
-            return UnavailableError(f"What answers at {self.url} is not a tffarm: {status} {response.reason_phrase}.")
-        return error_for(status)(json.loads(response.read())["detail"])
+            answer = f"{status} {response.reason_phrase}"
+            if status in OUTAGE_STATUSES:
+                return OutageError(f"No answer from a farm at {self.url}: {answer}.")
+            return UnavailableError(f"What answers at {self.url} is not a tffarm: {answer}.")
+        detail = json.loads(response.read())["detail"]
+        return OutageError(detail, is_from_the_farm=True) if status in OUTAGE_STATUSES else error_for(status)(detail)
 
 
 def _id(build: Build | str) -> str:

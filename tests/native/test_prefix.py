@@ -1,4 +1,5 @@
 import io
+import os
 import tarfile
 
 import pytest
@@ -63,3 +64,18 @@ def test_a_bare_library_cannot_be_installed(tmp_path):
     run = tffarm("get", "libtensorflow_framework.so", "--tensorflow=2.19.1", "--prefix", tmp_path)
     assert run.returncode == 2
     assert "one of the two archives" in run.stderr
+
+
+@pytest.mark.parametrize("receipt_has_digests", [True, False])
+def test_a_file_that_the_user_has_changed_is_neither_replaced_nor_removed(archive, shared, receipt_has_digests):
+    install(archive({"include/a.h": "old", "include/b.h": "old"}), shared)
+    if not receipt_has_digests:
+        (shared / RECEIPT).write_text('["include/a.h", "include/b.h"]')
+        os.utime(shared / RECEIPT, (1, 1))
+    (shared / "include/a.h").write_text("patched")
+
+    with pytest.raises(InvalidInputError, match=r"already has include/a\.h, "):
+        install(archive({"include/a.h": "new", "include/b.h": "new"}), shared)
+    assert contents(shared) == {"include/mine.h": "mine", "include/a.h": "patched", "include/b.h": "old"}
+    install(archive({"include/b.h": "new"}), shared)
+    assert contents(shared) == {"include/mine.h": "mine", "include/a.h": "patched", "include/b.h": "new"}

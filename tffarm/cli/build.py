@@ -1,14 +1,17 @@
 """`tffarm build`."""
 
 import itertools
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from tffarm.cli import options
-from tffarm.cli.following import conclude, download, follow
+from tffarm.cli.following import conclude, follow, write
 from tffarm.connection import connect
+from tffarm.destinations import downloads_of
 from tffarm.errors import InvalidInputError
 from tffarm.parsing import parse_object, split_list
 from tffarm.sources.packing import packed
@@ -20,7 +23,9 @@ _SEVERAL = "Several make a matrix."
 
 @app.command()
 def build(
-    path: Annotated[Path, typer.Argument(help="A folder, one source file, or a tar, tar.gz or zip.")] = Path(),
+    path: Annotated[
+        Path, typer.Argument(help="A folder, one source file, a zip or a tar, compressed or not.")
+    ] = Path(),
     tensorflow: Annotated[
         list[str] | None, typer.Option(metavar="VERSION", help=f"2.19.1, or 2.19 for its newest patch. {_SEVERAL}")
     ] = None,
@@ -45,7 +50,11 @@ def build(
     axes = [_axis(values) for values in (tensorflow, cuda, platform, distribution)]
     requests = [fields | options.target_fields(*values) for values in itertools.product(*axes)]
 
-    with packed(path, fields) as sources, connect() as client:
+    with ExitStack() as stack:
+        # No farm is started for sources that cannot be read.
+        farm = cache(lambda: stack.enter_context(connect()))
+        sources = stack.enter_context(packed(path, fields, lambda: farm().limits()))
+        client = farm()
         if (wheel or wheel_name or wheel_version) and not dry_run:
             from tffarm.cli.wheels import build_wheels
 
@@ -59,7 +68,7 @@ def build(
                 raise typer.Exit(matrix.dry_run(client, requests, sources, as_json=as_json))
             raise typer.Exit(matrix.build(client, requests, sources, output, as_json=as_json))
         result = follow(client, client.submit(requests[0], sources))
-        written = download(client, result.artifacts, output)
+        written = write(client, downloads_of(result, output))
     conclude(result, written, as_json=as_json)
 
 

@@ -9,9 +9,10 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tffarm.cli import options
-from tffarm.cli.following import download, print_build
+from tffarm.cli.following import print_build, write
 from tffarm.cli.reports import CONTROLS
 from tffarm.connection import connect
+from tffarm.destinations import downloads_of
 from tffarm.results import State
 
 app = typer.Typer()
@@ -56,7 +57,7 @@ def show(
     """Show a build, with its link checks or its failure."""
     with connect() as client:
         build = client.get(build_id)
-        written = download(client, build.artifacts, output) if output else []
+        written = write(client, downloads_of(build, output)) if output else []
     print_build(build, written, as_json=as_json)
 
 
@@ -66,7 +67,8 @@ def logs(
 ) -> None:
     """Print a build's log."""
     with connect() as client:
-        for text in client.log(build_id, follow=follow):
+        # With no farm or no such build, this says so at once.
+        for text in client.log(client.get(build_id), follow=follow):
             print(text.translate(CONTROLS), end="", flush=True)
 
 

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from tffarm.cli.reports import CONTROLS, print_findings, print_link_check
 from tffarm.client import Client
+from tffarm.destinations import Download
 from tffarm.errors import FarmError, UnavailableError
 from tffarm.results import Artifact, Build, State
 
@@ -21,10 +22,13 @@ def follow(client: Client, build: Build) -> Build:
     if build.notice:
         print(build.notice, file=sys.stderr)
     if not build.state.has_ended:
-        # The build goes on without its log, as when a proxy drops a quiet connection.
-        with cancelling_on_interrupt(client, [build]), suppress(UnavailableError):
-            for text in client.log(build.id, follow=True):
-                print(text.translate(CONTROLS), end="", file=sys.stderr, flush=True)
+        with cancelling_on_interrupt(client, [build]):
+            try:
+                for text in client.log(build.id, follow=True):
+                    print(text.translate(CONTROLS), end="", file=sys.stderr, flush=True)
+            except UnavailableError:
+                # The result does not need the log. If the farm itself is still away, this raises.
+                client.get(build)
     with cancelling_on_interrupt(client, [build]):
         return client.wait(build)
 
@@ -40,15 +44,19 @@ def cancelling_on_interrupt(client: Client, builds: Iterable[Build]) -> Iterator
         raise
 
 
-def download(client: Client, artifacts: Sequence[Artifact], folder: Path) -> list[Path]:
-    total = sum(artifact.size for artifact in artifacts)
+def write(client: Client, downloads: Sequence[Download]) -> list[Path]:
+    total = sum(one.artifact.size for one in downloads if not one.link_name)
     if total < _LARGE_BYTES or not sys.stderr.isatty():
-        return [client.download(artifact, folder) for artifact in artifacts]
+        return client.download_all(downloads)
     from rich.progress import BarColumn, DownloadColumn, Progress
 
     with Progress("Downloading", BarColumn(), DownloadColumn(), console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=total)
-        return [client.download(artifact, folder, lambda size: bar.advance(task, size)) for artifact in artifacts]
+        return client.download_all(downloads, lambda size: bar.advance(task, size))
+
+
+def download(client: Client, artifacts: Sequence[Artifact], folder: Path) -> list[Path]:
+    return [client.download(artifact, folder) for artifact in artifacts]
 
 
 def conclude(build: Build, written: Sequence[Path] = (), *, as_json: bool) -> NoReturn:

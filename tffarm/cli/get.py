@@ -1,5 +1,6 @@
 """`tffarm get`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +8,9 @@ import typer
 
 from tffarm.artifact_names import artifact_name, output_named, outputs_for
 from tffarm.cli import options
-from tffarm.cli.following import conclude, download, follow
+from tffarm.cli.following import conclude, follow, write
 from tffarm.connection import connect
+from tffarm.destinations import Download
 from tffarm.errors import InvalidInputError
 from tffarm.request import Output
 from tffarm.results import Build
@@ -56,20 +58,15 @@ def fetch_output(
             from tffarm.native.prefix import install, staging
 
             with staging(prefix) as scratch:
-                install(download(client, chosen, scratch)[0], prefix)
+                install(write(client, [Download(build, chosen[0], scratch)])[0], prefix)
             written = [prefix]
         else:
-            written = download(client, chosen, folder)
-    if written and wanted == "framework":
-        written += _link_soname(written[0], chosen[0].link_check.soname)
+            files = [Download(build, artifact, folder) for artifact in chosen]
+            written = write(client, [*files, *(_soname_links(files) if wanted == "framework" else [])])
     return build.model_copy(update={"artifacts": chosen}), written
 
 
-def _link_soname(library: Path, soname: str | None) -> list[Path]:
+def _soname_links(libraries: list[Download]) -> list[Download]:
     """The linker looks for the plain name, and the loader for the soname."""
-    link = library.with_name(Path(soname or library).name)
-    if link == library:
-        return []
-    link.unlink(missing_ok=True)
-    link.symlink_to(library.name)
-    return [link]
+    links = [replace(one, link_name=Path(one.artifact.link_check.soname or one.file_name).name) for one in libraries]
+    return [link for link in links if link.link_name != link.file_name]

@@ -1,6 +1,7 @@
 """`tffarm init`."""
 
 import json
+import os
 import re
 import shlex
 import unicodedata
@@ -56,7 +57,7 @@ def init(
     files["tffarm.toml"] += f'\n[[libraries]]\nname = "{name}"\nsrcs = ["*.cc"]\n'
     files["example.py"] = _EXAMPLE.format(name=name, function=function)
 
-    if taken := [file for file in files if (folder / file).exists()]:
+    if taken := [file for file in files if os.path.lexists(folder / file)]:
         raise InvalidInputError(f"{folder / taken[0]} exists already, so nothing was written. Name a new folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)

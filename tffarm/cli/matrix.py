@@ -3,8 +3,10 @@
 import json
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -13,16 +15,19 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from tffarm.cli.following import cancelling_on_interrupt, download, print_build
+from tffarm.cli.following import cancelling_on_interrupt, print_build, write
 from tffarm.cli.reports import CONTROLS
 from tffarm.client import Client
+from tffarm.destinations import downloads_of
 from tffarm.errors import InvalidInputError
+from tffarm.outages import outlast
 from tffarm.results import Build, DryRun, State, Target
 
 Request = Mapping[str, Any]
 Answer = TypeVar("Answer", Build, DryRun)
 
 _STYLES = {State.SUCCEEDED: "green", State.FAILED: "red", State.CANCELLED: "yellow"}
+_AXES = ("tensorflow", "distribution", "cuda", "platform")
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
@@ -35,21 +40,21 @@ class Refusal:
 def build(client: Client, requests: Sequence[Request], sources: IO[bytes], output: Path, *, as_json: bool) -> int:
     """Each target's files go in a folder of their own. Returns the exit status."""
     builds, refusals = build_all(client, requests, sources)
-    for done in builds:
-        download(client, done.artifacts, output / folder_name(done.target))
+    names = folder_names(builds, by_distribution=len({request.get("distribution") for request in requests}) > 1)
+    write(client, [file for done in builds for file in downloads_of(done, output / names[done.id])])
     if as_json:
         print_json(builds, refusals)
     else:
         for failed in (done for done in builds if done.failure):
             print_build(failed)
-        for folder in dict.fromkeys(output / folder_name(done.target) for done in builds if done.artifacts):
+        for folder in dict.fromkeys(output / names[done.id] for done in builds if done.artifacts):
             print(f"Wrote {folder}")
     return int(bool(refusals) or any(done.state != State.SUCCEEDED for done in builds))
 
 
 def build_all(client: Client, requests: Sequence[Request], sources: IO[bytes]) -> tuple[list[Build], list[Refusal]]:
     """Wait for every build, under a live table. A log gets a line for each change."""
-    submitted, refusals = _ask_each(requests, lambda request: client.submit(request, sources))
+    submitted, refusals = _ask_each(client, requests, lambda request: client.submit(request, sources))
     builds, console = list(submitted), Console(stderr=True)
     told: dict[str, str] = {}
 
@@ -66,14 +71,14 @@ def build_all(client: Client, requests: Sequence[Request], sources: IO[bytes]) -
                     print(line.translate(CONTROLS), file=sys.stderr)
             time.sleep(_SECONDS_BETWEEN_LOOKS)
             builds = [
-                b if b.state.has_ended else client.get(b.id).model_copy(update={"cached": b.cached}) for b in builds
+                b if b.state.has_ended else client.poll(b).model_copy(update={"cached": b.cached}) for b in builds
             ]
     console.print(table())
     return builds, refusals
 
 
 def dry_run(client: Client, requests: Sequence[Request], sources: IO[bytes], *, as_json: bool) -> int:
-    runs, refusals = _ask_each(requests, lambda request: client.dry_run(request, sources))
+    runs, refusals = _ask_each(client, requests, lambda request: client.dry_run(request, sources))
     if as_json:
         print_json(runs, refusals)
     else:
@@ -90,17 +95,30 @@ def dry_run(client: Client, requests: Sequence[Request], sources: IO[bytes], *, 
     return int(bool(refusals))
 
 
-def folder_name(target: Target) -> str:
-    variant = f"cuda-{target.cuda}" if target.cuda else "cpu"
-    return f"tensorflow-{target.tensorflow}-{variant}-{target.platform}"
+def folder_names(builds: Sequence[Build], *, by_distribution: bool) -> dict[str, str]:
+    """A folder for each build, by its id. Two spellings of one target share a build, and so its folder."""
+    names: dict[str, str] = {}
+    uses: Counter[str] = Counter()
+    for build_id, target in {build.id: build.target for build in builds}.items():
+        variant = f"cuda-{target.cuda}" if target.cuda else "cpu"
+        prefix = target.distribution if by_distribution else "tensorflow"
+        name = f"{prefix}-{target.tensorflow}-{variant}-{target.platform}"
+        uses[name] += 1
+        names[build_id] = name if uses[name] == 1 else f"{name}-{uses[name]}"
+    return names
 
 
-def _ask_each(requests: Sequence[Request], ask: Callable[[Request], Answer]) -> tuple[list[Answer], list[Refusal]]:
+def _ask_each(
+    client: Client, requests: Sequence[Request], ask: Callable[[Request], Answer]
+) -> tuple[list[Answer], list[Refusal]]:
     """A matrix often has cells that cannot exist, such as CUDA on a Mac. The others go ahead."""
-    answers, refusals = [], []
+    answers: list[Answer] = []
+    refusals = []
     for request in requests:
         try:
-            answers.append(ask(request))
+            # A submission can be repeated, since it joins its build. The first finds out whether there is a farm.
+            seconds = client.outage_seconds if answers else 0
+            answers.append(outlast(partial(ask, request), seconds, also_refusals=False))
         except InvalidInputError as error:
             refusals.append(Refusal(request, str(error)))
     if not answers:
@@ -127,10 +145,10 @@ def _doing(build: Build) -> str:
 
 
 def _table(rows: Sequence[tuple[Target, Text, str]], refusals: Sequence[Refusal]) -> Table:
-    table = Table("TensorFlow", "CUDA", "Platform", "State", "", box=None, pad_edge=False)
+    table = Table("TensorFlow", "Distribution", "CUDA", "Platform", "State", "", box=None, pad_edge=False)
     for target, state, note in rows:
-        table.add_row(target.tensorflow, target.cuda or "cpu", target.platform, state, Text(note))
+        table.add_row(target.tensorflow, target.distribution, target.cuda or "cpu", target.platform, state, Text(note))
     for refusal in refusals:
-        asked = (Text(str(refusal.request.get(name) or "")) for name in ("tensorflow", "cuda", "platform"))
+        asked = (Text(str(refusal.request.get(name) or "")) for name in _AXES)
         table.add_row(*asked, Text("refused", "red"), Text(refusal.detail))
     return table

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import IO
 
 from tffarm.cli import matrix
-from tffarm.cli.following import download, follow, print_build
+from tffarm.cli.following import follow, print_build, write
 from tffarm.client import Client
+from tffarm.destinations import downloads_of
 from tffarm.results import State
 from tffarm.wheels.request import WheelOptions
 
@@ -34,7 +35,7 @@ def build_wheels(
     # A version is published once, so it must not go out with a target missing.
     is_whole = not refusals and all(build.state == State.SUCCEEDED for build in builds)
     wheels = client.wheels(builds, **options.model_dump()) if is_whole else []
-    written = download(client, [file for wheel in wheels for file in wheel.artifacts], output)
+    written = write(client, [file for wheel in wheels for file in downloads_of(wheel, output)])
     if not is_whole:
         print("No wheel was packed, since not every target was built.", file=sys.stderr)
     if as_json:

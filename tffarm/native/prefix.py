@@ -2,18 +2,23 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from isal import igzip
+from pydantic import TypeAdapter
 
 from tffarm.backports import tarfile
 from tffarm.errors import InvalidInputError
+from tffarm.output_records import fingerprint
 
 RECEIPT = "share/tffarm/installed.json"
-"""Lists the files of the last install, which the next may replace."""
+"""Lists the files of the last install with their fingerprints. The next may replace those that are unchanged."""
+
+_Receipt = dict[str, list[str]]
+"""Each file's fingerprint. While an install is under way, a file may have the old one or the new."""
 
 
 @contextmanager
@@ -30,22 +35,24 @@ def staging(prefix: Path) -> Iterator[Path]:
 def install(archive: Path, prefix: Path) -> None:
     """An earlier install is replaced whole, since headers of two releases do not mix. No other file is touched."""
     with staging(prefix) as unpacked:
-        names = _unpack(archive, unpacked)
+        new = {name: [fingerprint(unpacked / name)] for name in _unpack(archive, unpacked)}
         receipt = prefix / RECEIPT
-        earlier = _read_receipt(receipt)
-        if taken := sorted({obstacle for name in names for obstacle in _obstacles(prefix, name)} - earlier):
+        earlier = _unchanged(prefix, _read_receipt(receipt))
+        if taken := sorted({obstacle for name in new for obstacle in _obstacles(prefix, name)} - earlier.keys()):
+            more = f" and {len(taken) - 1:,} more" if len(taken) > 1 else ""
             raise InvalidInputError(
-                f"{prefix} already has {taken[0]}{f' and {len(taken) - 1:,} more' * (len(taken) > 1)}, which tffarm "
-                "did not put there and will not replace. Choose another prefix."
+                f"{prefix} already has {taken[0]}{more}, which tffarm did not put there, or which has changed since. "
+                "Nothing was replaced. Move that away, or choose another prefix."
             )
         receipt.parent.mkdir(parents=True, exist_ok=True)
         # After an interruption, the next install must know the files of both.
-        _write_receipt(receipt, earlier | set(names), unpacked)
-        _remove(prefix, earlier - set(names))
-        for name in names:
+        both = {name: earlier.get(name, []) + new.get(name, []) for name in earlier | new}
+        _write_receipt(receipt, both, unpacked)
+        _remove(prefix, earlier.keys() - new.keys())
+        for name in new:
             (prefix / name).parent.mkdir(parents=True, exist_ok=True)
             (unpacked / name).replace(prefix / name)
-        _write_receipt(receipt, names, unpacked)
+        _write_receipt(receipt, new, unpacked)
 
 
 def _unpack(archive: Path, folder: Path) -> list[str]:
@@ -61,18 +68,39 @@ def _obstacles(prefix: Path, name: str) -> Iterator[str]:
     if os.path.lexists(prefix / name):
         yield name
     elif not (prefix / name).parent.is_dir():
-        yield from (str(above) for above in Path(name).parents if (prefix / above).is_file())
+        yield from (str(above) for above in Path(name).parents if _is_no_folder(prefix / above))
 
 
-def _read_receipt(receipt: Path) -> set[str]:
+def _is_no_folder(path: Path) -> bool:
+    return os.path.lexists(path) and not path.is_dir()
+
+
+def _read_receipt(receipt: Path) -> _Receipt:
+    """The first receipts list only names, whose files have no fingerprint here."""
+    if not os.path.lexists(receipt):
+        return {}
     try:
-        return set(json.loads(receipt.read_bytes())) if receipt.exists() else set()
-    except (ValueError, TypeError) as error:
+        files = TypeAdapter[_Receipt | list[str]](_Receipt | list[str]).validate_json(receipt.read_bytes())
+    except ValueError as error:
         raise InvalidInputError(f"{receipt} is damaged, so the files of the last install are unknown.") from error
+    return files if isinstance(files, dict) else {name: [] for name in files}
 
 
-def _write_receipt(receipt: Path, names: Iterable[str], scratch: Path) -> None:
-    (scratch / receipt.name).write_text(json.dumps(sorted(names), indent=0), "utf-8")
+def _unchanged(prefix: Path, listed: _Receipt) -> _Receipt:
+    """The files that are as they were installed. One with no fingerprint is, unless it is newer than the receipt."""
+    unchanged = {}
+    for name, known in listed.items():
+        path = prefix / name
+        if name.startswith("/") or ".." in name.split("/") or not (path.is_symlink() or path.is_file()):
+            continue
+        present = fingerprint(path)
+        if present in known or (not known and path.lstat().st_mtime_ns <= (prefix / RECEIPT).stat().st_mtime_ns):
+            unchanged[name] = [present]
+    return unchanged
+
+
+def _write_receipt(receipt: Path, files: _Receipt, scratch: Path) -> None:
+    (scratch / receipt.name).write_text(json.dumps(files, indent=0, sort_keys=True), "utf-8")
     (scratch / receipt.name).replace(receipt)
 
 

@@ -1,0 +1,158 @@
+"""Writing artifacts to disk. Every destination is checked first, and no file or link of the user's is replaced."""
+
+import os
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from tffarm.errors import ConflictError, InvalidInputError
+from tffarm.output_records import OutputRecords, fingerprint, link_fingerprint
+from tffarm.results import Artifact, Build
+
+_LINKED = "linked/"
+"""Starts the name, among a build's inputs, of a prebuilt library of its sources."""
+
+
+@dataclass(frozen=True)
+class Download:
+    build: Build
+    artifact: Artifact
+    folder: Path
+    link_name: str | None = None
+    """Makes this a link to the artifact, which another download writes into the same folder."""
+
+    @property
+    def file_name(self) -> str:
+        return Path(self.artifact.name).name
+
+    @property
+    def path(self) -> Path:
+        return self.folder / (self.link_name or self.file_name)
+
+    @property
+    def fingerprint(self) -> str:
+        return link_fingerprint(self.file_name) if self.link_name else self.artifact.sha256
+
+
+def downloads_of(build: Build, folder: Path) -> list[Download]:
+    return [Download(build, artifact, folder) for artifact in build.artifacts]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writer:
+    fetch: Callable[[Artifact, Path], None]
+    """Fills a file with an artifact whose digest it has verified."""
+    was_asked_for: Callable[[Build], bool]
+    recent_builds: Callable[[str], Iterable[Build]]
+    """The farm's newest builds of a kind, which show that a file with no record is an output all the same."""
+
+    def write(self, downloads: Sequence[Download]) -> None:
+        """Nothing is written unless all may be, and nothing is replaced until all has arrived."""
+        records = OutputRecords()
+        missing = [download for download in _each_once(downloads) if not _is_in_place(download)]
+        if obstacles := [reason for download in missing if (reason := self._obstacle(download, records))]:
+            raise ConflictError(
+                f"{' '.join(obstacles)} Nothing was written. Move or delete what is in the way, or choose another "
+                "folder. The build is cached."
+            )
+        with ExitStack() as cleanup:
+            partials = [self._stage(download, cleanup) for download in missing]
+            for download, partial in zip(missing, partials, strict=True):
+                with _errors_named(download.path):
+                    partial.replace(download.path)
+                records.add(download.path, download.fingerprint, is_copy=_is_copy(download.artifact, download.build))
+        # make would otherwise run the download again and again.
+        for download in downloads:
+            if download not in missing and records.find(download.path):
+                with suppress(OSError):
+                    os.utime(download.path, follow_symlinks=False)
+
+    def _obstacle(self, download: Download, records: OutputRecords) -> str | None:
+        """Why the download may not take its path, if it may not."""
+        path, build = download.path, download.build
+        if not os.path.lexists(path):
+            return None
+        if not (path.is_symlink() or path.is_file()):
+            return f"{path} is a folder or a device."
+        with _errors_named(path):
+            present = fingerprint(path)
+        inputs = build.provenance.inputs
+        went_in = present in inputs.values()
+        is_named_as_input = path.name in (posixpath.basename(name) for name in inputs if name.startswith(_LINKED))
+        if records.find(path) and not (went_in and is_named_as_input):
+            return None
+        if went_in or (is_named_as_input and _is_op_library(download)):
+            return f"{path} is a library that the build links, and an output has the same name."
+        if path.is_symlink():
+            return f"{path} is a link that tffarm has no record of making."
+        if (_is_op_library(download) and self.was_asked_for(build)) or self._was_built(path.name, present, build.kind):
+            return None
+        return f"{path} is not a file that tffarm wrote, or has changed since."
+
+    def _was_built(self, name: str, sha256: str, kind: str) -> bool:
+        return any(
+            (Path(artifact.name).name, artifact.sha256) == (name, sha256) and not _may_be_a_copy(artifact, build)
+            for build in self.recent_builds(kind)
+            for artifact in build.artifacts
+        )
+
+    def _stage(self, download: Download, cleanup: ExitStack) -> Path:
+        partial = download.folder / f".{uuid4().hex}.partial"
+        with _errors_named(download.path):
+            download.folder.mkdir(parents=True, exist_ok=True)
+            if download.link_name:
+                partial.symlink_to(download.file_name)
+            else:
+                # A linker makes libraries executable, as it does programs.
+                partial.touch(0o666 if download.file_name.endswith((".tar.gz", ".whl")) else 0o777)
+            cleanup.callback(partial.unlink, missing_ok=True)
+            if not download.link_name:
+                self.fetch(download.artifact, partial)
+        return partial
+
+
+def _each_once(downloads: Sequence[Download]) -> list[Download]:
+    by_path: dict[Path, Download] = {}
+    for download in downloads:
+        first = by_path.setdefault(Path(os.path.realpath(download.folder), download.path.name), download)
+        if first.fingerprint != download.fingerprint:
+            raise ConflictError(f"Two different files would both be {download.path}, so nothing was written.")
+    return list(by_path.values())
+
+
+def _is_in_place(download: Download) -> bool:
+    """Whether the path gives the artifact already. It is then left alone, and stays whose it was."""
+    path = download.path
+    with _errors_named(path):
+        if download.link_name and path.is_symlink() and fingerprint(path) == download.fingerprint:
+            return True
+        if not path.is_file() or path.stat().st_size != download.artifact.size:
+            return False
+        return fingerprint(path.resolve()) == download.artifact.sha256
+
+
+def _is_op_library(download: Download) -> bool:
+    return download.build.kind == "op" and not download.link_name and not _is_copy(download.artifact, download.build)
+
+
+def _is_copy(artifact: Artifact, build: Build) -> bool:
+    return build.kind == "op" and artifact.sha256 in build.provenance.inputs.values()
+
+
+def _may_be_a_copy(artifact: Artifact, build: Build) -> bool:
+    """An older build does not list its libraries among its inputs, but each that it bundled is needed by another."""
+    needed = {posixpath.basename(one.name) for other in build.artifacts for one in other.link_check.dependencies}
+    return _is_copy(artifact, build) or (build.kind == "op" and artifact.name in needed)
+
+
+@contextmanager
+def _errors_named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileExistsError as error:
+        raise InvalidInputError(f"Cannot write into {path.parent}, which is not a folder.") from error
+    except OSError as error:
+        raise InvalidInputError(f"Cannot write {path}: {error.strerror}.") from error
