@@ -19,6 +19,8 @@ _UV = [sys.executable, "-m", "uv"]
 # For releases that have no wheel for the project's own Python: the Python to use, and what else must be as old.
 _OLD = {
     "1.4.1": ("3.6", "tensorflow==1.4.1", "protobuf<3.20", "numpy<1.17"),
+    "1.14.0": ("3.6", "tensorflow==1.14.0", "protobuf<3.20", "numpy<1.17"),
+    "1.14.0 on 3.7": ("3.7", "tensorflow==1.14.0.*", "protobuf<3.20", "numpy<1.17"),
     "1.15.5": ("3.7", "tensorflow==1.15.5", "protobuf<3.20"),
     "2.4.4": ("3.8", "tensorflow-cpu==2.4.4", "protobuf<3.20"),
     "2.10.1": ("3.10", "tensorflow-cpu==2.10.1", "numpy<2"),
@@ -59,6 +61,21 @@ def tensorflow_python(version, distribution="tensorflow-cpu"):
             subprocess.run([*_UV, "pip", "install", "--quiet", "--python", folder, *requirements], check=True)
 
     return _CACHE.ensure(f"pythons/{requirements[0]}", make, print) / "bin/python"
+
+
+def conda_python():
+    """A Python with conda-forge's TensorFlow 2.19.1, which has another protobuf and Abseil than pip's."""
+    python = "{}.{}".format(*sys.version_info)
+    name = f"pythons/conda-forge-{python}"
+
+    def make(folder):
+        # The farm's own solver describes no processor, and this package asks for one.
+        create = [programs("micromamba") / "bin/micromamba", "create", "--quiet", "--yes", "--override-channels"]
+        create += ["--channel", Settings().conda_channel, "--prefix", folder / "env"]
+        create += ["--relocate-prefix", _CACHE.path(name) / "env", f"python={python}", "tensorflow-cpu=2.19.1"]
+        subprocess.run(create, check=True)
+
+    return _CACHE.ensure(name, make, print) / "env/bin/python"
 
 
 def evaluate(python, library, expression):

@@ -1,5 +1,7 @@
 import os
+import re
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -7,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.farms import EXAMPLES, environment
-from tests.pythons import tensorflow_python
+from tests.farms import EXAMPLES, environment, serve
+from tests.pythons import conda_python, tensorflow_python
 from tffarm.errors import InvalidInputError
 from tffarm.loading import load_op, running_target
 from tffarm.settings import Settings
@@ -22,14 +24,13 @@ def sources(tmp_path):
 
 
 @pytest.fixture
-def python(tmp_path):
+def python(tmp_path, request):
     """Runs a program in real TensorFlow, with tffarm beside it and an empty cache of downloads."""
     folder = tmp_path / "environment"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    sites = [
-        str(next(tensorflow_python("2.19.1").parent.parent.glob("lib/*/site-packages"))),
-        sysconfig.get_path("purelib"),
-    ]
+    is_conda = getattr(request, "param", None) == "conda"
+    base = conda_python() if is_conda else tensorflow_python("2.19.1")
+    subprocess.run([base if is_conda else sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    sites = [str(next(base.parent.parent.glob("lib/*/site-packages"))), sysconfig.get_path("purelib")]
     adding = f"import site; [__import__('site').addsitedir(folder) for folder in {sites!r}]"
     (next(folder.glob("lib/*/site-packages")) / "both.pth").write_text(adding)
 
@@ -67,6 +68,76 @@ for text in source.read_text().replace('std::max', 'std::min'), 'int broken = ;'
     assert "already has another build of RunningMax" in edited
     assert broken.startswith("OpBuildError")
     assert "running_max.cc:1:14: error: expected expression" in broken
+
+
+def test_a_kept_result_serves_while_the_farm_is_down_but_not_after_an_upgrade_of_tffarm(farm, python, sources):
+    program = f"""
+tffarm.load_op('ops é', client=tffarm.Client({farm.url!r}))
+{COMPUTE}
+import tffarm.plan
+tffarm.plan.REVISIONS['recipe'] += 1
+try:
+    tffarm.load_op('ops é')
+except tffarm.FarmError as error:
+    print(error)
+"""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        computed, upgraded = python(program, url=f"http://127.0.0.1:{closed.getsockname()[1]}")
+
+    assert (computed, upgraded.startswith("No answer from a farm")) == ("[1, 3, 3]", True)
+
+
+@pytest.mark.slow
+def test_a_farm_that_no_longer_gives_the_kept_build_is_asked_for_its_own(farm, python, sources, tmp_path):
+    """To a client, an upgraded farm is one where the same request does not lead to the same build."""
+    with serve(tmp_path / "idle", "--no-worker") as idle, serve(tmp_path / "upgraded") as upgraded:
+        program = f"""
+import warnings
+for url in {[farm.url, idle.url, upgraded.url, upgraded.url]}:
+    with warnings.catch_warnings(record=True) as caught:
+        tffarm.load_op('ops é', client=tffarm.Client(url))
+    print([str(warning.message)[:32] for warning in caught if 'tffarm:' in str(warning.message)])
+"""
+        assert python(program) == ["[]", "['tffarm: loading an earlier build']", "[]", "[]"]
+        assert [build.state for build in upgraded.client.builds().builds] == ["succeeded"]
+
+
+def test_two_libraries_with_one_op_make_neither_a_module_nor_a_wheel(farm, python, sources):
+    (sources / "twin.cc").write_text((sources / "running_max.cc").read_text().replace("std::max", "std::min"))
+    libraries = [{"name": name, "srcs": [f"{name}.cc"]} for name in ("running_max", "twin")]
+    program = f"try: tffarm.load_op('ops é', libraries={libraries})\nexcept tffarm.FarmError as error: print(error)"
+    refusal = "cannot share one Python module.*RunningMax"
+
+    assert re.search(refusal, python(program, url=farm.url)[0])
+    with pytest.raises(InvalidInputError, match=refusal):
+        farm.client.wheels([farm.client.build({"tensorflow": "2.19.1", "libraries": libraries}, sources)])
+
+
+def test_a_builds_warnings_are_shown_each_time_it_is_loaded(farm, python, sources):
+    (sources / "tffarm.toml").write_text('[[libraries]]\nname = "op"\nsrcs = ["*.cc"]\ncxx_flags = ["-std=c++11"]')
+    program = """
+import warnings
+for _ in range(2):
+    with warnings.catch_warnings(record=True) as caught:
+        tffarm.load_op('ops é')
+    print([str(warning.message).split(': ')[1] for warning in caught if 'tffarm:' in str(warning.message)])
+"""
+    assert python(program, url=farm.url) == ["['flag-overridden']"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("python", ["conda"], indirect=True)
+def test_conda_forges_tensorflow_is_refused_before_anything_is_loaded(farm, python, sources):
+    program = """
+try:
+    tffarm.load_op('ops é')
+except tffarm.FarmError as error:
+    print(error, 'running_max.so' in open('/proc/self/maps').read(), sep='\\n')
+"""
+    error, is_loaded = python(program, url=farm.url)
+
+    assert ("is another build, with another ABI" in error, is_loaded) == (True, "False")
 
 
 @pytest.mark.slow

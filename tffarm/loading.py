@@ -2,39 +2,69 @@
 
 import hashlib
 import json
+import os
 import platform
 import sys
 import tarfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 from threading import Lock
 from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 
+from pydantic import BaseModel, ValidationError
+
 from tffarm.downloaded import downloaded
-from tffarm.errors import FarmError, InvalidInputError
+from tffarm.errors import FarmError, InvalidInputError, UnavailableError
+from tffarm.linkcheck.report import Finding
+from tffarm.plan import REVISIONS
+from tffarm.results import Build, DryRun, State
 from tffarm.sources.packing import packed
+from tffarm.targets.answers import FolderAnswers
+from tffarm.targets.packages import IMAGES_DIR
 from tffarm.targets.platforms import Platform
-from tffarm.wheels.runtime import MANIFEST, load_libraries
+from tffarm.wheels.job import Variant
+from tffarm.wheels.libraries import op_libraries, variant_of
+from tffarm.wheels.runtime import load_variant
 
 if TYPE_CHECKING:
     from tffarm.client import Client
-    from tffarm.results import Build
 
-_loaded: dict[tuple[str, ...], ModuleType] = {}
-"""By the digests of their libraries."""
+# For asking a farm about a result that is already here, which must not wait long for a farm that is not.
+_SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 2, 10
+
+_loaded: dict[Path, ModuleType] = {}
+"""By the folder of their libraries."""
 _loading = Lock()
 
 
 class OpBuildError(FarmError):
     """The sources did not build. `build` is the whole record."""
 
-    def __init__(self, build: "Build") -> None:
+    def __init__(self, build: Build) -> None:
         lines = [f"Build {build.id} {'failed' if build.failure else build.state}: {build.target}"]
         if build.failure:
             lines += [build.failure.message, *(f"Fix: {f.fix}" for f in build.failure.findings if f.fix)]
         super().__init__("\n".join(lines))
         self.build = build
+
+
+class _Result(BaseModel, frozen=True):
+    """What is kept of the latest build of some sources."""
+
+    request: dict[str, Any]
+    build_id: str
+    variant: Variant
+    warnings: list[Finding]
+
+    @property
+    def entry(self) -> str:
+        """Names the folder of its files, by their contents."""
+        return f"ops/{hashlib.sha256(json.dumps(self.variant.files).encode()).hexdigest()}"
 
 
 def load_op(sources: Path | str, *, client: "Client | None" = None, **request: Any) -> ModuleType:
@@ -47,16 +77,14 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
         tensorflow = import_module("tensorflow")
     except ImportError as error:
         raise InvalidInputError(f"load_op builds for the TensorFlow of this Python, and found none: {error}") from error
-    found = running_target(tensorflow)
+    name = Path(sources).absolute().name.partition(".")[0]
     with packed(Path(sources), request) as archive:
-        folder = downloaded().ensure(
-            f"ops/{_key(found | request, archive)}",
-            lambda folder: _fetch(client, found, request, archive, folder),
-            lambda message: None,
-            evictable=True,
-        )
+        result = _obtain(client, running_target(tensorflow), request, archive)
     with _loading:
-        return _load(tensorflow, folder, Path(sources).absolute().name.partition(".")[0])
+        module = _load(tensorflow, result, name)
+    for finding in result.warnings:
+        warnings.warn(f"tffarm: {finding.code}: {finding.message} {finding.fix}", stacklevel=2)
+    return module
 
 
 def running_target(tensorflow: Any) -> dict[str, Any]:
@@ -74,8 +102,10 @@ def running_target(tensorflow: Any) -> dict[str, Any]:
 
 
 def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
-    """Of the request and the files' paths and contents. Times and owners are no part of it."""
-    digest = hashlib.sha256(json.dumps(request, sort_keys=True).encode())
+    """Of this tffarm, the request, and the files' paths and contents. Times and owners are no part of it."""
+    digest = hashlib.sha256(json.dumps([version("tffarm"), REVISIONS, request], sort_keys=True).encode())
+    for pins in sorted(IMAGES_DIR.glob("*.lock")):
+        digest.update(pins.read_bytes())
     try:
         with tarfile.open(fileobj=archive, mode="r:") as tar:
             for member in tar:
@@ -90,54 +120,96 @@ def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _fetch(
-    client: "Client | None", found: dict[str, Any], request: dict[str, Any], archive: IO[bytes], folder: Path
-) -> None:
-    from contextlib import nullcontext
+def _obtain(client: "Client | None", found: dict[str, Any], request: dict[str, Any], archive: IO[bytes]) -> _Result:
+    """The kept result, unless a farm that was named would now give another, as after its upgrade."""
+    latest, key = FolderAnswers(downloaded().path("latest-ops")), _key(found | request, archive)
+    kept = None
+    if stored := latest.get(key):
+        with suppress(ValidationError):
+            result = _Result.model_validate_json(stored.json)
+            kept = result if downloaded().find(result.entry) else None
+    if kept and not _is_superseded(kept, client, archive):
+        return kept
+    try:
+        with _farm(client) as farm:
+            build = _submit(farm, found, request, archive)
+            if kept and build.notice:
+                raise UnavailableError(build.notice)
+            result = _fetch(farm, build, found | request)
+    except UnavailableError as error:
+        if not kept:
+            raise
+        warnings.warn(
+            f"tffarm: loading an earlier build, since the farm cannot make its own now. {error}", stacklevel=3
+        )
+        return kept
+    latest.put(key, result.model_dump_json())
+    return result
 
+
+@contextmanager
+def _farm(client: "Client | None") -> Iterator["Client"]:
     from tffarm.connection import connect
-    from tffarm.results import State
-    from tffarm.wheels.libraries import op_libraries
 
     with nullcontext(client) if client else connect() as farm:
-        try:
-            build = farm.submit(found | request, archive)
-        except InvalidInputError:
-            # A GPU may be newer than the release's CUDA. The release's own list ends in PTX, which serves it too.
-            if not found.pop("gpu_architectures", None):
-                raise
-            build = farm.submit(found | request, archive)
-        if not build.state.has_ended:
-            print(" ".join(filter(None, [f"tffarm: building for {build.target}.", build.notice])), file=sys.stderr)
-        build = farm.wait(build)
-        if build.state != State.SUCCEEDED:
-            raise OpBuildError(build)
+        yield farm
+
+
+def _is_superseded(kept: _Result, client: "Client | None", archive: IO[bytes]) -> bool:
+    # A farm started for the occasion is this tffarm, which the key covers.
+    if not client and "://" not in os.environ.get("TFFARM_URL", ""):
+        return False
+    from httpx import Timeout
+
+    form = {"data": {"request": json.dumps(kept.request)}, "files": {"sources": ("sources", archive)}}
+    try:
+        with _farm(client) as farm:
+            timeout = Timeout(_SECONDS_TO_ANSWER, connect=_SECONDS_TO_CONNECT)
+            current = farm.call(DryRun, "POST", "/v1/dry-runs", timeout=timeout, **form).build
+    except FarmError as error:
+        # A farm that has come to refuse these sources says why when they are submitted.
+        return isinstance(error, InvalidInputError)
+    return current is None or current.id != kept.build_id
+
+
+def _submit(farm: "Client", found: dict[str, Any], request: dict[str, Any], archive: IO[bytes]) -> Build:
+    """Takes from `found` what the farm refuses."""
+    try:
+        return farm.submit(found | request, archive)
+    except InvalidInputError:
+        # A GPU may be newer than the release's CUDA. The release's own list ends in PTX, which serves it too.
+        if not found.pop("gpu_architectures", None):
+            raise
+        return farm.submit(found | request, archive)
+
+
+def _fetch(farm: "Client", build: Build, request: dict[str, Any]) -> _Result:
+    if not build.state.has_ended:
+        print(" ".join(filter(None, [f"tffarm: building for {build.target}.", build.notice])), file=sys.stderr)
+    build = farm.wait(build)
+    if build.state != State.SUCCEEDED:
+        raise OpBuildError(build)
+    if not op_libraries(build):
+        raise InvalidInputError(f"Nothing that build {build.id} made uses TensorFlow, so it has no op to load.")
+    findings = [*build.warnings, *(one for artifact in build.artifacts for one in artifact.link_check.findings)]
+    shown = {(one.code, one.message): one for one in findings if one.severity == "warning"}
+    result = _Result(request=request, build_id=build.id, variant=variant_of(build), warnings=list(shown.values()))
+
+    def download(folder: Path) -> None:
         for artifact in build.artifacts:
             farm.download(artifact, folder)
-    libraries = op_libraries(build)
-    if not libraries:
-        raise InvalidInputError(f"Nothing that build {build.id} made uses TensorFlow, so it has no op to load.")
-    manifest = {
-        "load": [library.name for library in libraries],
-        "digests": [artifact.sha256 for artifact in build.artifacts],
-        "ops": [op.name for library in libraries for op in library.link_check.load_test.ops],
-    }
-    (folder / MANIFEST).write_text(json.dumps(manifest), "utf-8")
+
+    downloaded().ensure(result.entry, download, lambda message: None, evictable=True)
+    return result
 
 
-def _load(tensorflow: ModuleType, folder: Path, name: str) -> ModuleType:
-    manifest = json.loads((folder / MANIFEST).read_text("utf-8"))
-    if module := _loaded.get(digests := tuple(manifest["digests"])):
-        return module
-    # TensorFlow would load the library regardless, keep the old op, and fail when it finds two kernels for it.
-    registry = import_module("tensorflow.python.framework.op_def_registry")
-    if known := [op for op in manifest["ops"] if registry.get(op)]:
-        raise InvalidInputError(
-            f"This process already has another build of {', '.join(known)}, and TensorFlow cannot replace an op. "
-            "Restart Python: the new build is cached."
-        )
-    libraries = [folder / file for file in manifest["load"]]
-    ops = load_libraries(tensorflow, libraries)
-    module = _loaded[digests] = ModuleType(name)
-    vars(module).update(ops, __all__=sorted(ops), __libraries__=libraries)
-    return module
+def _load(tensorflow: ModuleType, result: _Result, name: str) -> ModuleType:
+    folder = downloaded().path(result.entry)
+    if folder not in _loaded:
+        try:
+            attributes = load_variant(tensorflow, name, result.variant.model_dump(), folder)
+        except ImportError as error:
+            raise InvalidInputError(str(error)) from error
+        _loaded[folder] = ModuleType(name)
+        vars(_loaded[folder]).update(attributes)
+    return _loaded[folder]

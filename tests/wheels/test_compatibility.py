@@ -1,13 +1,15 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Requirements
 from tffarm.targets.platforms import Platform
-from tffarm.wheels.compatibility import platform_tags, specifier
+from tffarm.wheels.compatibility import exclusions, platform_tags, python_specifier, specifier
+from tffarm.wheels.job import Variant
 
 RELEASED = [
     Version(version)
@@ -40,3 +42,23 @@ def test_a_libstdcxx_beyond_every_manylinux_is_refused():
 @given(st.sets(st.sampled_from(RELEASED), min_size=1))
 def test_the_requirement_accepts_exactly_the_releases_held(held):
     assert set(SpecifierSet(specifier(held, RELEASED)).filter(RELEASED)) == held
+
+
+@pytest.mark.parametrize(
+    "fitting",
+    [
+        {"1.14.0": ["3.5", "3.6"]},
+        {"1.14.0": ["3.6", "3.8"]},
+        {"1.13.2": ["3.6"], "1.14.0": ["3.6", "3.7"]},
+        {"1.14.0": ["3.5", "3.6"], "1.15.5": None},
+    ],
+)
+@pytest.mark.parametrize("python", ["3.6", "3.7", "3.8", "3.10"])
+def test_a_release_is_accepted_only_on_the_pythons_that_its_libraries_fit(fitting, python):
+    variants = [Variant(tensorflow=v, cuda=None, files={}, load=[], pythons=pythons) for v, pythons in fitting.items()]
+    accepted = set(fitting) if f"{python}.1" in SpecifierSet(python_specifier(variants)) else set()
+    for requirement in (Requirement(f"tensorflow{exclusion}") for exclusion in exclusions(variants)):
+        if requirement.marker.evaluate({"python_version": python}):
+            accepted = set(requirement.specifier.filter(accepted))
+
+    assert accepted == {release for release, pythons in fitting.items() if python in (pythons or [python])}

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tffarm.wheels import runtime
+from tffarm.wheels import fingerprint, runtime
 
 VARIANTS = [
     {"tensorflow": tensorflow, "cuda": cuda}
@@ -31,6 +31,7 @@ def test_no_other_release_will_do(found):
         runtime.choose("ops", VARIANTS, found, "")
 
 
-def test_the_runtime_is_python_3_6_that_does_not_import_tffarm():
-    tree = ast.parse(Path(runtime.__file__).read_text(), feature_version=(3, 6))
+@pytest.mark.parametrize("module", [runtime, fingerprint])
+def test_the_loader_is_python_3_6_that_does_not_import_tffarm(module):
+    tree = ast.parse(Path(module.__file__).read_text(), feature_version=(3, 6))
     assert not [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and "tffarm" in node.module]

@@ -14,7 +14,7 @@ from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
 from tests.farms import EXAMPLES, serve
-from tests.pythons import tensorflow_python
+from tests.pythons import conda_python, tensorflow_python
 from tffarm.errors import InvalidInputError, NotFoundError
 
 OP = EXAMPLES / "running_max"
@@ -72,6 +72,46 @@ def test_pip_installs_from_the_index_and_the_op_computes_without_tffarm(farm, op
     run = clean.run(COMPUTE.format("from_the_index"))
     assert run.stdout == COMPUTED, run.stderr
     assert '<a href="from-the-index/">' in farm.http.get("/simple/").text
+
+
+def test_a_wheel_can_be_imported_again_but_not_beside_another_with_its_op(farm, op, environment):
+    clean = environment(tensorflow_python("2.19.1"))
+    for name in ("one", "two"):
+        farm.client.wheels([op], name=name)
+    assert clean.install("--no-deps", "--index-url", f"{farm.url}/simple/", "one", "two").returncode == 0
+
+    run = clean.run("import importlib, one; print(importlib.reload(one).running_max([2, 1]).numpy()); import two")
+
+    assert run.stdout == "[2 2]\n"
+    assert "ImportError: This process already has another build of RunningMax" in run.stderr
+
+
+@pytest.mark.slow
+def test_a_wheel_refuses_conda_forges_tensorflow(farm, op, environment):
+    farm.client.wheels([op], name="for-pip")
+    conda = environment(conda_python())
+    assert conda.install("--no-deps", "--index-url", f"{farm.url}/simple/", "for-pip").returncode == 0
+
+    error = conda.run("import for_pip").stderr.splitlines()[-1]
+
+    assert error.startswith("ImportError: for_pip was built for TensorFlow 2.19.1 as pip installs it.")
+    assert "protobuf is libprotobuf.so." in error
+
+
+@pytest.mark.slow
+def test_a_wheel_for_1_14_computes_on_python_3_6_and_refuses_3_7(farm, tmp_path, environment):
+    (packed,) = farm.client.wheels([farm.client.build({"tensorflow": "1.14.0"}, OP)], name="narrow")
+    wheel = farm.client.download(packed.artifacts[0], tmp_path)
+    assert metadata(wheel, "/METADATA")["Requires-Python"] == ">=3.6,<3.7"
+    runs = []
+    for number, name in enumerate(["1.14.0", "1.14.0 on 3.7"]):
+        clean = environment(tensorflow_python(name), str(number))
+        with ZipFile(wheel) as archive:
+            archive.extractall(next(clean.python.parent.parent.glob("lib/*/site-packages")))
+        runs.append(clean.run(COMPUTE.format("narrow")))
+
+    assert runs[0].stdout == COMPUTED, runs[0].stderr
+    assert "as pip installs it on Python 3.3, 3.4, 3.5, 3.6. " in runs[1].stderr
 
 
 def test_a_version_rises_only_when_the_libraries_change(farm, op, other_op):

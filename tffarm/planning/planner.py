@@ -279,6 +279,6 @@ def _python_specific(release: Release, pythons: Sequence[str]) -> Finding:
         code="python-specific-build",
         severity="warning",
         message=f"This build fits {wheel.distribution} {wheel.version} only on Python {', '.join(pythons)}. "
-        "That release has a wheel for another Python with another C++ ABI, in which it does not load.",
+        "That release has a wheel for another Python with another C++ ABI, in which a C++ op does not load.",
         fix=f"Run it on Python {pythons[-1]}, or use another release of TensorFlow.",
     )

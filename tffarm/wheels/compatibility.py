@@ -1,4 +1,4 @@
-"""Where a wheel may be installed: its platform tags, and the TensorFlow releases that it accepts."""
+"""Where a wheel may be installed: its platform tags, and the Pythons and TensorFlow releases that it accepts."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,6 +7,10 @@ from packaging.version import Version
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Requirements
 from tffarm.targets.platforms import Platform
+from tffarm.wheels.job import Variant
+
+_OLDEST_PYTHON = 6
+"""The minor version of Python 3 that the loader needs."""
 
 # A manylinux tag names only a glibc, and promises the libstdc++ that every distribution with that glibc has.
 _MANYLINUX = (
@@ -50,6 +54,25 @@ def specifier(held: Iterable[Version], released: Iterable[Version]) -> str:
         if oldest < version < newest and version not in versions and not version.is_prerelease
     )
     return ",".join([f">={oldest}", f"<={newest}", *dict.fromkeys(holes)])
+
+
+def python_specifier(variants: Sequence[Variant]) -> str:
+    """Accepts the Pythons that the loader runs on, and that some variant fits."""
+    if not all(variant.pythons for variant in variants):
+        return f">=3.{_OLDEST_PYTHON}"
+    minors = {Version(python).minor for variant in variants for python in variant.pythons or ()}
+    holes = [f"!=3.{minor}.*" for minor in range(_OLDEST_PYTHON, max(minors)) if minor not in minors]
+    return ",".join([f">=3.{_OLDEST_PYTHON}", f"<3.{max(minors) + 1}", *holes])
+
+
+def exclusions(variants: Sequence[Variant]) -> list[str]:
+    """For each release that fits only some Pythons, a specifier with a marker that rules it out on the others."""
+    pythons = {variant.tensorflow: variant.pythons for variant in variants}
+    return [
+        f"!={release}; " + " and ".join(f'python_version != "{python}"' for python in fitting)
+        for release, fitting in pythons.items()
+        if fitting and len(pythons) > 1
+    ]
 
 
 def _newest(versions: Iterable[str | None]) -> Version:

@@ -17,6 +17,8 @@ Fingerprint = Dict[str, str]  # noqa: UP006
 """Each trait's value, by the name that messages give it. Both are stored, so neither may be reworded."""
 
 BUILT_IN = "built in"
+AS_ON_PYPI = {"protobuf": BUILT_IN}
+"""What all of pip's builds have in common, for a library that does not say which it is for."""
 
 # The size of a message's default instance is that of its class, and the size of a vtable counts its functions.
 _MESSAGES = ("AttrValue", "KernelDef", "NodeDef", "OpDef", "TensorProto", "TensorShapeProto")

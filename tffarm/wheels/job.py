@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from tffarm.linkcheck.report import LinkCheck
+from tffarm.wheels.fingerprint import AS_ON_PYPI, Fingerprint
 
 
 class Variant(BaseModel, frozen=True):
@@ -16,6 +17,11 @@ class Variant(BaseModel, frozen=True):
     """The SHA-256 of each, by name."""
     load: list[str]
     """The op libraries among them. The others are what those need."""
+    ops: list[str] = []
+    abi: Fingerprint = AS_ON_PYPI
+    """That of the TensorFlow that they need. It is empty if they use only its C API."""
+    pythons: list[str] | None = None
+    """The Pythons whose wheels of this release have that ABI, where some do not."""
 
     @property
     def folder(self) -> str:

@@ -1,6 +1,9 @@
-"""Which of a build's files Python has to load."""
+"""What Python needs to know to load a build: which of its files, and into which TensorFlow."""
 
+from tffarm.errors import InvalidInputError
 from tffarm.results import Artifact, Build
+from tffarm.wheels.fingerprint import AS_ON_PYPI
+from tffarm.wheels.job import Variant
 
 
 def op_libraries(build: Build) -> list[Artifact]:
@@ -12,3 +15,26 @@ def op_libraries(build: Build) -> list[Artifact]:
         and build.kind != "libtensorflow"
         and any(dependency.provider == "tensorflow" for dependency in artifact.link_check.dependencies)
     ]
+
+
+def variant_of(build: Build) -> Variant:
+    """Refuses a build whose op libraries cannot be in one process, since all of them are loaded."""
+    libraries = op_libraries(build)
+    reports = [library.link_check for library in libraries]
+    conflicts = [one.message for report in reports for one in report.findings if one.code == "libraries-conflict"]
+    if conflicts:
+        raise InvalidInputError(
+            f"The libraries of build {build.id} cannot share one Python module. {conflicts[0]} "
+            "Register each op and kernel in one library only, or build them apart by naming one in `libraries`."
+        )
+    fingerprints = [AS_ON_PYPI if report.tensorflow_abi is None else report.tensorflow_abi for report in reports]
+    abi = {trait: value for fingerprint in fingerprints for trait, value in fingerprint.items()}
+    return Variant(
+        tensorflow=build.target.tensorflow,
+        cuda=build.target.cuda,
+        files={artifact.name: artifact.sha256 for artifact in build.artifacts},
+        load=[library.name for library in libraries],
+        ops=sorted({op.name for report in reports for op in report.load_test.ops}),
+        abi=abi,
+        pythons=build.target.pythons if abi else None,
+    )

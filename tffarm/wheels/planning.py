@@ -18,7 +18,7 @@ from tffarm.targets.wheel import Wheel
 from tffarm.wheels.catalogue import PackedWheel, VersionTakenError, wheels_of
 from tffarm.wheels.compatibility import platform_tags, specifier
 from tffarm.wheels.job import Variant, WheelJob
-from tffarm.wheels.libraries import op_libraries
+from tffarm.wheels.libraries import op_libraries, variant_of
 from tffarm.wheels.request import WheelOptions, WheelRequest
 
 _FIRST_VERSION = "0.0.1"
@@ -57,14 +57,9 @@ def _part(database: Database, build_id: str) -> _Part:
         raise GoneError(f"The artifacts of build {build_id} were evicted. Submit the same request to build it again.")
     if build.target.distribution == SOURCE_DISTRIBUTION:
         raise InvalidInputError(f"Build {build_id} is for a TensorFlow built from source, which pip cannot install.")
-    if not (libraries := op_libraries(build)):
+    if not op_libraries(build):
         raise InvalidInputError(f"Build {build_id}, of kind {build.kind}, has no op library to put in a wheel.")
-    variant = Variant(
-        tensorflow=build.target.tensorflow,
-        cuda=build.target.cuda,
-        files={artifact.name: artifact.sha256 for artifact in build.artifacts},
-        load=[library.name for library in libraries],
-    )
+    variant = variant_of(build)
     with database() as session:
         return _Part(build, variant, Wheel.model_validate(session.get_one(BuildRow, build_id).plan["wheel"]))
 

@@ -1,14 +1,17 @@
 """Picks this package's op libraries for the TensorFlow that is installed, and loads them.
 
-Every wheel carries a copy of this file, so it needs nothing but TensorFlow, and runs on Python 3.6.
+Every wheel carries a copy of this file and of fingerprint.py, so they need only TensorFlow, and run on Python 3.6.
 """
 
 import ctypes
 import inspect
 import json
+import os
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Dict, Iterable, List  # noqa: UP035
+
+from .fingerprint import differences, read_fingerprint
 
 MANIFEST = "libraries.json"
 
@@ -22,8 +25,22 @@ def load_package(init_file: str) -> Ops:
     tensorflow = import_module("tensorflow")
     variants = json.loads((package / MANIFEST).read_text("utf-8"))
     variant = choose(package.name, variants, tensorflow.__version__, _usable_cuda(tensorflow))
-    libraries = [package / variant["folder"] / name for name in variant["load"]]
-    ops = load_libraries(tensorflow, libraries)
+    return load_variant(tensorflow, package.name, variant, package / variant["folder"])
+
+
+def load_variant(tensorflow: Any, name: str, variant: Any, folder: Path) -> Ops:
+    """The attributes of a module of ops. Raises ImportError, with nothing loaded, where they could go wrong."""
+    libraries = [folder / file for file in variant["load"]]
+    _require_abi(tensorflow, name, variant)
+    # TensorFlow would load the library regardless, keep the old op, and fail when it finds two kernels for it.
+    known = _registered(variant["ops"])
+    if known and not any(map(_is_loaded, libraries)):
+        raise ImportError(
+            f"This process already has another build of {', '.join(known)}, and TensorFlow cannot replace an op. "
+            f"Restart Python, and load only {name}.",
+            name=name,
+        )
+    ops = _load_libraries(tensorflow, libraries)
     return dict(ops, __all__=sorted(ops), __libraries__=libraries)
 
 
@@ -44,7 +61,46 @@ def choose(package: str, variants: Variants, found: str, cuda: str) -> Any:
     return max(reversed(fitting), key=preference)
 
 
-def load_libraries(tensorflow: Any, libraries: Iterable[Path]) -> Ops:
+def _require_abi(tensorflow: Any, name: str, variant: Any) -> None:
+    if not variant["abi"]:
+        return
+    try:
+        difference = differences(variant["abi"], read_fingerprint(_framework(tensorflow)))
+    except (OSError, ValueError) as error:
+        difference = f"Its framework library cannot be read: {error}."
+    if difference:
+        pythons = f" on Python {', '.join(variant['pythons'])}" if variant["pythons"] else ""
+        raise ImportError(
+            f"{name} was built for TensorFlow {variant['tensorflow']} as pip installs it{pythons}. The TensorFlow in "
+            f"{tensorflow.sysconfig.get_lib()} is another build, with another ABI, in which it could crash or compute "
+            f"wrong values. {difference} Use an environment with `pip install tensorflow=={variant['tensorflow']}`"
+            f"{pythons}.",
+            name=name,
+        )
+
+
+def _framework(tensorflow: Any) -> Path:
+    paths = sorted(Path(tensorflow.sysconfig.get_lib()).glob("libtensorflow_framework.*"))
+    if not paths:
+        raise ValueError("there is none")
+    return paths[-1]
+
+
+def _registered(ops: Iterable[str]) -> List[str]:  # noqa: UP006
+    registry = import_module("tensorflow.python.framework.op_def_registry")
+    find = getattr(registry, "get", None) or registry.get_registered_ops().get  # The latter before 2.1.
+    return [op for op in ops if find(op)]
+
+
+def _is_loaded(library: Path) -> bool:
+    try:
+        ctypes.CDLL(str(library), mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+def _load_libraries(tensorflow: Any, libraries: Iterable[Path]) -> Ops:
     """The functions that TensorFlow generates for their ops, by name."""
     modules = [tensorflow.load_op_library(str(library)) for library in libraries]
     return {

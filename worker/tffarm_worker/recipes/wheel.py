@@ -12,13 +12,14 @@ from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from tffarm.results import FailureKind
+from tffarm.wheels.compatibility import exclusions, python_specifier
 from tffarm.wheels.job import WheelJob
 from tffarm.wheels.runtime import MANIFEST
 from tffarm_worker.workshop import Product, Workshop
 
 _INIT = '''"""TensorFlow ops. `__all__` lists them, and `__libraries__` the files that were loaded."""
 
-from . import _runtime
+from ._loader import runtime as _runtime
 
 globals().update(_runtime.load_package(__file__))
 '''
@@ -49,12 +50,15 @@ def _texts(job: WheelJob, info: str) -> Iterator[tuple[str, str]]:
         f"Name: {job.name}",
         f"Version: {job.version}",
         f"Summary: Custom ops for TensorFlow {releases}",
-        "Requires-Python: >=3.6",
+        f"Requires-Python: {python_specifier(job.variants)}",
         f"Requires-Dist: {job.distribution}{job.specifier}",
+        *(f"Requires-Dist: {job.distribution}{exclusion}" for exclusion in exclusions(job.variants)),
     ]
     about = ["Wheel-Version: 1.0", "Generator: tffarm", "Root-Is-Purelib: false"]
     yield f"{job.module}/__init__.py", _INIT
-    yield f"{job.module}/_runtime.py", files("tffarm.wheels").joinpath("runtime.py").read_text("utf-8")
+    yield f"{job.module}/_loader/__init__.py", ""
+    for name in ("runtime.py", "fingerprint.py"):
+        yield f"{job.module}/_loader/{name}", files("tffarm.wheels").joinpath(name).read_text("utf-8")
     yield f"{job.module}/{MANIFEST}", json.dumps(manifest, indent=2) + "\n"
     yield f"{info}/METADATA", "\n".join(metadata) + "\n"
     yield f"{info}/WHEEL", "\n".join([*about, *(f"Tag: py3-none-{tag}" for tag in job.platform_tags)]) + "\n"
