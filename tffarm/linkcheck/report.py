@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 # Part of every build's cache key. Raise it when the same binary can get another report.
 REVISION = 2
@@ -76,6 +76,8 @@ class GpuCode(BaseModel, frozen=True):
 class Op(BaseModel, frozen=True):
     name: str
     devices: list[str]
+    kernels_only: bool = Field(default=False, exclude_if=lambda kernels_only: not kernels_only)
+    """The op is TensorFlow's or another library's, and this one adds kernels to it."""
 
 
 class LoadTest(BaseModel, frozen=True):

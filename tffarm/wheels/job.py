@@ -18,6 +18,7 @@ class Variant(BaseModel, frozen=True):
     load: list[str]
     """The op libraries among them. The others are what those need."""
     ops: list[str] = []
+    """Those that they register, and that a process must not have yet."""
     abi: Fingerprint = AS_ON_PYPI
     """That of the TensorFlow that they need. It is empty if they use only its C API."""
     pythons: list[str] | None = None

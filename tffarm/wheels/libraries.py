@@ -34,7 +34,7 @@ def variant_of(build: Build) -> Variant:
         cuda=build.target.cuda,
         files={artifact.name: artifact.sha256 for artifact in build.artifacts},
         load=[library.name for library in libraries],
-        ops=sorted({op.name for report in reports for op in report.load_test.ops}),
+        ops=sorted({op.name for report in reports for op in report.load_test.ops if not op.kernels_only}),
         abi=abi,
         pythons=build.target.pythons if abi else None,
     )
