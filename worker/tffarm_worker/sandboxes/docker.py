@@ -255,8 +255,8 @@ class DockerSandbox:
                 archive = io.BytesIO()
                 with tarfile.open(fileobj=archive, mode="w") as tar:
                     tar.add(self._root, ".", filter=_owned)
-                repository, _, tag = self._image.partition(":")
-                self.client.api.import_image_from_data(archive.getvalue(), repository, tag)
+                # The tag goes with the name, since Podman ignores one that is sent apart.
+                self.client.api.import_image_from_data(archive.getvalue(), self._image)
         return self._image
 
 
