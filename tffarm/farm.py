@@ -48,7 +48,7 @@ def open_farm(settings: Settings) -> Farm:
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         backend = _backend(settings.storage_url, data_dir, make_room)
-        reserve.balance()
+        reserve.balance(is_starting=True)
     except OSError as error:
         raise FarmError(
             f"Cannot use {error.filename} for the farm's data: {error.strerror}. TFFARM_DATA_DIR names another folder."

@@ -96,7 +96,7 @@ def stack(checkout):
         stack.compose("up", "--wait")
         yield stack
     finally:
-        stack.compose("down", "--volumes", "--timeout", "20")
+        stack.compose("down", "--volumes", "--timeout", "0")
         remove_images(stack.project)
 
 
@@ -138,9 +138,10 @@ def test_an_op_and_the_framework_are_built_and_outlast_the_containers(stack, tmp
     assert (tmp_path / "libtensorflow_framework.so").read_bytes().startswith(b"\x7fELF")
     assert f'"build_id": "{built["id"]}", "message": "Succeeded."' in stack.compose("logs", "worker").stdout
 
-    stack.compose("down")
+    stack.compose("down", "--timeout", "0")
     # The manual has a user's token exported in this shell.
-    stack.compose("up", "--wait", "api", TFFARM_TOKEN=made)
+    for _ in ("on stopped containers", "on running ones"):
+        stack.compose("up", "--wait", "api", TFFARM_TOKEN=made)
     again = stack.tffarm(*request, token=made)
     assert (again["id"], again["cached"]) == (built["id"], True)
     statuses = [httpx.get(f"{stack.url}/v1/tokens", headers=bearer(token)).status_code for token in (made, TOKEN)]

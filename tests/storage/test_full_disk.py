@@ -135,7 +135,9 @@ def test_gc_opens_a_stopped_farm_however_often_the_disk_is_filled_again(disk):
         fill(disk)
         run = tffarm("gc", "--data-dir", disk / "data", "--max-size", f"{left}MiB", "--json")
         assert run.returncode == 0, run.stderr
-        assert json.loads(run.stdout)["evicted"] == [builds.pop(0)]
+        assert (json.loads(run.stdout)["evicted"], run.stderr) == ([builds.pop(0)], "")
+    fill(disk)
+    assert "The disk is still full." in tffarm("gc", "--data-dir", disk / "data").stderr
 
 
 def test_a_command_gets_its_hit_from_a_farm_that_starts_on_a_full_disk(disk, tmp_path):
@@ -143,6 +145,10 @@ def test_a_command_gets_its_hit_from_a_farm_that_starts_on_a_full_disk(disk, tmp
     (tmp_path / "op/op.c").write_text(running()["sources"]["files"]["op.c"])
     command = ["build", tmp_path / "op", "--tensorflow", "2.19.1", "--output", tmp_path / "out", "--json"]
     built = tffarm(*command, settings={"data_dir": disk / "data"})
+    with opened(disk) as earlier:
+        for _ in range(16):
+            fill(disk)
+            earlier.reserve.balance()
     fill(disk)
     again = tffarm(*command, settings={"data_dir": disk / "data"})
     assert again.returncode == 0, again.stderr

@@ -109,6 +109,9 @@ class PostgreSQL(Server):
         self._execute(f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
         return self._url(name)
 
+    def drop_database(self, url):
+        self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     def _url(self, name):
         return f"postgresql://tffarm@127.0.0.1:{self.port}/{name}"
 

@@ -123,3 +123,10 @@ def test_what_is_prepared_builds_with_no_index_and_no_channel(used, tmp_path):
         unprepared = offline.http.post("/v1/builds", json={"tensorflow": "2.16.2"})
     assert unprepared.status_code == 503
     assert "TFFARM_INDEX_URL" in unprepared.json()["detail"]
+
+
+def test_the_doctor_names_the_database_when_only_that_is_down(postgres, tmp_path):
+    url = postgres.new_database()
+    with serve(tmp_path, "--no-worker", database_url=url) as farm:
+        postgres.drop_database(url)
+        assert doctor(url=farm.url) == (1, {"farm": "ok", "database": "failed", "broker": "ok"})

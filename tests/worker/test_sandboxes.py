@@ -148,6 +148,17 @@ def test_a_container_takes_its_volume_with_it(place):
     )
 
 
+@pytest.mark.parametrize("place", ["docker"], indirect=True)
+def test_a_containers_tmpfs_has_only_options_that_podman_takes_too(place):
+    engine = place.sandbox.client.api
+    with place.shell() as shell:
+        assert shell.run(["touch", "/tmp/file", "/work/file"]).succeeded
+        container = engine.containers(filters={"label": f"tffarm.worker={place.worker}"})[0]
+        mounts = engine.inspect_container(container)["HostConfig"]["Tmpfs"]
+    options = {option.partition("=")[0] for text in mounts.values() for option in text.split(",")}
+    assert options == {"rw", "exec", "nosuid", "nodev", "size", "mode"}
+
+
 def test_a_data_folder_that_builds_could_read_is_refused(tmp_path):
     with pytest.raises(InvalidInputError, match="Every build can read"):
         shared_tools(Settings(tools_dir=tmp_path, data_dir=tmp_path / "data"))

@@ -17,11 +17,13 @@ from tffarm.reports import Verification, readable_size
 
 app = typer.Typer()
 
+_STILL_FULL = "The disk is still full. Remove what else is on it, or evict further with a smaller --max-size."
+
 
 @app.command()
 def gc(
     max_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Such as 50GiB. By default the farm's own limit.")
+        str | None, typer.Option(metavar="SIZE", help="Such as 50GiB. By default the farm's own limits.")
     ] = None,
     dry_run: options.DryRun = False,
     data_dir: DataDir = None,
@@ -31,6 +33,8 @@ def gc(
     limit = None if max_size is None else _parse_size(max_size)
     with as_admin(data_dir) as client:
         result = client.admin.gc(max_size=limit, dry_run=dry_run)
+        if not dry_run and client.readiness().full:
+            print(_STILL_FULL, file=sys.stderr)
     if as_json:
         print(result.model_dump_json(indent=2))
         return

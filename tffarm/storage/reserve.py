@@ -8,8 +8,10 @@ from tffarm.disks import Disk
 
 _FILES = 16
 _LARGEST_FILE = 1 << 20
-_FILES_FOR_GC = 4
-_FILES_TO_WORK_IN = 4
+# A service that is running leaves some for farms that start later, and those leave some for `gc`.
+_FILES_LEFT_WHILE_RUNNING = 8
+_FILES_LEFT_AT_START = 2
+_BYTES_TO_WORK_IN = 512 << 10
 
 
 class Reserve:
@@ -19,7 +21,7 @@ class Reserve:
         self.folder = folder
         self._files = [folder / f".reserve-{number:02}" for number in range(_FILES)]
 
-    def balance(self) -> None:
+    def balance(self, *, is_starting: bool = False) -> None:
         """Take room while there is plenty, and give the database some when there is none."""
         disk = Disk.of(self.folder)
         size = min(_LARGEST_FILE, disk.total // 20 // _FILES)
@@ -28,7 +30,8 @@ class Reserve:
                 # Random bytes take their room on a file system that compresses, too.
                 with suppress(OSError):
                     file.write_bytes(os.urandom(size))
-        while Disk.of(self.folder).free < _FILES_TO_WORK_IN * size and _remove_one(self._files[_FILES_FOR_GC:]):
+        spare = self._files[_FILES_LEFT_AT_START if is_starting else _FILES_LEFT_WHILE_RUNNING :]
+        while Disk.of(self.folder).free < min(_BYTES_TO_WORK_IN, 2 * size) and _remove_one(spare):
             pass
 
     def release(self) -> bool:
