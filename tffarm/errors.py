@@ -79,6 +79,6 @@ def describe_os_error(error: OSError) -> str:
     sentence = f"Cannot use {error.filename}: {error.strerror}."
     folders = {".cache": "XDG_CACHE_HOME", ".config": "XDG_CONFIG_HOME", ".local": "XDG_DATA_HOME"}
     for folder, variable in folders.items():
-        if Path(str(error.filename)).is_relative_to(Path(f"~/{folder}").expanduser()):
+        if folder in Path(str(error.filename)).parts:
             return f"{sentence} Set {variable} to a folder that you can write to."
     return sentence

@@ -34,8 +34,11 @@ class FolderBackend:
         try:
             with _on_disk("written"), partial.open("wb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
+                room = 0
                 for chunk in chunks:
-                    self._require_room(len(chunk))
+                    if len(chunk) > room:
+                        room = self._room_for(len(chunk))
+                    room -= len(chunk)
                     digest.update(chunk)
                     file.write(chunk)
                 blob = Blob(digest.hexdigest(), file.tell())
@@ -79,13 +82,17 @@ class FolderBackend:
         with _on_disk("read"):
             return Disk.of(self._partial)
 
-    def _require_room(self, size: int) -> None:
+    def _room_for(self, size: int) -> int:
+        """How much may be written now, which is at least `size`."""
         disk = self.disk()
         if (shortage := disk.margin + size - disk.free) > 0:
             # A little more than is needed, or the disk would count as full again at once.
             self._make_room(shortage + disk.margin // 4)
-            if self.disk().free < disk.margin + size:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            disk = self.disk()
+        if disk.free - disk.margin < size:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        # Others write too, so it is asked again well before the margin is gone.
+        return max(size, min(disk.free - disk.margin, disk.margin // 4))
 
 
 class _FileReader:

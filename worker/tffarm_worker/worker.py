@@ -65,7 +65,7 @@ class Worker:
         self._lease = timedelta(seconds=settings.lease_seconds)
         self._tools = shared_tools(settings)
         self._tools_in_use = {self._tools}
-        self._index = Index(settings.index_url)
+        self._index = Index(settings.index_url, self._tools)
         name = f"{socket.gethostname()}-{uuid4().hex[:8]}"
         self._scratch = Scratch(settings.data_dir.resolve() / "scratch", name)
         self._sandbox = choose_sandbox(settings, self._tools, self._scratch.path, name)

@@ -117,7 +117,9 @@ class DockerBox:
             figures: Any = self._api.stats(self._container, stream=False, one_shot=True)
         if figures.get("pids_stats", {}).get("current", 0) >= self._spec.processes:
             return "processes"
-        if 0 in self._numbers("stat", "--file-system", "--format=%a", "/tmp", str(WORK)):
+        # A volume that is full has not reached its limit: the engine's disk has.
+        in_memory = ["/tmp"] if self._spec.on_disk else ["/tmp", str(WORK)]
+        if 0 in self._numbers("stat", "--file-system", "--format=%a", *in_memory):
             return "disk"
         sizes = self._numbers("du", "--summarize", "--block-size=1", str(WORK)) if self._spec.on_disk else []
         return "disk" if sum(sizes) > self._spec.work_limit else None
