@@ -11,8 +11,9 @@ import typer
 from platformdirs import user_config_path
 
 from tffarm.cli import options
-from tffarm.cli.following import conclude, download, follow
+from tffarm.cli.following import conclude, follow, write
 from tffarm.connection import connect
+from tffarm.destinations import downloads_of
 from tffarm.errors import InvalidInputError
 from tffarm.parsing import split_list
 
@@ -44,7 +45,7 @@ def from_source(
     request |= {"from_source": settings} | ({"sources": {"files": patches}} if patches else {})
     with connect() as client:
         build = follow(client, client.submit(request))
-        written = download(client, build.artifacts, output)
+        written = write(client, downloads_of(build, output))
     conclude(build, written, as_json=as_json)
 
 

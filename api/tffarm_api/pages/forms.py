@@ -18,7 +18,7 @@ from tffarm.farm import Farm
 from tffarm.linkcheck.explain import explain
 from tffarm.parsing import parse_object, split_list
 from tffarm.planning.planner import Planner
-from tffarm.sources.packing import ARCHIVE_ENDINGS
+from tffarm.sources.archive_formats import is_archive
 from tffarm.targets.platforms import Platform
 from tffarm_api.bodies import read_form
 from tffarm_api.pages.rendering import page
@@ -96,8 +96,8 @@ def _order(farm: Farm, planner: Planner, form: FormData, submitter: str) -> str:
     if not uploads:
         raise InvalidInputError("Choose the source files, a folder or an archive.")
     with TemporaryFile() as scratch:
-        is_archive = len(uploads) == 1 and str(uploads[0].filename).lower().endswith(ARCHIVE_ENDINGS)
-        archive = uploads[0].file if is_archive else _pack(uploads, scratch)
+        is_packed = len(uploads) == 1 and is_archive(str(uploads[0].filename), uploads[0].file)
+        archive = uploads[0].file if is_packed else _pack(uploads, scratch)
         return place_order(farm, planner, Order(fields, archive), submitter).build_id
 
 

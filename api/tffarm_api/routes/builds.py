@@ -26,7 +26,11 @@ _ORDER = documented(
     BuildRequest,
     parts={
         "request": {"type": "string", "description": "The request, as JSON"},
-        "sources": {"type": "string", "format": "binary", "description": "A tar, tar.gz or zip"},
+        "sources": {
+            "type": "string",
+            "format": "binary",
+            "description": "A zip, or a tar that is plain or compressed with gzip, bzip2, xz or Zstandard",
+        },
     },
 )
 
