@@ -3,8 +3,10 @@ import csv
 import hashlib
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
 from email import message_from_bytes
+from functools import partial
 from zipfile import ZipFile
 
 import httpx
@@ -119,6 +121,14 @@ def test_a_version_rises_only_when_the_libraries_change(farm, op, other_op):
     assert [wheel.artifacts[0].name.split("-")[1] for wheel in wheels] == ["0.0.1", "0.0.1", "0.0.2", "0.0.3"]
     assert [wheel.cached for wheel in wheels] == [False, True, False, False]
     assert farm.http.get("/simple/rising/").text.count("#sha256=") == 3
+
+
+def test_requests_at_once_for_different_libraries_get_different_versions(farm, op, other_op):
+    for name in (f"racing-{number}" for number in range(3)):
+        with ThreadPoolExecutor(2) as pool:
+            wheels = pool.map(partial(farm.client.wheels, name=name), [[op], [other_op]])
+
+        assert {wheel.artifacts[0].name.split("-")[1] for (wheel,) in wheels} == {"0.0.1", "0.0.2"}
 
 
 def test_a_published_version_is_never_replaced(farm, op, other_op):

@@ -17,6 +17,7 @@ Fingerprint = Dict[str, str]  # noqa: UP006
 """Each trait's value, by the name that messages give it. Both are stored, so neither may be reworded."""
 
 BUILT_IN = "built in"
+GCC_4 = "libstdc++ of gcc 4"
 AS_ON_PYPI = {"protobuf": BUILT_IN}
 """What all of pip's builds have in common, for a library that does not say which it is for."""
 
@@ -117,7 +118,7 @@ def _cxx_library(names: bytes, compilers: bytes) -> str:
     # The C library's start files add their own, older compiler to the list. gcc 5 changed how std::function calls.
     gccs = [int(major) for major in re.findall(rb"GCC: \([^\0]*\) (\d+)\.", compilers)]
     is_gcc_4 = b"clang" not in compilers and max(gccs, default=5) < 5
-    return "libstdc++ of gcc 4" if is_gcc_4 else "libstdc++ with the old string ABI"
+    return GCC_4 if is_gcc_4 else "libstdc++ with the old string ABI"
 
 
 def _read_macho(data: mmap.mmap) -> _Library:

@@ -1,6 +1,5 @@
 """How a TensorFlow release was compiled, read from its own libraries."""
 
-import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,8 +8,10 @@ from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.formats.stamp import Stamp
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm.wheels.fingerprint import read_fingerprint
+from tffarm.wheels.fingerprint import GCC_4, read_fingerprint
 from tffarm_worker.workshop import Workshop
+
+_fingerprint = cache(read_fingerprint)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,14 +28,11 @@ class Abi:
 def read_abi(framework: Path, platform: str) -> Abi:
     with read_binary(framework, platform=platform) as library:
         is_gnu = library.format == "ELF"
-        # The C library's start files add their own, older compiler to the list.
-        gccs = [int(m[1]) for name in library.compilers if (m := re.match(r"GCC: \(.*\) (\d+)\.", name))]
-        by_clang = any("clang" in name for name in library.compilers)
         return Abi(
             standard=_standard(library),
             cxx11_abi=bool(library.cxx11_abi) if is_gnu else None,
             mangles_as_clang_18=_exports(library, "TnNSt9enable_if") or _exports(library, "TnNSt3__19enable_if"),
-            has_gcc_4_functions=not by_clang and max(gccs, default=5) < 5,
+            has_gcc_4_functions=GCC_4 in _fingerprint(framework).values(),
         )
 
 
@@ -53,9 +51,6 @@ def stamp_flags(shop: Workshop, release: UnpackedRelease) -> list[str]:
         "__tffarm",
         str(shop.path(shop.once(f"stamps/{release.wheel.label}", make) / "stamp")),
     ]
-
-
-_fingerprint = cache(read_fingerprint)
 
 
 def _standard(library: Binary) -> int:
