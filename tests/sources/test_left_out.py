@@ -28,7 +28,10 @@ def warnings(farm, sources):
     ("files", "setup"),
     [
         ({".gitignore": "lib/\n", "lib/k.c": KERNEL}, "git init -q && git add -f ."),
-        ({".gitignore": "build/\n", "build/k.c": KERNEL}, "ln -s build/k.c kernel.c"),
+        (
+            {".gitignore": "build/\n", "build/k.c": '#include "beside.h"\n', "src/beside.h": KERNEL},
+            "ln -s ../build/k.c src/kernel.c; ln -s ../build/k.c src/twin.c",
+        ),
         ({".gitignore": "build/\n", "build/k/k.c": KERNEL}, "ln -s build/k kernels"),
         ({"third/k/k.c": KERNEL} | project(["*.c", "kernels/*.c"]), 'ln -s "$PWD/third/k" kernels'),
     ],

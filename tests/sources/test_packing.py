@@ -89,7 +89,7 @@ def test_a_link_brings_ignored_code_and_never_an_ignored_secret(tmp_path):
     files |= {"op.cc": '#include "keys.h"\n#include ".env"\n'}
     setup = "ln -s build/one.cc a.cc; ln -s build/gen gen; ln -s .env env.cc; ln -s keys.h notes.txt"
 
-    assert uploaded(tmp_path, files, setup=setup) == ["a.cc", "build/gen/three.cc", "build/one.cc", "gen", "op.cc"]
+    assert uploaded(tmp_path, files, setup=setup) == ["a.cc", "build/gen/three.cc", "gen", "op.cc"]
     with packed(tmp_path, {}) as archive:
         assert b"hunter2" not in archive.read()
 

@@ -147,7 +147,8 @@ class _FolderSelector:
 
     def _follow_links(self, unused: set[Path]) -> None:
         """Point each link straight at its end, which is sent too if it is code or a library."""
-        for link in [path for path in self._sent if path.is_symlink()]:
+        moved: dict[Path, Path] = {}
+        for link in sorted(path for path in self._sent if path.is_symlink()):
             real = Path(os.path.realpath(link))
             reason: Reason | None = None
             if not link.exists():
@@ -163,14 +164,20 @@ class _FolderSelector:
                     Status.EXCLUDED,
                 ):
                     reason = "link-into-ignored"
-            elif real in unused or real in self._sent or self._may_be_sent_through(link, real):
+            elif real in self._sent:
+                pass
+            elif _SOURCE.fullmatch(link.name) and self._may_be_sent_through(link, real):
+                # It goes under the link's name, since that is where a compiler looks for its headers.
+                self._ignored.discard(real)
+                real = moved.setdefault(real, link)
+            elif real in unused or self._may_be_sent_through(link, real):
                 self._sent[real] = Status.VISIBLE
             else:
                 reason = "link-into-ignored"
             if reason:
                 self._omitted[link] = reason
                 del self._sent[link]
-            else:
+            elif real != link:
                 self._links[link] = real
 
     def _may_be_sent_through(self, link: Path, real: Path) -> bool:
