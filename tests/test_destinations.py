@@ -66,7 +66,7 @@ def test_a_copy_with_no_record_is_neither_linked_nor_replaced(farm, tmp_path, re
     shutil.rmtree(records)
     write(tmp_path, {}, library("libvendor.so", 2, "libvendor.so.1"))
 
-    assert "libvendor.so.1 is not a file that tffarm wrote" in refuse(farm, tmp_path, "build")
+    assert "libvendor.so.1 may be yours" in refuse(farm, tmp_path, "build")
     succeed(farm, tmp_path, "build", "-o", "fresh")
     assert call(tmp_path / "fresh/op.so") == 2
 
@@ -75,7 +75,7 @@ def test_a_library_that_was_bundled_onto_itself_stays_the_users(farm, tmp_path):
     succeed(farm, write(tmp_path, project(["libvendor.so"]), library("libvendor.so", 1)), "build")
     write(tmp_path, project(["new/libvendor.so"]), f"mkdir new; {library('new/libvendor.so', 2)}")
 
-    assert "libvendor.so is not a file that tffarm wrote" in refuse(farm, tmp_path, "build")
+    assert "libvendor.so may be yours" in refuse(farm, tmp_path, "build")
 
 
 def test_an_input_survives_an_output_of_its_name_however_that_is_downloaded(farm, tmp_path):
@@ -94,7 +94,7 @@ def test_the_op_library_replaces_a_file_only_for_whoever_asked_for_it_and_never_
     write(tmp_path, project(source=unique_c()) | {"op.so": "built by hand", "mine": "mine"})
     build = farm.client.build({}, tmp_path)
 
-    with Client(farm.url) as other, pytest.raises(ConflictError, match="not a file that tffarm wrote"):
+    with Client(farm.url) as other, pytest.raises(ConflictError, match="may be yours"):
         other.download(build.artifacts[0], tmp_path)
     assert farm.client.download(build.artifacts[0], tmp_path).read_bytes().startswith(b"\x7fELF")
     assert "op.so is a link" in refuse(farm, write(tmp_path, {}, "ln -sf mine op.so"), "build")

@@ -90,7 +90,7 @@ class Writer:
             return f"{path} is a link that tffarm has no record of making."
         if (_is_op_library(download) and self.was_asked_for(build)) or self._was_built(path.name, present, build.kind):
             return None
-        return f"{path} is not a file that tffarm wrote, or has changed since."
+        return f"{path} may be yours: tffarm has no record of writing it, or it has changed since."
 
     def _was_built(self, name: str, sha256: str, kind: str) -> bool:
         return any(
