@@ -167,3 +167,15 @@ def test_builds_of_one_target_that_differ_never_share_a_folder(farm, tmp_path):
         "tensorflow-2.19.1-cpu-linux-x86_64",
         "tensorflow-2.19.1-cpu-linux-x86_64-2",
     ]
+
+
+@pytest.mark.slow
+def test_a_library_that_a_bazel_build_once_delivered_stays_the_users(farm, tmp_path):
+    rule = 'cc_binary(name = "op.so", srcs = ["op.c", "{}"], linkshared = 1)'
+    files = {"op.c": CALLS_VENDOR, "tffarm.toml": 'tensorflow = "2.19.1"\nkind = "bazel"\n'}
+    write(tmp_path, files | {"BUILD": rule.format("libvendor.so")}, library("libvendor.so", 1, "libvendor.so"))
+    succeed(farm, tmp_path, "build")
+    write(tmp_path, {"BUILD": rule.format("new/libvendor.so")}, "mkdir new")
+    write(tmp_path, {}, library("new/libvendor.so", 2, "libvendor.so"))
+
+    assert "libvendor.so may be yours" in refuse(farm, tmp_path, "build")

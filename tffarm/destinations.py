@@ -143,9 +143,9 @@ def _is_copy(artifact: Artifact, build: Build) -> bool:
 
 
 def _may_be_a_copy(artifact: Artifact, build: Build) -> bool:
-    """An older build does not list its libraries among its inputs, but each that it bundled is needed by another."""
+    """Not every build lists its libraries among its inputs, but each that it bundled is needed by another file."""
     needed = {posixpath.basename(one.name) for other in build.artifacts for one in other.link_check.dependencies}
-    return _is_copy(artifact, build) or (build.kind == "op" and artifact.name in needed)
+    return _is_copy(artifact, build) or (build.kind in ("op", "bazel") and artifact.name in needed)
 
 
 @contextmanager

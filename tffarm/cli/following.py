@@ -13,7 +13,7 @@ from tffarm.cli.reports import CONTROLS, print_findings, print_link_check
 from tffarm.client import Client
 from tffarm.destinations import Download
 from tffarm.errors import FarmError, UnavailableError
-from tffarm.results import Artifact, Build, State
+from tffarm.results import Build, State
 
 _LARGE_BYTES = 20 << 20
 
@@ -53,10 +53,6 @@ def write(client: Client, downloads: Sequence[Download]) -> list[Path]:
     with Progress("Downloading", BarColumn(), DownloadColumn(), console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=total)
         return client.download_all(downloads, lambda size: bar.advance(task, size))
-
-
-def download(client: Client, artifacts: Sequence[Artifact], folder: Path) -> list[Path]:
-    return [client.download(artifact, folder) for artifact in artifacts]
 
 
 def conclude(build: Build, written: Sequence[Path] = (), *, as_json: bool) -> NoReturn:

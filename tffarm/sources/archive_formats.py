@@ -8,7 +8,7 @@ from tffarm.errors import InvalidInputError
 READABLE = "tar, tar.gz, tar.bz2, tar.xz, tar.zst or zip"
 HEAD_BYTES = 512
 
-ARCHIVE_ENDINGS = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".gz", ".bz2", ".xz", ".zst", ".zip")
+_ENDINGS = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".gz", ".bz2", ".xz", ".zst", ".zip")
 _READABLE = re.compile(
     rb"PK\x03\x04|\x1f\x8b|BZh[1-9]1AY&SY|\xfd7zXZ\0|\x28\xb5\x2f\xfd|.{257}ustar(\0| {2}\0)", re.DOTALL
 )
@@ -38,7 +38,7 @@ def is_archive(name: str, file: IO[bytes]) -> bool:
     head = file.read(HEAD_BYTES)
     file.seek(0)
     refuse_other_formats(head)
-    return name.lower().endswith(ARCHIVE_ENDINGS) or bool(_READABLE.match(head))
+    return name.lower().endswith(_ENDINGS) or bool(_READABLE.match(head))
 
 
 def refuse_other_formats(head: bytes) -> None:

@@ -12,7 +12,6 @@ from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from tffarm.errors import InvalidInputError, TooLargeError
-from tffarm.sources.archive_formats import ARCHIVE_ENDINGS as ARCHIVE_ENDINGS
 from tffarm.sources.archive_formats import is_archive
 from tffarm.sources.omissions import OMISSIONS_FILE
 from tffarm.sources.selection import Selection, select_file, select_folder
