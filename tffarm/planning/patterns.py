@@ -41,7 +41,7 @@ class FileIndex:
 
     def named(self, name: str) -> list[str]:
         """The files of this name, in any folder."""
-        return self._by_name.get(name, [])
+        return [path for path in self._listing("").by_name.get(name.lower(), []) if posixpath.basename(path) == name]
 
     def matching(self, pattern: str, *, loosely: bool = False) -> list[str]:
         """A file, everything in a folder, or a pattern with `*`, `**` and `{a,b}`.
@@ -56,13 +56,13 @@ class FileIndex:
         folder = posixpath.dirname(_WILDCARD.split(pattern)[0])
         if not (is_wildcard(pattern) and self.has_folder(folder)):
             return []
-        text = max(_NOT_LITERAL.split(pattern[len(folder) :]), key=len)
+        listing, name = self._listing(folder), posixpath.basename(pattern)
+        if _NOT_LITERAL.search(name) or "}" in name:
+            candidates = listing.holding(max(_NOT_LITERAL.split(pattern[len(folder) :]), key=len))
+        else:
+            candidates = listing.by_name.get(name.lower(), [])
         try:
-            found = glob.globfilter(
-                self._listing(folder).holding(text), pattern, flags=_LOOSELY if loosely else _EXACTLY
-            )
-        except InvalidInputError:
-            raise
+            found = glob.globfilter(candidates, pattern, flags=_LOOSELY if loosely else _EXACTLY)
         except Exception as error:  # wcmatch does not export the error for too many brace expansions.
             raise InvalidInputError(f"The pattern {pattern!r} cannot be used: {error}") from error
         return self._each_once(found)
@@ -73,13 +73,6 @@ class FileIndex:
         real = (posixpath.join(real_folder(folder), name) for folder, name in map(posixpath.split, paths))
         return [path for path, own in zip(paths, real, strict=True) if own == path or own not in listed]
 
-    @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        paths = defaultdict(list)
-        for path in self._tree.files():
-            paths[posixpath.basename(path)].append(path)
-        return paths
-
 
 class _Listing:
     """The paths below one folder, also as one text that is quick to search."""
@@ -89,6 +82,14 @@ class _Listing:
         lines = [f"{path.lower()}\n" for path in paths]
         self._text = "".join(lines)
         self._ends = list(accumulate(map(len, lines)))
+
+    @cached_property
+    def by_name(self) -> dict[str, list[str]]:
+        """The paths by their file names, in lower case."""
+        paths = defaultdict(list)
+        for path in self.paths:
+            paths[posixpath.basename(path).lower()].append(path)
+        return paths
 
     def holding(self, text: str) -> list[str]:
         """The paths that hold this text, in any case."""
