@@ -30,6 +30,8 @@ def by_tool(line, nvcc=False):
         ("-Wl,-rpath,a -Xlinker a,b", {"linker": "-Wl,-rpath -Wl,a -Xlinker a,b"}),
         ("-Wl,-lz,-l,png,-L,lib -Xlinker -l -Xlinker m", {"linker": "-lz -lpng -Llib -lm"}),
         ("-Wp,-UNDEBUG,-DA -Xpreprocessor -fopenmp", {"compiler": "-UNDEBUG -DA -fopenmp"}),
+        ("-Wp,-MMD,x.d -install_name @rpath/a.so", {"compiler": "-MMD -MFx.d -install_name @rpath/a.so"}),
+        ("-Bsymbolic", {"linker": "-Wl,-Bsymbolic"}),
         ("-Xclang -lines -mllvm -o2 -Wall", {"compiler": "-Xclang -lines -mllvm -o2 -Wall"}),
     ],
 )
@@ -46,6 +48,7 @@ def test_each_of_gccs_flags_goes_to_the_tool_that_reads_it(line, expected):
         (r"-Xcompiler '-Wl\,-s -O1' -Xlinker=-z,now", {"compiler": "-O1", "linker": "-Wl,-s -Wl,-z -Wl,now"}),
         ("-Xcompiler -isystem -Xcompiler inc --compiler-options=-lz", {"compiler": "-isysteminc", "linker": "-lz"}),
         ("-O 3 -O2 -g -G -D=A -DB=1,2 -std c++17", {"compiler": "-O3 -O2 -g -DA -DB=1,2 -std=c++17", "nvcc": "-G"}),
+        ("-DA=1,B -iquote inc", {"compiler": "-DA=1 -DB -iquoteinc"}),
         ("--relocatable-device-code true --device-c -t4", {"nvcc": "-rdc=true -dc -t=4"}),
         ("--fmad false -Xptxas -O3 --use_fast_math", {"nvcc": "-fmad=false -Xptxas=-O3 --use_fast_math"}),
         ("--split-compile 2 -opt-info inline -Ofc max", {"nvcc": "--split-compile 2 -opt-info inline -Ofc max"}),
@@ -118,7 +121,10 @@ def policy(line, language="c++"):
     ("line", "language"),
     [
         *((line, "c++") for line in ("-fno-rtti", "-Xclang -fno-rtti", "-fshort-enums", "-fpack-struct=2", "-MMD")),
-        *((line, "c++") for line in ("-Wp,-D_GLIBCXX_USE_CXX11_ABI=0", "-D_GLIBCXX_DEBUG", "-o op.so", "-std=c++14")),
+        *(
+            (line, "c++")
+            for line in ("-Wp,-D_GLIBCXX_USE_CXX11_ABI=0", "-D_GLIBCXX_DEBUG", "-o op.so", "-static", "-std=c++14")
+        ),
         *((line, "cuda") for line in ("-Xcompiler -fno-rtti", "-lto", "-cudart shared", "-arch sm_37", "-ptx")),
     ],
 )

@@ -80,6 +80,7 @@ LINKED = {"lib/k.cc": "", "lib/k_test.cc": "", "kernels": link_to("lib"), "alias
         ({"srcs": ["**"], "exclude": ["lib/*_test.cc"]}, ["lib/k.cc"]),
         ({"srcs": ["kernels/*.cc"], "exclude": ["lib"]}, ["kernels/k.cc", "kernels/k_test.cc"]),
         ({"srcs": ["kernels", "lib/k.cc"]}, ["kernels/k_test.cc", "lib/k.cc"]),
+        ({"srcs": ["alias.cc", "kernels/k.cc"]}, ["alias.cc", "kernels/k.cc"]),
         ({"srcs": ["k*/k.cc"]}, ["kernels/k.cc"]),
     ],
 )
@@ -87,12 +88,17 @@ def test_a_file_behind_a_link_is_compiled_once(library, compiled):
     assert list(plan(LINKED, **library)[0]) == compiled
 
 
+def test_a_link_that_is_left_out_is_named_unless_the_very_same_is_compiled():
+    assert [note.partition(":")[0] for note in plan(LINKED)[1]] == ["ops leaves out alias.cc"]
+    assert "kernels/k_test.cc" in plan(LINKED, srcs=["**"], exclude=["lib/*_test.cc"])[1][0]
+
+
 def test_a_name_that_could_mean_two_libraries_is_refused():
     with pytest.raises(InvalidInputError, match=r"a/libv\.so or b/libv\.so"):
         plan({"a.c": "", "a/libv.so": "1", "b/libv.so": "2"}, srcs=["a.c"], link=["v"])
 
 
-@pytest.mark.parametrize("spelling", ["d{0}/f{1}.cc", "d{0}/f{1}.*", "**/f{1}.cc"])
+@pytest.mark.parametrize("spelling", ["d{0}/f{1}.cc", "d{0}/f{1}.*", "**/f{1}.cc", "**/{{f{1},g}}.cc"])
 def test_naming_many_files_among_many_looks_at_each_only_a_few_times(monkeypatch, spelling):
     looked_at = []
     globfilter, resolve = glob.globfilter, SourceTree.resolve

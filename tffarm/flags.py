@@ -21,7 +21,7 @@ LIBRARY_FILE = re.compile(r".*\.(a|o|dylib|so(\.\d+)*)")
 _JOINED = ("-D", "-U", "-I", "-L", "-l", "-x", "-o", "-isystem", "-iquote", "-idirafter", "-MF", "-MT", "-MQ", "-T")
 _SEPARATE = (
     *("-include", "-imacros", "-isysroot", "-Xclang", "-mllvm", "-Xassembler", "--param", "-MJ"),
-    *("-target", "-arch", "-framework", "-undefined", "-z", "-u"),
+    *("-target", "-arch", "-framework", "-undefined", "-install_name", "-rpath", "-force_load", "-z", "-u"),
 )
 _FOR_THE_LINKER = ("-l", "-L", "-T", "-z", "-u", "-s", "-rdynamic")
 _LONG_NAMES = {
@@ -69,11 +69,12 @@ _NVCC_SHORT_NAMES = {
 }
 _NVCC_TAKES_A_VALUE = {
     *("-D", "-U", "-I", "-isystem", "-include", "-l", "-L", "-x", "-o", "-odir", "-O", "-std", "-t", "-MF", "-MT"),
+    *("-iquote", "-idirafter"),
     *("-rdc", "-gencode", "-arch", "-code", "-ccbin", "-cudart", "-ldir", "-maxrregcount", "-default-stream"),
     *("-Xcompiler", "-Xlinker", "-Xptxas", "-Xnvlink", "-Xcudafe", "-Xfatbin"),
     *("-ftz", "-fmad", "-prec-div", "-prec-sqrt", "-Werror", "-diag-suppress"),
 }
-_NVCC_LISTS = ("-I", "-isystem", "-include", "-l", "-L")
+_NVCC_LISTS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-l", "-L")
 _NVCC_NAMES_NO_LIBRARY = ("-lineinfo", "-lto", "-ltoir", "-lib", "-link")
 _NVCC_FORWARDS = re.compile(r"-[DUILl].+|-O(\d|s|fast)|-g|-f(no-)?openmp|-fPIC|-fpic|-pthread|-Wall|-Wextra|-Wl,.*")
 
@@ -143,7 +144,10 @@ def _gcc_flags(words: Iterator[str]) -> Iterator[Flag]:
         elif name == "-Xlinker":
             yield Flag("linker", LINKER_WORD, value or _next_word(word, words))
         elif word.startswith("-Wp,"):
-            yield from _gcc_flags(iter(word.split(",")[1:]))
+            # Only here does -MD take its file's name without an -MF.
+            yield from _gcc_flags(iter(re.sub(",(-MM?D),", r",\1,-MF,", word).split(",")[1:]))
+        elif word.startswith("-Bsymbolic"):
+            yield Flag("linker", LINKER_WORD, word)
         elif word == "-Xpreprocessor":
             continue  # The compiler reads the next word as its preprocessor would.
         elif joined := next((option for option in _JOINED if word.startswith(option)), None):
@@ -194,6 +198,8 @@ def _forwarded(flag: Flag) -> list[str] | None:
         return parts if flag.name == "-Xcompiler" else [word for part in parts for word in ("-Xlinker", part)]
     if flag.name in _NVCC_LISTS:
         return [word for part in value.split(",") if part for word in (flag.name, part)]
+    if flag.name in ("-D", "-U") and re.fullmatch(r"(\w+(=[\w.+-]*)?,)+[A-Za-z_]\w*(=[\w.+-]*)?", value):
+        return [word for macro in value.split(",") for word in (flag.name, macro)]
     if flag.name in ("-D", "-U", "-x", "-o"):
         return [flag.name, value]
     if flag.name == "-O":

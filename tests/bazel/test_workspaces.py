@@ -145,7 +145,7 @@ def test_a_workspace_gets_the_same_care_over_flags_and_registrations(farm):
         "op.cc": """#include <cassert>
             #include "tensorflow/core/framework/op.h"
             REGISTER_OP("Bare");
-            extern "C" int f() { int n = 0; DCHECK(false); assert((n = __GXX_RTTI)); return n; }
+            extern "C" int f() { int n = 0; assert((n = __GXX_RTTI)); return n; }
             static const int checked = f() ? 1 : (abort(), 0);""",
     }
 

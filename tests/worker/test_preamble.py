@@ -15,7 +15,7 @@ INCLUDE = f'#include "{HEADER}"\n'
 
 @pytest.fixture(scope="module")
 def tensorflow(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("include")
+    folder = tmp_path_factory.mktemp("preamble") / "include"
     (folder / HEADER).parent.mkdir(parents=True)
     (folder / HEADER).write_text("the_header\n")
     return folder
@@ -59,6 +59,7 @@ def test_the_header_is_found_past_directives_whose_outcome_is_known(scan, source
         f"#if 0\n{INCLUDE}#endif\n",
         f"#if __AVX2__\n#define EIGEN_USE_THREADS\n#endif\n{INCLUDE}",
         f"#ifndef __has_include\n{INCLUDE}#endif\n",
+        f'#if 1L\n#include "mine.h"\n#endif\n{INCLUDE}',
         f"#pragma pack(1)\n{INCLUDE}",
         f"#include NAME\n{INCLUDE}",
     ],
@@ -81,9 +82,23 @@ def test_the_macros_that_a_header_could_notice_or_supply_are_reported(scan):
 
 
 LINES = st.sampled_from(
-    ["#define A 1", "#define A 0", "#define B", "#undef A", "code", "/*", "*/", "//", "\\", '#define S "/*"', INCLUDE]
+    [
+        "#define A 1",
+        "#define A 0",
+        "#define B",
+        "#undef A",
+        '#include "mine.h"',
+        "#define A$ 1",
+        "/*",
+        "*/",
+        "//",
+        "\\",
+        '#define S "/*"',
+        INCLUDE,
+    ]
 )
 CONDITIONS = st.sampled_from(["#if A", "#ifdef B", "#ifndef A", "#if !defined(A) && !B || 0", "#if (A || B) && 0"])
+CONDITIONS |= st.sampled_from(["#if 0x1", "#if 1u", "#if true", "#if not A", "#if A + 1", "#if !!A", "#if 01"])
 
 
 def conditional(text):
@@ -99,7 +114,8 @@ def conditional(text):
     )
 )
 def test_where_the_header_is_found_a_real_preprocessor_reads_it_before_any_code(scan, tensorflow, source):
-    if scan(f"{source}\n{INCLUDE}"):
-        command = ["g++", "-E", "-P", "-w", f"-I{tensorflow}", "-xc++", "-"]
+    (tensorflow.parent / "mine.h").write_text("code")
+    if scan(f"{source}\n{INCLUDE}", mine="code"):
+        command = ["g++", "-E", "-P", "-w", f"-I{tensorflow}", f"-I{tensorflow.parent}", "-xc++", "-"]
         output = subprocess.run(command, input=f"{source}\n{INCLUDE}", capture_output=True, text=True).stdout
         assert output.split()[0] == "the_header"

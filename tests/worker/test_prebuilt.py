@@ -56,6 +56,21 @@ def test_two_libraries_of_one_name_are_refused_also_where_others_need_them(farm,
     assert "a/libw.so and b/libw.so" in failure.message
 
 
+@pytest.mark.parametrize(
+    ("libraries", "named"),
+    [
+        ([("op", ["a/libv.so", "b/libw.so"])], "b/libw.so and a/libw.so"),
+        ([("libw", ["a/libv.so"]), ("op", ["a/libv.so"])], "the request's library libw and a/libw.so"),
+    ],
+)
+def test_no_other_library_stands_in_for_the_one_beside_a_prebuilt_library(farm, tmp_path, libraries, named):
+    for number, folder in enumerate("ab"):
+        prebuild(tmp_path, f"{folder}/libw.so", f"int w(void) {{ return {number}; }}", "-Wl,-soname,libw.so")
+    prebuild(tmp_path, "a/libv.so", "int w(void); int v(void) { return w(); }", "a/libw.so")
+
+    assert named in build_archive(farm, tmp_path, *libraries).failure.message
+
+
 def test_two_copies_of_one_library_are_one(farm, tmp_path):
     returning(tmp_path, "a/libv.so", 1)
     returning(tmp_path, "b/libv.so", 1)

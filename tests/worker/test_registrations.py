@@ -109,8 +109,9 @@ def test_a_cuda_build_of_ops_without_a_gpu_kernel_says_so(farm):
 def test_the_registrars_of_a_static_library_are_kept_and_its_other_members_are_not(farm, tmp_path):
     flags = ["-std=c++17", "-w", "-fPIC", "-DNDEBUG", f"-I{local_release('2.19.1').include_dir}"]
     members = {
-        "a_member_with_a_long_name.o": HEAD + op("Kept") + kernel("Kept"),
-        "tool.o": "int missing(); int started = missing(); int main() {}",
+        "a_member_with_a_long_name.o": HEAD + op("Kept") + kernel("Kept") + f"void later() {{ {op('Later')} }}",
+        "caller.o": "void later(); static int called = (later(), 1);",
+        "tool.o": "void later(); int missing(); int started = missing(); int main() { later(); }",
     }
     for name, source in members.items():
         subprocess.run(
@@ -119,6 +120,6 @@ def test_the_registrars_of_a_static_library_are_kept_and_its_other_members_are_n
     subprocess.run(["ar", "rcs", "libpack.a", *members], cwd=tmp_path, check=True)
     (tmp_path / "version.c").write_text("int version = 1;")
 
-    for way in ({"link": ["libpack.a"]}, {"cxx_flags": ["-L. -lpack -lpack"]}):
+    for way in ({"link": ["libpack.a"]}, {"cxx_flags": ["-L. -lpack -Wl,--start-group,libpack.a,--end-group"]}):
         request = {"tensorflow": "2.19.1", "libraries": [{"name": "op", "srcs": ["version.c"], **way}]}
-        assert ops_of(succeeded(farm.client.build(request, tmp_path)).artifacts[0]) == {"Kept": ["CPU"]}
+        assert ops_of(succeeded(farm.client.build(request, tmp_path)).artifacts[0]) == {"Kept": ["CPU"], "Later": []}

@@ -65,6 +65,7 @@ def test_x_chooses_the_language(make, library, size):
         {"cxx_flags": ["-L", "second", "-l", "v"]},
         {"overrides": [{"srcs": ["a.c"], "flags": ["-Wl,-Lsecond -l:libv.so -l:libtensorflow_framework.so.2"]}]},
         {"cxx_flags": ["second/libv.so"]},
+        {"cxx_flags": ["-Wl,second/libv.so"]},
     ],
 )
 def test_a_library_is_linked_however_a_flag_names_it(farm, tmp_path, library):
@@ -88,7 +89,8 @@ def test_a_linker_flag_holds_for_the_libraries_that_follow_it(farm, tmp_path):
         subprocess.run(
             command, input=f"int {name}(void) {{ return 1; }}", text=True, shell=True, cwd=sources, check=True
         )
-    flags = ["-Wl,--whole-archive -lf -Wl,--no-whole-archive -lg -Wl,-Bstatic"]
+    prebuild(sources, "libf.so", "")
+    flags = ["-Wl,-Bstatic,--whole-archive -lf -Wl,--no-whole-archive -lg"]
     request = {"tensorflow": "2.19.1", "libraries": [{"name": "op", "srcs": ["a.c"], "cxx_flags": flags}]}
 
     (artifact,) = succeeded(farm.client.build(request, sources)).artifacts
@@ -128,10 +130,15 @@ PEEK = """
 #endif
 using namespace tensorflow;
 REGISTER_OP("Peek").Input("variable: resource").Output("value: float");
+struct Counted : core::RefCounted {};
 struct Peek : OpKernel {
   using OpKernel::OpKernel;
   void Compute(OpKernelContext* context) override {
-    DCHECK(false) << "TensorFlow's headers did not see NDEBUG";
+    int checked = 0;
+    DCHECK_EQ(++checked, 1);
+    OP_REQUIRES(context, checked, errors::Internal("DCHECK is off"));
+    // This passes a DCHECK of TensorFlow's that would abort.
+    (new Counted)->~Counted();
     core::RefCountPtr<Var> variable;
     Status found = errors::Internal("assert is off");
     assert((found = LookupResource(context, HandleFromInput(context, 0), &variable), true));

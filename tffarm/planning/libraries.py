@@ -2,12 +2,12 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from tffarm.errors import InvalidInputError
-from tffarm.flags import INPUT, LIBRARY_FILE, Flag
+from tffarm.flags import INPUT, LIBRARY_FILE, LINKER_WORD, Flag
 from tffarm.linkcheck.report import Finding
 from tffarm.plan import CudaPlan, LibraryPlan
 from tffarm.planning.patterns import FileIndex, relative
@@ -22,6 +22,7 @@ _ALWAYS_LINKED = re.compile(
     r"cudart(_static)?|cudadevrt|tensorflow_(framework|cc)(\.\d)?|stdc\+\+|c\+\+|c|m|dl|rt|pthread"
 )
 _OPENMP_RUNTIMES = ("gomp", "omp")
+_TAKES_A_LIBRARYS_NAME = ("soname", "h", "install_name", "exclude-libs")
 _RELOCATABLE = (Flag("nvcc", "-dc"), Flag("nvcc", "-rdc", "true"))
 
 
@@ -70,8 +71,9 @@ class LibraryPlanner:
         lists = dict.fromkeys(tuple(flag for flag in one if flag.tool == "linker") for one in selection.flag_lists)
         given = [flag for one in lists for flag in one]
         folders = self._library_folders(given)
-        given = [self._resolve(library, flag, folders, made) for flag in given if flag.name != "-L"]
-        linked = [*given, *(self._resolve(library, _link_entry(entry), folders, made) for entry in library.link)]
+        given = [flag for flag in given if flag.name != "-L"]
+        linked = list(self._resolve_all(library, [*given, *map(_link_entry, library.link)], folders, made))
+        given = linked[: len(given)]
 
         wants_openmp = any(flag.name == "-fopenmp" for flag in flags)
         openmp = wants_openmp or any(flag.name == "-l" and flag.value in _OPENMP_RUNTIMES for flag in linked)
@@ -111,7 +113,23 @@ class LibraryPlanner:
                 self.warnings.append(ignored_flag(f"-L{folder}", "it names no folder of the sources"))
         return folders
 
-    def _resolve(self, library: Library, flag: Flag, folders: Sequence[str], made: set[str]) -> Flag:
+    def _resolve_all(
+        self, library: Library, flags: Sequence[Flag], folders: Sequence[str], made: set[str]
+    ) -> Iterator[Flag]:
+        suffixes, previous = [self.platform.library_suffix, ".a"], ""
+        for flag in flags:
+            word = (flag.value or "") if flag.name == LINKER_WORD else ""
+            if word in ("-Bstatic", "-Bdynamic"):
+                suffixes = [".a"] if word == "-Bstatic" else [self.platform.library_suffix, ".a"]
+            is_input = LIBRARY_FILE.fullmatch(word) and previous not in _TAKES_A_LIBRARYS_NAME
+            if is_input and self._index.has_file(relative(word)):
+                flag = Flag("linker", INPUT, word)
+            previous = word.lstrip("-")
+            yield self._resolve(library, flag, folders, suffixes, made)
+
+    def _resolve(
+        self, library: Library, flag: Flag, folders: Sequence[str], suffixes: Sequence[str], made: set[str]
+    ) -> Flag:
         """The flag, with a library of the tree named by its path and one of the farm's by its plain name."""
         path = flag.value or ""
         if flag.name == "-l":
@@ -120,7 +138,7 @@ class LibraryPlanner:
                 return Flag("linker", "-l", plain)
             if made & {f"{plain}.so", f"lib{plain}.so"}:
                 return Flag("linker", "-l", plain)
-            found = self._in_tree(path, folders, anywhere=not library.packages)
+            found = self._in_tree(path, folders, suffixes, anywhere=not library.packages)
             return Flag("linker", INPUT, f"./{found}") if found else flag
         if flag.name != INPUT:
             return flag
@@ -128,9 +146,9 @@ class LibraryPlanner:
             raise InvalidInputError(f"Library {library.name} links {path!r}, which is not a file of the sources.")
         return Flag("linker", INPUT, f"./{relative(path)}")
 
-    def _in_tree(self, name: str, folders: Sequence[str], *, anywhere: bool) -> str | None:
+    def _in_tree(self, name: str, folders: Sequence[str], suffixes: Sequence[str], *, anywhere: bool) -> str | None:
         """The prebuilt library that `-lname` means: the first in a folder of `-L`, or else the tree's only one."""
-        files = [name[1:]] if name.startswith(":") else [f"lib{name}{self.platform.library_suffix}", f"lib{name}.a"]
+        files = [name[1:]] if name.startswith(":") else [f"lib{name}{suffix}" for suffix in suffixes]
         for path in (relative(f"{folder}/{file}") for folder in folders for file in files):
             if self._index.has_file(path):
                 return path

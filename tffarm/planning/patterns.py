@@ -8,15 +8,15 @@ from collections import defaultdict
 from functools import cache, cached_property
 from itertools import accumulate
 
+import bracex
 from wcmatch import glob
 
 from tffarm.errors import InvalidInputError
 from tffarm.sources.tree import SourceTree
 
 _WILDCARD = re.compile(r"[*?[{]")
-_NOT_LITERAL = re.compile(r"[\[{].*[\]}]|[*?/\[{]")
-_EXACTLY = glob.GLOBSTAR | glob.BRACE
-_LOOSELY = _EXACTLY | glob.IGNORECASE | glob.DOTGLOB
+_NOT_LITERAL = re.compile(r"\[.*\]|[*?/]")
+_LOOSELY = glob.GLOBSTAR | glob.IGNORECASE | glob.DOTGLOB
 
 
 def relative(path: str) -> str:
@@ -49,29 +49,27 @@ class FileIndex:
         `loosely` ignores case, and lets a wildcard match a name that starts with a dot.
         """
         pattern = relative(pattern)
+        if self.has_file(pattern) or self.has_folder(pattern):
+            return self._matching(pattern, loosely)
+        try:
+            alternatives = bracex.expand(pattern)
+        except bracex.ExpansionLimitException as error:
+            raise InvalidInputError(f"The pattern {pattern!r} cannot be used: {error}") from error
+        return [path for alternative in alternatives for path in self._matching(relative(alternative), loosely)]
+
+    def _matching(self, pattern: str, loosely: bool) -> list[str]:
         if self.has_file(pattern):
             return [pattern]
         if self.has_folder(pattern):
-            return self._each_once(self._listing("" if pattern == "." else pattern).paths)
-        folder = posixpath.dirname(_WILDCARD.split(pattern)[0])
+            return self._listing("" if pattern == "." else pattern).paths
+        folder, name = posixpath.dirname(_WILDCARD.split(pattern)[0]), posixpath.basename(pattern)
         if not (is_wildcard(pattern) and self.has_folder(folder)):
             return []
-        listing, name = self._listing(folder), posixpath.basename(pattern)
-        if _NOT_LITERAL.search(name) or "}" in name:
-            candidates = listing.holding(max(_NOT_LITERAL.split(pattern[len(folder) :]), key=len))
+        if _NOT_LITERAL.search(name):
+            candidates = self._listing(folder).holding(max(_NOT_LITERAL.split(pattern[len(folder) :]), key=len))
         else:
-            candidates = listing.by_name.get(name.lower(), [])
-        try:
-            found = glob.globfilter(candidates, pattern, flags=_LOOSELY if loosely else _EXACTLY)
-        except Exception as error:  # wcmatch does not export the error for too many brace expansions.
-            raise InvalidInputError(f"The pattern {pattern!r} cannot be used: {error}") from error
-        return self._each_once(found)
-
-    def _each_once(self, paths: list[str]) -> list[str]:
-        """Drop a path through a linked folder where the file's own is there too, so that `exclude` need name one."""
-        real_folder, listed = cache(self._tree.resolve), set(paths)
-        real = (posixpath.join(real_folder(folder), name) for folder, name in map(posixpath.split, paths))
-        return [path for path, own in zip(paths, real, strict=True) if own == path or own not in listed]
+            candidates = self._listing(folder).by_name.get(name.lower(), [])
+        return glob.globfilter(candidates, pattern, flags=_LOOSELY if loosely else glob.GLOBSTAR)
 
 
 class _Listing:

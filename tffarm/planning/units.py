@@ -3,14 +3,14 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tffarm.errors import InvalidInputError
 from tffarm.flags import LIBRARY_FILE, Flag, parse_flags, split_words
 from tffarm.linkcheck.report import Finding, Severity
 from tffarm.plan import Language, Unit
 from tffarm.planning.patterns import FileIndex, is_wildcard, relative
-from tffarm.request import Library, Override
+from tffarm.request import Library
 from tffarm.sources.tree import SourceTree
 
 SUFFIXES: dict[str, Language] = {
@@ -20,14 +20,20 @@ SUFFIXES: dict[str, Language] = {
     ".cpp": "c++",
     ".cxx": "c++",
     ".c++": "c++",
+    ".cp": "c++",
     ".c": "c",
 }
 """In any case, but for those of `_BY_CASE`."""
 
-_BY_CASE: dict[str, Language] = {".C": "c++", ".S": "assembler-with-cpp", ".s": "assembler"}
+_BY_CASE: dict[str, Language] = {
+    ".C": "c++",
+    ".S": "assembler-with-cpp",
+    ".sx": "assembler-with-cpp",
+    ".s": "assembler",
+}
 _ASSEMBLY = ("assembler", "assembler-with-cpp")
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp", ".def")
-_OTHER_LANGUAGES = (".proto", ".asm", ".m", ".mm", ".hip", ".ispc", ".f", ".f77", ".f90", ".f95", ".cuf")
+_OTHER_LANGUAGES = (".proto", ".asm", ".m", ".mm", ".hip", ".ispc", ".f", ".f77", ".f90", ".f95", ".cuf", ".ii")
 _AFTER_X: dict[str, Language | None] = {
     **{language: language for language in (*SUFFIXES.values(), *_BY_CASE.values())},
     "cu": "cuda",
@@ -43,6 +49,18 @@ class Selection:
     """The library's `cxx_flags`, its `nvcc_flags` and the flags of each override, for what they tell the linker."""
 
 
+@dataclass
+class _FlagList:
+    """`cxx_flags`, `nvcc_flags` or an override."""
+
+    words: list[str]
+    language: Language | None = None
+    """The one that an override sets."""
+    is_nvcc: bool = False
+    languages: set[Language] = field(default_factory=set)
+    """Those of the files that get these flags."""
+
+
 def language_of(path: str) -> Language | None:
     by_case = _BY_CASE.get(posixpath.splitext(path)[1])
     return by_case or next((language for suffix, language in SUFFIXES.items() if path.lower().endswith(suffix)), None)
@@ -50,6 +68,10 @@ def language_of(path: str) -> Language | None:
 
 def is_c_family(path: str) -> bool:
     return language_of(path) in SUFFIXES.values()
+
+
+def is_header(path: str) -> bool:
+    return path.lower().endswith(_HEADERS)
 
 
 def ignored_flag(flag: object, reason: str) -> Finding:
@@ -68,30 +90,24 @@ class UnitPlanner:
 
     def select(self) -> Selection:
         library = self.library
-        cxx, nvcc = self._words(library.cxx_flags), self._words(library.nvcc_flags)
-        of_overrides = [self._words(override.flags) for override in library.overrides]
-        overriding: defaultdict[str, list[int]] = defaultdict(list)
-        for number, override in enumerate(library.overrides):
+        cxx, nvcc = _FlagList(self._words(library.cxx_flags)), _FlagList(self._words(library.nvcc_flags), is_nvcc=True)
+        overrides = [_FlagList(self._words(override.flags), override.language) for override in library.overrides]
+        overriding: defaultdict[str, list[_FlagList]] = defaultdict(list)
+        for override, flag_list in zip(library.overrides, overrides, strict=True):
             for path in {path for paths in self._matching("overrides", override.srcs).values() for path in paths}:
-                overriding[path].append(number)
+                overriding[path].append(flag_list)
 
         units = []
         for path, language in self._sources(overriding).items():
-            own = [word for number in overriding[path] for word in of_overrides[number]]
-            if not any(library.overrides[number].language for number in overriding[path]):
-                language = _after_x(language, [*(nvcc if language == "cuda" else cxx), *own])
-            units.append(Unit(path=path, language=language, flags=[*(nvcc if language == "cuda" else cxx), *own]))
-        units = self._each_once(units)
-
-        lists = [(cxx, [unit for unit in units if unit.language != "cuda"], False)]
-        lists.append((nvcc, [unit for unit in units if unit.language == "cuda"], True))
-        readers = defaultdict(list)
-        for unit in units:
-            for number in overriding[unit.path]:
-                readers[number].append(unit)
-        for number, words in enumerate(of_overrides):
-            lists.append((words, readers[number], any(unit.language == "cuda" for unit in readers[number])))
-        flag_lists = [self._parse(words, their_units, is_nvcc) for words, their_units, is_nvcc in lists]
+            own = [word for flag_list in overriding[path] for word in flag_list.words]
+            if not _last_language(overriding[path]):
+                language = _after_x(language, [*(nvcc if language == "cuda" else cxx).words, *own])
+            shared = nvcc if language == "cuda" else cxx
+            for flag_list in (shared, *overriding[path]):
+                flag_list.languages.add(language)
+                flag_list.is_nvcc |= language == "cuda"
+            units.append(Unit(path=path, language=language, flags=[*shared.words, *own]))
+        flag_lists = list(map(self._parse, (cxx, nvcc, *overrides)))
 
         if not self.has_cuda:
             units = self._without_cuda(units)
@@ -99,12 +115,14 @@ class UnitPlanner:
             raise InvalidInputError(f"Library {library.name} has no C, C++ or CUDA file among its `srcs`.")
         return Selection(units=units, flag_lists=flag_lists)
 
-    def _sources(self, overriding: defaultdict[str, list[int]]) -> dict[str, Language]:
+    def _sources(self, overriding: defaultdict[str, list[_FlagList]]) -> dict[str, Language]:
         """The files to compile, each with the language of its override or its suffix."""
         library = self.library
         matches = self._matching("srcs", library.srcs)
         excluded = {path for pattern in library.exclude for path in self.index.matching(pattern)}
-        chosen = {path for paths in matches.values() for path in paths} - excluded
+        matched = {path for paths in matches.values() for path in paths}
+        by_name = set(map(relative, library.srcs))
+        chosen = self._each_once(matched, excluded, by_name)
         # Assembly is for one processor and one assembler, so it is compiled only where it is asked for.
         by_suffix = {
             path
@@ -112,20 +130,19 @@ class UnitPlanner:
             if not (pattern.endswith("*") or self.index.has_folder(relative(pattern)))
             for path in paths
         }
-        by_name = set(map(relative, library.srcs))
         sources, skipped = {}, []
         for path in sorted(chosen):
-            language = _last_language(library.overrides[number] for number in overriding[path]) or language_of(path)
+            language = _last_language(overriding[path]) or language_of(path)
             if language and (language not in _ASSEMBLY or path in by_suffix):
                 sources[path] = language
-            elif path.lower().endswith(_HEADERS):
+            elif is_header(path):
                 continue
             elif path in by_name:
                 raise self._refusal(path)
             elif language or path in by_suffix or path.lower().endswith(_OTHER_LANGUAGES):
                 skipped.append(path)
         self._report(skipped, "warning", "a folder or `*` brings only C, C++ and CUDA, and `srcs` can name assembly")
-        self._report_near_misses(chosen | excluded)
+        self._report_near_misses(matched | excluded)
         return sources
 
     def _report_near_misses(self, seen: set[str]) -> None:
@@ -158,7 +175,7 @@ class UnitPlanner:
             f"{advice}."
         )
 
-    def _matching(self, field: str, patterns: Sequence[str]) -> dict[str, list[str]]:
+    def _matching(self, where: str, patterns: Sequence[str]) -> dict[str, list[str]]:
         """A wildcard may match nothing, as `*.cu` does in a tree without CUDA. A name may not, nor the whole list."""
         found = {pattern: self.index.matching(pattern) for pattern in patterns}
         unmatched = [pattern for pattern, paths in found.items() if not paths]
@@ -166,21 +183,24 @@ class UnitPlanner:
         if wrong:
             files = sorted(self.tree.files(), key=lambda path: not language_of(path))
             raise InvalidInputError(
-                f"Library {self.library.name}: in `{field}`, {wrong[0]!r} matches no file. Paths start at the top of "
+                f"Library {self.library.name}: in `{where}`, {wrong[0]!r} matches no file. Paths start at the top of "
                 f"the sources, which hold {', '.join(files[:5])}{' and more' if len(files) > 5 else ''}. "
                 "`tffarm build` leaves out what .gitignore names and git does not track."
             )
         return found
 
-    def _each_once(self, units: list[Unit]) -> list[Unit]:
-        """A file that is also reached through a link is compiled once, unless the two differ in language or flags."""
-        kept: dict[tuple[str, ...], Unit] = {}
-        for unit in units:
-            real = self.tree.resolve(unit.path)
-            key = (real, unit.language, *unit.flags)
-            if key not in kept or real == unit.path:
-                kept[key] = unit
-        return sorted(kept.values(), key=lambda unit: unit.path)
+    def _each_once(self, matched: set[str], excluded: set[str], by_name: set[str]) -> set[str]:
+        """A file that is matched under its own path needs no second one through a link, unless `srcs` names that."""
+        chosen, merged = set(), []
+        for path in matched - excluded:
+            own = self.tree.resolve(path)
+            if own == path or own not in matched or path in by_name or language_of(own) != language_of(path):
+                chosen.add(path)
+            elif posixpath.dirname(own) != self.tree.resolve(posixpath.dirname(path)) or own in excluded:
+                # The link of a file can find other headers beside it, where that of a folder cannot.
+                merged.append(path)
+        self._report(sorted(filter(is_c_family, merged)), "note", "it is a link to a file that `srcs` matches itself")
+        return chosen
 
     def _words(self, entries: Sequence[str]) -> list[str]:
         def read(path: str) -> str:
@@ -190,11 +210,10 @@ class UnitPlanner:
 
         return split_words(entries, read)
 
-    def _parse(self, words: list[str], units: list[Unit], is_nvcc: bool) -> list[Flag]:
+    def _parse(self, flag_list: _FlagList) -> list[Flag]:
         """Parse one list of flags, and warn of those that are for none of the files that get it."""
-        flags = parse_flags(words, nvcc=is_nvcc)
-        languages = {unit.language for unit in units}
-        if languages <= {"cuda"} and is_nvcc and not self.has_cuda:
+        flags, languages = parse_flags(flag_list.words, nvcc=flag_list.is_nvcc), flag_list.languages
+        if languages <= {"cuda"} and flag_list.is_nvcc and not self.has_cuda:
             return [flag for flag in flags if flag.tool == "linker"]
         for flag in flags:
             if flag.tool == "linker" or flag.name == "-x":
@@ -223,7 +242,7 @@ class UnitPlanner:
         return kept
 
 
-def _last_language(overrides: Iterable[Override]) -> Language | None:
+def _last_language(overrides: Iterable[_FlagList]) -> Language | None:
     languages = [override.language for override in overrides if override.language]
     return languages[-1] if languages else None
 

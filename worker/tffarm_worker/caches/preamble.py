@@ -87,7 +87,7 @@ class Preamble:
         # For each open #if: whether its present branch is taken, and whether no later one can be.
         branches: list[tuple[bool, bool]] = []
         for directive, rest in _directives(content):
-            is_active = all(taken for taken, _ in branches)
+            is_active = not branches or branches[-1][0]
             if directive in ("if", "ifdef", "ifndef"):
                 taken = is_active and self._holds(directive, rest)
                 branches.append((taken, taken or not is_active))
@@ -102,7 +102,7 @@ class Preamble:
 
     def _carry_out(self, directive: str, rest: str, path: str, depth: int) -> None:
         header = re.fullmatch(r'"([\w./+-]+)"|<([\w./+-]+)>', rest)
-        macro = re.fullmatch(r"(\w+)(.*)", rest, re.S)
+        macro = re.fullmatch(r"(\w+)([\s(].*|)", rest, re.S)
         if directive == "include" and header:
             self._include(header[1] or header[2], [posixpath.dirname(path)] if header[1] else [], depth)
         elif directive in ("define", "undef") and macro:
@@ -153,9 +153,9 @@ class Preamble:
 
     def _term(self, text: str) -> bool:
         term = re.fullmatch(r"(!?) *(defined\b)? *(?:\( *(\w+) *\)|(\w+))", text.strip())
-        if not term:
+        name = term and (term[3] or term[4])
+        if not (term and name and re.fullmatch(r"[0-9]+|[A-Za-z_]\w*", name)):
             raise _EndOfPreambleError
-        name = term[3] or term[4]
         if not (name in self._macros or name.isdigit()):
             # The compiler has names of its own, such as `__has_include` and `true`, that no list of macros shows.
             if name.startswith("__") or name == "true":

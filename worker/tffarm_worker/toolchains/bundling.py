@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,37 +45,46 @@ class Bundle:
 
     def add_needs(self, library: LibraryPlan, op: Path) -> list[Path]:
         """Put beside `op` whatever it needs, however indirectly, of the library's packages and prebuilt files."""
-        added, waiting, seen = [], [op], set()
+        added: list[Path] = []
+        # Each binary to read, with its path in the tree if it has one.
+        waiting: list[tuple[Path, str | None]] = [(op, None)]
+        seen = set()
         while waiting:
-            with read_binary(waiting.pop(), platform=self._shop.plan.target.platform) as binary:
+            file, needed_by = waiting.pop()
+            with read_binary(file, platform=self._shop.plan.target.platform) as binary:
                 names = [match[1] for needed in binary.needed if (match := _FILE_NAME.fullmatch(needed))]
             for name in filter(_may_travel, names):
-                is_made = name in self._origins and not self._origins[name].digest
-                if name in seen or is_made:
+                path = self._in_tree(library, name, needed_by)
+                content = self._tree.read(path) if path else self._in_packages(library, name)
+                if not content or (name, path) in seen:
                     continue
-                seen.add(name)
-                for origin, content in self._find(library, name):
-                    self._claim(name, origin, content)
-                    if not (op.parent / name).exists():
-                        (op.parent / name).write_bytes(content)
-                        self._shop.journal.note_input(f"bundled/{name}", hashlib.sha256(content).hexdigest())
-                        added.append(op.parent / name)
-                        waiting.append(op.parent / name)
+                seen.add((name, path))
+                self._claim(name, path or f"the {name} of {library.name}'s packages", content)
+                copy = op.parent / name
+                if not copy.exists():
+                    copy.write_bytes(content)
+                    self._shop.journal.note_input(f"bundled/{name}", hashlib.sha256(content).hexdigest())
+                    added.append(copy)
+                waiting.append((copy, path))
         return added
 
-    def _find(self, library: LibraryPlan, name: str) -> Iterator[tuple[str, bytes]]:
-        """The file that was linked under this name, or else those beside a linked file, or else a package's."""
+    def _in_tree(self, library: LibraryPlan, name: str, needed_by: str | None) -> str | None:
+        """The file beside the prebuilt library that needs it, or the one that was linked, or one beside those."""
         linked = [path for path in library.prebuilt if path in self.sonames]
-        paths = [path for path in linked if self._needed_name(path) == name]
-        if not paths:
-            beside = (posixpath.join(posixpath.dirname(path), name) for path in linked)
-            paths = list(filter(self._tree.has_file, beside))
-        yield from ((path, self._tree.read(path)) for path in paths)
-        for packages in [] if paths else library.packages:
-            prefix = self._shop.packages(packages)
+        paths = [posixpath.join(posixpath.dirname(needed_by), name)] if needed_by else []
+        paths += [path for path in linked if self._needed_name(path) == name]
+        if not self._is_made(name):
+            paths += [posixpath.join(posixpath.dirname(path), name) for path in linked]
+        return next(filter(self._tree.has_file, paths), None)
+
+    def _in_packages(self, library: LibraryPlan, name: str) -> bytes | None:
+        for prefix in [] if self._is_made(name) else map(self._shop.packages, library.packages):
             if (file := prefix / "lib" / name).is_file() and file.resolve().is_relative_to(prefix):
-                yield f"the {name} of {library.name}'s packages", file.read_bytes()
-                return
+                return file.read_bytes()
+        return None
+
+    def _is_made(self, name: str) -> bool:
+        return name in self._origins and not self._origins[name].digest
 
     def _claim(self, name: str, description: str, content: bytes) -> None:
         origin = _Origin(description, hashlib.sha256(content).hexdigest())

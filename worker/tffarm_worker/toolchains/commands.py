@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from tffarm.flags import Flag, parse_flags, words_of
-from tffarm.linkcheck.report import Finding
 from tffarm.plan import LibraryPlan
 from tffarm.planning.units import ignored_flag
 from tffarm.sources.tree import SourceTree
@@ -85,8 +84,5 @@ def _warn_of_unused_flags(
         argv = [*toolchain.clang.compile, "-###", *words, "-c", "-x", "c++", "/dev/null"]
         shell.run(["sh", "-c", '"$@" 2>&1', "sh", *argv], cwd=SOURCES, stdout=output.extend)
         for complaint in _COMPLAINT.findall(output.decode(errors="replace")):
-            shop.journal.warn(_complaint(complaint))
-
-
-def _complaint(text: str) -> Finding:
-    return ignored_flag("A flag", f"clang says {text!r}")
+            named = next((word for word in words if word.startswith("-") and word in complaint), "A flag")
+            shop.journal.warn(ignored_flag(named, f"clang says {complaint!r}"))

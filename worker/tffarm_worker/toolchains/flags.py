@@ -33,6 +33,9 @@ _REASONS = {
         *("-ccbin", "-fabi-version", "-fclang-abi-compat", "-stdlib"),
     ),
     "a shared library needs -fPIC": ("-fno-pic", "-fno-PIC", "-fpie", "-fPIE"),
+    "the farm links a shared library, with the C and C++ runtimes that TensorFlow uses": (
+        *("-static", "-static-libstdc++", "-nostdlib", "-nostdlib++", "-nodefaultlibs", "-nostartfiles"),
+    ),
     "the farm chooses what each compiler writes, and where": (
         *("-o", "-odir", "-E", "-S", "-fsyntax-only", "-M", "-MM", "-MD", "-MMD", "-MF", "-MT", "-MQ", "-MP"),
         *("-ptx", "-cubin", "-fatbin", "-cuda", "-lib", "-link", "-dlink", "-t"),

@@ -1,6 +1,7 @@
 """The user's part of a link's command line: linker flags, prebuilt libraries, and the libraries of packages."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from tffarm.plan import LibraryPlan
@@ -33,18 +34,11 @@ class LinkInputs:
         listed = [*(f"./{path}" for path in library.prebuilt), *(f"-l{name}" for name in library.link)]
         given = [*library.link_flags, *(word for word in listed if word not in library.link_flags)]
         paths = {f"./{path}": path for path in library.prebuilt}
-        kept: dict[str, list[str]] = {}
-        words: list[str] = []
-        is_whole = False
+        whole = _taken_whole(given)
+        archives = [path for word, path in paths.items() if word.endswith(".a") and word not in whole]
+        words = [member for archive in archives for member in self._registrars(archive)]
         for word in given:
-            if word in ("-Wl,--whole-archive", "-Wl,-whole-archive", "-Wl,-all_load"):
-                is_whole = True
-            elif word in ("-Wl,--no-whole-archive", "-Wl,-no-whole-archive"):
-                is_whole = False
-            if word in paths and word.endswith(".a") and not is_whole and word not in kept:
-                kept[word] = self._registrars(paths[word])
             words += self._prebuilt(paths[word]) if word in paths else [self._sibling(word, linked) or word]
-        words = [*(word for members in kept.values() for word in members), *words]
         # Such as -Bstatic must not hold for the farm's own libraries, which follow.
         return words if self._is_macos else ["-Wl,--push-state", *words, "-Wl,--pop-state"]
 
@@ -67,5 +61,18 @@ class LinkInputs:
             name = f"registrar-{self._extracted}.o"
             members[name] = self._shop.scratch / name
             members[name].write_bytes(member)
+        if members:
+            self._shop.journal.progress(f"Linking the members of {path} that register ops or kernels: {len(members)}")
         self._shell.put(members)
         return [f"../{name}" for name in members]
+
+
+def _taken_whole(words: Sequence[str]) -> set[str]:
+    """The inputs of which the user's own flags have the linker take every member."""
+    whole, is_on = set(), "-Wl,-all_load" in words
+    for previous, word in pairwise(["", *words]):
+        if word.endswith("-whole-archive"):
+            is_on = not word.endswith("-no-whole-archive")
+        elif is_on or previous == "-Wl,-force_load":
+            whole.add(word)
+    return whole

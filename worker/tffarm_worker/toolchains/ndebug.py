@@ -3,33 +3,45 @@
 import re
 from pathlib import Path
 
+from tffarm.planning.units import is_c_family, is_header
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.workshop import Workshop
 
-_UNDEFINES = re.compile(rb"undef\s+NDEBUG\b")
-# <assert.h> defines `assert` anew each time it is included.
+_UNDEFINES = re.compile(rb"#\s*undef\s+NDEBUG\b")
 _WRAPPER = """\
 #ifdef NDEBUG
 #include_next <{header}>
 #else
-#define NDEBUG 1
-#include <assert.h>
+#include <tffarm_enter.h>
 #include_next <{header}>
-#undef NDEBUG
-#include <assert.h>
+#include <tffarm_leave.h>
 #endif
 """
+# <assert.h> defines `assert` anew each time it is included. TensorFlow defines its own asserts only once.
+_CHECKS = ["DCHECK", *(f"DCHECK_{relation}" for relation in ("EQ", "NE", "LE", "LT", "GE", "GT")), "TF_DCHECK_OK"]
+_ENTER = [
+    *("#define NDEBUG 1", "#include <assert.h>", "#ifdef TFFARM_CHECKS_ARE_ON", "#undef TFFARM_CHECKS_ARE_ON"),
+    *(f'#pragma pop_macro("{check}")' for check in _CHECKS),
+    "#endif\n",
+]
+_LEAVE = [
+    *("#undef NDEBUG", "#include <assert.h>", "#if defined DCHECK && defined CHECK_GE", "#define TFFARM_CHECKS_ARE_ON"),
+    *(f'#pragma push_macro("{c}")\n#undef {c}\n#define {c} {c.replace("DCHECK", "CHECK")}' for c in _CHECKS),
+    "#endif\n",
+]
 
 
 def undefines_ndebug(tree: SourceTree) -> bool:
-    return any(_UNDEFINES.search(tree.read(path)) for path in tree.files())
+    return any(_UNDEFINES.search(tree.read(path)) for path in tree.files() if is_c_family(path) or is_header(path))
 
 
 def ndebug_flags(shop: Workshop, release: UnpackedRelease) -> list[str]:
     """Flags to put before all others. They name a folder with a wrapper for each header of the release."""
 
     def make(folder: Path) -> None:
+        (folder / "tffarm_enter.h").write_text("\n".join(_ENTER))
+        (folder / "tffarm_leave.h").write_text("\n".join(_LEAVE))
         for path in release.include_dir.rglob("*"):
             if path.is_file():
                 header = path.relative_to(release.include_dir)
