@@ -114,6 +114,21 @@ def test_two_libraries_with_one_op_make_neither_a_module_nor_a_wheel(farm, pytho
         farm.client.wheels([farm.client.build({"tensorflow": "2.19.1", "libraries": libraries}, sources)])
 
 
+def test_a_library_may_add_a_kernel_to_a_built_in_op(farm, python, sources):
+    (sources / "running_max.cc").write_text("""
+#include "tensorflow/core/framework/op_kernel.h"
+using namespace tensorflow;
+struct Same : OpKernel {
+  using OpKernel::OpKernel;
+  void Compute(OpKernelContext* context) override { context->set_output(0, context->input(0)); }
+};
+REGISTER_KERNEL_BUILDER(Name("Neg").Device(DEVICE_CPU).Priority(1), Same);
+""")
+    program = "tffarm.load_op('ops é')\nimport tensorflow\nprint(tensorflow.negative(2.0).numpy())"
+
+    assert python(program, url=farm.url) == ["2.0"]
+
+
 def test_a_builds_warnings_are_shown_each_time_it_is_loaded(farm, python, sources):
     (sources / "tffarm.toml").write_text('[[libraries]]\nname = "op"\nsrcs = ["*.cc"]\ncxx_flags = ["-std=c++11"]')
     program = """

@@ -102,7 +102,10 @@ class Trial:
         devices: dict[str, set[str]] = {name: set() for name in self.ops}
         for kernel in self.kernels:
             devices.setdefault(kernel.op, set()).add(kernel.device)
-        return LoadTest(status="passed", ops=[Op(name=name, devices=sorted(devices[name])) for name in sorted(devices)])
+        ops = [
+            Op(name=name, devices=sorted(devices[name]), kernels_only=name not in self.ops) for name in sorted(devices)
+        ]
+        return LoadTest(status="passed", ops=ops)
 
     def _values(self, label: str, start: str = "") -> list[bytes]:
         return [bytes.fromhex(text) for text in re.findall(rf"\n\t{label}\t({start}[0-9a-f]*)", self.output)]
