@@ -114,7 +114,7 @@ class LoadTester:
 
         command = self._command([self._probe, self._python, *libraries], library_path, _QUIET)
         outcome = shell.run(command, stdin=ops, stdout=keep)
-        trials = read_trials(answer.decode(errors="replace"))
+        trials = read_trials(answer.decode(errors="replace"), outcome.output)
         return trials if outcome.succeeded and trials else failed_load(outcome.output, outcome.status)
 
     def _command(

@@ -13,7 +13,8 @@
  *   done                 it came to its end
  *   status NUMBER        how its process ended, as a shell would say
  *
- * Any other line is what the libraries or TensorFlow printed. */
+ * Any other line is what the libraries or TensorFlow printed. A `load` keeps the probe's standard error, and is the
+ * last trial if it fails. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -40,6 +41,12 @@ static List built_in_kernels;
 static void fail(const char* message) {
   fprintf(stderr, "%s\n", message);
   _exit(1);
+}
+
+/* Without TensorFlow's destructors, which are slow. */
+static void finish(void) {
+  fflush(stdout);
+  _exit(0);
 }
 
 static void* need(const char* name) {
@@ -117,21 +124,21 @@ static void open_all(char** paths, int count) {
   if (count > 1) print_new_kernels();
 }
 
-static void trial(const char* kind, int number, void (*run)(char**, int), char** paths, int count) {
+static int trial(const char* kind, int number, void (*run)(char**, int), char** paths, int count) {
   printf("\ttrial\t%s\t%d\n", kind, number);
   fflush(stdout);
   pid_t child = fork();
   if (child < 0) fail("The probe cannot start a process.");
   if (!child) {
-    dup2(STDOUT_FILENO, STDERR_FILENO);
+    if (run != load) dup2(STDOUT_FILENO, STDERR_FILENO);
     run(paths, count);
     puts("\tdone");
-    fflush(stdout);
-    _exit(0);
+    finish();
   }
   int ending;
   waitpid(child, &ending, 0);
   printf("\n\tstatus\t%d\n", WIFSIGNALED(ending) ? 128 + WTERMSIG(ending) : WEXITSTATUS(ending));
+  return ending;
 }
 
 int main(int argc, char** argv) {
@@ -152,10 +159,9 @@ int main(int argc, char** argv) {
   fread(text, 1, sizeof text - 1, stdin);
   for (char* path = strtok(text, "\n"); path; path = strtok(NULL, "\n")) paths[count++] = path;
   for (int n = 0; n < count; ++n) {
-    trial("load", n, load, paths + n, 1);
+    if (trial("load", n, load, paths + n, 1)) finish();
     trial("open", n, open_all, paths + n, 1);
   }
   if (count > 1) trial("together", 0, open_all, paths, count);
-  fflush(stdout);
-  _exit(0);
+  finish();
 }

@@ -62,6 +62,8 @@ class Trial:
 
     output: str
     status: int
+    errors: str = ""
+    """Its standard error, where that is not part of `output`."""
 
     @property
     def passed(self) -> bool:
@@ -90,15 +92,10 @@ class Trial:
         found = re.search(r"(?i)already.exists.*?Op with name (\w+)", self.output)
         return found[1] if found and not self.passed else None
 
-    @property
-    def printed(self) -> str:
-        """What the libraries and TensorFlow wrote."""
-        return re.sub(r"(?m)^\t(op\t.*|kernel\t.*|done)$", "", self.output).strip()
-
     def as_load_test(self) -> LoadTest:
         """The ops are the library's own, and those of others for which it adds kernels."""
         if not self.passed:
-            return failed_load(self.printed, self.status)
+            return failed_load(self.errors or re.sub(r"(?m)^\t.*\n?", "", self.output), self.status)
         devices: dict[str, set[str]] = {name: set() for name in self.ops}
         for kernel in self.kernels:
             devices.setdefault(kernel.op, set()).add(kernel.device)
@@ -115,12 +112,14 @@ Trials = dict[tuple[str, int], Trial]
 """By kind and number."""
 
 
-def read_trials(answer: str) -> Trials:
+def read_trials(answer: str, errors: str) -> Trials:
     trials = {}
     for text in answer.split("\n\ttrial\t")[1:]:
         output, _, status = text.rpartition("\n\tstatus\t")
         if head := re.match(r"(\w+)\t(\d+)", output):
-            trials[head[1], int(head[2])] = Trial(output[head.end() :], int(status))
+            trials[head[1], int(head[2])] = Trial(
+                output[head.end() :], int(status), errors if head[1] == "load" else ""
+            )
     return trials
 
 

@@ -73,6 +73,7 @@ def require_registers(
     """
     if isinstance(trials, LoadTest):
         return [require_loads(report, trials) for report in reports]
+    reports = [require_loads(report, trials["load", number].as_load_test()) for number, report in enumerate(reports)]
     libraries = [
         LoadedLibrary(
             name=report.path,
@@ -84,9 +85,6 @@ def require_registers(
         )
         for number, report in enumerate(reports)
     ]
-    for library in libraries:
-        shop.journal.write(library.loaded.printed and f"{library.loaded.printed}\n")
-    reports = [require_loads(report, one.loaded.as_load_test()) for report, one in zip(reports, libraries, strict=True)]
     registrations = Registrations(
         tensorflow=trials["tensorflow", 0],
         libraries=libraries,
