@@ -1,5 +1,6 @@
 import pytest
 
+from tests.cache import own_folders
 from tests.farms import serve
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
@@ -7,6 +8,12 @@ from tffarm.targets.packages import pinned
 from tffarm.tools import Tools
 
 pytest_plugins = ["tests.trust.fixtures"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated():
+    with own_folders():
+        yield
 
 
 @pytest.fixture(scope="session")

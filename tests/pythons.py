@@ -6,14 +6,12 @@ import json
 import subprocess
 import sys
 
-from platformdirs import user_cache_path
 from rattler import Channel, Client, install
 
+from tests.cache import CACHE
 from tffarm.settings import Settings
 from tffarm.targets.conda import record_of, solve_packages
-from tffarm.tools import Tools
 
-_CACHE = Tools(user_cache_path("tffarm-tests"))
 _UV = [sys.executable, "-m", "uv"]
 
 # For releases that have no wheel for the project's own Python: the Python to use, and what else must be as old.
@@ -29,7 +27,7 @@ _OLD = {
 
 def programs(*specs):
     """The prefix of these conda-forge packages, installed so that they run on this machine."""
-    prefix = _CACHE.path("programs") / hashlib.sha256(" ".join(specs).encode()).hexdigest()[:12]
+    prefix = CACHE.path("programs") / hashlib.sha256(" ".join(specs).encode()).hexdigest()[:12]
 
     def make(partial):
         channel = Settings().conda_channel
@@ -43,7 +41,7 @@ def programs(*specs):
             )
         )
 
-    return _CACHE.ensure(f"programs/{prefix.name}", make, print)
+    return CACHE.ensure(f"programs/{prefix.name}", make, print)
 
 
 def tensorflow_python(version, distribution="tensorflow-cpu"):
@@ -60,7 +58,7 @@ def tensorflow_python(version, distribution="tensorflow-cpu"):
             subprocess.run([*_UV, "venv", "--quiet", "--python", sys.executable, folder], check=True)
             subprocess.run([*_UV, "pip", "install", "--quiet", "--python", folder, *requirements], check=True)
 
-    return _CACHE.ensure(f"pythons/{requirements[0]}", make, print) / "bin/python"
+    return CACHE.ensure(f"pythons/{requirements[0]}", make, print) / "bin/python"
 
 
 def conda_python():
@@ -72,10 +70,10 @@ def conda_python():
         # The farm's own solver describes no processor, and this package asks for one.
         create = [programs("micromamba") / "bin/micromamba", "create", "--quiet", "--yes", "--override-channels"]
         create += ["--channel", Settings().conda_channel, "--prefix", folder / "env"]
-        create += ["--relocate-prefix", _CACHE.path(name) / "env", f"python={python}", "tensorflow-cpu=2.19.1"]
+        create += ["--relocate-prefix", CACHE.path(name) / "env", f"python={python}", "tensorflow-cpu=2.19.1"]
         subprocess.run(create, check=True)
 
-    return _CACHE.ensure(name, make, print) / "env/bin/python"
+    return CACHE.ensure(name, make, print) / "env/bin/python"
 
 
 def evaluate(python, library, expression):

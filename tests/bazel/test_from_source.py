@@ -8,14 +8,13 @@ import time
 from pathlib import Path
 
 import pytest
-from platformdirs import user_cache_path
 
 import tffarm_worker.bazel
 from tests.bazel.web import sha256, tar_gz
+from tests.cache import CACHE
 from tests.farms import serve
 from tffarm.backports import tarfile
 from tffarm.errors import InvalidInputError
-from tffarm.tools import Tools
 
 MINIATURE = Path(__file__).with_name("miniature")
 SUPPLIED = Path(tffarm_worker.bazel.__file__).with_name("supplied")
@@ -184,7 +183,7 @@ def real_source():
         assert sha256(archive.read_bytes()) == "9dfff0627def4e999f66a80d0fb57fd0651d12d525dcd67d6c24f1e9bca72b93"
         archive.rename(folder / "2.14.1.tar.xz")
 
-    return Tools(user_cache_path("tffarm-tests")).ensure("tensorflow-source", make, print) / "{version}.tar.xz"
+    return CACHE.ensure("tensorflow-source", make, print) / "{version}.tar.xz"
 
 
 @pytest.mark.slow

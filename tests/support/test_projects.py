@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from platformdirs import user_cache_path
 from pypi_simple import PyPISimple
 
+from tests.cache import CACHE
 from tests.ops import codes, log_of, ops_of, succeeded
 from tffarm.backports import tarfile
-from tffarm.tools import Tools
 
 slow = pytest.mark.slow
 
@@ -36,7 +35,7 @@ def build_project(farm, name, request=None, **library):
             with tarfile.open(folder / file.filename) as archive:
                 archive.extractall(folder, filter="data")
 
-    sources = Tools(user_cache_path("tffarm-tests")).ensure(f"projects/{name}", fetch, print) / project["folder"]
+    sources = CACHE.ensure(f"projects/{name}", fetch, print) / project["folder"]
     libraries = [{"name": "ops", **project["library"], **library}]
     return farm.client.build(project["request"] | {"libraries": libraries} | (request or {}), sources)
 
