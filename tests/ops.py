@@ -48,7 +48,7 @@ def ops_of(artifact):
     return {op.name: op.devices for op in artifact.link_check.load_test.ops}
 
 
-def call(library, function):
+def call(library, function="f"):
     """What a C function of a library returns, in a process of its own."""
     program = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1])[sys.argv[2]]())"
     return int(subprocess.check_output([sys.executable, "-c", program, library, function]))

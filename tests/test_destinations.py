@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.ops import RUNNING_MAX, unique_c
-from tests.sources.folders import call, library, write
+from tests.ops import RUNNING_MAX, call, unique_c
+from tests.sources.folders import library, write
 from tffarm.cli.matrix import folder_names
 from tffarm.client import Client
 from tffarm.destinations import Download, downloads_of
@@ -179,3 +179,13 @@ def test_a_library_that_a_bazel_build_once_delivered_stays_the_users(farm, tmp_p
     write(tmp_path, {}, library("new/libvendor.so", 2, "libvendor.so"))
 
     assert "libvendor.so may be yours" in refuse(farm, tmp_path, "build")
+
+
+@pytest.mark.slow
+def test_a_bazel_builds_own_library_replaces_one_that_was_changed(farm, tmp_path):
+    files = {"op.c": "int f(void) { return 3; }", "tffarm.toml": 'tensorflow = "2.19.1"\nkind = "bazel"\n'}
+    write(tmp_path, files | {"BUILD": 'cc_binary(name = "op.so", srcs = ["op.c"], linkshared = 1)', "op.so": "changed"})
+
+    succeed(farm, tmp_path, "build")
+
+    assert call(tmp_path / "op.so") == 3

@@ -93,9 +93,17 @@ def test_a_link_that_is_left_out_is_named_unless_the_very_same_is_compiled():
     assert "kernels/k_test.cc" in plan(LINKED, srcs=["**"], exclude=["lib/*_test.cc"])[1][0]
 
 
-def test_a_name_that_could_mean_two_libraries_is_refused():
-    with pytest.raises(InvalidInputError, match=r"a/libv\.so or b/libv\.so"):
-        plan({"a.c": "", "a/libv.so": "1", "b/libv.so": "2"}, srcs=["a.c"], link=["v"])
+@pytest.mark.parametrize(
+    ("libraries", "named"),
+    [
+        ({"a/libv.so": "1", "b/libv.so": "2"}, "a/libv.so or b/libv.so"),
+        ({"libv.so": "1", "third/libv.a": "2"}, "libv.so or third/libv.a"),
+        ({"libv.so": "1", "libw.so.1": "old", "third/libv.so": "1", "third/libw.so.1": "new"}, "or third/libw.so.1"),
+    ],
+)
+def test_a_name_that_could_bring_an_earlier_output_in_place_of_its_original_is_refused(libraries, named):
+    with pytest.raises(InvalidInputError, match=named):
+        plan({"a.c": ""} | libraries, srcs=["a.c"], link=["v"])
 
 
 @pytest.mark.parametrize("spelling", ["d{0}/f{1}.cc", "d{0}/f{1}.*", "**/f{1}.cc", "**/{{f{1},g}}.cc"])

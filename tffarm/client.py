@@ -132,10 +132,10 @@ class Client:
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
 
-    def limits(self) -> UploadLimits | None:
+    def limits(self, **options: Any) -> UploadLimits | None:
         """The most sources that the farm takes. None if it does not say, which the request after will explain."""
         with suppress(FarmError):
-            return self.call(RootModel[UploadLimits], "GET", "/v1/limits").root
+            return self.call(RootModel[UploadLimits], "GET", "/v1/limits", **options).root
         return None
 
     def readiness(self) -> Readiness:

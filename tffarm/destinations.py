@@ -135,7 +135,10 @@ def _is_in_place(download: Download) -> bool:
 
 
 def _is_op_library(download: Download) -> bool:
-    return download.build.kind == "op" and not download.link_name and not _is_copy(download.artifact, download.build)
+    build, artifact = download.build, download.artifact
+    if build.kind == "bazel":
+        return not download.link_name and not _may_be_a_copy(artifact, build)
+    return build.kind == "op" and not download.link_name and not _is_copy(artifact, build)
 
 
 def _is_copy(artifact: Artifact, build: Build) -> bool:

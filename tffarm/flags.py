@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tffarm.errors import InvalidInputError
+from tffarm.sources.file_names import LIBRARY_FILE
 
 Tool = Literal["compiler", "nvcc", "linker"]
 """`compiler` is the host's, also where nvcc runs it."""
@@ -15,7 +16,6 @@ LINKER_WORD = "-Wl,"
 """The name of a flag whose value is one word of the linker's own command line."""
 INPUT = ""
 """The name of a flag whose value is the path of a library or an object."""
-LIBRARY_FILE = re.compile(r".*\.(a|o|dylib|so(\.\d+)*)")
 
 # Options with a value that is the rest of the word or else the next word, and options that always take the next word.
 _JOINED = ("-D", "-U", "-I", "-L", "-l", "-x", "-o", "-isystem", "-iquote", "-idirafter", "-MF", "-MT", "-MQ", "-T")

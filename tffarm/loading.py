@@ -17,14 +17,14 @@ from threading import Lock
 from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 
-from pydantic import BaseModel, RootModel, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from tffarm.downloaded import downloaded
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.linkcheck.report import Finding
 from tffarm.plan import REVISIONS
 from tffarm.results import Build, DryRun, State
-from tffarm.sources.packing import UploadLimits, packed
+from tffarm.sources.packing import packed
 from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.packages import IMAGES_DIR
 from tffarm.targets.platforms import Platform
@@ -79,7 +79,9 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
     except ImportError as error:
         raise InvalidInputError(f"load_op builds for the TensorFlow of this Python, and found none: {error}") from error
     name = Path(sources).absolute().name.partition(".")[0]
-    with packed(Path(sources), request, partial(_limits, client) if client else None) as archive:
+    with packed(
+        Path(sources), request, partial(client.limits, timeout=_SECONDS_TO_CONNECT) if client else None
+    ) as archive:
         result = _obtain(client, running_target(tensorflow), request, archive)
     with _loading:
         module = _load(tensorflow, result, name)
@@ -100,12 +102,6 @@ def running_target(tensorflow: Any) -> dict[str, Any]:
         "cuda": "auto" if gpus else None,
         **({"gpu_architectures": sorted(architectures)} if architectures else {}),
     }
-
-
-def _limits(client: "Client") -> UploadLimits | None:
-    with suppress(FarmError):
-        return client.call(RootModel[UploadLimits], "GET", "/v1/limits", timeout=_SECONDS_TO_CONNECT).root
-    return None
 
 
 def _key(request: dict[str, Any], archive: IO[bytes]) -> str:

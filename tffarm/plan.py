@@ -10,6 +10,7 @@ from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
 from tffarm.linkcheck.report import Finding
 from tffarm.request import Output
 from tffarm.results import Target
+from tffarm.sources.file_names import Language
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.wheel import Wheel
 from tffarm.wheels.job import WheelJob
@@ -24,8 +25,6 @@ SOURCE_QUEUE = "tffarm.from-source"
 
 SOURCE_DISTRIBUTION = "from-source"
 """What a target has in place of a distribution's name, when the farm compiled its TensorFlow."""
-
-Language = Literal["c", "c++", "cuda", "assembler", "assembler-with-cpp"]
 
 
 class Unit(BaseModel, frozen=True):

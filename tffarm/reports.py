@@ -39,7 +39,7 @@ class TokenList(BaseModel, frozen=True):
 class Collection(BaseModel, frozen=True):
     dry_run: bool
     evicted: list[str]
-    """The ids of the builds, the one used longest ago first."""
+    """The ids of the builds, the least recently used first."""
     freed_bytes: int
     stored_bytes: int
     """What is left."""

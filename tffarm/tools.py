@@ -28,7 +28,7 @@ class Tools:
     """Each entry is made once, whoever asks at the same time, and appears whole or not at all."""
 
     def __init__(self, root: Path, limit: float = math.inf) -> None:
-        """`limit` is for the evictable entries together. Those used longest ago go when a new one passes it."""
+        """`limit` is for the evictable entries together. The least recently used go when a new one passes it."""
         self.root = root.resolve()
         self._limit = limit
         self._used: set[Path] = set()

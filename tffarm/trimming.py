@@ -20,7 +20,7 @@ def size_of(entry: Path) -> int:
 def trim(
     entries: Iterable[Path], limit: float, *, spare_seconds: float = 0, measure: Callable[[Path], int] = size_of
 ) -> int:
-    """Remove the files or folders used longest ago, but none used within `spare_seconds`. Returns the size left.
+    """Remove the least recently used files or folders, but none used within `spare_seconds`. Returns the size left.
 
     On a disk that is running short, more go than `limit` asks for.
     """

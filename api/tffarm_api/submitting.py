@@ -17,7 +17,8 @@ from tffarm.planning.left_out import files_left_out, take_omissions, unread_proj
 from tffarm.planning.planner import Planner, Sources
 from tffarm.queue import announce_work
 from tffarm.reports import Scope
-from tffarm.request import PROJECT_FILE, parse_inline_sources, parse_request
+from tffarm.request import parse_inline_sources, parse_request
+from tffarm.sources.file_names import PROJECT_FILE
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_archive, read_inline
 from tffarm_api.access import Caller

@@ -1,7 +1,6 @@
 """Folders of sources, as users have them."""
 
 import subprocess
-import sys
 
 GIT = "git -c user.name=test -c user.email=test@example.invalid -c protocol.file.allow=always"
 
@@ -19,9 +18,3 @@ def library(path, value, soname=None, *, function="vendor", flags=""):
     """The command that makes a shared library whose function returns this expression."""
     source = f"int deeper(void); int {function}(void) {{ return {value}; }}"
     return f"echo '{source}' | gcc -shared -fPIC -xc - -o {path} {f'-Wl,-soname,{soname}' if soname else ''} {flags}"
-
-
-def call(library, function="f"):
-    """What a library's function returns, in a process of its own."""
-    program = f"import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).{function}())"
-    return int(subprocess.check_output([sys.executable, "-c", program, library]))

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.farms import serve
-from tests.ops import link_to, tar_of, unique_c
-from tests.sources.folders import GIT, call, library, write
+from tests.ops import call, link_to, tar_of, unique_c
+from tests.sources.folders import GIT, library, write
 from tffarm.backports import tarfile
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.sources.packing import packed
@@ -49,7 +49,7 @@ def test_a_file_is_compiled_once(farm, tmp_path, files, setup):
     [
         ({"op.c": OPTIONAL.format('"config.h"'), "config.h": ""}, "", "config.h"),
         ({"op.c": OPTIONAL.format("<config.h>"), "include/config.h": ""}, "", "include/config.h"),
-        ({"op.c": '#define T "../build/table"\n', "build/table": ""}, "mkdir s; mv op.c s", "build/table"),
+        ({"op.c": '#define T "../build/table"\n#include T\n', "build/table": ""}, "mkdir s; mv op.c s", "build/table"),
         (
             {"op.c": OPTIONAL.format("<a/b.h>"), "build/a/b.h": ""} | project(["op.c"], 'cxx_flags = ["-Ibuild"]'),
             "",
@@ -59,6 +59,13 @@ def test_a_file_is_compiled_once(farm, tmp_path, files, setup):
         ({"build/a.c": "", "build/b.c": ""} | project(["**/*.c"], 'exclude = ["build/b.c"]'), "", "build/a.c"),
         ({"k/a.c": "", "k/gen.c": ""} | project(["op.c", "linked/*.c"]), "ln -s k linked", "k/gen.c"),
         ({"libv.a": ""} | project(["op.c"], 'link = ["v"]'), library("libv.so", 1), "libv.so"),
+        (
+            {"old/libv.so": "old"} | project(["op.c"], 'link = ["v"]'),
+            "git init -q; git add -f old; echo new > libv.so",
+            "libv.so",
+        ),
+        ({"build/k.cp": ""}, "", "build/k.cp"),
+        ({"src/pyvenv.cfg": "", "src/k.c": "", "src/lib/other.c": ""}, "", "src/k.c"),
         (project(["*.c", "kernels/*.c"]), "ln -s missing kernels", "kernels"),
         ({"op.c": OPTIONAL.format('"../common.h"'), "../common.h": ""}, "", "../common.h"),
         (
@@ -74,6 +81,21 @@ def test_a_file_that_stays_behind_is_named(farm, tmp_path, files, setup, named):
 
     (warning,) = [one for one in warnings(farm, tmp_path / "top") if one.startswith("files-left-out")]
     assert warning.endswith(f": {named}.")
+
+
+def test_a_string_that_happens_to_name_an_ignored_file_is_no_include(farm, tmp_path):
+    write(tmp_path, {".gitignore": "*.log\n", "op.c": '#define LOG "debug.log"\n', "debug.log": ""})
+
+    assert warnings(farm, tmp_path) == []
+
+
+def test_where_git_refuses_the_repository_the_warning_says_so(farm, tmp_path):
+    write(
+        tmp_path, {".gitignore": "lib/\n", "op.c": "", "lib/k.c": ""}, "git init -q; git add -f .; echo x > .git/index"
+    )
+
+    (warning,) = warnings(farm, tmp_path)
+    assert warning.endswith("Git could not be asked whether it tracks it: lib/k.c.")
 
 
 def test_a_header_beside_a_single_file_is_named(farm, tmp_path):

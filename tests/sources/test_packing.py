@@ -45,6 +45,20 @@ def test_a_folder_that_is_itself_ignored_is_sent_when_named(tmp_path):
     ]
 
 
+def test_what_git_ignores_in_any_way_stays_home(tmp_path):
+    files = {".gitignore": "scratch/\n.env\n", "mine": "*.key\n"}
+    files |= dict.fromkeys(["scratch/op.cc", "scratch/.env", "scratch/a.key", "scratch/secret.txt"], "")
+    setup = "git init -q && git config core.excludesFile mine && echo secret.txt > .git/info/exclude"
+
+    assert uploaded(tmp_path, files, "scratch", setup) == ["op.cc"]
+
+
+def test_a_users_folder_is_not_taken_for_a_matrixs(tmp_path):
+    files = dict.fromkeys(["op.c", "tensorflow-text-2.19-linux-x86_64/libvendor.so"], "")
+
+    assert uploaded(tmp_path, files, request=linking(link=["vendor"])) == sorted(files)
+
+
 def test_what_git_tracks_is_sent_from_ignored_folders_and_submodules_unless_it_is_excluded(tmp_path):
     write(tmp_path / "module", {"lib/inner.cc": ""}, f"git init -q && git add . && {GIT} commit -qm module")
     files = {".gitignore": "lib/\n*.h\nvendor/\n", ".tffarmignore": "lib/big.cc\n"}

@@ -29,7 +29,7 @@ def gc(
     data_dir: DataDir = None,
     as_json: options.Json = False,
 ) -> None:
-    """Evict the builds used longest ago until the store fits, and delete what no build uses."""
+    """Evict the least recently used builds until the store fits, and delete what no build uses."""
     limit = None if max_size is None else _parse_size(max_size)
     with as_admin(data_dir) as client:
         result = client.admin.gc(max_size=limit, dry_run=dry_run)

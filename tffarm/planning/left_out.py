@@ -14,8 +14,8 @@ from pydantic import TypeAdapter, ValidationError
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Finding
 from tffarm.planning.patterns import FileIndex, relative
-from tffarm.planning.units import SUFFIXES, is_c_family
-from tffarm.request import PROJECT_FILE, BuildRequest, Library
+from tffarm.request import BuildRequest, Library
+from tffarm.sources.file_names import PROJECT_FILE, SUFFIXES, is_c_family
 from tffarm.sources.omissions import OMISSIONS_FILE, Omission, Reason
 from tffarm.sources.tree import SourceTree, TreeLimits
 
@@ -29,6 +29,10 @@ _WORDING: dict[Reason, tuple[str, str]] = {
         "Ignored by Git or inside a virtual environment, and so not sent",
         "To send a file, add it to Git, or write a line such as `!config.h` in a .tffarmignore. To leave it out "
         "without this warning, name it there without the `!`.",
+    ),
+    "perhaps-tracked": (
+        "Ignored by a .gitignore and so not sent, as Git could not be asked whether it tracks it",
+        "Make `git ls-files` work in the folder: install Git, or add another user's checkout to its `safe.directory`.",
     ),
     "outside": ("Included, but outside what was sent", "Build a folder that holds every file."),
     "earlier-output": (

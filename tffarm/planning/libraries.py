@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tffarm.errors import InvalidInputError
-from tffarm.flags import INPUT, LIBRARY_FILE, LINKER_WORD, Flag
+from tffarm.flags import INPUT, LINKER_WORD, Flag
 from tffarm.linkcheck.report import Finding
 from tffarm.plan import CudaPlan, LibraryPlan
 from tffarm.planning.patterns import FileIndex, relative
-from tffarm.planning.units import SUFFIXES, UnitPlanner, ignored_flag, is_c_family
+from tffarm.planning.units import UnitPlanner, ignored_flag
 from tffarm.request import Library
+from tffarm.sources.file_names import LIBRARY_FILE, SHARED_LIBRARY, SUFFIXES, is_c_family
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.packages import PackageSet, pinned_sets
 from tffarm.targets.platforms import Platform
@@ -152,11 +153,27 @@ class LibraryPlanner:
         for path in (relative(f"{folder}/{file}") for folder in folders for file in files):
             if self._index.has_file(path):
                 return path
-        found = next(filter(None, map(self._index.named, files)), []) if anywhere else []
-        for other in found[1:]:
-            if self.tree.read(other) != self.tree.read(found[0]):
-                raise InvalidInputError(f"-l{name} could be {found[0]} or {other}. Give `link` the path of one.")
-        return found[0] if found else None
+        # As for the linker, a shared library hides the static one beside it.
+        by_folder = {posixpath.dirname(path): path for file in reversed(files) for path in self._index.named(file)}
+        if not (anywhere and by_folder):
+            return None
+        first, *others = sorted(by_folder.values())
+        for other in others:
+            self._require_alike(name, first, other)
+        return first
+
+    def _require_alike(self, name: str, first: str, second: str) -> None:
+        """One of the two may be an earlier output, and so may the libraries beside it that it needs."""
+        folders = posixpath.dirname(first), posixpath.dirname(second)
+        in_both = set(self.tree.names_in(folders[0])) & set(self.tree.names_in(folders[1]))
+        beside = [[posixpath.join(folder, file) for folder in folders] for file in sorted(in_both)]
+        for one, other in [[first, second], *(pair for pair in beside if SHARED_LIBRARY.fullmatch(pair[0]))]:
+            are_files = self.tree.has_file(one) and self.tree.has_file(other)
+            if are_files and self.tree.read(one) != self.tree.read(other):
+                raise InvalidInputError(
+                    f"-l{name} could bring {one} or {other}, which differ. Delete the one that is an earlier output, "
+                    "or give `link` a path."
+                )
 
     def _is_for_the_linker(self, flag: Flag) -> bool:
         """False for a library that the farm links by itself, and for CUDA's in a CPU build."""

@@ -4,38 +4,21 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
 from tffarm.errors import InvalidInputError
-from tffarm.flags import LIBRARY_FILE, Flag, parse_flags, split_words
+from tffarm.flags import Flag, parse_flags, split_words
 from tffarm.linkcheck.report import Finding, Severity
-from tffarm.plan import Language, Unit
+from tffarm.plan import Unit
 from tffarm.planning.patterns import FileIndex, is_wildcard, relative
 from tffarm.request import Library
+from tffarm.sources.file_names import LIBRARY_FILE, Language, is_c_family, is_header, language_of
 from tffarm.sources.tree import SourceTree
 
-SUFFIXES: dict[str, Language] = {
-    ".cu.cc": "cuda",
-    ".cu": "cuda",
-    ".cc": "c++",
-    ".cpp": "c++",
-    ".cxx": "c++",
-    ".c++": "c++",
-    ".cp": "c++",
-    ".c": "c",
-}
-"""In any case, but for those of `_BY_CASE`."""
-
-_BY_CASE: dict[str, Language] = {
-    ".C": "c++",
-    ".S": "assembler-with-cpp",
-    ".sx": "assembler-with-cpp",
-    ".s": "assembler",
-}
 _ASSEMBLY = ("assembler", "assembler-with-cpp")
-_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp", ".def")
 _OTHER_LANGUAGES = (".proto", ".asm", ".m", ".mm", ".hip", ".ispc", ".f", ".f77", ".f90", ".f95", ".cuf", ".ii")
 _AFTER_X: dict[str, Language | None] = {
-    **{language: language for language in (*SUFFIXES.values(), *_BY_CASE.values())},
+    **{language: language for language in get_args(Language)},
     "cu": "cuda",
     "none": None,
 }
@@ -59,19 +42,6 @@ class _FlagList:
     is_nvcc: bool = False
     languages: set[Language] = field(default_factory=set)
     """Those of the files that get these flags."""
-
-
-def language_of(path: str) -> Language | None:
-    by_case = _BY_CASE.get(posixpath.splitext(path)[1])
-    return by_case or next((language for suffix, language in SUFFIXES.items() if path.lower().endswith(suffix)), None)
-
-
-def is_c_family(path: str) -> bool:
-    return language_of(path) in SUFFIXES.values()
-
-
-def is_header(path: str) -> bool:
-    return path.lower().endswith(_HEADERS)
 
 
 def ignored_flag(flag: object, reason: str) -> Finding:

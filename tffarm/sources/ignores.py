@@ -3,7 +3,6 @@
 import os
 import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
@@ -45,9 +44,11 @@ class Ignores:
         self._top = top
         self._repository = next((above for above in (top, *top.parents) if (above / ".git").exists()), top)
         self._rules = cache(self._read_rules)
-        self._tracked = cache(_tracked_files)
+        self._tracked = cache(self._tracked_files)
         self._repository_of = cache(self._find_repository)
         self._folder_status = cache(lambda folder: self._untracked_status(folder, is_folder=True))
+        self.git_failed = False
+        """Whether there is a repository that Git did not list, being absent or refusing it."""
 
     def status(self, path: Path, *, is_folder: bool = False) -> Status:
         """The status of a path below the top. A folder that is not sent may hold files that are."""
@@ -98,23 +99,34 @@ class Ignores:
         return Status.IGNORED if is_ignored else Status.VISIBLE
 
     def _read_rules(self, folder: Path, name: str) -> _Rules:
-        """The rules that hold in a folder, outermost first. Those above the top hold unless they ignore the top."""
-        above = [] if folder == self._repository else self._rules(folder.parent, name)
-        if folder == self._top and _verdict(above, folder, is_folder=True):
-            above = []
-        if not os.path.isfile(folder / name):  # noqa: PTH113
-            return above
-        from pathspec import GitIgnoreSpec
+        """The rules that hold in a folder, outermost first. A line that ignores the top itself does not hold."""
+        if folder != self._repository:
+            above = self._rules(folder.parent, name)
+        else:
+            above = [(folder, _read_spec(file)) for file in (_exclude_files(folder) if name == ".gitignore" else [])]
+        if folder == self._top:
+            above = [(base, _without_lines_on(spec, base, folder)) for base, spec in above]
+        return [*above, (folder, _read_spec(folder / name))] if os.path.isfile(folder / name) else above  # noqa: PTH113
 
-        try:
-            spec = GitIgnoreSpec.from_lines((folder / name).read_text("utf-8-sig", "surrogateescape").splitlines())
-        except ValueError as error:
-            raise InvalidInputError(f"{folder / name} has a line that cannot be used: {error}") from error
-        return [*above, (folder, spec)]
+    def _tracked_files(self, folder: Path) -> set[Path]:
+        """The files that Git tracks below a folder, with their folders. Outside a repository there are none."""
+        listing = _git(folder, "ls-files", "-z")
+        self.git_failed |= listing is None and (self._repository / ".git").exists()
+        tracked = {folder}
+        for name in filter(None, (listing or "").split("\0")):
+            path = folder / name
+            while path not in tracked:
+                tracked.add(path)
+                path = path.parent
+        return tracked
 
     def _find_repository(self, folder: Path) -> Path:
         """The nearest folder to ask Git in: a submodule, a clone inside the sources, or their top."""
         return folder if folder == self._top or os.path.lexists(folder / ".git") else self._repository_of(folder.parent)
+
+
+def is_environment(folder: Path) -> bool:
+    return any(os.path.lexists(folder / mark) for mark in _MARKS_OF_AN_ENVIRONMENT)
 
 
 def _verdict(rules: _Rules, path: Path, is_folder: bool) -> bool | None:
@@ -135,25 +147,46 @@ def _is_clutter(path: Path, is_folder: bool, is_ignored: bool) -> bool:
         return True
     if path.name in _GENERATED_FOLDERS or (is_ignored and path.name in ("node_modules", "site-packages")):
         return True
-    return any(os.path.lexists(path / mark) for mark in _MARKS_OF_AN_ENVIRONMENT)
+    return is_environment(path)
 
 
-def _tracked_files(folder: Path) -> set[Path]:
-    """The files that Git tracks below a folder, with their folders. Without Git or a repository there are none."""
-    listing = b""
-    with suppress(FileNotFoundError):
-        listing = subprocess.run(
+def _read_spec(file: Path) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
+    try:
+        return GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", "surrogateescape").splitlines())
+    except ValueError as error:
+        raise InvalidInputError(f"{file} has a line that cannot be used: {error}") from error
+
+
+def _without_lines_on(spec: "GitIgnoreSpec", base: Path, folder: Path) -> "GitIgnoreSpec":
+    name = f"{folder.relative_to(base)}/"
+    if folder == base:
+        return spec
+    return type(spec)([pattern for pattern in spec.patterns if not (pattern.include and pattern.match_file(name))])
+
+
+def _exclude_files(repository: Path) -> list[Path]:
+    """The user's own list of what Git ignores, and the repository's unversioned one."""
+    if not (repository / ".git").exists():
+        return []
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+    own = _git(repository, "config", "--path", "core.excludesFile") or str(usual)
+    local = _git(repository, "rev-parse", "--git-path", "info/exclude") or ".git/info/exclude"
+    return list(filter(os.path.isfile, (repository / name.rstrip("\n") for name in (own, local))))
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    """What a Git command prints, or None if it fails or there is no Git."""
+    try:
+        output = subprocess.check_output(
             # A repository's own configuration may name any program as its fsmonitor.
-            ["git", "-c", "core.fsmonitor=", "ls-files", "-z"],
+            ["git", "-c", "core.fsmonitor=", *arguments],
             cwd=folder,
             env={name: value for name, value in os.environ.items() if name not in _OF_ONE_REPOSITORY},
             stdin=subprocess.DEVNULL,
-            capture_output=True,
-        ).stdout
-    tracked = {folder}
-    for name in filter(None, listing.split(b"\0")):
-        path = folder / os.fsdecode(name)
-        while path not in tracked:
-            tracked.add(path)
-            path = path.parent
-    return tracked
+            stderr=subprocess.DEVNULL,
+        )
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        return None
+    return os.fsdecode(output)

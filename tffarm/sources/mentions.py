@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-PROJECT_FILE = "tffarm.toml"
+from tffarm.sources.file_names import PROJECT_FILE
 
 _FIELDS_OF_NO_INPUT = ("name", "exclude")
 _LINKED_BY_THE_FARM = ("tensorflow_framework", "tensorflow_cc", "omp", "gomp")

@@ -6,7 +6,9 @@ from typing import Literal
 OMISSIONS_FILE = ".tffarm-omissions.json"
 """A list of `Omission` at the top of a packed folder. The farm takes it out, so it is no part of the sources."""
 
-Reason = Literal["ignored", "outside", "earlier-output", "broken-link", "link-into-ignored", "empty-submodule"]
+Reason = Literal[
+    "ignored", "perhaps-tracked", "outside", "earlier-output", "broken-link", "link-into-ignored", "empty-submodule"
+]
 
 
 @dataclass(frozen=True, kw_only=True, order=True)

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from tffarm.errors import InvalidInputError
 from tffarm.output_records import OutputRecords
+from tffarm.sources.file_names import SHARED_LIBRARY
 from tffarm.sources.mentions import Mentions, read_text
 
-SHARED_LIBRARY = re.compile(r".*\.(so(\.\d+)*|dylib)")
-
-_FOLDER_OF_A_MATRIX = re.compile(r"tensorflow-.*\d.*-(linux|macos)-\w+(-\d+)?")
+_FOLDER_OF_A_MATRIX = re.compile(r"tensorflow[a-z\d-]*-\d[\w.]*-(cpu|cuda-[\d.]+)-(linux|macos)-\w+(-\d+)?")
 
 
 class Prebuilt:

@@ -1,8 +1,9 @@
 """What to send of a user's folder, and the names of what stays behind though the build might have used it."""
 
+import filecmp
 import os
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,18 +11,17 @@ from functools import cache
 from pathlib import Path
 
 from tffarm.errors import InvalidInputError
-from tffarm.sources.ignores import Ignores, Status
-from tffarm.sources.mentions import PROJECT_FILE, Mentions
+from tffarm.sources.file_names import LIBRARY_FILE, PROJECT_FILE, is_code, language_of
+from tffarm.sources.ignores import Ignores, Status, is_environment
+from tffarm.sources.mentions import Mentions
 from tffarm.sources.omissions import OMISSIONS_FILE, Omission, Reason
-from tffarm.sources.prebuilt import SHARED_LIBRARY, Prebuilt
+from tffarm.sources.prebuilt import Prebuilt
 
 MAX_SEARCHED_ENTRIES = 50_000
 """How many entries of each ignored folder are looked at, nearest first. It may hold a data set."""
 
-_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|c\+\+|cu|s)", re.IGNORECASE)
-_CODE = re.compile(rf"{_SOURCE.pattern}|.*\.(h|hh|hpp|hxx|h\+\+|cuh|inc|inl|ipp|tcc|tpp|def)", re.IGNORECASE)
-_LIBRARY = re.compile(rf"{SHARED_LIBRARY.pattern}|.*\.[ao]")
 _DIRECTIVE = re.compile(rb"(?:#[ \t]*(?:include|define|embed)|__has_include)[^\n]*")
+_COMPUTED_INCLUDE = re.compile(rb"(?:#[ \t]*include[ \t]+|__has_include[ \t]*\([ \t]*)\w")
 _FILE_NAME = re.compile(rb'"([^"\0]{1,1000})"|<([^<>\0]{1,1000})>')
 
 
@@ -66,7 +66,9 @@ class _FolderSelector:
             del self._sent[path]
         self._follow_links(unused)
 
-        sent_names = {path.name for path in self._sent}
+        sent_names = defaultdict(list)
+        for path in self._sent:
+            sent_names[path.name].append(path)
         for path in unused:
             if path not in self._sent and prebuilt.is_output(path):
                 self._omitted[path] = "earlier-output"
@@ -74,23 +76,26 @@ class _FolderSelector:
         used = {
             path
             for path in self._omitted
-            if _LIBRARY.fullmatch(path.name)
+            if LIBRARY_FILE.fullmatch(path.name)
             and (mentions.may_link(path.name) or path.name in prebuilt.needed)
-            and (path.name not in sent_names or path.parent in mentions.paths)
+            and (not _has_a_twin(path, sent_names.get(path.name, [])) or path.parent in mentions.paths)
             # A copy stood for a library of the sources only if that is gone, and no package brings one.
             and not (prebuilt.is_output(path) and (path.name in sent_names or mentions.has_packages))
         }
         used |= self._omit_what_is_named(mentions)
         omissions = [
-            Omission(path=_name(path, self._top), reason=reason, is_used=path in used)
+            Omission(path=_name(path, self._top), reason=self._precisely(reason), is_used=path in used)
             for path, reason in self._omitted.items()
-            if path in used or _SOURCE.fullmatch(path.name) or (reason != "ignored" and not os.path.isfile(path))  # noqa: PTH113
+            if path in used or language_of(path.name) or (reason != "ignored" and not os.path.isfile(path))  # noqa: PTH113
         ]
         return Selection(
             files={_name(path, self._top): path for path in self._sent if path not in self._links},
             links={_name(link, self._top): os.path.relpath(real, link.parent) for link, real in self._links.items()},
             omissions=sorted(omissions),
         )
+
+    def _precisely(self, reason: Reason) -> Reason:
+        return "perhaps-tracked" if reason == "ignored" and self._ignores.git_failed else reason
 
     def _walk(self, folder: Path) -> None:
         entries = list(os.scandir(folder))
@@ -106,6 +111,9 @@ class _FolderSelector:
             elif is_folder and self._is_searched(path):
                 for below in self._search(path):
                     self._note(below, self._ignores.status(below))
+            elif is_folder and status == Status.CLUTTER and is_environment(path):
+                # `python -m venv src` puts an environment around a user's own files.
+                self._ignored.update(file for file in path.iterdir() if language_of(file.name))
             elif (entry.is_symlink() or entry.is_file()) and entry.name != OMISSIONS_FILE:
                 self._note(path, status)
 
@@ -166,7 +174,7 @@ class _FolderSelector:
                     reason = "link-into-ignored"
             elif real in self._sent:
                 pass
-            elif _SOURCE.fullmatch(link.name) and self._may_be_sent_through(link, real):
+            elif language_of(link.name) and self._may_be_sent_through(link, real):
                 # It goes under the link's name, since that is where a compiler looks for its headers.
                 self._ignored.discard(real)
                 real = moved.setdefault(real, link)
@@ -186,7 +194,7 @@ class _FolderSelector:
 
     def _omit_what_is_named(self, mentions: Mentions) -> set[Path]:
         """The files that the request or an #include names, and that are not sent."""
-        code = [path for path in self._sent if _CODE.fullmatch(path.name)]
+        code = [path for path in self._sent if is_code(path.name)]
         named = set(_included(code, _include_folders(self._top, mentions), self._sent))
         named |= {path for path in mentions.paths if self._top in path.parents and os.path.isfile(path)}  # noqa: PTH113
         missing = set()
@@ -214,10 +222,14 @@ def _included(code: Iterable[Path], folders: list[Path], sent: Container[Path]) 
     is_file = cache(os.path.isfile)
     searched: set[str] = set()
     for file in code:
-        for directive in _DIRECTIVE.findall(file.read_bytes()):
+        text = file.read_bytes()
+        includes_a_macro = _COMPUTED_INCLUDE.search(text)
+        for directive in _DIRECTIVE.findall(text):
+            # A macro's string may be meant for an #include, but more often it is only a string.
+            is_doubtful = directive.lstrip(b"# \t").startswith(b"define") and not includes_a_macro
             for quoted, angled in _FILE_NAME.findall(directive):
                 name = os.fsdecode(quoted or angled)
-                if name.startswith("/"):
+                if name.startswith("/") or (is_doubtful and not is_code(name)):
                     continue
                 if quoted and is_file(f"{file.parent}/{name}"):
                     if file.parent / name not in sent:
@@ -227,12 +239,16 @@ def _included(code: Iterable[Path], folders: list[Path], sent: Container[Path]) 
                     yield from (folder / name for folder in folders if is_file(f"{folder}/{name}"))
 
 
+def _has_a_twin(file: Path, others: Iterable[Path]) -> bool:
+    return any(file.is_file() and other.is_file() and filecmp.cmp(file, other, shallow=False) for other in others)
+
+
 def _is_linked_folder(path: Path) -> bool:
     return os.path.islink(path) and os.path.isdir(path)  # noqa: PTH112, PTH114
 
 
 def _is_build_input(name: str) -> bool:
-    return bool(_CODE.fullmatch(name) or _LIBRARY.fullmatch(name))
+    return bool(is_code(name) or LIBRARY_FILE.fullmatch(name))
 
 
 def _name(path: Path, top: Path) -> str:

@@ -13,6 +13,7 @@ from typing import IO, Any, cast
 from tffarm.compression import DAMAGE, DECOMPRESSORS, Read
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.sources.archive_formats import HEAD_BYTES, READABLE, refuse_other_formats
+from tffarm.sources.file_names import is_code
 from tffarm.sources.tree import SourceTree, TreeLimits
 
 _ZIP_MADE_ON_DOS = 0
@@ -20,7 +21,6 @@ _ZIP_NAME_IS_UTF8 = 0x800
 _MAX_HEADER_BYTES = 2 << 20
 _HEADER_BYTES_PER_FILE = 4 << 10
 _MAX_PADDING_BYTES = 16 << 20
-_INCLUDING_FILE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inc)", re.IGNORECASE)
 
 
 def read_inline(files: Mapping[str, str], tree: SourceTree) -> None:
@@ -156,6 +156,6 @@ def _is_named(folder: str, tree: SourceTree, fields: Mapping[str, Any]) -> bool:
     files = set(tree.files())
     return any(
         included.decode(errors="replace") in files
-        for path in filter(_INCLUDING_FILE.fullmatch, files)
+        for path in filter(is_code, files)
         for included in include.findall(tree.read(path))
     )

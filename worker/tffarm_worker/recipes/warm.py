@@ -3,8 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tffarm.plan import Language
 from tffarm.results import FailureKind
+from tffarm.sources.file_names import Language
 from tffarm_worker.caches.headers import COMMON_SHAPES, GPU_HELPER, KERNEL, OP, SHAPES, Recipe, make_header, recipe_for
 from tffarm_worker.proof.loading import LoadTester
 from tffarm_worker.toolchains.compilation import Compilation

@@ -11,12 +11,12 @@ from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, known_library
 from tffarm.plan import LibraryPlan
 from tffarm.results import FailureKind
+from tffarm.sources.file_names import SHARED_LIBRARY
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.failures import BuildFailedError, failed
 from tffarm_worker.workshop import Workshop
 
 _FILE_NAME = re.compile(r"(?:@rpath/|@loader_path/)?(\w[\w .+-]{0,200})")
-_SHARED = re.compile(r".*\.(so(\.\d+)*|dylib)")
 # Known to the link check as the system's, but not on every system.
 _OPTIONAL_RUNTIMES = re.compile(r"lib(z|gomp|atomic)\.so")
 
@@ -35,7 +35,9 @@ class Bundle:
         self._shop = shop
         self._tree = tree
         self._origins = {f"{one.name}.so": _Origin(f"the request's library {one.name}", None) for one in libraries}
-        paths = dict.fromkeys(path for library in libraries for path in library.prebuilt if _SHARED.fullmatch(path))
+        paths = dict.fromkeys(
+            path for library in libraries for path in library.prebuilt if SHARED_LIBRARY.fullmatch(path)
+        )
         self.sonames = {path: self._soname(path) for path in paths}
         """Of each prebuilt shared library that is linked, by its path in the tree."""
         for path in paths:

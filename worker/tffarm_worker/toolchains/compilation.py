@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from tffarm.flags import words_of
-from tffarm.plan import Language
+from tffarm.sources.file_names import Language
 from tffarm_worker.toolchains.cuda import PRELUDE
 from tffarm_worker.toolchains.flags import UserFlags
 from tffarm_worker.toolchains.toolchain import Toolchain

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tffarm.flags import Flag
 from tffarm.linkcheck.report import Finding
-from tffarm.plan import Language
+from tffarm.sources.file_names import Language
 from tffarm_worker.toolchains.abi import Abi
 
 WITHOUT_NDEBUG = Flag("compiler", "-U", "NDEBUG")

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tffarm.planning.units import is_c_family, is_header
+from tffarm.sources.file_names import is_code
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.workshop import Workshop
@@ -33,7 +33,7 @@ _LEAVE = [
 
 
 def undefines_ndebug(tree: SourceTree) -> bool:
-    return any(_UNDEFINES.search(tree.read(path)) for path in tree.files() if is_c_family(path) or is_header(path))
+    return any(_UNDEFINES.search(tree.read(path)) for path in tree.files() if is_code(path))
 
 
 def ndebug_flags(shop: Workshop, release: UnpackedRelease) -> list[str]:
