@@ -115,7 +115,12 @@ class LoadTester:
         command = self._command([self._probe, self._python, *libraries], library_path, _QUIET)
         outcome = shell.run(command, stdin=ops, stdout=keep)
         trials = read_trials(answer.decode(errors="replace"), outcome.output)
-        return trials if outcome.succeeded and trials else failed_load(outcome.output, outcome.status)
+        blames_a_library = any(kind == "load" and not trial.passed for (kind, _), trial in trials.items())
+        return (
+            trials
+            if trials and (outcome.succeeded or blames_a_library)
+            else failed_load(outcome.output, outcome.status)
+        )
 
     def _command(
         self, argv: Sequence[str | PurePosixPath], library_path: Sequence[PurePosixPath], settings: dict[str, str]

@@ -13,8 +13,8 @@
  *   done                 it came to its end
  *   status NUMBER        how its process ended, as a shell would say
  *
- * Any other line is what the libraries or TensorFlow printed. A `load` keeps the probe's standard error, and is the
- * last trial if it fails. */
+ * Any other line is what the libraries or TensorFlow printed. A `load` keeps the probe's standard error, and if it
+ * fails the probe does too. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -44,9 +44,9 @@ static void fail(const char* message) {
 }
 
 /* Without TensorFlow's destructors, which are slow. */
-static void finish(void) {
+static void finish(int code) {
   fflush(stdout);
-  _exit(0);
+  _exit(code);
 }
 
 static void* need(const char* name) {
@@ -133,7 +133,7 @@ static int trial(const char* kind, int number, void (*run)(char**, int), char** 
     if (run != load) dup2(STDOUT_FILENO, STDERR_FILENO);
     run(paths, count);
     puts("\tdone");
-    finish();
+    finish(0);
   }
   int ending;
   waitpid(child, &ending, 0);
@@ -159,9 +159,9 @@ int main(int argc, char** argv) {
   fread(text, 1, sizeof text - 1, stdin);
   for (char* path = strtok(text, "\n"); path; path = strtok(NULL, "\n")) paths[count++] = path;
   for (int n = 0; n < count; ++n) {
-    if (trial("load", n, load, paths + n, 1)) finish();
+    if (trial("load", n, load, paths + n, 1)) finish(1);
     trial("open", n, open_all, paths + n, 1);
   }
   if (count > 1) trial("together", 0, open_all, paths, count);
-  finish();
+  finish(0);
 }
