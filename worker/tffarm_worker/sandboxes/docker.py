@@ -211,6 +211,9 @@ class DockerSandbox:
         api = self.client.api
         # Podman refuses `uid=`, so these belong to root and are open to all.
         scratch = f"rw,exec,nosuid,nodev,size={spec.disk},mode=1777"
+        # Docker gives a tmpfs the mode of the folder that it covers, and an operator's image may have any there.
+        if spec.image and "Podman" not in str(api.version().get("Components")):
+            scratch += f",uid={NOBODY},gid={NOBODY}"
         limits = api.create_host_config(
             network_mode="none",
             cap_drop=["ALL"],
