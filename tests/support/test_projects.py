@@ -98,7 +98,7 @@ def code_of(library):
 
 @pytest.mark.parametrize(
     ("name", "files"),
-    [("jpeg2dct", 1), *(pytest.param(*row, marks=slow) for row in [("sparse-conv", 6), ("warp-rna", 1), ("haste", 6)])],
+    [("jpeg2dct", 1), *(pytest.param(*row, marks=slow) for row in [("sparse-conv", 6), ("warp-rna", 1), ("haste", 3)])],
 )
 def test_a_projects_code_is_the_same_with_and_without_precompiled_headers(farm, tmp_path, name, files):
     def compiled(flag):

@@ -11,8 +11,11 @@ class Environment:
         subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
         self.python = folder / "bin/python"
         site = next(folder.glob("lib/*/site-packages"))
-        (site / "tensorflow.pth").write_text(str(next(python.parent.parent.glob("lib/*/site-packages"))))
-        self._pip = [sys.executable, "-m", "pip", "--python", self.python]
+        shared = next(python.parent.parent.glob("lib/*/site-packages"))
+        (site / "tensorflow.pth").write_text(str(shared))
+        # The project's pip may be too new for an old Python, which brings its own.
+        has_pip = (shared / "pip").exists()
+        self._pip = [self.python, "-m", "pip"] if has_pip else [sys.executable, "-m", "pip", "--python", self.python]
 
     def install(self, *arguments):
         options = ["--isolated", "--no-input", "--no-cache-dir", "--disable-pip-version-check"]
