@@ -57,7 +57,7 @@ def new_op(folder):
             lambda: never_seen(docker),
             lambda: never_seen(bwrap),
         )
-    row("A new op, in Docker", baseline, in_docker, 5, steps(results[docker.url]))
+    row("A new op, in Docker", baseline, in_docker, 6, steps(results[docker.url]))
     row("A new op, in bubblewrap", baseline, in_bwrap, 6.5, steps(results[bwrap.url]))
 
 
@@ -97,7 +97,7 @@ def project(folder):
         build([])
         (plain_edit,) = medians(3, lambda: build([0]))
     row(f"One file edited, of {FILES}", edit_by_make, edit, 4)
-    row("The same where a declaration precedes TensorFlow's headers", edit_by_make, plain_edit, 1)
+    row("The same with a declaration first", edit_by_make, plain_edit, 1)
     row(f"{FILES} new files", fresh_by_make, fresh, 5)
 
 

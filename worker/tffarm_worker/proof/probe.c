@@ -94,7 +94,7 @@ static void print_ops(Buffer message) {
   for (size_t n = 0; n < ops.count; ++n) print("op", next_field(&ops.items[n].data));
 }
 
-/* Releases before 1.10 cannot list their kernels. */
+/* Releases before 1.11 cannot list their kernels. */
 static List print_new_kernels(void) {
   Buffer* (*all_kernels)(void*) = dlsym(api, "TF_GetAllRegisteredKernels");
   List all = all_kernels ? items_of(*all_kernels(status)) : built_in_kernels;
