@@ -97,7 +97,7 @@ class LibraryPlanner:
         )
 
     def _folder(self, library: Library, folder: str) -> str:
-        if not self._index.has_folder(relative(folder)):
+        if not self.tree.has_folder_inside(relative(folder)):
             raise InvalidInputError(
                 f"Library {library.name}: `include_dirs` has {folder!r}, which is not a folder of the sources. "
                 "Headers from elsewhere come through `packages`."
@@ -108,7 +108,7 @@ class LibraryPlanner:
         """The folders of `-L`. They only say which file a `-l` means: the linker never searches the tree."""
         folders = []
         for folder in _values("-L", flags):
-            if self._index.has_folder(relative(folder)):
+            if self.tree.has_folder_inside(relative(folder)):
                 folders.append(relative(folder))
             else:
                 self.warnings.append(ignored_flag(f"-L{folder}", "it names no folder of the sources"))
@@ -123,7 +123,7 @@ class LibraryPlanner:
             if word in ("-Bstatic", "-Bdynamic"):
                 suffixes = [".a"] if word == "-Bstatic" else [self.platform.library_suffix, ".a"]
             is_input = LIBRARY_FILE.fullmatch(word) and previous not in _TAKES_A_LIBRARYS_NAME
-            if is_input and self._index.has_file(relative(word)):
+            if is_input and self.tree.has_file_inside(relative(word)):
                 flag = Flag("linker", INPUT, word)
             previous = word.lstrip("-")
             yield self._resolve(library, flag, folders, suffixes, made)
@@ -143,7 +143,7 @@ class LibraryPlanner:
             return Flag("linker", INPUT, f"./{found}") if found else flag
         if flag.name != INPUT:
             return flag
-        if not self._index.has_file(relative(path)):
+        if not self.tree.has_file_inside(relative(path)):
             raise InvalidInputError(f"Library {library.name} links {path!r}, which is not a file of the sources.")
         return Flag("linker", INPUT, f"./{relative(path)}")
 
@@ -151,7 +151,7 @@ class LibraryPlanner:
         """The prebuilt library that `-lname` means: the first in a folder of `-L`, or else the tree's only one."""
         files = [name[1:]] if name.startswith(":") else [f"lib{name}{suffix}" for suffix in suffixes]
         for path in (relative(f"{folder}/{file}") for folder in folders for file in files):
-            if self._index.has_file(path):
+            if self.tree.has_file_inside(path):
                 return path
         # As for the linker, a shared library hides the static one beside it.
         by_folder = {posixpath.dirname(path): path for file in reversed(files) for path in self._index.named(file)}

@@ -33,12 +33,6 @@ class FileIndex:
         self._tree = tree
         self._listing = cache(lambda folder: _Listing(tree.files_under(folder)))
 
-    def has_file(self, path: str) -> bool:
-        return self._tree.resolve_inside(path) is not None and self._tree.has_file(path)
-
-    def has_folder(self, path: str) -> bool:
-        return self._tree.resolve_inside(path) is not None and self._tree.has_folder(path)
-
     def named(self, name: str) -> list[str]:
         """The files of this name, in any folder."""
         return [path for path in self._listing("").by_name.get(name.lower(), []) if posixpath.basename(path) == name]
@@ -49,7 +43,7 @@ class FileIndex:
         `loosely` ignores case, and lets a wildcard match a name that starts with a dot.
         """
         pattern = relative(pattern)
-        if self.has_file(pattern) or self.has_folder(pattern):
+        if self._tree.has_file_inside(pattern) or self._tree.has_folder_inside(pattern):
             return self._matching(pattern, loosely)
         try:
             alternatives = bracex.expand(pattern)
@@ -58,12 +52,12 @@ class FileIndex:
         return [path for alternative in alternatives for path in self._matching(relative(alternative), loosely)]
 
     def _matching(self, pattern: str, loosely: bool) -> list[str]:
-        if self.has_file(pattern):
+        if self._tree.has_file_inside(pattern):
             return [pattern]
-        if self.has_folder(pattern):
+        if self._tree.has_folder_inside(pattern):
             return self._listing("" if pattern == "." else pattern).paths
         folder, name = posixpath.dirname(_WILDCARD.split(pattern)[0]), posixpath.basename(pattern)
-        if not (is_wildcard(pattern) and self.has_folder(folder)):
+        if not (is_wildcard(pattern) and self._tree.has_folder_inside(folder)):
             return []
         if _NOT_LITERAL.search(name):
             candidates = self._listing(folder).holding(max(_NOT_LITERAL.split(pattern[len(folder) :]), key=len))

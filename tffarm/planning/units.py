@@ -97,7 +97,7 @@ class UnitPlanner:
         by_suffix = {
             path
             for pattern, paths in matches.items()
-            if not (pattern.endswith("*") or self.index.has_folder(relative(pattern)))
+            if not (pattern.endswith("*") or self.tree.has_folder_inside(relative(pattern)))
             for path in paths
         }
         sources, skipped = {}, []
@@ -174,7 +174,7 @@ class UnitPlanner:
 
     def _words(self, entries: Sequence[str]) -> list[str]:
         def read(path: str) -> str:
-            if not self.index.has_file(relative(path)):
+            if not self.tree.has_file_inside(relative(path)):
                 raise InvalidInputError(f"Library {self.library.name}: the flag @{path} names no file of the sources.")
             return self.tree.read(relative(path)).decode("utf-8-sig", "replace")
 

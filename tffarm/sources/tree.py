@@ -138,6 +138,13 @@ class SourceTree:
     def has_folder(self, path: str) -> bool:
         return self.resolve(path) in self._folders()
 
+    def has_file_inside(self, path: str) -> bool:
+        """`has_file` for a path that may lead outside, which is then simply no file."""
+        return self.resolve_inside(path) is not None and self.has_file(path)
+
+    def has_folder_inside(self, path: str) -> bool:
+        return self.resolve_inside(path) is not None and self.has_folder(path)
+
     def read(self, path: str, most_bytes: int = sys.maxsize) -> bytes:
         entry = self._entries[self.resolve(path)]
         assert isinstance(entry, _File)

@@ -203,7 +203,7 @@ def _fits(tree: SourceTree, need: _Need, recipe: Recipe, vocabulary: Vocabulary)
     def has_any(folder: str, names: frozenset[str]) -> bool:
         tops = set(tree.names_in(folder)) if tree.resolve_inside(folder) is not None else set()
         paths = (f"{folder}/{name}" for name in names if name.partition("/")[0] in tops)
-        return any(tree.resolve_inside(path) is not None and tree.has_file(path) for path in paths)
+        return any(map(tree.has_file_inside, paths))
 
     looked_for = vocabulary.included | vocabulary.probed
     return (

@@ -114,21 +114,18 @@ class Preamble:
 
     def _include(self, header: str, beside: list[str], depth: int) -> None:
         paths = [posixpath.join(folder, header) for folder in (*beside, *self._folders)]
-        own = next(filter(self._is_in_tree, paths), None)
+        own = next(filter(self._tree.has_file_inside, paths), None)
         if not own:
             if header.startswith("/") or ".." in header or any((top / header).exists() for top in self._packages):
                 raise _EndOfPreambleError
             is_tensorflows = (self._tensorflow / header).is_file()
-            if is_tensorflows or not self._is_in_tree(header):
+            if is_tensorflows or not self._tree.has_file_inside(header):
                 self._record(header, is_tensorflows)
                 return
             own = header
             self._at_top.add(header.partition("/")[0])
         if self._tree.resolve(own) not in self._once:
             self._read(own, depth + 1)
-
-    def _is_in_tree(self, path: str) -> bool:
-        return self._tree.resolve_inside(path) is not None and self._tree.has_file(path)
 
     def _record(self, header: str, is_tensorflows: bool) -> None:
         self._bytes_left -= 10_000

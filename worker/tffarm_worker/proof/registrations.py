@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from tffarm.linkcheck.report import Finding
+from tffarm.linkcheck.rules.wording import listing
 from tffarm_worker.proof.trials import Kernel, Trial
 
 _ON_A_GPU = ("GPU", "DEFAULT")
@@ -161,6 +162,4 @@ def _label(kernel: Kernel) -> str:
 
 
 def _list(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = f" and {len(ordered) - _MOST_NAMED} more" if len(ordered) > _MOST_NAMED else ""
-    return ", ".join(ordered[:_MOST_NAMED]) + more
+    return listing(sorted(names), _MOST_NAMED)

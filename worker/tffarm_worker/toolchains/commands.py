@@ -62,8 +62,7 @@ def _with_real_folders(shop: Workshop, tree: SourceTree, flags: Sequence[Flag]) 
     for flag in flags:
         folder = flag.value or ""
         is_in_image = folder.startswith("/") and shop.plan.cuda and shop.plan.cuda.image
-        is_in_tree = tree.resolve_inside(folder) is not None and tree.has_folder(folder)
-        if flag.name not in _INCLUDE_FLAGS or is_in_tree or is_in_image:
+        if flag.name not in _INCLUDE_FLAGS or tree.has_folder_inside(folder) or is_in_image:
             kept.append(flag)
         else:
             shop.journal.warn(ignored_flag(flag, "it names no folder of the sources"))
