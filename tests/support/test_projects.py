@@ -106,15 +106,18 @@ def test_a_projects_code_is_the_same_with_and_without_precompiled_headers(farm, 
         library = farm.client.download(result.artifacts[0], tmp_path / flag)
         return log_of(farm, result).count("with a precompiled header"), code_of(library)
 
-    # A flag that the farm does not know turns precompiled headers off.
-    count, plain = compiled("-ferror-limit=20")
-    assert count == 0
-    assert len(plain[1]) > 20
-
-    # Each define makes the objects anew. By the third build the farm has made every header that the files want.
-    for turn in range(3):
+    # Each define makes the C++ objects anew. It takes a few builds for the farm to make every header that they want.
+    listings = []
+    for turn in range(5):
         count, code = compiled(f"-DTURN_{turn}")
-        assert code == plain
+        listings.append(code)
         if count >= files:
             break
     assert count >= files
+
+    # A flag that the farm does not know turns precompiled headers off. This build comes last so that it reuses the
+    # CUDA objects: in a file of nothing but templates, nvcc names an unnamed namespace after its process id.
+    count, plain = compiled("-ferror-limit=20")
+    assert count == 0
+    assert len(plain[1]) > 20
+    assert all(code == plain for code in listings)
