@@ -4,10 +4,10 @@ from benchmarks.timing import medians, row, run
 from tests.farms import EXAMPLES, serve
 from tests.ops import RUNNING_MAX, succeeded, unique_c
 from tests.releases import local_release
+from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import Tools
 
 VERSION = "2.19.1"
 FILES = 20

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from tffarm.tools import Tools
+from tffarm.disk.tools import Tools
 
 CACHE = Tools(user_cache_path("tffarm-tests"))
 

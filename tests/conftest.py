@@ -2,10 +2,10 @@ import pytest
 
 from tests.cache import own_folders
 from tests.farms import serve
+from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import Tools
 
 pytest_plugins = ["tests.trust.fixtures"]
 

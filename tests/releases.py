@@ -2,13 +2,13 @@
 
 from datetime import timedelta
 
+from tffarm.disk.tools import Progress, Tools
+from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
-from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import UnpackedRelease, unpack_release
-from tffarm.tools import Progress, Tools
 
 
 def local_release(

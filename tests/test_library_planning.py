@@ -8,10 +8,10 @@ from wcmatch import glob
 from tests.ops import built, call, link_to, tar_of
 from tffarm.errors import InvalidInputError
 from tffarm.planning.libraries import LibraryPlanner
+from tffarm.platforms import Platform
 from tffarm.request import Library
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_inline, read_tar
-from tffarm.targets.platforms import Platform
 
 LIMITS = TreeLimits(unpacked_bytes=10**9, files=10**6)
 

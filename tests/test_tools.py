@@ -1,10 +1,10 @@
 import os
 import time
 
+from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import Tools
 
 
 def add(tools, name, size=100, evictable=True):

@@ -3,8 +3,8 @@
 import re
 
 from tffarm.errors import NotFoundError
+from tffarm.platforms import Platform
 from tffarm.request import Output
-from tffarm.targets.platforms import Platform
 
 
 def artifact_name(output: Output, platform: Platform) -> str:

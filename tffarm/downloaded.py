@@ -2,7 +2,7 @@
 
 from platformdirs import user_cache_path
 
-from tffarm.tools import Tools
+from tffarm.disk.tools import Tools
 
 _MAX_BYTES_OF_OPS = 2 << 30
 

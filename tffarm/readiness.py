@@ -6,7 +6,7 @@ from typing import Literal
 
 from tffarm.builds.database import DATABASE_ERRORS
 from tffarm.builds.workers import live_workers
-from tffarm.disks import Disk
+from tffarm.disk.space import Disk
 from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
 from tffarm.queue import broker_fault

@@ -9,8 +9,8 @@ from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
 from tffarm.parsing import MOST_PROBLEMS, RequestModel, describe_problem, spelled
+from tffarm.platforms import Platform
 from tffarm.sources.file_names import PROJECT_FILE
-from tffarm.targets.platforms import Platform
 
 Output = Literal["framework", "framework-archive", "archive"]
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pydantic import BaseModel, Field
 
 from tffarm.linkcheck.report import Finding, LinkCheck
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 
 
 class State(StrEnum):

@@ -9,7 +9,7 @@ from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from tffarm.errors import InvalidInputError
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 
 SandboxName = Literal["docker", "bubblewrap", "none"]
 

@@ -13,10 +13,11 @@ from starlette.types import Receive, Scope, Send
 
 from tffarm.builds import submissions
 from tffarm.builds.database import DATABASE_ERRORS
+from tffarm.disk.digests import Blob
 from tffarm.errors import GoneError, NotFoundError, UnavailableError
 from tffarm.farm import Farm
 from tffarm.results import Build
-from tffarm.storage.blobs import Blob, LostBlobError
+from tffarm.storage.blobs import LostBlobError
 
 _MEDIA_TYPE = "application/octet-stream"
 _ONE_RANGE = re.compile(r"bytes=(\d{0,19})-(\d{0,19})", re.ASCII | re.IGNORECASE)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.bazel.web import sha256, web_server
 from tffarm.bazel.downloads import Checksum, DownloadError, Downloads
-from tffarm.bazel.file_cache import FileCache
+from tffarm.disk.file_cache import FileCache
 from tffarm.settings import BazelSettings
 
 CONTENT = b"a dependency"

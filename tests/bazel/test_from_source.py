@@ -13,7 +13,7 @@ import tffarm_worker.bazel
 from tests.bazel.web import sha256, tar_gz
 from tests.cache import CACHE
 from tests.farms import serve
-from tffarm.backports import tarfile
+from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError
 
 MINIATURE = Path(__file__).with_name("miniature")

@@ -8,10 +8,10 @@ import pytest
 
 from tests.bazel.web import sha256
 from tests.farms import serve, tffarm
+from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import Tools
 from tffarm_worker.bazel.installation import postdate
 
 TOKEN = 's3cret"token'

@@ -11,9 +11,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 from tests.farms import serve
-from tffarm.backports import tarfile
 from tffarm.builds.database import connect, migrate
 from tffarm.builds.models import Base
+from tffarm.disk.backports import tarfile
 from tffarm.errors import FarmError, InvalidInputError
 
 STORED = Path(__file__).with_name("data-folder-0001.tar.gz")

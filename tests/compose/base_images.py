@@ -9,10 +9,10 @@ import docker
 
 from tests.pythons import programs
 from tests.trust.servers import POSTGRESQL, REDIS
+from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import Tools
 
 # What the official image does with the two variables that the compose file sets.
 _START_POSTGRES = """#!/bin/sh

@@ -8,14 +8,14 @@ from functools import cache
 from pathlib import Path
 
 from tests.releases import local_release
+from tffarm.disk.tools import Tools
 from tffarm.linkcheck.against import Against
+from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
-from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import unpack_framework
-from tffarm.tools import Tools
 
 PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text())
 

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.linkcheck.workshop import CALLS_F, DEFINES_F, LINUX, ORIGIN, causes, only_error
-from tffarm.backports import tarfile
+from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.archives import Allowance

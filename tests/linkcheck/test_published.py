@@ -6,12 +6,12 @@ import pytest
 
 from tests.linkcheck.downloads import PUBLISHED, framework, published, published_wheel
 from tests.linkcheck.workshop import LINUX, causes, check_in, lacking, ldd, run
-from tffarm.checks import Checker, CheckRequest
+from tffarm.checker import Checker, CheckRequest
+from tffarm.disk.tools import Tools
 from tffarm.linkcheck.check import check_binary
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import PackageSet
-from tffarm.tools import Tools
 
 pytestmark = pytest.mark.slow
 

@@ -1,4 +1,4 @@
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm.targets.wheel import Wheel
 from tffarm_worker.recipes.consumers import consumer_files

@@ -7,7 +7,7 @@ import pytest
 from tests.farms import serve
 from tests.ops import call, link_to, tar_of, unique_c
 from tests.sources.folders import GIT, library, write
-from tffarm.backports import tarfile
+from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.sources.packing import packed
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.ops import link_to, tar_of, zip_of
-from tffarm.backports import zstd
+from tffarm.disk.backports import zstd
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_archive

@@ -14,15 +14,15 @@ from tests.trust.orders import assert_whole, running
 from tests.trust.servers import eventually
 from tests.wheels.test_versions import wheel_plan
 from tffarm import housekeeping
-from tffarm.bazel.file_cache import FileCache
 from tffarm.builds.answers import DatabaseAnswers
 from tffarm.builds.submissions import join
-from tffarm.disks import Disk
+from tffarm.disk.file_cache import FileCache
+from tffarm.disk.lru import trim
+from tffarm.disk.space import Disk
 from tffarm.errors import DiskFullError
 from tffarm.farm import open_farm
 from tffarm.settings import MIB, Settings
 from tffarm.storage.eviction import set_pinned
-from tffarm.trimming import trim
 from tffarm_api.server import listening, serving
 
 

@@ -8,11 +8,11 @@ from macholib.MachO import MachO
 
 from tests.farms import EXAMPLES
 from tests.ops import RUNNING_MAX, built, ops_of, succeeded
-from tffarm.backports import tarfile
+from tffarm.disk.backports import tarfile
+from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import Tools
 
 pytestmark = pytest.mark.slow
 

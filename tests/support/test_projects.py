@@ -13,7 +13,7 @@ from pypi_simple import PyPISimple
 
 from tests.cache import CACHE
 from tests.ops import codes, log_of, ops_of, succeeded
-from tffarm.backports import tarfile
+from tffarm.disk.backports import tarfile
 
 slow = pytest.mark.slow
 

@@ -12,10 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 from tests.ops import zip_of
+from tffarm.disk.tools import Tools
 from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
 from tffarm.targets.releases import Releases
-from tffarm.tools import Tools
 
 
 def filename(version, python="39", distribution="tensorflow"):

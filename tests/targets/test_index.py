@@ -8,10 +8,10 @@ import pytest
 
 from tests.farms import serve
 from tests.targets.indexes import filename, serving, wheel
+from tffarm.disk.tools import Tools
 from tffarm.errors import UnavailableError
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 from tffarm.targets.unpacked import unpack_framework, unpack_release
-from tffarm.tools import Tools
 
 FRAMEWORK = random.Random(1).randbytes(200_000)
 FILES = {filename("2.19.1"): wheel(FRAMEWORK, **{"include/op.h": "header"})}

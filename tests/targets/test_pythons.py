@@ -4,7 +4,7 @@ import pytest
 
 from tests.linkcheck.workshop import Workshop
 from tests.targets.indexes import filename, serving, wheel
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 
 LINUX = Platform.LINUX_X86_64
 

@@ -11,9 +11,9 @@ from threading import Barrier, Thread
 import pytest
 
 from tffarm.errors import UnavailableError
+from tffarm.platforms import Platform
 from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
-from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Releases
 from tffarm.targets.wheel import Wheel
 

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Requirements
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 from tffarm.wheels.compatibility import exclusions, platform_tags, python_specifier, specifier
 from tffarm.wheels.job import Variant
 

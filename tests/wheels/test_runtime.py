@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tffarm.wheels import fingerprint, runtime
+from tffarm.op_loader import fingerprint, runtime
 
 VARIANTS = [
     {"tensorflow": tensorflow, "cuda": cuda}

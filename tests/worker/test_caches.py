@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from tests.ops import RUNNING_MAX, build, built, call, log_of, ops_of, succeeded, unique_c
-from tffarm.trimming import trim
+from tffarm.disk.lru import trim
 
 KERNEL = '#include "tensorflow/core/framework/op_kernel.h"\n'
 PRECOMPILED = "with a precompiled header"

@@ -8,10 +8,10 @@ import pytest
 from tests.farms import EXAMPLES, require_docker, serve, tffarm
 from tests.ops import CORD, build, built, codes, log_of, ops_of, unique_c
 from tests.pythons import evaluate, programs, tensorflow_python
+from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import Tools
 from tffarm_worker.sandboxes.root import prepare_root
 
 SCALE = {name: (EXAMPLES / "scale" / name).read_text() for name in ("scale_op.cc", "scale.cu.cc")}

@@ -6,7 +6,7 @@ import pytest
 
 from tests.farms import EXAMPLES, serve
 from tests.ops import RUNNING_MAX, succeeded
-from tffarm.backports import tarfile
+from tffarm.disk.backports import tarfile
 
 ROUTE = "/v1/tensorflow/2.19/linux-x86_64/cpu"
 

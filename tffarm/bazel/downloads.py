@@ -10,10 +10,10 @@ from typing import IO
 
 import httpx
 
-from tffarm.bazel.file_cache import FileCache
+from tffarm.disk.digests import chunks_of
+from tffarm.disk.file_cache import FileCache
+from tffarm.disk.tools import Progress
 from tffarm.settings import BazelSettings
-from tffarm.storage.blobs import chunks_of
-from tffarm.tools import Progress
 
 _MAX_REDIRECTS = 10
 _SECONDS_OF_SILENCE = 60

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
 
-from tffarm.bazel.file_cache import FileCache
 from tffarm.bazel.wire import fields
+from tffarm.disk.file_cache import FileCache
 from tffarm.errors import InvalidInputError, TooLargeError
 
 TOOLCHAIN_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,99}$"

@@ -14,9 +14,9 @@ from tffarm.builds import ledger
 from tffarm.builds.database import Database, shared_time
 from tffarm.builds.models import ArtifactRow, BuildRow, LogChunkRow, now
 from tffarm.builds.turns import is_ready, next_turn
+from tffarm.disk.digests import Blob
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.results import Failure, FailureKind, Provenance, State, Step
-from tffarm.storage.blobs import Blob
 
 _LONGEST_PAUSE = timedelta(minutes=10)
 

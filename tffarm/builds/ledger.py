@@ -13,8 +13,8 @@ from sqlalchemy.orm import Session
 
 from tffarm.builds.database import Database, unless_out_of_room
 from tffarm.builds.models import LIVE, ArtifactRow, BlobRow, BlobUseRow, BuildRow, LogChunkRow, now
+from tffarm.disk.digests import Blob
 from tffarm.errors import UnavailableError
-from tffarm.storage.blobs import Blob
 
 HOLD_FOR_WRITING = timedelta(hours=1)
 HOLD_FOR_READING = timedelta(minutes=10)

@@ -45,7 +45,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Say whether binaries will load, and if not, why and what to do. They are read, never run."""
-    from tffarm.checks import Checker, CheckRequest
+    from tffarm.checker import Checker, CheckRequest
     from tffarm.cli.places import against_place
     from tffarm.settings import read_settings
 

@@ -12,9 +12,9 @@ from tffarm.cli.following import conclude, follow, write
 from tffarm.connection import connect
 from tffarm.destinations import Download
 from tffarm.errors import InvalidInputError
+from tffarm.platforms import Platform
 from tffarm.request import Output
 from tffarm.results import Build
-from tffarm.targets.platforms import Platform
 
 app = typer.Typer()
 

@@ -11,7 +11,7 @@ from tffarm.linkcheck.report import CheckTarget
 from tffarm.linkcheck.tables.cuda import parse_gpu
 from tffarm.linkcheck.tables.libraries import FRAMEWORK, TENSORFLOW_LIBRARY
 from tffarm.linkcheck.tables.systems import System, parse_system
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 
 PLATFORMS = tuple(platform.value for platform in Platform)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from tffarm import compression
+from tffarm.disk import compression
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.linkcheck.binary import HEAD_SIZE, format_of
 

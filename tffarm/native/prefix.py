@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from isal import igzip
 from pydantic import TypeAdapter
 
-from tffarm.backports import tarfile
+from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError
 from tffarm.output_records import fingerprint
 

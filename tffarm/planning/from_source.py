@@ -16,6 +16,7 @@ from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.linkcheck.tables.libraries import FRAMEWORK
 from tffarm.plan import SOURCE_DISTRIBUTION, FromSourceJob, Plan, SourceCuda
 from tffarm.planning.workspaces import bazel_digests
+from tffarm.platforms import Platform
 from tffarm.request import BuildRequest, FromSource, Output
 from tffarm.results import Build, State, Target
 from tffarm.settings import BazelSettings
@@ -23,7 +24,6 @@ from tffarm.sources.tree import SourceTree
 from tffarm.targets.answers import Answers, remember
 from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, parse_cuda, toolkits
 from tffarm.targets.packages import PackageSet
-from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Release, ReleaseCuda
 from tffarm.targets.wheel import Wheel
 

@@ -12,11 +12,11 @@ from tffarm.linkcheck.report import Finding
 from tffarm.plan import CudaPlan, LibraryPlan
 from tffarm.planning.patterns import FileIndex, relative
 from tffarm.planning.units import UnitPlanner, ignored_flag
+from tffarm.platforms import Platform
 from tffarm.request import Library
 from tffarm.sources.file_names import LIBRARY_FILE, SHARED_LIBRARY, SUFFIXES, is_c_family
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.packages import PackageSet, pinned_sets
-from tffarm.targets.platforms import Platform
 
 _CUDA_LIBRARY = re.compile(r"(cublas|cufft|curand|cusolver|cusparse|cudnn)\w*|(cuda)")
 _ALWAYS_LINKED = re.compile(

@@ -11,12 +11,14 @@ from tffarm.builds.answers import DatabaseAnswers
 from tffarm.builds.database import Database
 from tffarm.builds.records import get_build
 from tffarm.builds.workers import cuda_images
+from tffarm.disk.tools import Tools
 from tffarm.errors import InvalidInputError, NotFoundError
 from tffarm.linkcheck.report import Finding
 from tffarm.plan import CudaPlan, LibtensorflowJob, OpJob, Plan, WarmJob
 from tffarm.planning.from_source import SourcePlanner, built_release
 from tffarm.planning.libraries import LibraryPlanner
 from tffarm.planning.workspaces import plan_workspace, require_bazel_platform
+from tffarm.platforms import Platform
 from tffarm.request import BuildRequest
 from tffarm.results import Target
 from tffarm.settings import Settings
@@ -32,9 +34,7 @@ from tffarm.targets.cuda import (
 )
 from tffarm.targets.index import Index
 from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
-from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Release, Releases
-from tffarm.tools import Tools
 
 _FIRST_WITH_CXX14 = Version("2.7")
 _FIRST_WITH_CXX17 = Version("2.10")

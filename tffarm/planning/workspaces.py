@@ -5,11 +5,11 @@ import re
 from tffarm.bazel.versions import DEFAULT, choose_bazel
 from tffarm.errors import InvalidInputError
 from tffarm.plan import BazelJob, CudaPlan, Plan
+from tffarm.platforms import Platform
 from tffarm.request import BuildRequest
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.cuda import toolkits
 from tffarm.targets.packages import pinned, pinned_sets
-from tffarm.targets.platforms import Platform
 
 _BUILD_FILE = re.compile(r"(.*/)?BUILD(\.bazel)?")
 _STARLARK = re.compile(rf"{_BUILD_FILE.pattern}|.*\.(bzl|BUILD|bazelrc)")

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Mapping
 from typing import IO, Any, cast
 
-from tffarm.compression import DAMAGE, DECOMPRESSORS, Read
+from tffarm.disk.compression import DAMAGE, DECOMPRESSORS, Read
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.sources.archive_formats import HEAD_BYTES, READABLE, refuse_other_formats
 from tffarm.sources.file_names import is_code

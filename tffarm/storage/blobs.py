@@ -1,19 +1,11 @@
 """What a build needs of the store, and what the store needs of a place that keeps bytes."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import IO, Protocol
 
-from tffarm.disks import Disk
+from tffarm.disk.digests import Blob
+from tffarm.disk.space import Disk
 from tffarm.errors import UnavailableError
-
-
-@dataclass(frozen=True)
-class Blob:
-    sha256: str
-    size: int
 
 
 class LostBlobError(UnavailableError):
@@ -79,14 +71,3 @@ class Backend(Protocol):
 def location(sha256: str) -> str:
     """The same in a folder and in a bucket, so that one can be copied to the other."""
     return f"v1/sha256/{sha256[:2]}/{sha256}"
-
-
-def chunks_of(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            yield chunk
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

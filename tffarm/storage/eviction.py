@@ -14,10 +14,10 @@ from sqlalchemy.orm import Session, aliased
 from tffarm.builds import ledger
 from tffarm.builds.database import Database, making_room
 from tffarm.builds.models import LIVE, BlobRow, BlobUseRow, BuildRow, now
+from tffarm.disk.digests import Blob
 from tffarm.errors import ConflictError
 from tffarm.reports import Collection
 from tffarm.results import State
-from tffarm.storage.blobs import Blob
 from tffarm.storage.reserve import Reserve
 from tffarm.storage.store import Store
 

@@ -10,9 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
-from tffarm.disks import Disk
+from tffarm.disk.digests import Blob
+from tffarm.disk.space import Disk
 from tffarm.errors import HOW_TO_MAKE_ROOM, DiskFullError, UnavailableError
-from tffarm.storage.blobs import Blob, MissingBlobError, location
+from tffarm.storage.blobs import MissingBlobError, location
 
 _SECONDS_TO_TAKE_A_LOCK = 2
 

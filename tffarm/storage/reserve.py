@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from tffarm.disks import Disk
+from tffarm.disk.space import Disk
 
 _FILES = 16
 _LARGEST_FILE = 1 << 20

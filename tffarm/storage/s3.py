@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import S3Store
 
+from tffarm.disk.digests import Blob
 from tffarm.errors import InvalidInputError, UnavailableError
-from tffarm.storage.blobs import Blob, MissingBlobError, location
+from tffarm.storage.blobs import MissingBlobError, location
 
 if TYPE_CHECKING:
     from obstore.store import ClientConfig

@@ -13,7 +13,8 @@ from isal import isal_zlib
 
 from tffarm.builds import ledger
 from tffarm.builds.database import Database
-from tffarm.storage.blobs import Backend, Blob, DamagedBlobError, LostBlobError, MissingBlobError, Reader
+from tffarm.disk.digests import Blob
+from tffarm.storage.blobs import Backend, DamagedBlobError, LostBlobError, MissingBlobError, Reader
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,9 @@ from sqlalchemy import select
 from tffarm.builds import ledger
 from tffarm.builds.database import Database
 from tffarm.builds.models import BlobRow
+from tffarm.disk.digests import Blob
 from tffarm.reports import LostBlob, Verification
-from tffarm.storage.blobs import Blob, DamagedBlobError
+from tffarm.storage.blobs import DamagedBlobError
 from tffarm.storage.store import Store
 
 _BLOBS_PER_PAGE = 1000

@@ -22,9 +22,9 @@ from rattler import (
 )
 from rattler.exceptions import GatewayError, InstallerError, InvalidMatchSpecError, SolverError
 
+from tffarm.disk.tools import Progress, Tools
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.targets.packages import PackageSet
-from tffarm.tools import Progress, Tools
 
 # The oldest systems that TensorFlow's own wheels run on, so that a package never asks for more.
 _SYSTEMS = {

@@ -18,10 +18,10 @@ from zipfile import BadZipFile, ZipFile
 
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
+from tffarm.disk.digests import digest_of
+from tffarm.disk.tools import Progress, Tools
 from tffarm.errors import UnavailableError
-from tffarm.storage.blobs import digest_of
 from tffarm.targets.wheel import ListedWheel, Wheel
-from tffarm.tools import Progress, Tools
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage

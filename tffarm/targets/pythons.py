@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 
 from pydantic import RootModel
 
+from tffarm.op_loader.fingerprint import Fingerprint, differences, read_fingerprint
 from tffarm.targets.answers import Answers, remember
 from tffarm.targets.index import Index
 from tffarm.targets.unpacked import extract_member, framework_member
 from tffarm.targets.wheel import ListedWheel
-from tffarm.wheels.fingerprint import Fingerprint, differences, read_fingerprint
 
 
 def python_minor(filename: str) -> int | None:

@@ -12,9 +12,9 @@ from packaging.version import InvalidVersion, Version
 from pydantic import BaseModel, RootModel
 
 from tffarm.errors import InvalidInputError, UnavailableError
+from tffarm.platforms import Platform
 from tffarm.targets.answers import Answers, remember
 from tffarm.targets.index import Index
-from tffarm.targets.platforms import Platform
 from tffarm.targets.pythons import fitting_pythons, python_minor
 from tffarm.targets.wheel import ListedWheel, Wheel
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
+from tffarm.disk.tools import Progress, Tools
 from tffarm.targets.index import Index
 from tffarm.targets.wheel import Wheel
-from tffarm.tools import Progress, Tools
 
 _FRAMEWORK = re.compile(r"tensorflow/libtensorflow_framework[^/]*|[^/]+\.libs/[^/]+")
 _NATIVE = re.compile(

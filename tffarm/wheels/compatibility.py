@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Requirements
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 from tffarm.wheels.job import Variant
 
 _OLDEST_PYTHON = 6

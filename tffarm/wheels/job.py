@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.wheels.fingerprint import AS_ON_PYPI, Fingerprint
+from tffarm.op_loader.fingerprint import AS_ON_PYPI, Fingerprint
 
 
 class Variant(BaseModel, frozen=True):

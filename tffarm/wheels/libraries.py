@@ -1,8 +1,8 @@
 """What Python needs to know to load a build: which of its files, and into which TensorFlow."""
 
 from tffarm.errors import InvalidInputError
+from tffarm.op_loader.fingerprint import AS_ON_PYPI
 from tffarm.results import Artifact, Build
-from tffarm.wheels.fingerprint import AS_ON_PYPI
 from tffarm.wheels.job import Variant
 
 

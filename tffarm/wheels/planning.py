@@ -11,8 +11,8 @@ from tffarm.builds.records import get_build
 from tffarm.errors import GoneError, InvalidInputError
 from tffarm.plan import SOURCE_DISTRIBUTION, Plan
 from tffarm.planning.planner import toolchain_digests
+from tffarm.platforms import Platform
 from tffarm.results import Build, State
-from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Releases
 from tffarm.targets.wheel import Wheel
 from tffarm.wheels.catalogue import PackedWheel, VersionTakenError, wheels_of

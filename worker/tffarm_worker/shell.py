@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
 
-from tffarm.disks import Disk
+from tffarm.disk.digests import chunks_of
+from tffarm.disk.space import Disk
 from tffarm.errors import DiskFullError, UnavailableError
 from tffarm.results import FailureKind
-from tffarm.storage.blobs import chunks_of
 from tffarm_worker.failures import BuildFailedError, failed, tells_of_full_disk
 from tffarm_worker.journal import Journal
 from tffarm_worker.sandboxes.sandbox import Box, BoxSpec, Command, Resource, Sink

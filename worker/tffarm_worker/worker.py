@@ -17,15 +17,15 @@ from uuid import uuid4
 
 from tffarm.builds import attempts, turns, workers
 from tffarm.builds.database import DATABASE_ERRORS, cause_of, unless_out_of_room
+from tffarm.disk.tools import SECONDS_SAFE_FROM_EVICTION
 from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
 from tffarm.housekeeping import repeat
 from tffarm.logs import about_build
 from tffarm.plan import SOURCE_QUEUE, Plan, queue_name
+from tffarm.platforms import Platform
 from tffarm.queue import TASK
 from tffarm.targets.index import Index
-from tffarm.targets.platforms import Platform
-from tffarm.tools import SECONDS_SAFE_FROM_EVICTION
 from tffarm_worker.failures import WorkerLeavingError
 from tffarm_worker.journal import Journal
 from tffarm_worker.running import run_attempt

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from tffarm.disk.tools import Tools
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.plan import RECIPE_REVISION, SOURCE_DISTRIBUTION, Plan
 from tffarm.settings import Settings
@@ -16,7 +17,6 @@ from tffarm.targets.conda import install_packages
 from tffarm.targets.index import Index
 from tffarm.targets.packages import PackageSet, pinned
 from tffarm.targets.unpacked import UnpackedRelease, unpack_release
-from tffarm.tools import Tools
 from tffarm_worker.bazel.built_releases import unpack_built_release
 from tffarm_worker.journal import Journal
 from tffarm_worker.sandboxes.choice import box_spec

@@ -12,14 +12,14 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.datastructures import FormData, UploadFile
 
-from tffarm.checks import Checker, CheckRequest
+from tffarm.checker import Checker, CheckRequest
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.farm import Farm
 from tffarm.linkcheck.explain import explain
 from tffarm.parsing import parse_object, split_list
 from tffarm.planning.planner import Planner
+from tffarm.platforms import Platform
 from tffarm.sources.archive_formats import is_archive
-from tffarm.targets.platforms import Platform
 from tffarm_api.bodies import read_form
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from tffarm.linkcheck.report import Dependency, LinkCheck
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "

@@ -14,8 +14,8 @@ from tffarm.builds.database import Database
 from tffarm.builds.models import LIVE, BuildRow
 from tffarm.farm import Farm
 from tffarm.planning.planner import Planner
+from tffarm.platforms import Platform
 from tffarm.results import State
-from tffarm.targets.platforms import Platform
 from tffarm_api.bodies import read_form
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts

@@ -10,8 +10,8 @@ from fastapi.responses import FileResponse
 from tffarm.artifact_names import artifact_name, output_named, outputs_for
 from tffarm.builds import records
 from tffarm.errors import GoneError
+from tffarm.platforms import Platform
 from tffarm.results import State
-from tffarm.targets.platforms import Platform
 from tffarm_api.access import Reader
 from tffarm_api.downloads import send_artifact
 from tffarm_api.parts import TheFarm, ThePlanner

@@ -4,7 +4,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Request
 from starlette.datastructures import FormData, UploadFile
 
-from tffarm.checks import Checker, CheckRequest
+from tffarm.checker import Checker, CheckRequest
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.explain import explain
 from tffarm.linkcheck.report import Finding, LinkCheck

@@ -4,9 +4,9 @@ from fastapi import APIRouter
 
 from tffarm.builds.workers import cuda_images, live_workers
 from tffarm.plan import queue_name
+from tffarm.platforms import Platform
 from tffarm.results import CudaTarget, PlatformTargets, Targets
 from tffarm.targets.cuda import usable_toolkits
-from tffarm.targets.platforms import Platform
 from tffarm_api.access import Reader
 from tffarm_api.parts import TheFarm, ThePlanner
 

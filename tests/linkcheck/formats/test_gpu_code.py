@@ -3,13 +3,13 @@
 import pytest
 
 from tests.linkcheck.workshop import LINUX, must, only_error
+from tffarm.disk.tools import Tools
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.formats import fatbin
 from tffarm.linkcheck.report import GpuCode
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import Tools
 
 KERNEL = "namespace { __global__ void Zero(int* out) { *out = 0; } } void* launch = (void*)Zero;"
 NO_KERNEL = "__device__ int counter; __device__ __noinline__ int twice(int x) { return 2 * x; }"

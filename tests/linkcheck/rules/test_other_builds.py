@@ -10,8 +10,8 @@ from tests.ops import RUNNING_MAX, built, codes
 from tests.pythons import conda_python
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.formats.stamp import Stamp
-from tffarm.wheels.fingerprint import differences, read_fingerprint
-from tffarm.wheels.runtime import load_variant
+from tffarm.op_loader.fingerprint import differences, read_fingerprint
+from tffarm.op_loader.runtime import load_variant
 
 NEEDS_NO_ABSEIL = """
 #include "tensorflow/core/framework/node_def.pb.h"

@@ -9,7 +9,7 @@ from itertools import islice
 from tffarm.linkcheck.formats.region import Region, UnreadableBinaryError
 from tffarm.linkcheck.formats.stamp import Stamp, find_stamp
 from tffarm.linkcheck.report import Format, GpuCode
-from tffarm.wheels.fingerprint import ABSEIL_NAMESPACE
+from tffarm.op_loader.fingerprint import ABSEIL_NAMESPACE
 
 MAX_IMPORTS = 200_000
 MAX_IMPORT_BYTES = 32 << 20

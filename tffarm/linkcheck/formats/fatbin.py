@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import lz4.block
 
-from tffarm.backports import zstd
+from tffarm.disk.backports import zstd
 from tffarm.linkcheck.formats.region import Region, UnreadableBinaryError
 from tffarm.linkcheck.report import GpuCode
 

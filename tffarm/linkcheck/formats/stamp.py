@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ValidationError
 
 from tffarm.linkcheck.formats.region import Region
-from tffarm.wheels.fingerprint import Fingerprint
+from tffarm.op_loader.fingerprint import Fingerprint
 
 _START = b'{"tffarm_built_for":'
 _MAX_BYTES = 4096

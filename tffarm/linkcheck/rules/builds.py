@@ -9,7 +9,7 @@ from tffarm.linkcheck.loader import Process, Unresolved
 from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.rules.wording import error, some
 from tffarm.linkcheck.tables.libraries import leaf
-from tffarm.wheels.fingerprint import BUILT_IN, Fingerprint, differences, read_fingerprint
+from tffarm.op_loader.fingerprint import BUILT_IN, Fingerprint, differences, read_fingerprint
 
 _BY_HAND = "compile it there, with the flags from `tf.sysconfig.get_compile_flags()` and `get_link_flags()`"
 

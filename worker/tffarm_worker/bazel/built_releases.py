@@ -4,11 +4,11 @@ import re
 import shutil
 from pathlib import Path
 
-from tffarm.backports import tarfile
+from tffarm.disk.backports import tarfile
+from tffarm.disk.tools import Progress, Tools
 from tffarm.storage.blobs import BlobStore
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm.targets.wheel import Wheel
-from tffarm.tools import Progress, Tools
 
 _LIBRARY = re.compile(r"lib/(libtensorflow_(?:framework|cc)\.so\.\d+)[.\d]*")
 

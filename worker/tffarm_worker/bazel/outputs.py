@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tffarm.disk.digests import digest_of
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.binary import format_of, read_binary, read_head
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
-from tffarm.storage.blobs import digest_of
 from tffarm_worker.bazel.events import Output
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.failures import failed

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from tffarm.disk.lru import trim
+from tffarm.disk.tools import SECONDS_SAFE_FROM_EVICTION
 from tffarm.plan import RECIPE_REVISION
 from tffarm.sources.tree import SourceTree
-from tffarm.tools import SECONDS_SAFE_FROM_EVICTION
-from tffarm.trimming import trim
 from tffarm_worker.caches import safe_flags
 from tffarm_worker.caches.preamble import Inclusion, Preamble
 from tffarm_worker.caches.vocabulary import Vocabulary, learn_vocabulary, read_vocabulary

@@ -17,11 +17,11 @@ from pathlib import Path
 from threading import Lock
 from uuid import uuid4
 
+from tffarm.disk.digests import digest_of
+from tffarm.disk.lru import trim
 from tffarm.flags import words_of
 from tffarm.plan import RECIPE_REVISION
 from tffarm.sources.tree import SourceTree
-from tffarm.storage.blobs import digest_of
-from tffarm.trimming import trim
 from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.toolchains.compilation import Compilation
 from tffarm_worker.workshop import Workshop

@@ -11,7 +11,7 @@ from threading import Thread
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.report import LoadTest
 from tffarm.linkcheck.tables.libraries import known_library
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.failures import failed
 from tffarm_worker.proof.trials import Trials, failed_load, read_trials

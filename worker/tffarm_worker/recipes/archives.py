@@ -10,14 +10,14 @@ from pathlib import Path
 from isal import igzip_threaded
 
 from tffarm.artifact_names import artifact_name
+from tffarm.disk.tools import Progress
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.report import LinkCheck
+from tffarm.platforms import Platform
 from tffarm.request import Output
 from tffarm.results import FailureKind
-from tffarm.targets.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm.tools import Progress
 from tffarm_worker.proof.verdicts import require_links
 from tffarm_worker.recipes.consumers import consumer_files
 from tffarm_worker.shell import Link

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.toolchains.abi import read_abi
 

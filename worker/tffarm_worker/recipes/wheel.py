@@ -11,10 +11,10 @@ from importlib.resources import files
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from tffarm.op_loader.runtime import MANIFEST
 from tffarm.results import FailureKind
 from tffarm.wheels.compatibility import exclusions, python_specifier
 from tffarm.wheels.job import WheelJob
-from tffarm.wheels.runtime import MANIFEST
 from tffarm_worker.workshop import Product, Workshop
 
 _INIT = '''"""TensorFlow ops. `__all__` lists them, and `__libraries__` the files that were loaded."""
@@ -58,7 +58,7 @@ def _texts(job: WheelJob, info: str) -> Iterator[tuple[str, str]]:
     yield f"{job.module}/__init__.py", _INIT
     yield f"{job.module}/_loader/__init__.py", ""
     for name in ("runtime.py", "fingerprint.py"):
-        yield f"{job.module}/_loader/{name}", files("tffarm.wheels").joinpath(name).read_text("utf-8")
+        yield f"{job.module}/_loader/{name}", files("tffarm.op_loader").joinpath(name).read_text("utf-8")
     yield f"{job.module}/{MANIFEST}", json.dumps(manifest, indent=2) + "\n"
     yield f"{info}/METADATA", "\n".join(metadata) + "\n"
     yield f"{info}/WHEEL", "\n".join([*about, *(f"Tag: py3-none-{tag}" for tag in job.platform_tags)]) + "\n"

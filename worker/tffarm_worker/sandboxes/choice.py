@@ -10,11 +10,11 @@ from pathlib import Path
 import docker
 from docker.errors import DockerException
 
+from tffarm.disk.tools import Tools
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.settings import SandboxName, Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import Tools
 from tffarm_worker.sandboxes.docker import DockerSandbox
 from tffarm_worker.sandboxes.processes import BubblewrapSandbox, NoSandbox
 from tffarm_worker.sandboxes.root import prepare_root

@@ -23,8 +23,8 @@ from docker.errors import APIError, DockerException, ImageNotFound
 from docker.types import LogConfig, Mount
 from docker.utils.socket import STDOUT, frames_iter
 
+from tffarm.disk.tools import MOUNT_POINT, Tools
 from tffarm.errors import UnavailableError
-from tffarm.tools import MOUNT_POINT, Tools
 from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, BoxSpec, Command, Resource
 
 LABEL = "tffarm.worker"

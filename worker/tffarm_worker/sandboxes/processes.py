@@ -16,8 +16,8 @@ from typing import IO
 
 import psutil
 
+from tffarm.disk.tools import MOUNT_POINT, Tools
 from tffarm.errors import UnavailableError
-from tffarm.tools import MOUNT_POINT, Tools
 from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, BoxSpec, Command, Resource
 
 _SECONDS_BETWEEN_LOOKS = 0.25

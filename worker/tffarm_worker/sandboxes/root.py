@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
+from tffarm.disk.tools import MOUNT_POINT, Progress, Tools
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm.tools import MOUNT_POINT, Progress, Tools
 from tffarm_worker.sandboxes.sandbox import NOBODY, WORK
 
 

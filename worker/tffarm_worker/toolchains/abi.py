@@ -7,8 +7,8 @@ from pathlib import Path
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.formats.stamp import Stamp
+from tffarm.op_loader.fingerprint import GCC_4, read_fingerprint
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm.wheels.fingerprint import GCC_4, read_fingerprint
 from tffarm_worker.workshop import Workshop
 
 _fingerprint = cache(read_fingerprint)

@@ -6,7 +6,7 @@ A symbolic link would not do, since the C API is split between them and a linker
 from pathlib import Path
 
 from tffarm.linkcheck.binary import read_binary
-from tffarm.targets.platforms import Platform
+from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.shell import Shell
 from tffarm_worker.toolchains.clang import Clang

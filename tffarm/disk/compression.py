@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from typing import IO
 
-from tffarm.backports import zstd
+from tffarm.disk.backports import zstd
 
 MAX_XZ_MEMORY = 128 << 20
 """Twice what `xz -9` needs. Zstandard's own limit on its window is the same."""

@@ -9,6 +9,7 @@ from typing import IO
 
 from pydantic import Field
 
+from tffarm.disk.tools import Progress, Tools
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.archives import Allowance
@@ -17,13 +18,12 @@ from tffarm.linkcheck.members import check_members
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, leaf
 from tffarm.parsing import RequestModel
+from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
-from tffarm.targets.platforms import Platform
 from tffarm.targets.releases import Release, Releases
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
-from tffarm.tools import Progress, Tools
 
 UPLOAD_SECONDS = 120
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from filelock import FileLock, Timeout
 
-from tffarm.trimming import size_of, trim
+from tffarm.disk.lru import size_of, trim
 
 Progress = Callable[[str], None]
 """Told what slow work is going on. It may raise, to stop that work."""

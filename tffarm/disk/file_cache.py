@@ -9,8 +9,8 @@ from threading import Lock
 from typing import IO
 from uuid import uuid4
 
-from tffarm.disks import Disk
-from tffarm.trimming import trim
+from tffarm.disk.lru import trim
+from tffarm.disk.space import Disk
 
 # Trimming to below the limit spares the writes that follow from each walking the folder.
 _TRIMMED_TO = 0.9

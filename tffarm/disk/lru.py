@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
-from tffarm.disks import Disk
+from tffarm.disk.space import Disk
 
 
 def size_of(entry: Path) -> int:
