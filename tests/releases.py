@@ -5,8 +5,8 @@ from datetime import timedelta
 from tffarm.disk.tools import Progress, Tools
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
-from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
+from tffarm.targets.metadata_cache import FolderAnswers
 from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import UnpackedRelease, unpack_release
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tffarm.errors import InvalidInputError
-from tffarm.flags import parse_flags, split_words, words_of
+from tffarm.model.flags import parse_flags, split_words, words_of
 from tffarm_worker.toolchains.abi import Abi
 from tffarm_worker.toolchains.flags import apply_policy
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from tffarm.client import Client, build_path
-from tffarm.reports import Collection, NewToken, Token, TokenList, Verification
-from tffarm.results import Build
+from tffarm.results import Build, Collection, NewToken, Token, TokenList, Verification
 
 
 @dataclass(frozen=True)

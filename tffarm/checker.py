@@ -17,11 +17,11 @@ from tffarm.linkcheck.contents import Member, open_contents, printable
 from tffarm.linkcheck.members import check_members
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, leaf
-from tffarm.parsing import RequestModel
+from tffarm.model.parsing import RequestModel
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
-from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
+from tffarm.targets.metadata_cache import FolderAnswers
 from tffarm.targets.releases import Release, Releases
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
 

@@ -18,9 +18,8 @@ from tffarm.destinations import Download, Writer
 from tffarm.errors import FarmError, InvalidInputError, NotFoundError, UnavailableError, error_for
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.outages import OUTAGE_STATUSES, OutageError, outlast
-from tffarm.reports import Readiness
-from tffarm.results import Artifact, Build, BuildPage, DryRun, Targets
-from tffarm.sources.packing import UploadLimits, packed
+from tffarm.results import Artifact, Build, BuildPage, DryRun, Readiness, Targets, UploadLimits
+from tffarm.sources.packing import packed
 
 if TYPE_CHECKING:
     from tffarm.admin_client import AdminClient

@@ -11,7 +11,7 @@ from tffarm.builds import attempts, ledger, records
 from tffarm.builds.database import DATABASE_ERRORS, cause_of
 from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
-from tffarm.reports import Collection
+from tffarm.results import Collection
 from tffarm.storage.eviction import collect
 
 _SECONDS_BETWEEN_SIZE_CHECKS = 5

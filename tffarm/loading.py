@@ -22,15 +22,15 @@ from pydantic import BaseModel, ValidationError
 from tffarm.downloaded import downloaded
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.linkcheck.report import Finding
+from tffarm.model.plan import REVISIONS
+from tffarm.model.wheels.job import Variant
+from tffarm.model.wheels.libraries import op_libraries, variant_of
 from tffarm.op_loader.runtime import load_variant
-from tffarm.plan import REVISIONS
 from tffarm.platforms import Platform
 from tffarm.results import Build, DryRun, State
 from tffarm.sources.packing import packed
-from tffarm.targets.answers import FolderAnswers
+from tffarm.targets.metadata_cache import FolderAnswers
 from tffarm.targets.packages import IMAGES_DIR
-from tffarm.wheels.job import Variant
-from tffarm.wheels.libraries import op_libraries, variant_of
 
 if TYPE_CHECKING:
     from tffarm.client import Client

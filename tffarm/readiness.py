@@ -10,7 +10,7 @@ from tffarm.disk.space import Disk
 from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
 from tffarm.queue import broker_fault
-from tffarm.reports import Readiness
+from tffarm.results import Readiness
 
 
 def check_readiness(farm: Farm) -> Readiness:

@@ -14,7 +14,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from tffarm.builds import tokens
 from tffarm.errors import AccessError
 from tffarm.farm import Farm
-from tffarm.reports import Scope
+from tffarm.results import Scope
 from tffarm_api.parts import TheFarm
 
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]

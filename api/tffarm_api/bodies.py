@@ -10,7 +10,7 @@ from starlette.datastructures import FormData, Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from tffarm.errors import TooLargeError
-from tffarm.parsing import parse_object
+from tffarm.model.parsing import parse_object
 
 SMALL_BYTES = 64 << 10
 

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from tffarm.builds.database import DATABASE_ERRORS, cause_of, is_out_of_room
 from tffarm.errors import HOW_TO_MAKE_ROOM, FarmError, UnavailableError
-from tffarm.parsing import describe_problem
+from tffarm.model.parsing import describe_problem
 
 MEDIA_TYPE = "application/problem+json"
 

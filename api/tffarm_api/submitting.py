@@ -11,13 +11,13 @@ from fastapi import Request
 from tffarm.builds.submissions import Submission, join, require_room, submit
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.farm import Farm
-from tffarm.parsing import parse_object
-from tffarm.plan import Plan
+from tffarm.model.parsing import parse_object
+from tffarm.model.plan import Plan
+from tffarm.model.request import parse_inline_sources, parse_request
 from tffarm.planning.left_out import files_left_out, take_omissions, unread_project_files
 from tffarm.planning.planner import Planner, Sources
 from tffarm.queue import announce_work
-from tffarm.reports import Scope
-from tffarm.request import parse_inline_sources, parse_request
+from tffarm.results import Scope
 from tffarm.sources.file_names import PROJECT_FILE
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_archive, read_inline

@@ -3,9 +3,10 @@ import os
 import pytest
 
 from tests.bazel.web import sha256, web_server
-from tffarm.bazel.downloads import Checksum, DownloadError, Downloads
 from tffarm.disk.file_cache import FileCache
 from tffarm.settings import BazelSettings
+from tffarm.targets.downloads import DownloadError
+from tffarm_worker.bazel.downloads import Checksum, Downloads
 
 CONTENT = b"a dependency"
 CHECKSUM = Checksum("sha256", sha256(CONTENT))

@@ -1,9 +1,9 @@
 import pytest
 
-from tffarm.bazel.source_releases import source_releases
-from tffarm.bazel.versions import choose_bazel
 from tffarm.errors import InvalidInputError
+from tffarm.targets.bazel import choose_bazel
 from tffarm.targets.packages import pinned
+from tffarm.targets.source_releases import source_releases
 
 WORKSPACE = {"kind": "bazel", "tensorflow": "2.19.1", "sources": {"files": {"BUILD": ""}}}
 FROM_SOURCE = {"tensorflow": "2.19.1", "from_source": {}}

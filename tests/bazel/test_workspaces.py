@@ -10,7 +10,7 @@ from tests.bazel.web import sha256, tar_gz
 from tests.farms import EXAMPLES, serve
 from tests.ops import codes, prebuild
 from tests.pythons import evaluate, tensorflow_python
-from tffarm.bazel.versions import bazel_versions
+from tffarm.targets.bazel import bazel_versions
 
 CPU = {"kind": "bazel", "tensorflow": "2.19.1"}
 CUDA = CPU | {"cuda": "12.4", "gpu_architectures": ["sm_80"]}

@@ -6,7 +6,7 @@ from uuid import uuid4
 from tffarm.builds import attempts, records, submissions
 from tffarm.builds.attempts import Report, StoredArtifact
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.plan import Plan, WarmJob, queue_name
+from tffarm.model.plan import Plan, WarmJob, queue_name
 from tffarm.results import Provenance, Target
 from tffarm.targets.wheel import Wheel
 

@@ -12,8 +12,8 @@ from tffarm.disk.tools import Tools
 from tffarm.linkcheck.against import Against
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
-from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
+from tffarm.targets.metadata_cache import FolderAnswers
 from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import unpack_framework
 

@@ -13,8 +13,8 @@ from threading import Thread
 
 from tests.ops import zip_of
 from tffarm.disk.tools import Tools
-from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
+from tffarm.targets.metadata_cache import FolderAnswers
 from tffarm.targets.releases import Releases
 
 

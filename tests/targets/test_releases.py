@@ -7,9 +7,9 @@ from tffarm.linkcheck.report import GpuCode
 from tffarm.linkcheck.tables.cuda import parse_gpu, runs_on
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
-from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.cuda import CudaImage, choose_architectures, choose_toolkit, own_cuda, ptx_architecture, toolkits
 from tffarm.targets.index import Index
+from tffarm.targets.metadata_cache import FolderAnswers
 from tffarm.targets.packages import pinned
 from tffarm.targets.releases import Releases
 

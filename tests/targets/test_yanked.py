@@ -8,7 +8,7 @@ import pytest
 from tests.targets.indexes import filename, serving, wheel
 from tffarm.errors import InvalidInputError
 from tffarm.platforms import Platform
-from tffarm.targets.answers import FolderAnswers
+from tffarm.targets.metadata_cache import FolderAnswers
 
 LINUX = Platform.LINUX_X86_64
 OLD, NEW = filename("2.19.0"), filename("2.19.1")

@@ -12,8 +12,8 @@ import pytest
 
 from tffarm.errors import UnavailableError
 from tffarm.platforms import Platform
-from tffarm.targets.answers import FolderAnswers
 from tffarm.targets.index import Index
+from tffarm.targets.metadata_cache import FolderAnswers
 from tffarm.targets.releases import Releases
 from tffarm.targets.wheel import Wheel
 

@@ -7,9 +7,9 @@ from packaging.version import Version
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Requirements
+from tffarm.model.wheels.compatibility import exclusions, platform_tags, python_specifier, specifier
+from tffarm.model.wheels.job import Variant
 from tffarm.platforms import Platform
-from tffarm.wheels.compatibility import exclusions, platform_tags, python_specifier, specifier
-from tffarm.wheels.job import Variant
 
 RELEASED = [
     Version(version)

@@ -8,7 +8,7 @@ from sqlalchemy.exc import IntegrityError
 
 from tffarm.builds.database import Database, unless_out_of_room
 from tffarm.builds.models import AnswerRow, now
-from tffarm.targets.answers import StoredAnswer
+from tffarm.targets.metadata_cache import StoredAnswer
 
 _BY_QUESTION = select(AnswerRow.json, AnswerRow.stored_at).where(AnswerRow.question_sha256 == bindparam("sha256"))
 

@@ -14,7 +14,7 @@ from tffarm.builds import ledger
 from tffarm.builds.database import DATABASE_ERRORS, Database, is_out_of_room
 from tffarm.builds.models import LIVE, BuildRow, LogChunkRow, SubmissionRow, now
 from tffarm.errors import AccessError, QuotaError
-from tffarm.plan import Plan
+from tffarm.model.plan import Plan
 from tffarm.results import State
 from tffarm.wheels.catalogue import version_to_take
 

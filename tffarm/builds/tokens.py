@@ -10,7 +10,7 @@ from sqlalchemy.exc import IntegrityError
 from tffarm.builds.database import Database
 from tffarm.builds.models import TokenRow, now
 from tffarm.errors import ConflictError, NotFoundError
-from tffarm.reports import NewToken, Scope, Token
+from tffarm.results import NewToken, Scope, Token
 
 ADMIN = "admin"
 """The name of whoever has TFFARM_ADMIN_TOKEN."""

@@ -15,7 +15,7 @@ from tffarm.cli.following import conclude, follow, write
 from tffarm.connection import connect
 from tffarm.destinations import downloads_of
 from tffarm.errors import InvalidInputError
-from tffarm.parsing import split_list
+from tffarm.model.parsing import split_list
 
 app = typer.Typer()
 commands = typer.Typer(help="Build TensorFlow from source, or use the team cache.", no_args_is_help=True)
@@ -60,7 +60,7 @@ def rc(
 
     TFFARM_TOKEN is not printed. It goes into a file that only you can read, which the lines import.
     """
-    from tffarm.bazel.team_cache import TOOLCHAIN_PATTERN
+    from tffarm.model.names import TOOLCHAIN_PATTERN
 
     if not re.fullmatch(TOOLCHAIN_PATTERN, toolchain):
         raise InvalidInputError("A toolchain's name is up to 100 letters, digits and . _ + -, such as debian-12-gcc.")

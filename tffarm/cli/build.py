@@ -13,7 +13,7 @@ from tffarm.cli.following import conclude, follow, write
 from tffarm.connection import connect
 from tffarm.destinations import downloads_of
 from tffarm.errors import InvalidInputError
-from tffarm.parsing import parse_object, split_list
+from tffarm.model.parsing import parse_object, split_list
 from tffarm.sources.packing import packed
 
 app = typer.Typer()

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from tffarm.artifact_names import artifact_name, output_named, outputs_for
 from tffarm.cli import options
 from tffarm.cli.following import conclude, follow, write
 from tffarm.connection import connect
 from tffarm.destinations import Download
 from tffarm.errors import InvalidInputError
+from tffarm.model.names import artifact_name, output_named, outputs_for
+from tffarm.model.request import Output
 from tffarm.platforms import Platform
-from tffarm.request import Output
 from tffarm.results import Build
 
 app = typer.Typer()

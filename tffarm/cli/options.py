@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tffarm.parsing import split_list
+from tffarm.model.parsing import split_list
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the files go.")]

@@ -13,7 +13,7 @@ from tffarm.cli.operating import as_admin
 from tffarm.cli.services import DataDir
 from tffarm.client import Client
 from tffarm.errors import InvalidInputError
-from tffarm.reports import Verification, readable_size
+from tffarm.results import Verification, readable_size
 
 app = typer.Typer()
 

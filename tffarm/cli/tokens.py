@@ -14,7 +14,7 @@ from tffarm.cli import options
 from tffarm.cli.operating import as_admin, is_remote
 from tffarm.cli.services import DataDir
 from tffarm.errors import InvalidInputError
-from tffarm.reports import Scope, Token, TokenList
+from tffarm.results import Scope, Token, TokenList
 
 app = typer.Typer(help="Make, list and revoke access tokens.", no_args_is_help=True)
 

@@ -9,8 +9,8 @@ from tffarm.cli import matrix
 from tffarm.cli.following import follow, print_build, write
 from tffarm.client import Client
 from tffarm.destinations import downloads_of
+from tffarm.model.wheels.request import WheelOptions
 from tffarm.results import State
-from tffarm.wheels.request import WheelOptions
 
 
 def build_wheels(

@@ -14,7 +14,7 @@ from tffarm.errors import FarmError, UnavailableError
 from tffarm.farm import Farm, open_farm
 from tffarm.queue import broker_fault
 from tffarm.readiness import check_readiness
-from tffarm.reports import readable_size
+from tffarm.results import readable_size
 from tffarm.settings import GIB, Settings
 from tffarm.targets.index import Index
 from tffarm.targets.packages import pinned

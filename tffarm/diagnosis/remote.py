@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tffarm.client import Client
 from tffarm.diagnosis.checks import Check, check, check_full, check_workers
 from tffarm.errors import FarmError
-from tffarm.reports import Readiness
+from tffarm.results import Readiness
 
 
 def examine_farm(client: Client) -> Iterator[Check]:

@@ -8,23 +8,23 @@ from datetime import timedelta
 from packaging.version import Version
 from pydantic import BaseModel
 
-from tffarm.artifact_names import artifact_name
-from tffarm.bazel.downloads import DownloadError, read_location
-from tffarm.bazel.source_releases import SourceRelease, source_location, source_release
-from tffarm.bazel.versions import choose_bazel
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.linkcheck.tables.libraries import FRAMEWORK
-from tffarm.plan import SOURCE_DISTRIBUTION, FromSourceJob, Plan, SourceCuda
+from tffarm.model.names import artifact_name
+from tffarm.model.plan import SOURCE_DISTRIBUTION, FromSourceJob, Plan, SourceCuda
+from tffarm.model.request import BuildRequest, FromSource, Output
 from tffarm.planning.workspaces import bazel_digests
 from tffarm.platforms import Platform
-from tffarm.request import BuildRequest, FromSource, Output
 from tffarm.results import Build, State, Target
 from tffarm.settings import BazelSettings
 from tffarm.sources.tree import SourceTree
-from tffarm.targets.answers import Answers, remember
+from tffarm.targets.bazel import choose_bazel
 from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, parse_cuda, toolkits
+from tffarm.targets.downloads import DownloadError, read_location
+from tffarm.targets.metadata_cache import Answers, remember
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Release, ReleaseCuda
+from tffarm.targets.source_releases import SourceRelease, source_location, source_release
 from tffarm.targets.wheel import Wheel
 
 # What configure.py looks for, before CUDA became hermetic.

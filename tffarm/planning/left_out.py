@@ -13,8 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Finding
+from tffarm.model.request import BuildRequest, Library
 from tffarm.planning.patterns import FileIndex, relative
-from tffarm.request import BuildRequest, Library
 from tffarm.sources.file_names import PROJECT_FILE, SUFFIXES, is_c_family
 from tffarm.sources.omissions import OMISSIONS_FILE, Omission, Reason
 from tffarm.sources.tree import SourceTree, TreeLimits

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tffarm.errors import InvalidInputError
-from tffarm.flags import INPUT, LINKER_WORD, Flag
 from tffarm.linkcheck.report import Finding
-from tffarm.plan import CudaPlan, LibraryPlan
+from tffarm.model.flags import INPUT, LINKER_WORD, Flag, ignored_flag
+from tffarm.model.plan import CudaPlan, LibraryPlan
+from tffarm.model.request import Library
 from tffarm.planning.patterns import FileIndex, relative
-from tffarm.planning.units import UnitPlanner, ignored_flag
+from tffarm.planning.units import UnitPlanner
 from tffarm.platforms import Platform
-from tffarm.request import Library
 from tffarm.sources.file_names import LIBRARY_FILE, SHARED_LIBRARY, SUFFIXES, is_c_family
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.packages import PackageSet, pinned_sets

@@ -14,16 +14,15 @@ from tffarm.builds.workers import cuda_images
 from tffarm.disk.tools import Tools
 from tffarm.errors import InvalidInputError, NotFoundError
 from tffarm.linkcheck.report import Finding
-from tffarm.plan import CudaPlan, LibtensorflowJob, OpJob, Plan, WarmJob
+from tffarm.model.plan import CudaPlan, LibtensorflowJob, OpJob, Plan, WarmJob, toolchain_digests
+from tffarm.model.request import BuildRequest
 from tffarm.planning.from_source import SourcePlanner, built_release
 from tffarm.planning.libraries import LibraryPlanner
 from tffarm.planning.workspaces import plan_workspace, require_bazel_platform
 from tffarm.platforms import Platform
-from tffarm.request import BuildRequest
 from tffarm.results import Target
 from tffarm.settings import Settings
 from tffarm.sources.tree import SourceTree
-from tffarm.targets.answers import remember
 from tffarm.targets.cuda import (
     Toolkit,
     choose_architectures,
@@ -33,7 +32,8 @@ from tffarm.targets.cuda import (
     refuse_beyond_clang,
 )
 from tffarm.targets.index import Index
-from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
+from tffarm.targets.metadata_cache import remember
+from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Release, Releases
 
 _FIRST_WITH_CXX14 = Version("2.7")
@@ -165,19 +165,6 @@ class Planner:
 
         question = f"packages {platform} {specs}" + (f" glibc {glibc}" if glibc else "")
         return remember(self._answers, question, PackageSet, ask, max_age=self._refresh)
-
-
-def toolchain_digests(platform: Platform, cuda: CudaPlan | None) -> dict[str, str]:
-    cpu = pinned_sets("cpu")
-    sets = [cpu["root"], cpu["clang"], cpu[platform]]
-    if platform == Platform.LINUX_AARCH64:
-        sets.append(cpu["qemu"])
-    if cuda:
-        sets += pinned_sets("cuda-host").values()
-    if cuda and not cuda.image:
-        sets += pinned_sets(f"cuda-{cuda.version}").values()
-    sdk = {"macos": macos_sdk_wheel().sha256} if platform.is_macos else {}
-    return {packages.name: packages.digest for packages in sets} | sdk
 
 
 def _plan_libtensorflow(request: BuildRequest, platform: Platform, release: Release) -> Plan:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from tffarm.errors import InvalidInputError
-from tffarm.flags import Flag, parse_flags, split_words
 from tffarm.linkcheck.report import Finding, Severity
-from tffarm.plan import Unit
+from tffarm.model.flags import Flag, ignored_flag, parse_flags, split_words
+from tffarm.model.plan import Unit
+from tffarm.model.request import Library
 from tffarm.planning.patterns import FileIndex, is_wildcard, relative
-from tffarm.request import Library
 from tffarm.sources.file_names import LIBRARY_FILE, Language, is_c_family, is_header, language_of
 from tffarm.sources.tree import SourceTree
 
@@ -42,12 +42,6 @@ class _FlagList:
     is_nvcc: bool = False
     languages: set[Language] = field(default_factory=set)
     """Those of the files that get these flags."""
-
-
-def ignored_flag(flag: object, reason: str) -> Finding:
-    return Finding(
-        code="flag-ignored", severity="warning", message=f"{flag} has no effect: {reason}.", fix="Remove the flag."
-    )
 
 
 @dataclass(kw_only=True)

@@ -2,12 +2,12 @@
 
 import re
 
-from tffarm.bazel.versions import DEFAULT, choose_bazel
 from tffarm.errors import InvalidInputError
-from tffarm.plan import BazelJob, CudaPlan, Plan
+from tffarm.model.plan import BazelJob, CudaPlan, Plan
+from tffarm.model.request import BuildRequest
 from tffarm.platforms import Platform
-from tffarm.request import BuildRequest
 from tffarm.sources.tree import SourceTree
+from tffarm.targets.bazel import DEFAULT, choose_bazel
 from tffarm.targets.cuda import toolkits
 from tffarm.targets.packages import pinned, pinned_sets
 

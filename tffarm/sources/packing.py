@@ -6,12 +6,13 @@ import tarfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from tffarm.errors import InvalidInputError, TooLargeError
+from tffarm.results import UploadLimits
 from tffarm.sources.archive_formats import is_archive
 from tffarm.sources.omissions import OMISSIONS_FILE
 from tffarm.sources.selection import Selection, select_file, select_folder
@@ -20,15 +21,6 @@ from tffarm.sources.selection import Selection, select_file, select_folder
 _ENCLOSING = "sources"
 _IN_MEMORY_BYTES = 32 << 20
 _MOST_NAMED = 5
-
-
-@dataclass(frozen=True, kw_only=True)
-class UploadLimits:
-    """The most that a farm takes. Each is named after its setting."""
-
-    max_upload_size: int
-    max_unpacked_size: int
-    max_files: int
 
 
 AskLimits = Callable[[], UploadLimits | None]

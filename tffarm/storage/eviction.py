@@ -16,8 +16,7 @@ from tffarm.builds.database import Database, making_room
 from tffarm.builds.models import LIVE, BlobRow, BlobUseRow, BuildRow, now
 from tffarm.disk.digests import Blob
 from tffarm.errors import ConflictError
-from tffarm.reports import Collection
-from tffarm.results import State
+from tffarm.results import Collection, State
 from tffarm.storage.reserve import Reserve
 from tffarm.storage.store import Store
 

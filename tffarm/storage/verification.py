@@ -8,7 +8,7 @@ from tffarm.builds import ledger
 from tffarm.builds.database import Database
 from tffarm.builds.models import BlobRow
 from tffarm.disk.digests import Blob
-from tffarm.reports import LostBlob, Verification
+from tffarm.results import LostBlob, Verification
 from tffarm.storage.blobs import DamagedBlobError
 from tffarm.storage.store import Store
 

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from pydantic import RootModel
 
 from tffarm.op_loader.fingerprint import Fingerprint, differences, read_fingerprint
-from tffarm.targets.answers import Answers, remember
 from tffarm.targets.index import Index
+from tffarm.targets.metadata_cache import Answers, remember
 from tffarm.targets.unpacked import extract_member, framework_member
 from tffarm.targets.wheel import ListedWheel
 

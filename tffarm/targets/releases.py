@@ -13,8 +13,8 @@ from pydantic import BaseModel, RootModel
 
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.platforms import Platform
-from tffarm.targets.answers import Answers, remember
 from tffarm.targets.index import Index
+from tffarm.targets.metadata_cache import Answers, remember
 from tffarm.targets.pythons import fitting_pythons, python_minor
 from tffarm.targets.wheel import ListedWheel, Wheel
 

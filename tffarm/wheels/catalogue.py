@@ -9,9 +9,9 @@ from sqlalchemy import select
 from tffarm.builds.database import Database
 from tffarm.builds.models import BuildRow
 from tffarm.errors import ConflictError
-from tffarm.plan import Plan
+from tffarm.model.plan import Plan
+from tffarm.model.wheels.job import WheelJob
 from tffarm.results import State
-from tffarm.wheels.job import WheelJob
 
 _PROJECT = BuildRow.plan["job"]["name"].as_string()
 

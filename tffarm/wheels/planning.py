@@ -9,17 +9,16 @@ from tffarm.builds.database import Database
 from tffarm.builds.models import BuildRow
 from tffarm.builds.records import get_build
 from tffarm.errors import GoneError, InvalidInputError
-from tffarm.plan import SOURCE_DISTRIBUTION, Plan
-from tffarm.planning.planner import toolchain_digests
+from tffarm.model.plan import SOURCE_DISTRIBUTION, Plan, toolchain_digests
+from tffarm.model.wheels.compatibility import platform_tags, specifier
+from tffarm.model.wheels.job import Variant, WheelJob
+from tffarm.model.wheels.libraries import op_libraries, variant_of
+from tffarm.model.wheels.request import WheelOptions, WheelRequest
 from tffarm.platforms import Platform
 from tffarm.results import Build, State
 from tffarm.targets.releases import Releases
 from tffarm.targets.wheel import Wheel
 from tffarm.wheels.catalogue import PackedWheel, VersionTakenError, wheels_of
-from tffarm.wheels.compatibility import platform_tags, specifier
-from tffarm.wheels.job import Variant, WheelJob
-from tffarm.wheels.libraries import op_libraries, variant_of
-from tffarm.wheels.request import WheelOptions, WheelRequest
 
 _FIRST_VERSION = "0.0.1"
 

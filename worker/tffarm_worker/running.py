@@ -14,8 +14,7 @@ from tffarm.builds.attempts import Attempt, Report, StoredArtifact
 from tffarm.builds.database import DATABASE_ERRORS, cause_of, is_out_of_room
 from tffarm.disk.digests import Blob, chunks_of
 from tffarm.errors import InvalidInputError, UnavailableError
-from tffarm.plan import REVISIONS, Plan
-from tffarm.planning.planner import toolchain_digests
+from tffarm.model.plan import REVISIONS, Plan, toolchain_digests
 from tffarm.results import Failure, FailureKind
 from tffarm.settings import Settings
 from tffarm_worker.failures import AttemptOverError, BuildFailedError, OtherVersionError, WorkerLeavingError, failed

@@ -22,7 +22,7 @@ from tffarm.errors import UnavailableError
 from tffarm.farm import Farm
 from tffarm.housekeeping import repeat
 from tffarm.logs import about_build
-from tffarm.plan import SOURCE_QUEUE, Plan, queue_name
+from tffarm.model.plan import SOURCE_QUEUE, Plan, queue_name
 from tffarm.platforms import Platform
 from tffarm.queue import TASK
 from tffarm.targets.index import Index

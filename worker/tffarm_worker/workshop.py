@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from tffarm.disk.tools import Tools
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.plan import RECIPE_REVISION, SOURCE_DISTRIBUTION, Plan
+from tffarm.model.plan import RECIPE_REVISION, SOURCE_DISTRIBUTION, Plan
 from tffarm.settings import Settings
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_tar

@@ -11,9 +11,8 @@ from fastapi.responses import JSONResponse, RedirectResponse, StreamingResponse
 from tffarm.builds import records, submissions
 from tffarm.builds.database import Database
 from tffarm.builds.tokens import ANONYMOUS
-from tffarm.plan import Job
-from tffarm.reports import Scope
-from tffarm.results import Build, State
+from tffarm.model.plan import Job
+from tffarm.results import Build, Scope, State
 from tffarm_api.downloads import send_artifact
 from tffarm_api.pages.rendering import HEADERS, fragment, page
 from tffarm_api.pages.routing import page_router

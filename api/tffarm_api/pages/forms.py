@@ -16,7 +16,7 @@ from tffarm.checker import Checker, CheckRequest
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.farm import Farm
 from tffarm.linkcheck.explain import explain
-from tffarm.parsing import parse_object, split_list
+from tffarm.model.parsing import parse_object, split_list
 from tffarm.planning.planner import Planner
 from tffarm.platforms import Platform
 from tffarm.sources.archive_formats import is_archive

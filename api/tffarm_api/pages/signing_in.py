@@ -6,7 +6,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
-from tffarm.reports import Scope
+from tffarm.results import Scope
 from tffarm_api.access import authorise
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts

@@ -9,10 +9,10 @@ from fastapi.responses import RedirectResponse
 from packaging.version import Version
 from sqlalchemy import func, select
 
-from tffarm.artifact_names import artifact_name
 from tffarm.builds.database import Database
 from tffarm.builds.models import LIVE, BuildRow
 from tffarm.farm import Farm
+from tffarm.model.names import artifact_name
 from tffarm.planning.planner import Planner
 from tffarm.platforms import Platform
 from tffarm.results import State

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 from fastapi import Depends, Request, Response
 
 from tffarm.farm import Farm
-from tffarm.reports import Scope
+from tffarm.results import Scope
 from tffarm_api.access import Caller, authorise
 from tffarm_api.parts import TheFarm
 

@@ -7,9 +7,9 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
-from tffarm.artifact_names import artifact_name, output_named, outputs_for
 from tffarm.builds import records
 from tffarm.errors import GoneError
+from tffarm.model.names import artifact_name, output_named, outputs_for
 from tffarm.platforms import Platform
 from tffarm.results import State
 from tffarm_api.access import Reader

@@ -11,12 +11,13 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from tffarm.bazel.team_cache import DIGEST_PATTERN, TOOLCHAIN_PATTERN, Entry, Section, TeamCache
 from tffarm.errors import InvalidInputError, NotFoundError
 from tffarm.farm import Farm
-from tffarm.reports import Scope
+from tffarm.model.names import TOOLCHAIN_PATTERN
+from tffarm.results import Scope
 from tffarm_api.access import authorise, token_or_password
 from tffarm_api.parts import TheFarm
+from tffarm_api.team_cache import DIGEST_PATTERN, Entry, Section, TeamCache
 
 _ENTRY = "/{toolchain}/{section}/{digest}"
 _BYTES = "application/octet-stream"

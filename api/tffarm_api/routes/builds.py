@@ -9,9 +9,8 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from tffarm.builds import records, submissions
 from tffarm.errors import InvalidInputError
-from tffarm.reports import Scope
-from tffarm.request import BuildRequest
-from tffarm.results import Build, BuildPage, DryRun
+from tffarm.model.request import BuildRequest
+from tffarm.results import Build, BuildPage, DryRun, Scope
 from tffarm_api.access import Builder, Reader
 from tffarm_api.bodies import documented
 from tffarm_api.parts import TheFarm, ThePlanner

@@ -8,7 +8,7 @@ from tffarm.checker import Checker, CheckRequest
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.explain import explain
 from tffarm.linkcheck.report import Finding, LinkCheck
-from tffarm.parsing import RequestModel, parse_object
+from tffarm.model.parsing import RequestModel, parse_object
 from tffarm_api.access import Reader
 from tffarm_api.bodies import documented, read_body, read_form, read_part
 from tffarm_api.parts import TheFarm

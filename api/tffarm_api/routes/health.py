@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from tffarm.readiness import check_readiness
-from tffarm.reports import Readiness
+from tffarm.results import Readiness
 from tffarm_api.access import Reader
 from tffarm_api.metrics import render_metrics
 from tffarm_api.parts import TheFarm

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from tffarm.sources.packing import UploadLimits
+from tffarm.results import UploadLimits
 from tffarm_api.access import Reader
 from tffarm_api.parts import TheFarm
 

@@ -8,8 +8,7 @@ from tffarm.builds import records
 from tffarm.builds.database import DATABASE_ERRORS, is_out_of_room
 from tffarm.errors import DiskFullError
 from tffarm.housekeeping import collect_now
-from tffarm.reports import Collection, Verification
-from tffarm.results import Build
+from tffarm.results import Build, Collection, Verification
 from tffarm.storage import eviction, verification
 from tffarm_api.access import Admin
 from tffarm_api.parts import TheFarm

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from tffarm.builds.workers import cuda_images, live_workers
-from tffarm.plan import queue_name
+from tffarm.model.plan import queue_name
 from tffarm.platforms import Platform
 from tffarm.results import CudaTarget, PlatformTargets, Targets
 from tffarm.targets.cuda import usable_toolkits

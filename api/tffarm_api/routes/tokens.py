@@ -9,8 +9,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from tffarm.builds import tokens
-from tffarm.parsing import RequestModel, spelled
-from tffarm.reports import NewToken, Scope, Token, TokenList
+from tffarm.model.parsing import RequestModel, spelled
+from tffarm.results import NewToken, Scope, Token, TokenList
 from tffarm_api.access import Admin
 from tffarm_api.bodies import documented, read_fields
 from tffarm_api.parts import TheFarm

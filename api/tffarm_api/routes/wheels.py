@@ -13,12 +13,11 @@ from packaging.utils import canonicalize_name
 from tffarm.builds import records
 from tffarm.errors import NotFoundError
 from tffarm.farm import Farm
+from tffarm.model.wheels.request import WheelRequest
 from tffarm.planning.planner import Planner
-from tffarm.reports import Scope
-from tffarm.results import Build
+from tffarm.results import Build, Scope
 from tffarm.wheels import catalogue
 from tffarm.wheels.planning import plan_wheels
-from tffarm.wheels.request import WheelRequest
 from tffarm_api.access import Builder, authorise, token_or_password
 from tffarm_api.bodies import documented, read_fields
 from tffarm_api.downloads import send_artifact

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
-from tffarm.bazel.downloads import Checksum, DownloadError, Downloads
 from tffarm.bazel.wire import fields, messages
 from tffarm.errors import InvalidInputError
+from tffarm.targets.downloads import DownloadError
+from tffarm_worker.bazel.downloads import Checksum, Downloads
 from tffarm_worker.shell import Shell
 from tffarm_worker.workshop import Workshop
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from tffarm.flags import Flag
+from tffarm.model.flags import Flag
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.bazel.installation import BINUTILS, Installation
 from tffarm_worker.shell import SOURCES, Shell

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tffarm.disk.lru import trim
 from tffarm.disk.tools import SECONDS_SAFE_FROM_EVICTION
-from tffarm.plan import RECIPE_REVISION
+from tffarm.model.plan import RECIPE_REVISION
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.caches import safe_flags
 from tffarm_worker.caches.preamble import Inclusion, Preamble

@@ -19,8 +19,8 @@ from uuid import uuid4
 
 from tffarm.disk.digests import digest_of
 from tffarm.disk.lru import trim
-from tffarm.flags import words_of
-from tffarm.plan import RECIPE_REVISION
+from tffarm.model.flags import words_of
+from tffarm.model.plan import RECIPE_REVISION
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.shell import SOURCES, Shell
 from tffarm_worker.toolchains.compilation import Compilation

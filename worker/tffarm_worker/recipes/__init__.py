@@ -1,7 +1,7 @@
 """One module for each kind of build."""
 
-from tffarm.plan import BazelJob, FromSourceJob, LibtensorflowJob, OpJob, WarmJob
-from tffarm.wheels.job import WheelJob
+from tffarm.model.plan import BazelJob, FromSourceJob, LibtensorflowJob, OpJob, WarmJob
+from tffarm.model.wheels.job import WheelJob
 from tffarm_worker.recipes.bazel import build_workspace
 from tffarm_worker.recipes.from_source import build_tensorflow
 from tffarm_worker.recipes.libtensorflow import repack_libtensorflow

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from isal import igzip_threaded
 
-from tffarm.artifact_names import artifact_name
 from tffarm.disk.tools import Progress
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.report import LinkCheck
+from tffarm.model.names import artifact_name
+from tffarm.model.request import Output
 from tffarm.platforms import Platform
-from tffarm.request import Output
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.proof.verdicts import require_links

@@ -8,7 +8,7 @@ from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.report import LinkCheck, LoadTest
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
-from tffarm.plan import BazelJob
+from tffarm.model.plan import BazelJob
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.bazel.installation import install_bazel

@@ -7,16 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
-from tffarm.bazel.downloads import Checksum, DownloadError, Downloads, read_location
-from tffarm.bazel.source_releases import source_location
-from tffarm.plan import SOURCE_DISTRIBUTION, FromSourceJob, LibtensorflowJob
+from tffarm.model.plan import SOURCE_DISTRIBUTION, FromSourceJob, LibtensorflowJob
 from tffarm.results import FailureKind
 from tffarm.settings import GIB, BazelSettings
+from tffarm.targets.downloads import DownloadError, read_location
+from tffarm.targets.source_releases import source_location
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm.targets.wheel import Wheel
 from tffarm_worker.bazel.built_releases import merge_headers
 from tffarm_worker.bazel.checkpoints import DISK_CACHE, Checkpoints
 from tffarm_worker.bazel.configuring import configure
+from tffarm_worker.bazel.downloads import Checksum, Downloads
 from tffarm_worker.bazel.installation import Installation, install_bazel
 from tffarm_worker.bazel.outputs import take_binaries
 from tffarm_worker.bazel.session import Bazel

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from tffarm.artifact_names import artifact_name
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.plan import LibtensorflowJob
+from tffarm.model.names import artifact_name
+from tffarm.model.plan import LibtensorflowJob
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework
 from tffarm_worker.proof.loading import LoadTester

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.plan import LibraryPlan, OpJob
+from tffarm.model.plan import LibraryPlan, OpJob
 from tffarm.results import FailureKind
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.failures import BuildFailedError, failed

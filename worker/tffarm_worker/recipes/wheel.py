@@ -11,10 +11,10 @@ from importlib.resources import files
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from tffarm.model.wheels.compatibility import exclusions, python_specifier
+from tffarm.model.wheels.job import WheelJob
 from tffarm.op_loader.runtime import MANIFEST
 from tffarm.results import FailureKind
-from tffarm.wheels.compatibility import exclusions, python_specifier
-from tffarm.wheels.job import WheelJob
 from tffarm_worker.workshop import Product, Workshop
 
 _INIT = '''"""TensorFlow ops. `__all__` lists them, and `__libraries__` the files that were loaded."""

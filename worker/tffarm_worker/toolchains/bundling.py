@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, known_library
-from tffarm.plan import LibraryPlan
+from tffarm.model.plan import LibraryPlan
 from tffarm.results import FailureKind
 from tffarm.sources.file_names import SHARED_LIBRARY
 from tffarm.sources.tree import SourceTree

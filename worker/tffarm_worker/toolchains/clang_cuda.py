@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 
-from tffarm.flags import Flag
+from tffarm.model.flags import Flag
 from tffarm_worker.toolchains.compilation import Compilation
 
 _NVCC_FLAGS = {

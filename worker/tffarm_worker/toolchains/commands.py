@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from tffarm.flags import Flag, parse_flags, words_of
-from tffarm.plan import LibraryPlan
-from tffarm.planning.units import ignored_flag
+from tffarm.model.flags import Flag, ignored_flag, parse_flags, words_of
+from tffarm.model.plan import LibraryPlan
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.caches import safe_flags
 from tffarm_worker.shell import SOURCES, Shell

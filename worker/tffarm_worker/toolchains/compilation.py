@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from tffarm.flags import words_of
+from tffarm.model.flags import words_of
 from tffarm.sources.file_names import Language
 from tffarm_worker.toolchains.cuda import PRELUDE
 from tffarm_worker.toolchains.flags import UserFlags

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from tffarm.plan import CudaPlan
+from tffarm.model.plan import CudaPlan
 from tffarm.targets.cuda import ptx_architecture, toolkits
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.shell import Link, Shell

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from tffarm.flags import Flag
 from tffarm.linkcheck.report import Finding
+from tffarm.model.flags import Flag
 from tffarm.sources.file_names import Language
 from tffarm_worker.toolchains.abi import Abi
 

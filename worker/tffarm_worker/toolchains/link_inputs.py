@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
-from tffarm.plan import LibraryPlan
+from tffarm.model.plan import LibraryPlan
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.shell import SOURCES, Link, Shell
 from tffarm_worker.toolchains.registrars import THIN_ARCHIVE, registrars

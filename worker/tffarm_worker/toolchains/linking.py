@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.report import Finding
-from tffarm.plan import LibraryPlan
+from tffarm.model.plan import LibraryPlan
 from tffarm.results import FailureKind
 from tffarm_worker.failures import failed
 from tffarm_worker.shell import SOURCES, Outcome, Shell

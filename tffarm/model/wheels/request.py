@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, Field
 
-from tffarm.parsing import RequestModel
-from tffarm.request import Word
+from tffarm.model.parsing import RequestModel
+from tffarm.model.request import Word
 
 # A wheel of one of these names would replace or hide what it needs in order to load.
 _TAKEN = re.compile(r"tensorflow(_(core|cpu|gpu|macos|aarch64|cpu_aws))?|tffarm")

@@ -8,12 +8,13 @@ from pydantic import BaseModel, Field
 
 from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
 from tffarm.linkcheck.report import Finding
-from tffarm.request import Output
+from tffarm.model.request import Output
+from tffarm.model.wheels.job import WheelJob
+from tffarm.platforms import Platform
 from tffarm.results import Target
 from tffarm.sources.file_names import Language
-from tffarm.targets.packages import PackageSet
+from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
 from tffarm.targets.wheel import Wheel
-from tffarm.wheels.job import WheelJob
 
 RECIPE_REVISION = 2
 """Raise this with any change to a recipe that can alter what it makes."""
@@ -138,3 +139,16 @@ class Plan(BaseModel, frozen=True):
 def queue_name(platform: str, image: str | None = None) -> str:
     """A build in an operator's image waits for a worker that has that image."""
     return f"tffarm.{platform}" + (f".{image.removeprefix('sha256:')[:12]}" if image else "")
+
+
+def toolchain_digests(platform: Platform, cuda: CudaPlan | None) -> dict[str, str]:
+    cpu = pinned_sets("cpu")
+    sets = [cpu["root"], cpu["clang"], cpu[platform]]
+    if platform == Platform.LINUX_AARCH64:
+        sets.append(cpu["qemu"])
+    if cuda:
+        sets += pinned_sets("cuda-host").values()
+    if cuda and not cuda.image:
+        sets += pinned_sets(f"cuda-{cuda.version}").values()
+    sdk = {"macos": macos_sdk_wheel().sha256} if platform.is_macos else {}
+    return {packages.name: packages.digest for packages in sets} | sdk

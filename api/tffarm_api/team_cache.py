@@ -12,7 +12,6 @@ from tffarm.bazel.wire import fields
 from tffarm.disk.file_cache import FileCache
 from tffarm.errors import InvalidInputError, TooLargeError
 
-TOOLCHAIN_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,99}$"
 DIGEST_PATTERN = r"^[0-9a-f]{64}$"
 
 Section = Literal["ac", "cas"]

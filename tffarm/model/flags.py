@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.report import Finding
 from tffarm.sources.file_names import LIBRARY_FILE
 
 Tool = Literal["compiler", "nvcc", "linker"]
@@ -226,3 +227,9 @@ def _shell_words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError as error:
         raise InvalidInputError(f"A flag has an unmatched quote: {text[:200]}") from error
+
+
+def ignored_flag(flag: object, reason: str) -> Finding:
+    return Finding(
+        code="flag-ignored", severity="warning", message=f"{flag} has no effect: {reason}.", fix="Remove the flag."
+    )

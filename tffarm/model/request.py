@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
-from tffarm.parsing import MOST_PROBLEMS, RequestModel, describe_problem, spelled
+from tffarm.model.parsing import MOST_PROBLEMS, RequestModel, describe_problem, spelled
 from tffarm.platforms import Platform
 from tffarm.sources.file_names import PROJECT_FILE
 

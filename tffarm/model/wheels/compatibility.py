@@ -6,8 +6,8 @@ from packaging.version import Version
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Requirements
+from tffarm.model.wheels.job import Variant
 from tffarm.platforms import Platform
-from tffarm.wheels.job import Variant
 
 _OLDEST_PYTHON = 6
 """The minor version of Python 3 that the loader needs."""

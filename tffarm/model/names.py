@@ -3,8 +3,11 @@
 import re
 
 from tffarm.errors import NotFoundError
+from tffarm.model.request import Output
 from tffarm.platforms import Platform
-from tffarm.request import Output
+
+TOOLCHAIN_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,99}$"
+"""The name of a toolchain, which is a part of its team cache's address."""
 
 
 def artifact_name(output: Output, platform: Platform) -> str:

@@ -1,9 +1,9 @@
 """What Python needs to know to load a build: which of its files, and into which TensorFlow."""
 
 from tffarm.errors import InvalidInputError
+from tffarm.model.wheels.job import Variant
 from tffarm.op_loader.fingerprint import AS_ON_PYPI
 from tffarm.results import Artifact, Build
-from tffarm.wheels.job import Variant
 
 
 def op_libraries(build: Build) -> list[Artifact]:
