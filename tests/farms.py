@@ -12,7 +12,7 @@ import docker
 import httpx
 import pytest
 
-from tffarm.client import Client
+from tffarm.client.http import Client
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 TFFARM = [sys.executable, "-m", "tffarm"]

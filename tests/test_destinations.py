@@ -8,10 +8,10 @@ import pytest
 from tests.ops import RUNNING_MAX, call, unique_c
 from tests.sources.folders import library, write
 from tffarm.cli.matrix import folder_names
-from tffarm.client import Client
-from tffarm.destinations import Download, downloads_of
+from tffarm.client.destinations import Download, downloads_of
+from tffarm.client.http import Client
+from tffarm.client.output_records import fingerprint
 from tffarm.errors import ConflictError, UnavailableError
-from tffarm.output_records import fingerprint
 
 CALLS_VENDOR = "int vendor(void); int f(void) { return vendor(); }\n"
 FRAMEWORK = "libtensorflow_framework.so"

@@ -11,8 +11,8 @@ import pytest
 
 from tests.farms import EXAMPLES, environment, serve
 from tests.pythons import conda_python, tensorflow_python
+from tffarm.client.load_op import load_op, running_target
 from tffarm.errors import InvalidInputError
-from tffarm.loading import load_op, running_target
 from tffarm.settings import Settings
 
 COMPUTE = "print(tffarm.load_op('ops é').running_max([1, 3, 2]).numpy().tolist())\n"
@@ -54,7 +54,7 @@ def test_sources_compute_and_then_need_no_farm_until_they_change(farm, python, s
     assert python(COMPUTE, url=farm.url) == ["[1, 3, 3]"]
     os.utime(sources / "running_max.cc", (1, 1))
     program = f"""{COMPUTE}
-print(tffarm.load_op('ops é') is tffarm.load_op(pathlib.Path('ops é').absolute()), 'tffarm.client' in sys.modules)
+print(tffarm.load_op('ops é') is tffarm.load_op(pathlib.Path('ops é').absolute()), 'tffarm.client.http' in sys.modules)
 source = pathlib.Path('ops é/running_max.cc')
 for text in source.read_text().replace('std::max', 'std::min'), 'int broken = ;':
     source.write_text(text)
@@ -74,8 +74,8 @@ def test_a_kept_result_serves_while_the_farm_is_down_but_not_after_an_upgrade_of
     program = f"""
 tffarm.load_op('ops é', client=tffarm.Client({farm.url!r}))
 {COMPUTE}
-import tffarm.plan
-tffarm.plan.REVISIONS['recipe'] += 1
+import tffarm.model.plan
+tffarm.model.plan.REVISIONS['recipe'] += 1
 try:
     tffarm.load_op('ops é')
 except tffarm.FarmError as error:

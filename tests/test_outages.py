@@ -13,7 +13,7 @@ from tests.farms import TFFARM, environment, serve, tffarm
 from tests.ops import log_of, unique_c
 from tests.trust.orders import sleeping
 from tests.trust.servers import free_port
-from tffarm.client import Client
+from tffarm.client.http import Client
 from tffarm.errors import NotFoundError, UnavailableError
 
 FAULTS = [502, 503, 504, "hang up", "cut short"]

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tffarm.client import Client
+    from tffarm.client.http import Client
+    from tffarm.client.load_op import OpBuildError, load_op
     from tffarm.errors import FarmError
-    from tffarm.loading import OpBuildError, load_op
 
 __all__ = ["Client", "FarmError", "OpBuildError", "load_op"]
 
 # Every command imports this package, and few need these.
-_HOMES = {"Client": "client", "FarmError": "errors", "OpBuildError": "loading", "load_op": "loading"}
+_HOMES = {"Client": "client.http", "FarmError": "errors", "OpBuildError": "client.load_op", "load_op": "client.load_op"}
 
 
 def __getattr__(name: str) -> object:

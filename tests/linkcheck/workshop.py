@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from tffarm.cli.places import against_place
+from tffarm.cli.environments import against_place
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
 

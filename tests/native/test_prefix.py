@@ -5,8 +5,8 @@ import tarfile
 import pytest
 
 from tests.farms import tffarm
+from tffarm.client.prefix import RECEIPT, install
 from tffarm.errors import InvalidInputError
-from tffarm.native.prefix import RECEIPT, install
 
 
 @pytest.fixture

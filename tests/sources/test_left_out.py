@@ -7,9 +7,9 @@ import pytest
 from tests.farms import serve
 from tests.ops import call, link_to, tar_of, unique_c
 from tests.sources.folders import GIT, library, write
+from tffarm.client.packing.upload import packed
 from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError, TooLargeError
-from tffarm.sources.packing import packed
 
 REQUEST = {"tensorflow": "2.19.1"}
 OPTIONAL = "#if __has_include({0})\n#include {0}\n#endif\n"

@@ -3,11 +3,11 @@ import tarfile
 import pytest
 
 from tests.sources.folders import GIT, library, write
+from tffarm.client.output_records import OutputRecords, fingerprint
+from tffarm.client.packing.upload import USUAL_LIMITS, packed
 from tffarm.errors import InvalidInputError, TooLargeError
-from tffarm.output_records import OutputRecords, fingerprint
 from tffarm.results import UploadLimits
 from tffarm.settings import Settings
-from tffarm.sources.packing import USUAL_LIMITS, packed
 
 
 def uploaded(folder, files, under=".", setup="", request=None):

@@ -14,7 +14,7 @@ import pytest
 from tests.farms import require_docker
 from tests.trust.orders import assert_whole, log_of, running, sleeping
 from tests.trust.servers import ObjectStore, Redis, Service, eventually, postgresql
-from tffarm.client import Client
+from tffarm.client.http import Client
 from tffarm.errors import UnavailableError
 from tffarm_worker.sandboxes.docker import LABEL
 

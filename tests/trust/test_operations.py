@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.farms import serve, tffarm
 from tests.trust.orders import assert_whole, running
 from tests.trust.servers import Service, eventually, free_port
-from tffarm.client import Client
+from tffarm.client.http import Client
 from tffarm.errors import NotFoundError
 from tffarm.settings import BazelSettings, Settings
 

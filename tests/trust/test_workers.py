@@ -13,7 +13,7 @@ import redis
 from tests.farms import require_docker
 from tests.trust.orders import asleep, assert_whole, containers_of, log_of, running, sleeping
 from tests.trust.servers import Service, eventually, free_port
-from tffarm.client import Client
+from tffarm.client.http import Client
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import typer
 
 from tffarm.errors import FarmError, UnavailableError, describe_os_error
 
-_MODULES = ("init", "build", "get", "native", "bazel", "check", "builds", "targets", "warm", "services", "admin")
+_MODULES = ("init", "build", "get", "flags", "bazel", "check", "builds", "targets", "warm", "services", "admin")
 
 
 def main() -> None:

@@ -2,7 +2,8 @@
 
 import typer
 
-from tffarm.cli import doctor, storage, tokens
+from tffarm.cli import storage, tokens
+from tffarm.cli.doctor import command as doctor
 
 app = typer.Typer()
 app.add_typer(tokens.app, name="token")

@@ -11,9 +11,9 @@ import typer
 from platformdirs import user_config_path
 
 from tffarm.cli import options
-from tffarm.cli.following import conclude, follow, write
-from tffarm.connection import connect
-from tffarm.destinations import downloads_of
+from tffarm.cli.progress import conclude, follow, write
+from tffarm.client.connection import connect
+from tffarm.client.destinations import downloads_of
 from tffarm.errors import InvalidInputError
 from tffarm.model.parsing import split_list
 

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from tffarm.cli import options
-from tffarm.cli.following import conclude, follow, write
-from tffarm.connection import connect
-from tffarm.destinations import downloads_of
+from tffarm.cli.progress import conclude, follow, write
+from tffarm.client.connection import connect
+from tffarm.client.destinations import downloads_of
+from tffarm.client.packing.upload import packed
 from tffarm.errors import InvalidInputError
 from tffarm.model.parsing import parse_object, split_list
-from tffarm.sources.packing import packed
 
 app = typer.Typer()
 

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tffarm.cli import options
-from tffarm.cli.following import print_build, write
+from tffarm.cli.progress import print_build, write
 from tffarm.cli.reports import CONTROLS
-from tffarm.connection import connect
-from tffarm.destinations import downloads_of
+from tffarm.client.connection import connect
+from tffarm.client.destinations import downloads_of
 from tffarm.results import State
 
 app = typer.Typer()

@@ -46,7 +46,7 @@ def check(
 ) -> None:
     """Say whether binaries will load, and if not, why and what to do. They are read, never run."""
     from tffarm.checker import Checker, CheckRequest
-    from tffarm.cli.places import against_place
+    from tffarm.cli.environments import against_place
     from tffarm.settings import read_settings
 
     if against is not None and (tensorflow or distribution or cuda):

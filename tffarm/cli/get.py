@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from tffarm.cli import options
-from tffarm.cli.following import conclude, follow, write
-from tffarm.connection import connect
-from tffarm.destinations import Download
+from tffarm.cli.progress import conclude, follow, write
+from tffarm.client.connection import connect
+from tffarm.client.destinations import Download
 from tffarm.errors import InvalidInputError
 from tffarm.model.names import artifact_name, output_named, outputs_for
 from tffarm.model.request import Output
@@ -55,7 +55,7 @@ def fetch_output(
         build = follow(client, client.submit(target | {"outputs": outputs_for(wanted)}))
         chosen = [one for one in build.artifacts if one.name == artifact_name(wanted, build.target.platform)]
         if prefix and chosen:
-            from tffarm.native.prefix import install, staging
+            from tffarm.client.prefix import install, staging
 
             with staging(prefix) as scratch:
                 install(write(client, [Download(build, chosen[0], scratch)])[0], prefix)

@@ -15,12 +15,12 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from tffarm.cli.following import cancelling_on_interrupt, print_build, write
+from tffarm.cli.progress import cancelling_on_interrupt, print_build, write
 from tffarm.cli.reports import CONTROLS
-from tffarm.client import Client
-from tffarm.destinations import downloads_of
+from tffarm.client.destinations import downloads_of
+from tffarm.client.http import Client
+from tffarm.client.outages import outlast
 from tffarm.errors import InvalidInputError
-from tffarm.outages import outlast
 from tffarm.results import Build, DryRun, State, Target
 
 Request = Mapping[str, Any]

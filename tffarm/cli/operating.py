@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from tffarm.cli.services import local_admin
-from tffarm.client import Client
-from tffarm.connection import connect
+from tffarm.client.connection import connect
+from tffarm.client.http import Client
 
 
 def is_remote(data_dir: Path | None) -> bool:

@@ -21,7 +21,7 @@ from tffarm.logs import start_logging
 app = typer.Typer()
 
 if TYPE_CHECKING:
-    from tffarm.client import Client
+    from tffarm.client.http import Client
     from tffarm.farm import Farm
     from tffarm.settings import Settings
 
@@ -90,7 +90,7 @@ def local_admin(data_dir: Path | None, *, may_create: bool) -> Iterator["Client"
     """An API of this process's own, with no worker. Whoever can open a farm's database is its admin."""
     from pydantic import SecretStr
 
-    from tffarm.client import Client
+    from tffarm.client.http import Client
     from tffarm.farm import DATABASE_FILE, open_farm
     from tffarm.settings import read_settings
     from tffarm_api.server import listening, serving

@@ -11,7 +11,7 @@ from tffarm.cli import options
 from tffarm.cli.builds import BuildId
 from tffarm.cli.operating import as_admin
 from tffarm.cli.services import DataDir
-from tffarm.client import Client
+from tffarm.client.http import Client
 from tffarm.errors import InvalidInputError
 from tffarm.results import Verification, readable_size
 

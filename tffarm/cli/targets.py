@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tffarm.cli import options
-from tffarm.connection import connect
+from tffarm.client.connection import connect
 
 app = typer.Typer()
 

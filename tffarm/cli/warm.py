@@ -3,8 +3,8 @@
 import typer
 
 from tffarm.cli import options
-from tffarm.cli.following import conclude, follow
-from tffarm.connection import connect
+from tffarm.cli.progress import conclude, follow
+from tffarm.client.connection import connect
 
 app = typer.Typer()
 

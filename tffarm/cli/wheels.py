@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import IO
 
 from tffarm.cli import matrix
-from tffarm.cli.following import follow, print_build, write
-from tffarm.client import Client
-from tffarm.destinations import downloads_of
+from tffarm.cli.progress import follow, print_build, write
+from tffarm.client.destinations import downloads_of
+from tffarm.client.http import Client
 from tffarm.model.wheels.request import WheelOptions
 from tffarm.results import State
 

@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from tffarm.cli import options
+from tffarm.cli.doctor.checks import Check, check
+from tffarm.cli.doctor.remote import examine_farm
 from tffarm.cli.operating import is_remote
 from tffarm.cli.services import DataDir, SandboxOption, working_sandbox
-from tffarm.connection import connect
-from tffarm.diagnosis.checks import Check, check
-from tffarm.diagnosis.remote import examine_farm
+from tffarm.client.connection import connect
 
 app = typer.Typer()
 
@@ -42,7 +42,7 @@ def _remote() -> Iterator[Check]:
 
 
 def _local(data_dir: Path | None, sandbox: str | None, with_worker: bool) -> Iterator[Check]:
-    from tffarm.diagnosis.local import examine_machine
+    from tffarm.cli.doctor.local import examine_machine
     from tffarm.settings import read_settings
 
     settings = read_settings(data_dir=data_dir, sandbox=sandbox)

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tffarm.client.packing.ignores import Ignores, Status, is_environment
+from tffarm.client.packing.mentions import Mentions
+from tffarm.client.packing.prebuilt import Prebuilt
 from tffarm.errors import InvalidInputError
 from tffarm.sources.file_names import LIBRARY_FILE, PROJECT_FILE, is_code, language_of
-from tffarm.sources.ignores import Ignores, Status, is_environment
-from tffarm.sources.mentions import Mentions
 from tffarm.sources.omissions import OMISSIONS_FILE, Omission, Reason
-from tffarm.sources.prebuilt import Prebuilt
 
 MAX_SEARCHED_ENTRIES = 50_000
 """How many entries of each ignored folder are looked at, nearest first. It may hold a data set."""

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tffarm.client import Client
+from tffarm.client.http import Client
 from tffarm.errors import UnavailableError
 
 

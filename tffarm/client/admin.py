@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from tffarm.client import Client, build_path
+from tffarm.client.http import Client, build_path
 from tffarm.results import Build, Collection, NewToken, Token, TokenList, Verification
 
 

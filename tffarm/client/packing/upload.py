@@ -11,11 +11,11 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
+from tffarm.client.packing.selection import Selection, select_file, select_folder
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.results import UploadLimits
 from tffarm.sources.archive_formats import is_archive
 from tffarm.sources.omissions import OMISSIONS_FILE
-from tffarm.sources.selection import Selection, select_file, select_folder
 
 # The farm drops one enclosing folder. With this one around them, it is never one of the user's.
 _ENCLOSING = "sources"
@@ -74,7 +74,7 @@ def _refuse_oversized(selection: Selection, ask_limits: AskLimits | None) -> Non
     if ask_limits:
         limits = ask_limits()
     elif _excess(sizes, USUAL_LIMITS):
-        from tffarm.connection import connect
+        from tffarm.client.connection import connect
 
         with connect() as client:
             limits = client.limits()

@@ -7,10 +7,10 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
+from tffarm.client.output_records import OutputRecords
+from tffarm.client.packing.mentions import Mentions, read_text
 from tffarm.errors import InvalidInputError
-from tffarm.output_records import OutputRecords
 from tffarm.sources.file_names import SHARED_LIBRARY
-from tffarm.sources.mentions import Mentions, read_text
 
 _FOLDER_OF_A_MATRIX = re.compile(r"tensorflow[a-z\d-]*-\d[\w.]*-(cpu|cuda-[\d.]+)-(linux|macos)-\w+(-\d+)?")
 

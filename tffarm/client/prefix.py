@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from isal import igzip
 from pydantic import TypeAdapter
 
+from tffarm.client.output_records import fingerprint
 from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError
-from tffarm.output_records import fingerprint
 
 RECEIPT = "share/tffarm/installed.json"
 """Lists the files of the last install with their fingerprints. The next may replace those that are unchanged."""

@@ -9,7 +9,7 @@ import httpx
 from rattler import Channel
 
 from tffarm.builds import ledger, tokens
-from tffarm.diagnosis.checks import Check, check, check_full, check_workers
+from tffarm.cli.doctor.checks import Check, check, check_full, check_workers
 from tffarm.errors import FarmError, UnavailableError
 from tffarm.farm import Farm, open_farm
 from tffarm.queue import broker_fault

@@ -19,7 +19,8 @@ from typing import IO, TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
-from tffarm.downloaded import downloaded
+from tffarm.client.download_cache import downloaded
+from tffarm.client.packing.upload import packed
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.linkcheck.report import Finding
 from tffarm.model.plan import REVISIONS
@@ -28,12 +29,11 @@ from tffarm.model.wheels.libraries import op_libraries, variant_of
 from tffarm.op_loader.runtime import load_variant
 from tffarm.platforms import Platform
 from tffarm.results import Build, DryRun, State
-from tffarm.sources.packing import packed
 from tffarm.targets.metadata_cache import FolderAnswers
 from tffarm.targets.packages import IMAGES_DIR
 
 if TYPE_CHECKING:
-    from tffarm.client import Client
+    from tffarm.client.http import Client
 
 # For asking a farm about a result that is already here, which must not wait long for a farm that is not.
 _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 2, 10
@@ -152,7 +152,7 @@ def _obtain(client: "Client | None", found: dict[str, Any], request: dict[str, A
 
 @contextmanager
 def _farm(client: "Client | None") -> Iterator["Client"]:
-    from tffarm.connection import connect
+    from tffarm.client.connection import connect
 
     with nullcontext(client) if client else connect() as farm:
         yield farm

@@ -11,8 +11,8 @@ from urllib.parse import quote
 import typer
 
 from tffarm.cli import options
+from tffarm.client.pkg_config import read_flags
 from tffarm.errors import InvalidInputError
-from tffarm.native.flags import read_flags
 
 app = typer.Typer()
 
@@ -48,7 +48,7 @@ def flags(
 
 def _fetched(target: dict[str, object], library: Library) -> Path:
     """Programs are linked with this folder as their run path, so once it is there it never changes."""
-    from tffarm.downloaded import downloaded
+    from tffarm.client.download_cache import downloaded
 
     is_whole = library != Library.FRAMEWORK
 

@@ -10,8 +10,8 @@ import typer
 from rich.console import Console
 
 from tffarm.cli.reports import CONTROLS, print_findings, print_link_check
-from tffarm.client import Client
-from tffarm.destinations import Download
+from tffarm.client.destinations import Download
+from tffarm.client.http import Client
 from tffarm.errors import FarmError, UnavailableError
 from tffarm.results import Build, State
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
+from tffarm.client.output_records import OutputRecords, fingerprint, link_fingerprint
 from tffarm.errors import ConflictError, InvalidInputError
-from tffarm.output_records import OutputRecords, fingerprint, link_fingerprint
 from tffarm.results import Artifact, Build
 
 _LINKED = "linked/"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tffarm.client import Client
-from tffarm.diagnosis.checks import Check, check, check_full, check_workers
+from tffarm.cli.doctor.checks import Check, check, check_full, check_workers
+from tffarm.client.http import Client
 from tffarm.errors import FarmError
 from tffarm.results import Readiness
 

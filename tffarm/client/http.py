@@ -14,15 +14,15 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
-from tffarm.destinations import Download, Writer
+from tffarm.client.destinations import Download, Writer
+from tffarm.client.outages import OUTAGE_STATUSES, OutageError, outlast
+from tffarm.client.packing.upload import packed
 from tffarm.errors import FarmError, InvalidInputError, NotFoundError, UnavailableError, error_for
 from tffarm.linkcheck.report import Finding, LinkCheck
-from tffarm.outages import OUTAGE_STATUSES, OutageError, outlast
 from tffarm.results import Artifact, Build, BuildPage, DryRun, Readiness, Targets, UploadLimits
-from tffarm.sources.packing import packed
 
 if TYPE_CHECKING:
-    from tffarm.admin_client import AdminClient
+    from tffarm.client.admin import AdminClient
 
 Model = TypeVar("Model", bound=BaseModel)
 Sources = Path | str | IO[bytes]
@@ -66,7 +66,7 @@ class Client:
     @property
     def admin(self) -> "AdminClient":
         """Tokens, pins, eviction and verification."""
-        from tffarm.admin_client import AdminClient
+        from tffarm.client.admin import AdminClient
 
         return AdminClient(self)
 

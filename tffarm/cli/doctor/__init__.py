@@ -1,0 +1,1 @@
+"""`tffarm doctor`: the command and its checks."""

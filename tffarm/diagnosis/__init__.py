@@ -1,1 +1,0 @@
-"""What `tffarm doctor` checks."""

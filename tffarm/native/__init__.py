@@ -1,1 +1,0 @@
-"""libtensorflow on a user's machine."""
