@@ -21,8 +21,8 @@ from tests.farms import environment, serve
 from tests.ops import RUNNING_MAX, built, succeeded
 from tests.pythons import programs
 from tests.trust.orders import asleep, sleeping
-from tffarm.builds.models import ArtifactRow, BuildRow, SubmissionRow
-from tffarm.farm import open_farm
+from tffarm.farm.db.models import ArtifactRow, BuildRow, SubmissionRow
+from tffarm.farm.instance import open_farm
 from tffarm.settings import Settings
 from tffarm_worker.sandboxes.docker import LABEL
 

@@ -6,8 +6,8 @@ from typing import Literal
 from alembic import context
 from sqlalchemy import Connection
 
-from tffarm.builds.database import connect
-from tffarm.builds.models import Base, Utc
+from tffarm.farm.db.database import connect
+from tffarm.farm.db.models import Base, Utc
 
 
 def _render(kind: str, item: object, autogen: object) -> str | Literal[False]:

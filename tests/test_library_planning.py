@@ -7,8 +7,8 @@ from wcmatch import glob
 
 from tests.ops import built, call, link_to, tar_of
 from tffarm.errors import InvalidInputError
+from tffarm.farm.planning.libraries import LibraryPlanner
 from tffarm.model.request import Library
-from tffarm.planning.libraries import LibraryPlanner
 from tffarm.platforms import Platform
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_inline, read_tar

@@ -11,9 +11,9 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from tffarm.builds import tokens
 from tffarm.errors import AccessError
-from tffarm.farm import Farm
+from tffarm.farm.db import tokens
+from tffarm.farm.instance import Farm
 from tffarm.results import Scope
 from tffarm_api.parts import TheFarm
 

@@ -5,8 +5,8 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
-from tffarm.farm import Farm
-from tffarm.planning.planner import Planner
+from tffarm.farm.instance import Farm
+from tffarm.farm.planning.planner import Planner
 from tffarm_api import pages, problems
 from tffarm_api.guards import RequestGuard
 from tffarm_api.routes import artifacts, bazel_cache, builds, checks, health, limits, storage, targets, tokens, wheels

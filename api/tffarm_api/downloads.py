@@ -11,13 +11,13 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tffarm.builds import submissions
-from tffarm.builds.database import DATABASE_ERRORS
 from tffarm.disk.digests import Blob
 from tffarm.errors import GoneError, NotFoundError, UnavailableError
-from tffarm.farm import Farm
+from tffarm.farm.db import submissions
+from tffarm.farm.db.database import DATABASE_ERRORS
+from tffarm.farm.instance import Farm
+from tffarm.farm.storage.blobs import LostBlobError
 from tffarm.results import Build
-from tffarm.storage.blobs import LostBlobError
 
 _MEDIA_TYPE = "application/octet-stream"
 _ONE_RANGE = re.compile(r"bytes=(\d{0,19})-(\d{0,19})", re.ASCII | re.IGNORECASE)

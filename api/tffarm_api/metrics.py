@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tffarm.builds.statistics import FarmStatistics, build_durations, farm_statistics
-from tffarm.farm import Farm
+from tffarm.farm.db.statistics import FarmStatistics, build_durations, farm_statistics
+from tffarm.farm.instance import Farm
 
 _BOUNDS = (1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 43_200)
 

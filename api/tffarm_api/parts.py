@@ -4,8 +4,8 @@ from typing import Annotated, cast
 
 from fastapi import Depends, Request
 
-from tffarm.farm import Farm
-from tffarm.planning.planner import Planner
+from tffarm.farm.instance import Farm
+from tffarm.farm.planning.planner import Planner
 
 
 async def _farm(request: Request) -> Farm:

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from tffarm.builds.database import DATABASE_ERRORS, cause_of, is_out_of_room
 from tffarm.errors import HOW_TO_MAKE_ROOM, FarmError, UnavailableError
+from tffarm.farm.db.database import DATABASE_ERRORS, cause_of, is_out_of_room
 from tffarm.model.parsing import describe_problem
 
 MEDIA_TYPE = "application/problem+json"

@@ -9,7 +9,7 @@ from threading import Thread
 import uvicorn
 
 from tffarm.errors import InvalidInputError
-from tffarm.farm import Farm
+from tffarm.farm.instance import Farm
 from tffarm_api.access import needs_tokens
 from tffarm_api.app import create_app
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
 
-from tffarm.bazel.wire import fields
 from tffarm.disk.file_cache import FileCache
 from tffarm.errors import InvalidInputError, TooLargeError
+from tffarm.farm.protobuf import fields
 
 DIGEST_PATTERN = r"^[0-9a-f]{64}$"
 

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 
 from tests.linkcheck.downloads import whole
 from tests.linkcheck.workshop import CALLS_F, DEFINES_F, ORIGIN, USES_OP_KERNEL, Workshop, framework_flags
-from tffarm.farm import open_farm
+from tffarm.farm.instance import open_farm
 from tffarm.settings import Settings
 from tffarm_api.app import create_app
 

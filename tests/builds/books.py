@@ -3,8 +3,8 @@
 from datetime import timedelta
 from uuid import uuid4
 
-from tffarm.builds import attempts, records, submissions
-from tffarm.builds.attempts import Report, StoredArtifact
+from tffarm.farm.db import attempts, records, submissions
+from tffarm.farm.db.attempts import Report, StoredArtifact
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.plan import Plan, WarmJob, queue_name
 from tffarm.results import Provenance, Target

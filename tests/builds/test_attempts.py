@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 from tests.builds.books import HOUR, artifact, build_of, claim, log_of, queue, report
-from tffarm.builds import attempts, records, submissions, workers
+from tffarm.farm.db import attempts, records, submissions, workers
 from tffarm.results import Failure
 
 EXPIRED = timedelta(0)

@@ -11,10 +11,10 @@ from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 from tests.farms import serve
-from tffarm.builds.database import connect, migrate
-from tffarm.builds.models import Base
 from tffarm.disk.backports import tarfile
 from tffarm.errors import FarmError, InvalidInputError
+from tffarm.farm.db.database import connect, migrate
+from tffarm.farm.db.models import Base
 
 STORED = Path(__file__).with_name("data-folder-0001.tar.gz")
 STORED_TOKEN = "tffarm_2wQHqqqZLC2qgJh0M6beZfS_SbAkXp2zf6RF-sYKp7c"

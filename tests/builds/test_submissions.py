@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.builds.books import build_of, claim, new_plan, queue
-from tffarm.builds.submissions import cancel, join, submit
 from tffarm.errors import AccessError, QuotaError
+from tffarm.farm.db.submissions import cancel, join, submit
 
 
 def shared_by(state, *submitters):

@@ -4,8 +4,8 @@ from sqlalchemy import select, update
 
 from tests.farms import serve
 from tests.trust.orders import assert_whole, running
-from tffarm.builds.database import connect
-from tffarm.builds.models import BuildRow
+from tffarm.farm.db.database import connect
+from tffarm.farm.db.models import BuildRow
 
 
 def test_a_worker_builds_an_older_farms_plan_and_refuses_a_newer_ones(tmp_path):

@@ -11,11 +11,11 @@ import pytest
 from tests.builds.books import build_of, finished, new_plan
 from tests.farms import tffarm
 from tests.storage.gateway import Gateway
-from tffarm.builds.submissions import join
-from tffarm.farm import Farm, open_farm
+from tffarm.farm.db.submissions import join
+from tffarm.farm.instance import Farm, open_farm
+from tffarm.farm.storage import verification
+from tffarm.farm.storage.blobs import DamagedBlobError, location
 from tffarm.settings import Settings
-from tffarm.storage import verification
-from tffarm.storage.blobs import DamagedBlobError, location
 from tffarm_api.server import listening, serving
 
 SMALL = b"0123456789"

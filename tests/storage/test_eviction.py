@@ -7,11 +7,11 @@ import pytest
 
 from tests.builds.books import HOUR, artifact, build_of, claim, finished, new_plan, queue, report
 from tests.wheels.test_versions import wheel_plan
-from tffarm.builds import ledger, records
-from tffarm.builds.submissions import cancel, join
 from tffarm.errors import ConflictError, UnavailableError
-from tffarm.storage.eviction import collect, set_pinned
-from tffarm.storage.verification import verify
+from tffarm.farm.db import ledger, records
+from tffarm.farm.db.submissions import cancel, join
+from tffarm.farm.storage.eviction import collect, set_pinned
+from tffarm.farm.storage.verification import verify
 
 
 def gc(state, max_size, **options):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tffarm.storage.folder import FolderBackend
+from tffarm.farm.storage.folder import FolderBackend
 
 
 def files(root):

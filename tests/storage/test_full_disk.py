@@ -13,16 +13,16 @@ from tests.storage.disks import fill, small_disk
 from tests.trust.orders import assert_whole, running
 from tests.trust.servers import eventually
 from tests.wheels.test_versions import wheel_plan
-from tffarm import housekeeping
-from tffarm.builds.answers import DatabaseAnswers
-from tffarm.builds.submissions import join
 from tffarm.disk.file_cache import FileCache
 from tffarm.disk.lru import trim
 from tffarm.disk.space import Disk
 from tffarm.errors import DiskFullError
-from tffarm.farm import open_farm
+from tffarm.farm import maintenance
+from tffarm.farm.db.metadata_cache import DatabaseAnswers
+from tffarm.farm.db.submissions import join
+from tffarm.farm.instance import open_farm
+from tffarm.farm.storage.eviction import set_pinned
 from tffarm.settings import MIB, Settings
-from tffarm.storage.eviction import set_pinned
 from tffarm_api.server import listening, serving
 
 
@@ -65,7 +65,7 @@ def test_old_builds_go_before_the_disk_fills_but_no_pin_and_no_wheel(disk):
         others = store(farm, 10)
         fill(disk, leaving=MIB * 5 // 2)
 
-        with housekeeping.keeping_house(farm):
+        with maintenance.keeping_house(farm):
             eventually(lambda: Disk.of(disk).free >= 4 * MIB, "the floor is free again")
 
         assert live(farm, [wheel, pinned, *others]) == [wheel, pinned, *others[2:]]
@@ -84,7 +84,7 @@ def test_nothing_goes_for_room_that_was_just_built_or_where_that_is_turned_off(d
     with opened(disk, **settings) as farm:
         builds = store(farm, 12)
         fill(disk, leaving=2 * MIB)
-        housekeeping._Housekeeper(farm).tidy_store()
+        maintenance._Housekeeper(farm).tidy_store()
         with pytest.raises(DiskFullError):
             farm.blobs.put([bytes(2 * MIB)])
         assert live(farm, builds) == builds
@@ -93,7 +93,7 @@ def test_nothing_goes_for_room_that_was_just_built_or_where_that_is_turned_off(d
 @pytest.mark.parametrize(("count", "pins", "kept"), [(3, 0, 3), (12, 11, 12), (20, 0, 10)])
 def test_a_program_that_keeps_filling_the_disk_does_not_empty_the_store(disk, count, pins, kept):
     with opened(disk) as farm:
-        builds, keeper = store(farm, count), housekeeping._Housekeeper(farm)
+        builds, keeper = store(farm, count), maintenance._Housekeeper(farm)
         for build in builds[:pins]:
             set_pinned(farm.database, build, pinned=True)
         for _ in range(8):

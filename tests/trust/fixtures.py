@@ -3,7 +3,7 @@
 import pytest
 
 from tests.trust.servers import ObjectStore, Redis, postgresql
-from tffarm.farm import open_farm
+from tffarm.farm.instance import open_farm
 from tffarm.settings import Settings
 
 __all__ = ["database_url", "object_store", "postgres", "redis_server", "state"]

@@ -8,7 +8,7 @@ from fastapi.routing import iter_route_contexts
 from tests.farms import serve, tffarm
 from tests.trust.orders import bearer, new_token, running
 from tests.trust.servers import eventually
-from tffarm.farm import open_farm
+from tffarm.farm.instance import open_farm
 from tffarm.settings import Settings
 from tffarm_api.app import create_app
 

@@ -8,7 +8,7 @@ import redis
 from tests.pythons import programs
 from tests.trust.servers import REDIS, Redis, free_port
 from tffarm.errors import InvalidInputError
-from tffarm.queue import announce_work, broker_fault, celery_app
+from tffarm.farm.queue import announce_work, broker_fault, celery_app
 
 
 @pytest.fixture(scope="module")

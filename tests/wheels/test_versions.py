@@ -6,10 +6,10 @@ from threading import Barrier
 import pytest
 
 from tests.builds.books import new_plan, queue
-from tffarm.builds import submissions
+from tffarm.farm.db import submissions
+from tffarm.farm.db.wheels import VersionTakenError, version_to_take, wheels_of
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.wheels.job import Variant, WheelJob
-from tffarm.wheels.catalogue import VersionTakenError, version_to_take, wheels_of
 
 
 def wheel_plan(library, version="1.0", specifier="==2.19.1"):

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tffarm.errors import InvalidInputError
-from tffarm.logs import start_logging
+from tffarm.farm.logs import start_logging
 
 app = typer.Typer()
 
 if TYPE_CHECKING:
     from tffarm.client.http import Client
-    from tffarm.farm import Farm
+    from tffarm.farm.instance import Farm
     from tffarm.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def serve(
     """Run a farm: the API and one worker."""
     if worker:
         _require_worker_platform()
-    from tffarm.housekeeping import keeping_house
+    from tffarm.farm.maintenance import keeping_house
     from tffarm_api.server import listening, serving
 
     farm = _open(data_dir, sandbox, quiet=embedded)
@@ -74,7 +74,7 @@ def serve(
 def worker(data_dir: DataDir = None, sandbox: SandboxOption = None) -> None:
     """Run a worker for a farm whose API runs elsewhere."""
     _require_worker_platform()
-    from tffarm.housekeeping import keeping_house
+    from tffarm.farm.maintenance import keeping_house
     from tffarm_worker.worker import Worker
 
     farm = _open(data_dir, sandbox)
@@ -91,7 +91,7 @@ def local_admin(data_dir: Path | None, *, may_create: bool) -> Iterator["Client"
     from pydantic import SecretStr
 
     from tffarm.client.http import Client
-    from tffarm.farm import DATABASE_FILE, open_farm
+    from tffarm.farm.instance import DATABASE_FILE, open_farm
     from tffarm.settings import read_settings
     from tffarm_api.server import listening, serving
 
@@ -131,7 +131,7 @@ def _require_worker_platform() -> None:
 
 
 def _open(data_dir: Path | None, sandbox: Sandbox | None, *, quiet: bool = False) -> "Farm":
-    from tffarm.farm import open_farm
+    from tffarm.farm.instance import open_farm
     from tffarm.settings import read_settings
 
     settings = read_settings(data_dir=data_dir, sandbox=sandbox and sandbox.value)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from threading import RLock
 
-from tffarm.builds.attempts import Report
+from tffarm.farm.db.attempts import Report
 from tffarm.linkcheck.report import Finding
 from tffarm.results import FailureKind, Provenance, Step
 from tffarm_worker.failures import WorkerLeavingError, failed

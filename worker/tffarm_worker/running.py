@@ -10,10 +10,10 @@ from threading import Event, Thread
 
 from pydantic import ValidationError
 
-from tffarm.builds.attempts import Attempt, Report, StoredArtifact
-from tffarm.builds.database import DATABASE_ERRORS, cause_of, is_out_of_room
 from tffarm.disk.digests import Blob, chunks_of
 from tffarm.errors import InvalidInputError, UnavailableError
+from tffarm.farm.db.attempts import Attempt, Report, StoredArtifact
+from tffarm.farm.db.database import DATABASE_ERRORS, cause_of, is_out_of_room
 from tffarm.model.plan import REVISIONS, Plan, toolchain_digests
 from tffarm.results import Failure, FailureKind
 from tffarm.settings import Settings

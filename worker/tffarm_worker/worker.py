@@ -15,16 +15,16 @@ from tempfile import TemporaryDirectory
 from threading import Condition, Event, Semaphore, Thread
 from uuid import uuid4
 
-from tffarm.builds import attempts, turns, workers
-from tffarm.builds.database import DATABASE_ERRORS, cause_of, unless_out_of_room
 from tffarm.disk.tools import SECONDS_SAFE_FROM_EVICTION
 from tffarm.errors import UnavailableError
-from tffarm.farm import Farm
-from tffarm.housekeeping import repeat
-from tffarm.logs import about_build
+from tffarm.farm.db import attempts, scheduling, workers
+from tffarm.farm.db.database import DATABASE_ERRORS, cause_of, unless_out_of_room
+from tffarm.farm.instance import Farm
+from tffarm.farm.logs import about_build
+from tffarm.farm.maintenance import repeat
+from tffarm.farm.queue import TASK
 from tffarm.model.plan import SOURCE_QUEUE, Plan, queue_name
 from tffarm.platforms import Platform
-from tffarm.queue import TASK
 from tffarm.targets.index import Index
 from tffarm_worker.failures import WorkerLeavingError
 from tffarm_worker.journal import Journal
@@ -243,7 +243,7 @@ class Worker:
         if not self._is_fit:
             self._check_fitness()
         for lane in self._lanes:
-            if turns.has_ready(self._farm.database, lane.queues):
+            if scheduling.has_ready(self._farm.database, lane.queues):
                 Thread(target=self._work, args=(lane,), name="build", daemon=True).start()
 
     def _check_fitness(self) -> None:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tffarm.disk.tools import Tools
+from tffarm.farm.storage.blobs import BlobStore
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.plan import RECIPE_REVISION, SOURCE_DISTRIBUTION, Plan
 from tffarm.settings import Settings
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_tar
-from tffarm.storage.blobs import BlobStore
 from tffarm.targets.conda import install_packages
 from tffarm.targets.index import Index
 from tffarm.targets.packages import PackageSet, pinned

@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from tffarm_api.pages import builds, forms, signing_in, status, targets
+from tffarm_api.pages import builds, forms, sign_in, status, targets
 
 
 def install(app: FastAPI) -> None:

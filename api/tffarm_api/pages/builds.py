@@ -8,9 +8,9 @@ from urllib.parse import quote, urlencode
 from fastapi import Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse, StreamingResponse
 
-from tffarm.builds import records, submissions
-from tffarm.builds.database import Database
-from tffarm.builds.tokens import ANONYMOUS
+from tffarm.farm.db import records, submissions
+from tffarm.farm.db.database import Database
+from tffarm.farm.db.tokens import ANONYMOUS
 from tffarm.model.plan import Job
 from tffarm.results import Build, Scope, State
 from tffarm_api.downloads import send_artifact
@@ -18,7 +18,7 @@ from tffarm_api.pages.rendering import HEADERS, fragment, page
 from tffarm_api.pages.routing import page_router
 from tffarm_api.pages.visitors import PageBuilder, PageReader
 from tffarm_api.parts import TheFarm
-from tffarm_api.waiting import stream_log
+from tffarm_api.polls import stream_log
 
 router = page_router()
 

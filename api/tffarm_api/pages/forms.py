@@ -14,10 +14,10 @@ from starlette.datastructures import FormData, UploadFile
 
 from tffarm.checker import Checker, CheckRequest
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
-from tffarm.farm import Farm
+from tffarm.farm.instance import Farm
+from tffarm.farm.planning.planner import Planner
 from tffarm.linkcheck.explain import explain
 from tffarm.model.parsing import parse_object, split_list
-from tffarm.planning.planner import Planner
 from tffarm.platforms import Platform
 from tffarm.sources.archive_formats import is_archive
 from tffarm_api.bodies import read_form
@@ -26,7 +26,7 @@ from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageBuilder, PageReader
 from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.routes.checks import CHECKS_AT_ONCE
-from tffarm_api.submitting import Order, place_order
+from tffarm_api.submissions import Order, place_order
 
 router = page_router()
 

@@ -2,7 +2,7 @@
 
 from fastapi import Request, Response
 
-from tffarm.builds.statistics import farm_statistics
+from tffarm.farm.db.statistics import farm_statistics
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router
 from tffarm_api.pages.visitors import PageReader

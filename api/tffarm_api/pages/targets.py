@@ -9,11 +9,11 @@ from fastapi.responses import RedirectResponse
 from packaging.version import Version
 from sqlalchemy import func, select
 
-from tffarm.builds.database import Database
-from tffarm.builds.models import LIVE, BuildRow
-from tffarm.farm import Farm
+from tffarm.farm.db.database import Database
+from tffarm.farm.db.models import LIVE, BuildRow
+from tffarm.farm.instance import Farm
+from tffarm.farm.planning.planner import Planner
 from tffarm.model.names import artifact_name
-from tffarm.planning.planner import Planner
 from tffarm.platforms import Platform
 from tffarm.results import State
 from tffarm_api.bodies import read_form
@@ -21,7 +21,7 @@ from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageReader
 from tffarm_api.parts import TheFarm, ThePlanner
-from tffarm_api.submitting import Order, place_order
+from tffarm_api.submissions import Order, place_order
 
 router = page_router()
 

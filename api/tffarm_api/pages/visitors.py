@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 
 from fastapi import Depends, Request, Response
 
-from tffarm.farm import Farm
+from tffarm.farm.instance import Farm
 from tffarm.results import Scope
 from tffarm_api.access import Caller, authorise
 from tffarm_api.parts import TheFarm

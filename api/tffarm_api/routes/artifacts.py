@@ -7,16 +7,16 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
-from tffarm.builds import records
 from tffarm.errors import GoneError
+from tffarm.farm.db import records
 from tffarm.model.names import artifact_name, output_named, outputs_for
 from tffarm.platforms import Platform
 from tffarm.results import State
 from tffarm_api.access import Reader
 from tffarm_api.downloads import send_artifact
 from tffarm_api.parts import TheFarm, ThePlanner
-from tffarm_api.submitting import Order, place_order
-from tffarm_api.waiting import wait_for_end
+from tffarm_api.polls import wait_for_end
+from tffarm_api.submissions import Order, place_order
 
 router = APIRouter(prefix="/v1", tags=["artifacts"], default_response_class=FileResponse)
 

@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
 from tffarm.errors import InvalidInputError, NotFoundError
-from tffarm.farm import Farm
+from tffarm.farm.instance import Farm
 from tffarm.model.names import TOOLCHAIN_PATTERN
 from tffarm.results import Scope
 from tffarm_api.access import authorise, token_or_password

@@ -7,15 +7,15 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from tffarm.builds import records, submissions
 from tffarm.errors import InvalidInputError
+from tffarm.farm.db import records, submissions
 from tffarm.model.request import BuildRequest
 from tffarm.results import Build, BuildPage, DryRun, Scope
 from tffarm_api.access import Builder, Reader
 from tffarm_api.bodies import documented
 from tffarm_api.parts import TheFarm, ThePlanner
-from tffarm_api.submitting import place_order, plan_order, read_allowed_order
-from tffarm_api.waiting import stream_log, wait_for_end
+from tffarm_api.polls import stream_log, wait_for_end
+from tffarm_api.submissions import place_order, plan_order, read_allowed_order
 
 router = APIRouter(prefix="/v1", tags=["builds"])
 

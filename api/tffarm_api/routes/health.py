@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
-from tffarm.readiness import check_readiness
+from tffarm.farm.readiness import check_readiness
 from tffarm.results import Readiness
 from tffarm_api.access import Reader
 from tffarm_api.metrics import render_metrics

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from tffarm.builds import records
-from tffarm.builds.database import DATABASE_ERRORS, is_out_of_room
 from tffarm.errors import DiskFullError
-from tffarm.housekeeping import collect_now
+from tffarm.farm.db import records
+from tffarm.farm.db.database import DATABASE_ERRORS, is_out_of_room
+from tffarm.farm.maintenance import collect_now
+from tffarm.farm.storage import eviction, verification
 from tffarm.results import Build, Collection, Verification
-from tffarm.storage import eviction, verification
 from tffarm_api.access import Admin
 from tffarm_api.parts import TheFarm
 

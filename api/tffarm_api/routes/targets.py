@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from tffarm.builds.workers import cuda_images, live_workers
+from tffarm.farm.db.workers import cuda_images, live_workers
 from tffarm.model.plan import queue_name
 from tffarm.platforms import Platform
 from tffarm.results import CudaTarget, PlatformTargets, Targets

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
-from tffarm.builds import tokens
+from tffarm.farm.db import tokens
 from tffarm.model.parsing import RequestModel, spelled
 from tffarm.results import NewToken, Scope, Token, TokenList
 from tffarm_api.access import Admin

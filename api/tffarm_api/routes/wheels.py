@@ -10,19 +10,18 @@ from fastapi.responses import FileResponse, HTMLResponse
 from markupsafe import Markup
 from packaging.utils import canonicalize_name
 
-from tffarm.builds import records
 from tffarm.errors import NotFoundError
-from tffarm.farm import Farm
+from tffarm.farm.db import records, wheels
+from tffarm.farm.instance import Farm
+from tffarm.farm.planning.planner import Planner
+from tffarm.farm.planning.wheel import plan_wheels
 from tffarm.model.wheels.request import WheelRequest
-from tffarm.planning.planner import Planner
 from tffarm.results import Build, Scope
-from tffarm.wheels import catalogue
-from tffarm.wheels.planning import plan_wheels
 from tffarm_api.access import Builder, authorise, token_or_password
 from tffarm_api.bodies import documented, read_fields
 from tffarm_api.downloads import send_artifact
 from tffarm_api.parts import TheFarm, ThePlanner
-from tffarm_api.submitting import place_plan
+from tffarm_api.submissions import place_plan
 
 router = APIRouter(tags=["wheels"])
 
@@ -56,12 +55,12 @@ async def pack_wheels(
 @router.get("/simple/", dependencies=_INSTALLER, response_class=HTMLResponse)
 def list_projects(farm: TheFarm) -> str:
     """The index, in the form of PEP 503."""
-    return _listing((f"{name}/", name) for name in catalogue.projects(farm.database))
+    return _listing((f"{name}/", name) for name in wheels.projects(farm.database))
 
 
 @router.get("/simple/{project}/", dependencies=_INSTALLER, response_class=HTMLResponse)
 def list_wheels(farm: TheFarm, project: str) -> str:
-    wheels = catalogue.stored_wheels(farm.database, canonicalize_name(project))
+    wheels = wheels.stored_wheels(farm.database, canonicalize_name(project))
     if not wheels:
         raise NotFoundError(f"This farm has no wheel of {project!r}. `tffarm build --wheel` makes one.")
     return _listing((f"{quote(name)}#sha256={wheel.sha256}", name) for name, wheel in sorted(wheels.items()))
@@ -70,7 +69,7 @@ def list_wheels(farm: TheFarm, project: str) -> str:
 @router.get(_FILE, dependencies=_INSTALLER, response_class=FileResponse)
 @router.head(_FILE, dependencies=_INSTALLER, include_in_schema=False)
 def download_wheel(request: Request, farm: TheFarm, project: str, filename: str) -> Response:
-    wheel = catalogue.stored_wheels(farm.database, canonicalize_name(project)).get(filename)
+    wheel = wheels.stored_wheels(farm.database, canonicalize_name(project)).get(filename)
     if not wheel:
         raise NotFoundError(f"This farm has no wheel {filename!r}.")
     return send_artifact(request, farm, records.get_build(farm.database, wheel.build_id), filename, filename)
@@ -80,7 +79,7 @@ def _order(farm: Farm, planner: Planner, wanted: WheelRequest, submitter: str) -
     while True:
         plans = plan_wheels(farm.database, planner.releases, wanted)
         # Another request may take the version first. Planning again then gives the next one, or refuses.
-        with suppress(catalogue.VersionTakenError):
+        with suppress(wheels.VersionTakenError):
             submissions = [place_plan(farm, plan, (), submitter) for plan in plans]
             break
     return [

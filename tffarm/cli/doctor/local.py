@@ -8,12 +8,12 @@ from tempfile import TemporaryFile
 import httpx
 from rattler import Channel
 
-from tffarm.builds import ledger, tokens
 from tffarm.cli.doctor.checks import Check, check, check_full, check_workers
 from tffarm.errors import FarmError, UnavailableError
-from tffarm.farm import Farm, open_farm
-from tffarm.queue import broker_fault
-from tffarm.readiness import check_readiness
+from tffarm.farm.db import ledger, tokens
+from tffarm.farm.instance import Farm, open_farm
+from tffarm.farm.queue import broker_fault
+from tffarm.farm.readiness import check_readiness
 from tffarm.results import readable_size
 from tffarm.settings import GIB, Settings
 from tffarm.targets.index import Index

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tffarm.disk.backports import tarfile
 from tffarm.disk.tools import Progress, Tools
-from tffarm.storage.blobs import BlobStore
+from tffarm.farm.storage.blobs import BlobStore
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm.targets.wheel import Wheel
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
-from tffarm.bazel.wire import fields, messages
 from tffarm.errors import InvalidInputError
+from tffarm.farm.protobuf import fields, messages
 from tffarm.targets.downloads import DownloadError
 from tffarm_worker.bazel.downloads import Checksum, Downloads
 from tffarm_worker.shell import Shell

@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass
 from functools import cached_property
 
-from tffarm.bazel.wire import fields
+from tffarm.farm.protobuf import fields
 from tffarm.linkcheck.report import LoadTest, Op
 
 _LINES_OF_REASON = 10

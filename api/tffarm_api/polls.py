@@ -1,0 +1,42 @@
+"""Following a build. The worker may be on another machine, so the database is asked again and again."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+
+from tffarm.farm.db.database import Database
+from tffarm.farm.db.records import get_build, get_state, read_log
+from tffarm.results import Build
+
+
+async def wait_for_end(request: Request, database: Database, build_id: str, seconds: float) -> Build:
+    """The build once it has ended, or as it is when the time is up or the client has gone."""
+    build = await run_in_threadpool(get_build, database, build_id)
+    if build.state.has_ended or not seconds:
+        return build
+    started = time.monotonic()
+    while time.monotonic() - started < seconds and not await request.is_disconnected():
+        await _pause(started)
+        if (await run_in_threadpool(get_state, database, build_id)).has_ended:
+            break
+    return await run_in_threadpool(get_build, database, build_id)
+
+
+async def stream_log(database: Database, build_id: str, *, follow: bool) -> AsyncIterator[str]:
+    started, position = time.monotonic(), 0
+    while True:
+        part = await run_in_threadpool(read_log, database, build_id, position)
+        position = part.position
+        yield part.text
+        if part.is_complete or not (part.text or follow):
+            return
+        if not part.text:
+            await _pause(started)
+
+
+async def _pause(started: float) -> None:
+    """A fiftieth of the wait so far: short builds are answered promptly, and long ones cost little."""
+    await asyncio.sleep(min(max((time.monotonic() - started) / 50, 0.02), 0.25))

@@ -1,0 +1,133 @@
+"""From the body of a request to a queued or shared build."""
+
+import hashlib
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+from fastapi import Request
+
+from tffarm.errors import InvalidInputError, TooLargeError
+from tffarm.farm.db.submissions import Submission, join, require_room, submit
+from tffarm.farm.instance import Farm
+from tffarm.farm.planning.left_out import files_left_out, take_omissions, unread_project_files
+from tffarm.farm.planning.planner import Planner, Sources
+from tffarm.farm.queue import announce_work
+from tffarm.model.parsing import parse_object
+from tffarm.model.plan import Plan
+from tffarm.model.request import parse_inline_sources, parse_request
+from tffarm.results import Scope
+from tffarm.sources.file_names import PROJECT_FILE
+from tffarm.sources.tree import SourceTree, TreeLimits
+from tffarm.sources.uploads import read_archive, read_inline
+from tffarm_api.access import Caller
+from tffarm_api.bodies import SMALL_BYTES, is_multipart, read_body, read_form, read_part
+from tffarm_api.metrics import SUBMISSIONS
+
+_FIELDS_OF_A_REPACK = {"kind", "tensorflow", "cuda", "platform", "distribution", "outputs"}
+_FIELDS_OF_A_PROJECT = {"libraries", "targets", "tests"}
+
+
+@dataclass(frozen=True)
+class Order:
+    """A request as it was sent: its fields are validated only once the sources' tffarm.toml is known."""
+
+    fields: Mapping[str, Any]
+    archive: IO[bytes] | None = None
+
+
+@asynccontextmanager
+async def read_order(request: Request) -> AsyncIterator[Order]:
+    if not is_multipart(request.headers):
+        yield Order(parse_object(await request.body(), "The request"))
+        return
+    async with read_form(request, max_files=2) as form:
+        names = [name for name, _ in form.multi_items()]
+        if wrong := [name for name in names if name not in ("request", "sources") or names.count(name) > 1]:
+            raise InvalidInputError(f"Unexpected part {wrong[0]!r}. Send one `request` (JSON) and one `sources`.")
+        fields, sources = form.get("request", "{}"), form.get("sources")
+        if isinstance(sources, str):
+            raise InvalidInputError("`sources` must be sent as a file: with curl, -F sources=@ops.tar.gz.")
+        text = await read_part(request, fields)
+        yield Order(parse_object(text, "The request"), sources.file if sources else None)
+
+
+@asynccontextmanager
+async def read_allowed_order(request: Request, caller: Caller) -> AsyncIterator[Order]:
+    """Somebody who may only read can have an official wheel repacked, which runs no code of theirs."""
+    if caller.may(Scope.BUILD):
+        async with read_order(request) as order:
+            yield order
+        return
+    fields: Mapping[str, Any] = {}
+    if not is_multipart(request.headers):
+        with suppress(TooLargeError):
+            fields = parse_object(await read_body(request, SMALL_BYTES), "The request")
+    given = {name for name, value in fields.items() if value is not None}
+    if not given or not given <= _FIELDS_OF_A_REPACK or fields.get("kind") not in (None, "libtensorflow"):
+        caller.require(Scope.BUILD)
+    yield Order(fields)
+
+
+def place_order(farm: Farm, planner: Planner, order: Order, submitter: str) -> Submission:
+    with closing(_new_tree(farm)) as tree:
+        plan = _plan(farm, planner, order, tree)
+        return place_plan(farm, plan, tree.tar_chunks(), submitter)
+
+
+def place_plan(farm: Farm, plan: Plan, sources: Iterable[bytes], submitter: str) -> Submission:
+    """Share the plan's live build, or store its sources and queue one, within the submitter's quota."""
+    submission = join(farm.database, plan, submitter)
+    if submission is None:
+        require_room(farm.database, submitter, farm.settings.max_queued_builds)
+        if plan.sources:
+            farm.blobs.put(sources)
+        submission = submit(farm.database, plan, submitter, max_queued=farm.settings.max_queued_builds)
+        announce_work(farm.celery, plan.queue)
+    SUBMISSIONS.labels(str(submission.cached).lower()).inc()
+    return submission
+
+
+def plan_order(farm: Farm, planner: Planner, order: Order) -> Plan:
+    """What would be built. Nothing is stored or queued."""
+    with closing(_new_tree(farm)) as tree:
+        return _plan(farm, planner, order, tree)
+
+
+def _new_tree(farm: Farm) -> SourceTree:
+    return SourceTree(TreeLimits(unpacked_bytes=farm.settings.max_unpacked_size, files=farm.settings.max_files))
+
+
+def _project_file(tree: SourceTree, limit: int) -> bytes | None:
+    if not tree.has_file(PROJECT_FILE):
+        return None
+    if tree.size_of(PROJECT_FILE) > limit:
+        raise TooLargeError(f"{PROJECT_FILE} passes the limit of {limit:,} bytes (TFFARM_MAX_TEXT_SIZE).")
+    return tree.read(PROJECT_FILE)
+
+
+def _plan(farm: Farm, planner: Planner, order: Order, tree: SourceTree) -> Plan:
+    fields = dict(order.fields)
+    inline = fields.pop("sources", None)
+    if order.archive and inline is not None:
+        raise InvalidInputError("The request has `sources` twice: inline and as an archive. Send one.")
+    if order.archive:
+        read_archive(order.archive, tree, fields)
+    elif inline is not None:
+        read_inline(parse_inline_sources(inline).files, tree)
+    else:
+        return planner.plan(parse_request(fields), None)
+    omissions = take_omissions(tree)
+    digest = hashlib.sha256()
+    for chunk in tree.tar_chunks():
+        digest.update(chunk)
+    warnings = unread_project_files(tree, omissions, says_what_to_build=bool(fields.keys() & _FIELDS_OF_A_PROJECT))
+    try:
+        request = parse_request(fields, _project_file(tree, farm.settings.max_text_size))
+        warnings += files_left_out(omissions, request, tree)
+        plan = planner.plan(request, Sources(tree, digest.hexdigest()))
+    except InvalidInputError as error:
+        # A file that was not sent, or not read, is often the cause.
+        raise type(error)(" ".join([str(error), *(f"{one.message} {one.fix}" for one in warnings)])) from error
+    return plan.model_copy(update={"warnings": [*plan.warnings, *warnings]})

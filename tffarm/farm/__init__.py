@@ -1,0 +1,1 @@
+"""The code that only servers run, shared by the API and the workers."""

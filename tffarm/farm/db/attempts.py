@@ -1,0 +1,188 @@
+"""A worker's hold on a build: claimed in the database, kept by a lease, and the only way to publish a result."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import Session
+
+from tffarm.disk.digests import Blob
+from tffarm.farm.db import ledger
+from tffarm.farm.db.database import Database, shared_time
+from tffarm.farm.db.models import ArtifactRow, BuildRow, LogChunkRow, now
+from tffarm.farm.db.scheduling import is_ready, next_turn
+from tffarm.linkcheck.report import Finding, LinkCheck
+from tffarm.results import Failure, FailureKind, Provenance, State, Step
+
+_LONGEST_PAUSE = timedelta(minutes=10)
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What an attempt has to tell so far. `log` is only what is new."""
+
+    log: str
+    steps: Sequence[Step]
+    warnings: Sequence[Finding]
+    provenance: Provenance
+
+
+@dataclass(frozen=True)
+class StoredArtifact:
+    name: str
+    blob: Blob
+    link_check: LinkCheck
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """Each method returns False, and changes nothing, once the build is cancelled or has gone to another attempt."""
+
+    database: Database
+    build_id: str
+    number: int
+    plan: dict[str, Any]
+    lease: timedelta
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def is_current(self) -> bool:
+        with self.database() as session:
+            return session.scalar(select(BuildRow.id).where(*self._current())) is not None
+
+    def renew(self, report: Report) -> bool:
+        with self.database.begin() as session:
+            return self._write(session, report, lease_expires_at=shared_time(session) + self.lease)
+
+    def succeed(self, report: Report, artifacts: Sequence[StoredArtifact]) -> bool:
+        with self.database.begin() as session:
+            if not self._write(session, report, seconds=self.seconds, **_ended(State.SUCCEEDED)):
+                return False
+            ledger.add_uses(session, self.build_id, [artifact.blob.sha256 for artifact in artifacts])
+            session.add_all(
+                ArtifactRow(
+                    build_id=self.build_id,
+                    name=artifact.name,
+                    position=position,
+                    sha256=artifact.blob.sha256,
+                    size=artifact.blob.size,
+                    link_check=artifact.link_check.model_dump(mode="json"),
+                )
+                for position, artifact in enumerate(artifacts)
+            )
+            return True
+
+    def fail(self, report: Report, failure: Failure) -> bool:
+        with self.database.begin() as session:
+            values = _ended(State.FAILED) | {"failure": failure.model_dump(mode="json"), "seconds": self.seconds}
+            return self._write(session, report, **values)
+
+    def retry(self, report: Report, reason: str, max_attempts: int, pause: timedelta) -> bool:
+        """The farm was at fault, not the request. Each pause is four times the one before."""
+        with self.database.begin() as session:
+            return self._write(session, report) and _retry(session, self._current(), reason, max_attempts, pause)
+
+    def hand_back(self, report: Report) -> bool:
+        """The worker is leaving. That does not count against the build."""
+        with self.database.begin() as session:
+            return self._write(session, report, state=State.QUEUED, lease_expires_at=None)
+
+    def _current(self) -> list[ColumnElement[bool]]:
+        return [BuildRow.id == self.build_id, BuildRow.attempt == self.number, BuildRow.state == State.RUNNING]
+
+    def _write(self, session: Session, report: Report, **values: object) -> bool:
+        written = session.scalar(
+            update(BuildRow)
+            .where(*self._current())
+            .values(
+                steps=[step.model_dump(mode="json") for step in report.steps],
+                warnings=[warning.model_dump(mode="json") for warning in report.warnings],
+                provenance=report.provenance.model_dump(mode="json"),
+                **values,
+            )
+            .returning(BuildRow.id)
+        )
+        if written and report.log:
+            session.add(LogChunkRow(build_id=self.build_id, text=report.log))
+        return written is not None
+
+
+def claim_next(database: Database, queues: Sequence[str], worker: str, lease: timedelta) -> Attempt | None:
+    while True:
+        with database.begin() as session:
+            moment = shared_time(session)
+            turn = next_turn(session, queues, moment)
+            if turn is None:
+                return None
+            claimed = session.execute(
+                update(BuildRow)
+                .where(BuildRow.id == turn.build_id, *is_ready(queues, moment))
+                .values(
+                    state=State.RUNNING,
+                    attempt=BuildRow.attempt + 1,
+                    submitter=turn.submitter,
+                    worker=worker,
+                    started_at=moment,
+                    lease_expires_at=shared_time(session) + lease,
+                )
+                .returning(BuildRow.attempt, BuildRow.plan)
+            ).first()
+        if claimed:
+            return Attempt(
+                database=database, build_id=turn.build_id, number=claimed.attempt, plan=claimed.plan, lease=lease
+            )
+
+
+def abandoned(database: Database) -> Sequence[str]:
+    """The builds whose worker has stopped renewing its lease."""
+    with database() as session:
+        return session.scalars(select(BuildRow.id).where(*_expired(session))).all()
+
+
+def reclaim(database: Database, build_id: str, max_attempts: int) -> None:
+    """Queue the build again, unless its lease has been renewed after all."""
+    with database.begin() as session:
+        which = [BuildRow.id == build_id, *_expired(session)]
+        _retry(session, which, "The worker stopped answering.", max_attempts, timedelta(0))
+
+
+def _expired(session: Session) -> list[ColumnElement[bool]]:
+    return [BuildRow.state == State.RUNNING, BuildRow.lease_expires_at <= shared_time(session)]
+
+
+def _retry(
+    session: Session, which: Sequence[ColumnElement[bool]], reason: str, max_attempts: int, pause: timedelta
+) -> bool:
+    build = session.execute(
+        update(BuildRow)
+        .where(*which)
+        .values(state=State.QUEUED, lease_expires_at=None, failed_attempts=BuildRow.failed_attempts + 1)
+        .returning(BuildRow.id, BuildRow.failed_attempts)
+    ).first()
+    if build is None:
+        return False
+    if build.failed_attempts >= max_attempts:
+        outcome = f"Gave up after {build.failed_attempts} attempt{'s' * (build.failed_attempts > 1)}."
+        failure = Failure(kind=FailureKind.INFRASTRUCTURE, message=f"{reason} {outcome}")
+        values = _ended(State.FAILED) | {"failure": failure.model_dump(mode="json")}
+    else:
+        pause = min(pause * 4 ** min(build.failed_attempts - 1, 10), _LONGEST_PAUSE)
+        outcome = f"Trying again in {pause.total_seconds():g} seconds." if pause else "Trying again."
+        values = {"not_before": shared_time(session) + pause}
+    session.execute(update(BuildRow).where(BuildRow.id == build.id).values(values))
+    session.add(LogChunkRow(build_id=build.id, text=f"{reason} {outcome}\n"))
+    logger.warning("%s %s", reason, outcome, extra={"build_id": build.id})
+    return True
+
+
+def _ended(state: State) -> dict[str, object]:
+    return {"state": state, "ended_at": now(), "used_at": now(), "lease_expires_at": None}

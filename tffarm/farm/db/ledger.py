@@ -1,0 +1,106 @@
+"""Which blobs exist, and which builds use them.
+
+A blob's row is written before its bytes and deleted together with them, under the row's lock. So the store never holds
+a blob that the ledger lacks, and a blob cannot be deleted between being stored and being used.
+"""
+
+from collections.abc import Callable, Collection
+from datetime import timedelta
+
+from sqlalchemy import Select, delete, exists, func, or_, select, update
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.orm import Session
+
+from tffarm.disk.digests import Blob
+from tffarm.errors import UnavailableError
+from tffarm.farm.db.database import Database, unless_out_of_room
+from tffarm.farm.db.models import LIVE, ArtifactRow, BlobRow, BlobUseRow, BuildRow, LogChunkRow, now
+
+HOLD_FOR_WRITING = timedelta(hours=1)
+HOLD_FOR_READING = timedelta(minutes=10)
+
+IS_USED = exists().where(BlobUseRow.sha256 == BlobRow.sha256, BlobUseRow.build_id == BuildRow.id, LIVE)
+
+Erase = Callable[[str], None]
+
+
+def reserve(database: Database, blob: Blob, crc32: int) -> None:
+    until = now() + HOLD_FOR_WRITING
+    with database.begin() as session:
+        dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
+        row = dialect.insert(BlobRow).values(sha256=blob.sha256, size=blob.size, crc32=crc32, reserved_until=until)
+        session.execute(row.on_conflict_do_update(index_elements=["sha256"], set_={"reserved_until": until}))
+
+
+def crc32_of(database: Database, sha256: str) -> int | None:
+    with database() as session:
+        return session.scalar(select(BlobRow.crc32).where(BlobRow.sha256 == sha256))
+
+
+def hold_for_reading(database: Database, sha256: str) -> bool:
+    """False if the blob has gone."""
+    hold = update(BlobRow).where(BlobRow.sha256 == sha256).values(read_until=now() + HOLD_FOR_READING)
+    with unless_out_of_room(), database.begin() as session:
+        return session.scalar(hold.returning(BlobRow.sha256)) is not None
+    return True
+
+
+def add_uses(session: Session, build_id: str, required: Collection[str], if_stored: Collection[str] = ()) -> None:
+    """From now on the build keeps these blobs, in place of their reservations."""
+    named = select(BlobRow.sha256).where(BlobRow.sha256.in_({*required, *if_stored}))
+    # Everybody locks in the same order.
+    stored = set(session.scalars(named.order_by(BlobRow.sha256).with_for_update()))
+    if not stored.issuperset(required):
+        raise UnavailableError("A file was evicted while it was being stored. Try again.")
+    session.execute(update(BlobRow).where(BlobRow.sha256.in_(required)).values(reserved_until=None))
+    known = set(session.scalars(select(BlobUseRow.sha256).where(BlobUseRow.build_id == build_id)))
+    session.add_all(BlobUseRow(build_id=build_id, sha256=sha256) for sha256 in stored - known)
+
+
+def stored_bytes(session: Session) -> int:
+    return int(session.scalar(select(func.sum(BlobRow.size))) or 0)
+
+
+def is_used(database: Database, sha256: str) -> bool:
+    with database() as session:
+        return session.scalar(select(BlobRow.sha256).where(BlobRow.sha256 == sha256, IS_USED)) is not None
+
+
+def garbage(session: Session) -> list[Blob]:
+    return [Blob(row.sha256, row.size) for row in session.scalars(_garbage())]
+
+
+def delete_if_unused(database: Database, sha256: str, erase: Erase) -> bool:
+    with database.begin() as session:
+        # PostgreSQL shows the uses that were added during the wait for the lock only to the next statement.
+        session.execute(update(BlobRow).where(BlobRow.sha256 == sha256).values(size=BlobRow.size))
+        if session.scalar(_garbage().where(BlobRow.sha256 == sha256)) is None:
+            return False
+        session.execute(delete(BlobRow).where(BlobRow.sha256 == sha256))
+        erase(sha256)
+    return True
+
+
+def makers(database: Database, sha256: str) -> list[str]:
+    """The live builds that have this blob as an artifact."""
+    with database() as session:
+        return list(session.scalars(select(BuildRow.id).where(BuildRow.id.in_(_makers(sha256)), LIVE)))
+
+
+def retire(database: Database, sha256: str, erase: Erase) -> list[str]:
+    retirement = update(BuildRow).where(BuildRow.id.in_(_makers(sha256)), LIVE).values(evicted_at=now(), pinned=False)
+    with database.begin() as session:
+        session.execute(delete(BlobRow).where(BlobRow.sha256 == sha256))
+        builds = list(session.scalars(retirement.returning(BuildRow.id)))
+        session.add_all(LogChunkRow(build_id=build, text=f"Retired: the blob {sha256} is lost.\n") for build in builds)
+        erase(sha256)
+    return builds
+
+
+def _makers(sha256: str) -> Select[str]:
+    return select(ArtifactRow.build_id).where(ArtifactRow.sha256 == sha256)
+
+
+def _garbage() -> Select[BlobRow]:
+    holds = (BlobRow.reserved_until, BlobRow.read_until)
+    return select(BlobRow).where(*(or_(until.is_(None), until < now()) for until in holds), ~IS_USED)

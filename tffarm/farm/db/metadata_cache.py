@@ -1,0 +1,32 @@
+"""The package indexes' answers, kept in the database so that every API process resolves a request alike."""
+
+import hashlib
+from contextlib import suppress
+
+from sqlalchemy import bindparam, select
+from sqlalchemy.exc import IntegrityError
+
+from tffarm.farm.db.database import Database, unless_out_of_room
+from tffarm.farm.db.models import AnswerRow, now
+from tffarm.targets.metadata_cache import StoredAnswer
+
+_BY_QUESTION = select(AnswerRow.json, AnswerRow.stored_at).where(AnswerRow.question_sha256 == bindparam("sha256"))
+
+
+class DatabaseAnswers:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, question: str) -> StoredAnswer | None:
+        with self._database() as session:
+            row = session.connection().execute(_BY_QUESTION, {"sha256": _digest(question)}).first()
+            return StoredAnswer(row.json, row.stored_at) if row else None
+
+    def put(self, question: str, json: str) -> None:
+        # Whoever stored an answer at the same moment got the same one.
+        with suppress(IntegrityError), unless_out_of_room(), self._database.begin() as session:
+            session.merge(AnswerRow(question_sha256=_digest(question), json=json, stored_at=now()))
+
+
+def _digest(question: str) -> str:
+    return hashlib.sha256(question.encode()).hexdigest()

@@ -1,0 +1,68 @@
+"""The stateful parts that the API and the workers share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from celery import Celery
+from sqlalchemy import URL
+from sqlalchemy.orm import sessionmaker
+
+from tffarm.errors import FarmError
+from tffarm.farm.db.database import Database, connect, making_room, migrate
+from tffarm.farm.queue import celery_app
+from tffarm.farm.storage.blobs import Backend
+from tffarm.farm.storage.eviction import collect
+from tffarm.farm.storage.folder import FolderBackend
+from tffarm.farm.storage.reserve import Reserve
+from tffarm.farm.storage.store import Store
+from tffarm.settings import Settings
+
+DATABASE_FILE = "tffarm.db"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Farm:
+    settings: Settings
+    database: Database
+    blobs: Store
+    reserve: Reserve
+    """It lies beside SQLite's file, or else in the data folder."""
+    celery: Celery
+
+
+def open_farm(settings: Settings) -> Farm:
+    """Create what is missing, and apply the migrations."""
+
+    def make_room(size: int) -> None:
+        if settings.min_free_size != 0:
+            spare = timedelta(seconds=settings.min_keep_seconds)
+            collect(database, blobs, None, room=size, spare=spare, reserve=reserve)
+
+    data_dir = settings.data_dir.resolve()
+    engine = connect(settings.database_url or URL.create("sqlite", database=str(data_dir / DATABASE_FILE)))
+    reserve = Reserve(Path(str(engine.url.database)).parent if engine.name == "sqlite" else data_dir)
+    try:
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        backend = _backend(settings.storage_url, data_dir, make_room)
+        reserve.balance(is_starting=True)
+    except OSError as error:
+        raise FarmError(
+            f"Cannot use {error.filename} for the farm's data: {error.strerror}. TFFARM_DATA_DIR names another folder."
+        ) from error
+    making_room(partial(migrate, engine), reserve.release)
+    database = sessionmaker(engine)
+    blobs = Store(backend, database)
+    celery = celery_app(settings.broker_url)
+    return Farm(settings=settings, database=database, blobs=blobs, reserve=reserve, celery=celery)
+
+
+def _backend(url: str | None, data_dir: Path, make_room: Callable[[int], None]) -> Backend:
+    if url and url.startswith("s3:"):
+        from tffarm.farm.storage.s3 import S3Backend
+
+        return S3Backend(url)
+    return FolderBackend(Path(unquote(urlsplit(url).path)) if url else data_dir / "blobs", make_room)

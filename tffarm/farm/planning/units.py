@@ -1,0 +1,221 @@
+"""Which files a library compiles, in what language and with which flags. What is left out is named in a finding."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import get_args
+
+from tffarm.errors import InvalidInputError
+from tffarm.farm.planning.patterns import FileIndex, is_wildcard, relative
+from tffarm.linkcheck.report import Finding, Severity
+from tffarm.model.flags import Flag, ignored_flag, parse_flags, split_words
+from tffarm.model.plan import Unit
+from tffarm.model.request import Library
+from tffarm.sources.file_names import LIBRARY_FILE, Language, is_c_family, is_header, language_of
+from tffarm.sources.tree import SourceTree
+
+_ASSEMBLY = ("assembler", "assembler-with-cpp")
+_OTHER_LANGUAGES = (".proto", ".asm", ".m", ".mm", ".hip", ".ispc", ".f", ".f77", ".f90", ".f95", ".cuf", ".ii")
+_AFTER_X: dict[str, Language | None] = {
+    **{language: language for language in get_args(Language)},
+    "cu": "cuda",
+    "none": None,
+}
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    units: list[Unit]
+    flag_lists: list[list[Flag]]
+    """The library's `cxx_flags`, its `nvcc_flags` and the flags of each override, for what they tell the linker."""
+
+
+@dataclass
+class _FlagList:
+    """`cxx_flags`, `nvcc_flags` or an override."""
+
+    words: list[str]
+    language: Language | None = None
+    """The one that an override sets."""
+    is_nvcc: bool = False
+    languages: set[Language] = field(default_factory=set)
+    """Those of the files that get these flags."""
+
+
+@dataclass(kw_only=True)
+class UnitPlanner:
+    tree: SourceTree
+    index: FileIndex
+    library: Library
+    has_cuda: bool
+    warnings: list[Finding]
+
+    def select(self) -> Selection:
+        library = self.library
+        cxx, nvcc = _FlagList(self._words(library.cxx_flags)), _FlagList(self._words(library.nvcc_flags), is_nvcc=True)
+        overrides = [_FlagList(self._words(override.flags), override.language) for override in library.overrides]
+        overriding: defaultdict[str, list[_FlagList]] = defaultdict(list)
+        for override, flag_list in zip(library.overrides, overrides, strict=True):
+            for path in {path for paths in self._matching("overrides", override.srcs).values() for path in paths}:
+                overriding[path].append(flag_list)
+
+        units = []
+        for path, language in self._sources(overriding).items():
+            own = [word for flag_list in overriding[path] for word in flag_list.words]
+            if not _last_language(overriding[path]):
+                language = _after_x(language, [*(nvcc if language == "cuda" else cxx).words, *own])
+            shared = nvcc if language == "cuda" else cxx
+            for flag_list in (shared, *overriding[path]):
+                flag_list.languages.add(language)
+                flag_list.is_nvcc |= language == "cuda"
+            units.append(Unit(path=path, language=language, flags=[*shared.words, *own]))
+        flag_lists = list(map(self._parse, (cxx, nvcc, *overrides)))
+
+        if not self.has_cuda:
+            units = self._without_cuda(units)
+        if not units:
+            raise InvalidInputError(f"Library {library.name} has no C, C++ or CUDA file among its `srcs`.")
+        return Selection(units=units, flag_lists=flag_lists)
+
+    def _sources(self, overriding: defaultdict[str, list[_FlagList]]) -> dict[str, Language]:
+        """The files to compile, each with the language of its override or its suffix."""
+        library = self.library
+        matches = self._matching("srcs", library.srcs)
+        excluded = {path for pattern in library.exclude for path in self.index.matching(pattern)}
+        matched = {path for paths in matches.values() for path in paths}
+        by_name = set(map(relative, library.srcs))
+        chosen = self._each_once(matched, excluded, by_name)
+        # Assembly is for one processor and one assembler, so it is compiled only where it is asked for.
+        by_suffix = {
+            path
+            for pattern, paths in matches.items()
+            if not (pattern.endswith("*") or self.tree.has_folder_inside(relative(pattern)))
+            for path in paths
+        }
+        sources, skipped = {}, []
+        for path in sorted(chosen):
+            language = _last_language(overriding[path]) or language_of(path)
+            if language and (language not in _ASSEMBLY or path in by_suffix):
+                sources[path] = language
+            elif is_header(path):
+                continue
+            elif path in by_name:
+                raise self._refusal(path)
+            elif language or path in by_suffix or path.lower().endswith(_OTHER_LANGUAGES):
+                skipped.append(path)
+        self._report(skipped, "warning", "a folder or `*` brings only C, C++ and CUDA, and `srcs` can name assembly")
+        self._report_near_misses(matched | excluded)
+        return sources
+
+    def _report_near_misses(self, seen: set[str]) -> None:
+        patterns = filter(is_wildcard, self.library.srcs)
+        near = {path for pattern in patterns for path in self.index.matching(pattern, loosely=True)} - seen
+        if near:
+            near -= {path for pattern in self.library.exclude for path in self.index.matching(pattern, loosely=True)}
+        missed = sorted(filter(is_c_family, near))
+        self._report([path for path in missed if "/." in f"/{path}"], "note", "a wildcard passes over hidden names")
+        self._report([path for path in missed if "/." not in f"/{path}"], "warning", "`srcs` has it in another case")
+
+    def _report(self, paths: Sequence[str], severity: Severity, reason: str) -> None:
+        if paths:
+            more = f" and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else ""
+            self.warnings.append(
+                Finding(
+                    code="sources-skipped",
+                    severity=severity,
+                    message=f"{self.library.name} leaves out {', '.join(paths[:_MOST_NAMED])}{more}: {reason}.",
+                    fix="Name a file in `srcs` to compile it, or in `exclude` if it is no part of the library.",
+                )
+            )
+
+    def _refusal(self, path: str) -> InvalidInputError:
+        advice = "Generate or compile it yourself and send the result, or give it a `language` in `overrides`"
+        if LIBRARY_FILE.fullmatch(path):
+            advice = "Name it in `link`"
+        return InvalidInputError(
+            f"Library {self.library.name}: `srcs` names {path!r}, which is not C, C++, CUDA, assembly or a header. "
+            f"{advice}."
+        )
+
+    def _matching(self, where: str, patterns: Sequence[str]) -> dict[str, list[str]]:
+        """A wildcard may match nothing, as `*.cu` does in a tree without CUDA. A name may not, nor the whole list."""
+        found = {pattern: self.index.matching(pattern) for pattern in patterns}
+        unmatched = [pattern for pattern, paths in found.items() if not paths]
+        wrong = unmatched if len(unmatched) == len(found) else [p for p in unmatched if not is_wildcard(p)]
+        if wrong:
+            files = sorted(self.tree.files(), key=lambda path: not language_of(path))
+            raise InvalidInputError(
+                f"Library {self.library.name}: in `{where}`, {wrong[0]!r} matches no file. Paths start at the top of "
+                f"the sources, which hold {', '.join(files[:5])}{' and more' if len(files) > 5 else ''}. "
+                "`tffarm build` leaves out what .gitignore names and git does not track."
+            )
+        return found
+
+    def _each_once(self, matched: set[str], excluded: set[str], by_name: set[str]) -> set[str]:
+        """A file that is matched under its own path needs no second one through a link, unless `srcs` names that."""
+        chosen, merged = set(), []
+        for path in matched - excluded:
+            own = self.tree.resolve(path)
+            if own == path or own not in matched or path in by_name or language_of(own) != language_of(path):
+                chosen.add(path)
+            elif posixpath.dirname(own) != self.tree.resolve(posixpath.dirname(path)) or own in excluded:
+                # The link of a file can find other headers beside it, where that of a folder cannot.
+                merged.append(path)
+        self._report(sorted(filter(is_c_family, merged)), "note", "it is a link to a file that `srcs` matches itself")
+        return chosen
+
+    def _words(self, entries: Sequence[str]) -> list[str]:
+        def read(path: str) -> str:
+            if not self.tree.has_file_inside(relative(path)):
+                raise InvalidInputError(f"Library {self.library.name}: the flag @{path} names no file of the sources.")
+            return self.tree.read(relative(path)).decode("utf-8-sig", "replace")
+
+        return split_words(entries, read)
+
+    def _parse(self, flag_list: _FlagList) -> list[Flag]:
+        """Parse one list of flags, and warn of those that are for none of the files that get it."""
+        flags, languages = parse_flags(flag_list.words, nvcc=flag_list.is_nvcc), flag_list.languages
+        if languages <= {"cuda"} and flag_list.is_nvcc and not self.has_cuda:
+            return [flag for flag in flags if flag.tool == "linker"]
+        for flag in flags:
+            if flag.tool == "linker" or flag.name == "-x":
+                continue
+            wanted = {"c++", "cuda"} if "++" in str(flag) else {"c"}
+            if not languages or (flag.name == "-std" and not languages & wanted):
+                self.warnings.append(ignored_flag(flag, f"{self.library.name} has no file that it applies to"))
+        return flags
+
+    def _without_cuda(self, units: list[Unit]) -> list[Unit]:
+        """A CPU build leaves CUDA files out as TensorFlow's own rules do, so that one tree serves both builds."""
+        name = self.library.name
+        kept = [unit for unit in units if unit.language != "cuda"]
+        skipped = ", ".join(unit.path for unit in units if unit.language == "cuda")
+        if skipped and not kept:
+            raise InvalidInputError(f'Library {name} has only CUDA files ({skipped}). Set `cuda` to "auto".')
+        if skipped:
+            self.warnings.append(
+                Finding(
+                    code="cuda-sources-skipped",
+                    severity="note",
+                    message=f"This is a CPU build, so {name} leaves out {skipped}.",
+                    fix='To compile them, set `cuda` to "auto" or a version.',
+                )
+            )
+        return kept
+
+
+def _last_language(overrides: Iterable[_FlagList]) -> Language | None:
+    languages = [override.language for override in overrides if override.language]
+    return languages[-1] if languages else None
+
+
+def _after_x(language: Language, words: list[str]) -> Language:
+    """The language that the last `-x` gives a C, C++ or CUDA file."""
+    named = [flag.value or "" for flag in parse_flags(words, nvcc=language == "cuda") if flag.name == "-x"]
+    if not named or language in _ASSEMBLY:
+        return language
+    if named[-1] not in _AFTER_X:
+        raise InvalidInputError(f"The flag -x {named[-1]} names a language that the farm does not compile.")
+    return _AFTER_X[named[-1]] or language

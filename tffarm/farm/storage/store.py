@@ -1,0 +1,115 @@
+"""The blob store: a back end for the bytes, the ledger for what is there, and a check on the way out."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from tempfile import TemporaryFile
+from typing import IO
+
+from isal import isal_zlib
+
+from tffarm.disk.digests import Blob
+from tffarm.farm.db import ledger
+from tffarm.farm.db.database import Database
+from tffarm.farm.storage.blobs import Backend, DamagedBlobError, LostBlobError, MissingBlobError, Reader
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Crc32:
+    """Used as a hash of hashlib is."""
+
+    value: int = 0
+
+    def update(self, data: bytes) -> None:
+        self.value = isal_zlib.crc32(data, self.value)
+
+    def hexdigest(self) -> str:
+        return f"{self.value:08x}"
+
+
+class Store:
+    def __init__(self, backend: Backend, database: Database) -> None:
+        self.backend = backend
+        self._database = database
+
+    def put(self, chunks: Iterable[bytes]) -> Blob:
+        """The blob is kept for an hour, and after that for as long as a build uses it."""
+        crc32 = _Crc32()
+
+        def summed() -> Iterator[bytes]:
+            for chunk in chunks:
+                crc32.update(chunk)
+                yield chunk
+
+        return self.backend.write(summed(), lambda blob: ledger.reserve(self._database, blob, crc32.value))
+
+    def open(self, sha256: str) -> IO[bytes]:
+        """A copy, so that what was checked is what is read."""
+        copy = TemporaryFile()  # noqa: SIM115
+        # A blob that one worker misses may be on a volume that it has not mounted.
+        with self._retiring(sha256, DamagedBlobError), closing(self.backend.open(sha256)) as reader:
+            copy.writelines(self._chunks(reader, sha256, range(reader.size)))
+        copy.seek(0)
+        return copy
+
+    def stream(self, blob: Blob, part: range) -> Generator[bytes, None, None]:
+        """If `part` is the whole blob, its last chunk comes only once the checksum is right."""
+        # SHA-256 would be slower than the network.
+        crc32 = ledger.crc32_of(self._database, blob.sha256) if len(part) > self.backend.chunk_bytes else None
+        with self._retiring(blob.sha256, LostBlobError):
+            yield from self._stream(blob, part, crc32)
+
+    def fault(self, blob: Blob) -> LostBlobError | None:
+        """Read all of it, and change nothing."""
+        try:
+            for _ in self._stream(blob, range(blob.size)):
+                pass
+        except LostBlobError as error:
+            return error
+        return None
+
+    def retire(self, sha256: str) -> list[str]:
+        """Forget a lost blob, and give the builds whose artifact it was. The same request builds them again."""
+        builds = ledger.retire(self._database, sha256, self.backend.delete)
+        for build_id in builds:
+            logger.error("The blob %s is lost, so the build is retired.", sha256, extra={"build_id": build_id})
+        return builds
+
+    def _stream(self, blob: Blob, part: range, crc32: int | None = None) -> Iterator[bytes]:
+        with closing(self.backend.open(blob.sha256)) as reader:
+            if reader.size != blob.size:
+                raise DamagedBlobError(blob.sha256)
+            yield from self._chunks(reader, blob.sha256, part, crc32)
+
+    def _chunks(self, reader: Reader, sha256: str, part: range, crc32: int | None = None) -> Iterator[bytes]:
+        checksum = hashlib.sha256() if crc32 is None else _Crc32()
+        expected = sha256 if crc32 is None else _Crc32(crc32).hexdigest()
+        is_whole = len(part) == reader.size
+        step = self.backend.chunk_bytes
+        needs_hold = len(part) > step and not self.backend.reads_outlast_deletion
+        renew_at = time.monotonic()
+        for offset in part[::step] or [part.start]:
+            if needs_hold and time.monotonic() >= renew_at:
+                renew_at = time.monotonic() + ledger.HOLD_FOR_READING.total_seconds() / 10
+                if not ledger.hold_for_reading(self._database, sha256):
+                    raise MissingBlobError(sha256)
+            length = min(step, part.stop - offset)
+            chunk = reader.read(offset, length) if length else b""
+            if is_whole:
+                checksum.update(chunk)
+            if len(chunk) != length or (is_whole and offset + length == part.stop and checksum.hexdigest() != expected):
+                raise DamagedBlobError(sha256)
+            yield chunk
+
+    @contextmanager
+    def _retiring(self, sha256: str, kind: type[LostBlobError]) -> Iterator[None]:
+        try:
+            yield
+        except kind:
+            self.retire(sha256)
+            raise

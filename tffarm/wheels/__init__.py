@@ -1,1 +1,0 @@
-"""Python wheels of built ops."""
