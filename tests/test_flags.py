@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tffarm.errors import InvalidInputError
 from tffarm.model.flags import parse_flags, split_words, words_of
-from tffarm_worker.toolchains.abi import Abi
-from tffarm_worker.toolchains.flags import apply_policy
+from tffarm_worker.toolchain.abi import Abi
+from tffarm_worker.toolchain.flags import apply_policy
 
 ABI = Abi(standard=17, cxx11_abi=True, mangles_as_clang_18=True, has_gcc_4_functions=False)
 seeded = settings(derandomize=True, max_examples=300, deadline=None)

@@ -1,7 +1,7 @@
 from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm.targets.wheel import Wheel
-from tffarm_worker.recipes.consumers import consumer_files
+from tffarm_worker.packaging.consumers import consumer_files
 
 
 def test_a_monolithic_build_offers_only_its_one_library(tmp_path):

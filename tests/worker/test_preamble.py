@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_inline
-from tffarm_worker.caches.preamble import Preamble
+from tffarm_worker.compile.preamble import Preamble
 
 HEADER = "tensorflow/core/framework/op_kernel.h"
 INCLUDE = f'#include "{HEADER}"\n'

@@ -14,10 +14,10 @@ from tests.farms import require_docker
 from tests.trust.servers import eventually
 from tffarm.errors import InvalidInputError
 from tffarm.settings import MIB, Settings
-from tffarm_worker.failures import BuildFailedError
-from tffarm_worker.journal import Journal
+from tffarm_worker.context.failures import BuildFailedError
+from tffarm_worker.context.journal import Journal
+from tffarm_worker.context.shell import Shell
 from tffarm_worker.sandboxes.choice import box_spec, choose_sandbox, shared_tools
-from tffarm_worker.shell import Shell
 
 
 class Place:

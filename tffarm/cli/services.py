@@ -58,7 +58,7 @@ def serve(
         listener = stack.enter_context(listening(farm, host, port))
         own_worker = None
         if worker:
-            from tffarm_worker.worker import Worker
+            from tffarm_worker.service.worker import Worker
 
             own_worker = stack.enter_context(Worker(farm, is_passing=embedded))
         stop = _Stop(at_end_of_input=embedded)
@@ -75,7 +75,7 @@ def worker(data_dir: DataDir = None, sandbox: SandboxOption = None) -> None:
     """Run a worker for a farm whose API runs elsewhere."""
     _require_worker_platform()
     from tffarm.farm.maintenance import keeping_house
-    from tffarm_worker.worker import Worker
+    from tffarm_worker.service.worker import Worker
 
     farm = _open(data_dir, sandbox)
     with Worker(farm) as running, keeping_house(farm):

@@ -9,9 +9,9 @@ from threading import Event, Thread
 
 from tffarm.errors import UnavailableError
 from tffarm_worker.bazel.installation import Installation
-from tffarm_worker.failures import AttemptOverError, BuildFailedError, WorkerLeavingError
-from tffarm_worker.shell import Shell
-from tffarm_worker.workshop import Workshop
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.failures import AttemptOverError, BuildFailedError, WorkerLeavingError
+from tffarm_worker.context.shell import Shell
 
 DISK_CACHE = "disk-cache"
 

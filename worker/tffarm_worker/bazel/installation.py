@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from tffarm.targets.packages import pinned
-from tffarm_worker.failures import OtherVersionError
-from tffarm_worker.workshop import Workshop
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.failures import OtherVersionError
 
 BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "readelf", "strip")
 

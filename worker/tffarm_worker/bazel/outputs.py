@@ -11,10 +11,10 @@ from tffarm.linkcheck.binary import format_of, read_binary, read_head
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm_worker.bazel.events import Output
 from tffarm_worker.bazel.installation import Installation
-from tffarm_worker.failures import failed
-from tffarm_worker.shell import SOURCES, Shell
-from tffarm_worker.toolchains.bundling import same_name_error
-from tffarm_worker.workshop import Workshop
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.failures import failed
+from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.toolchain.bundled_libraries import same_name_error
 
 _FILE_NAME = re.compile(r"\w[\w .+@=,-]{0,200}")
 _SHARED_OR_PROGRAM = re.compile(r".*\.so(\.\d+)*|[^.]*|.*\.(bin|exe|node)")

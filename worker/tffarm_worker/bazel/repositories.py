@@ -8,15 +8,15 @@ from pathlib import Path, PurePosixPath
 from tffarm.model.flags import Flag
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.bazel.installation import BINUTILS, Installation
-from tffarm_worker.shell import SOURCES, Shell
-from tffarm_worker.toolchains import libstdcxx
-from tffarm_worker.toolchains.abi import stamp_flags
-from tffarm_worker.toolchains.cuda import PRELUDE, CudaLibraries, cuda_run_path
-from tffarm_worker.toolchains.flags import BREAKS_THE_ABI, apply_policy
-from tffarm_worker.toolchains.ndebug import ndebug_flags
-from tffarm_worker.toolchains.symbol_table import linkable_framework
-from tffarm_worker.toolchains.toolchain import Toolchain
-from tffarm_worker.workshop import Workshop
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.toolchain import libstdcxx
+from tffarm_worker.toolchain.abi import stamp_flags
+from tffarm_worker.toolchain.cuda import PRELUDE, CudaLibraries, cuda_run_path
+from tffarm_worker.toolchain.flags import BREAKS_THE_ABI, apply_policy
+from tffarm_worker.toolchain.ndebug import ndebug_flags
+from tffarm_worker.toolchain.symbol_table import linkable_framework
+from tffarm_worker.toolchain.toolchain import Toolchain
 
 _SUPPLIED = Path(__file__).with_name("supplied")
 _FOLDER = "farm"

@@ -7,12 +7,12 @@ from packaging.version import Version
 
 from tffarm.results import FailureKind
 from tffarm.settings import GIB, MIB, Settings
-from tffarm_worker.bazel import fetching
+from tffarm_worker.bazel import dependencies
 from tffarm_worker.bazel.events import Events
 from tffarm_worker.bazel.installation import Installation
-from tffarm_worker.failures import BuildFailedError, failed
-from tffarm_worker.shell import SOURCES, Shell
-from tffarm_worker.workshop import Workshop
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.failures import BuildFailedError, failed
+from tffarm_worker.context.shell import SOURCES, Shell
 
 _MEMORY_OF_A_JOB = 2 * GIB
 _SECONDS_BETWEEN_REPORTS = 5
@@ -54,14 +54,14 @@ class Bazel:
     ) -> None:
         self._shop = shop
         self._shell = shell
-        self._fetcher = fetching.Fetcher(shop, shell)
+        self._fetcher = dependencies.Fetcher(shop, shell)
         shell.must(["sh", "-c", _MIRROR_INSTALLATION, installation.install_base, installation.prefix, _INSTALL_BASE])
         path, work = installation.search_path, shell.work
         self._environment = {"PATH": path, "USER": "builder", "JAVA_HOME": str(installation.java_home), **environment}
         heap, jobs = _heap_and_jobs(shop.settings)
         self._startup = [
             # No process outlives its command in a box, so there can be no server.
-            *("bazel", "--batch", "--nosystem_rc", "--nohome_rc", f"--bazelrc={work / fetching.BAZELRC}"),
+            *("bazel", "--batch", "--nosystem_rc", "--nohome_rc", f"--bazelrc={work / dependencies.BAZELRC}"),
             *(f"--install_base={work / _INSTALL_BASE}", f"--server_javabase={installation.java_home}"),
             *(f"--output_user_root={work / 'bazel'}", f"--output_base={work / 'bazel/base'}"),
             *(f"--host_jvm_args=-Xmx{heap // MIB}m", "--host_jvm_args=-XX:TieredStopAtLevel=1"),
@@ -74,7 +74,7 @@ class Bazel:
             *("--incompatible_strict_action_env", f"--action_env=PATH={path}", f"--host_action_env=PATH={path}"),
             *("--experimental_repository_disable_download", "--repository_cache=", "--disk_cache="),
             *("--remote_cache=", "--remote_executor=", "--bes_backend="),
-            f"--experimental_workspace_rules_log_file={work / fetching.LOG}",
+            f"--experimental_workspace_rules_log_file={work / dependencies.LOG}",
             *(f"--build_event_json_file={work / 'events.json'}", "--bes_outerr_buffer_size=1"),
             *("--color=no", "--curses=no", "--ui_actions_shown=1", "--noannounce_rc", "--show_result=0"),
             f"--show_progress_rate_limit={_SECONDS_BETWEEN_REPORTS}",

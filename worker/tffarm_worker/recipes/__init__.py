@@ -2,13 +2,13 @@
 
 from tffarm.model.plan import BazelJob, FromSourceJob, LibtensorflowJob, OpJob, WarmJob
 from tffarm.model.wheels.job import WheelJob
+from tffarm_worker.context.build import Product, Workshop
 from tffarm_worker.recipes.bazel import build_workspace
 from tffarm_worker.recipes.from_source import build_tensorflow
 from tffarm_worker.recipes.libtensorflow import repack_libtensorflow
 from tffarm_worker.recipes.op import build_op
 from tffarm_worker.recipes.warm import warm_up
 from tffarm_worker.recipes.wheel import pack_wheel
-from tffarm_worker.workshop import Product, Workshop
 
 
 def make_products(shop: Workshop) -> list[Product]:

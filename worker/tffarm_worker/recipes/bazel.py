@@ -15,14 +15,14 @@ from tffarm_worker.bazel.installation import install_bazel
 from tffarm_worker.bazel.outputs import take_outputs, take_prebuilt
 from tffarm_worker.bazel.repositories import supply_repositories
 from tffarm_worker.bazel.session import Bazel
-from tffarm_worker.failures import failed
-from tffarm_worker.proof.loading import LoadTester
-from tffarm_worker.proof.verdicts import check_op, require_links, require_loads, require_registers
-from tffarm_worker.shell import SOURCES, Shell
-from tffarm_worker.toolchains.cuda import cuda_run_path, prepare_cuda_libraries
-from tffarm_worker.toolchains.link_inputs import OUTPUTS
-from tffarm_worker.toolchains.toolchain import prepare_toolchain
-from tffarm_worker.workshop import Product, Workshop
+from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.failures import failed
+from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda_libraries
+from tffarm_worker.toolchain.link_inputs import OUTPUTS
+from tffarm_worker.toolchain.toolchain import prepare_toolchain
+from tffarm_worker.verify.load_test import LoadTester
+from tffarm_worker.verify.verdicts import check_op, require_links, require_loads, require_registers
 
 _NOTHING_MADE = (
     "The targets make no shared library or program, and no `tests` were asked for. "

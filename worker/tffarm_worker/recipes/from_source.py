@@ -14,21 +14,21 @@ from tffarm.targets.downloads import DownloadError, read_location
 from tffarm.targets.source_releases import source_location
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm.targets.wheel import Wheel
-from tffarm_worker.bazel.built_releases import merge_headers
 from tffarm_worker.bazel.checkpoints import DISK_CACHE, Checkpoints
-from tffarm_worker.bazel.configuring import configure
+from tffarm_worker.bazel.configure import configure
 from tffarm_worker.bazel.downloads import Checksum, Downloads
 from tffarm_worker.bazel.installation import Installation, install_bazel
 from tffarm_worker.bazel.outputs import take_binaries
 from tffarm_worker.bazel.session import Bazel
-from tffarm_worker.failures import failed
-from tffarm_worker.proof.loading import LoadTester
-from tffarm_worker.proof.verdicts import require_loads
-from tffarm_worker.recipes.archives import check_unpacked, library_entries, pack_archive
+from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.built_releases import merge_headers
+from tffarm_worker.context.failures import failed
+from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.packaging.archives import check_unpacked, library_entries, pack_archive
 from tffarm_worker.recipes.libtensorflow import repack_libtensorflow
 from tffarm_worker.sandboxes.choice import box_spec
-from tffarm_worker.shell import SOURCES, Shell
-from tffarm_worker.workshop import Product, Workshop
+from tffarm_worker.verify.load_test import LoadTester
+from tffarm_worker.verify.verdicts import require_loads
 
 _HEADERS = "//tensorflow:install_headers"
 _JNI = "libtensorflow_jni.so"

@@ -7,13 +7,13 @@ from tffarm.model.names import artifact_name
 from tffarm.model.plan import LibtensorflowJob
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework
-from tffarm_worker.proof.loading import LoadTester
-from tffarm_worker.proof.verdicts import require_loads
-from tffarm_worker.recipes.archives import Entries, check_unpacked, library_entries, library_names, pack_archive
-from tffarm_worker.shell import Link
-from tffarm_worker.toolchains.clang import prepare_clang
-from tffarm_worker.toolchains.forwarding import link_forwarder
-from tffarm_worker.workshop import Product, Workshop
+from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.shell import Link
+from tffarm_worker.packaging.archives import Entries, check_unpacked, library_entries, library_names, pack_archive
+from tffarm_worker.packaging.forwarder import link_forwarder
+from tffarm_worker.toolchain.clang import prepare_clang
+from tffarm_worker.verify.load_test import LoadTester
+from tffarm_worker.verify.verdicts import require_loads
 
 
 def repack_libtensorflow(shop: Workshop, job: LibtensorflowJob) -> list[Product]:

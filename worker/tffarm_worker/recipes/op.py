@@ -8,18 +8,18 @@ from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.plan import LibraryPlan, OpJob
 from tffarm.results import FailureKind
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.failures import BuildFailedError, failed
-from tffarm_worker.proof.loading import LoadTester
-from tffarm_worker.proof.verdicts import check_bundled, check_op, require_links, require_registers
-from tffarm_worker.shell import SOURCES
-from tffarm_worker.toolchains.bundling import Bundle
-from tffarm_worker.toolchains.commands import plan_compilations
-from tffarm_worker.toolchains.compiling import compile_all
-from tffarm_worker.toolchains.cuda import cuda_run_path, prepare_cuda_libraries
-from tffarm_worker.toolchains.link_inputs import OUTPUTS, LinkInputs
-from tffarm_worker.toolchains.linking import Linked, Linker
-from tffarm_worker.toolchains.toolchain import Toolchain, prepare_toolchain
-from tffarm_worker.workshop import Product, Workshop
+from tffarm_worker.compile.commands import plan_compilations
+from tffarm_worker.compile.link import Linked, Linker
+from tffarm_worker.compile.objects import compile_all
+from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.failures import BuildFailedError, failed
+from tffarm_worker.context.shell import SOURCES
+from tffarm_worker.toolchain.bundled_libraries import Bundle
+from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda_libraries
+from tffarm_worker.toolchain.link_inputs import OUTPUTS, LinkInputs
+from tffarm_worker.toolchain.toolchain import Toolchain, prepare_toolchain
+from tffarm_worker.verify.load_test import LoadTester
+from tffarm_worker.verify.verdicts import check_bundled, check_op, require_links, require_registers
 
 
 def build_op(shop: Workshop, job: OpJob) -> list[Product]:

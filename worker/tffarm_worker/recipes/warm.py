@@ -5,14 +5,23 @@ from functools import partial
 
 from tffarm.results import FailureKind
 from tffarm.sources.file_names import Language
-from tffarm_worker.caches.headers import COMMON_SHAPES, GPU_HELPER, KERNEL, OP, SHAPES, Recipe, make_header, recipe_for
-from tffarm_worker.proof.loading import LoadTester
-from tffarm_worker.toolchains.compilation import Compilation
-from tffarm_worker.toolchains.compiling import compilers_at_once
-from tffarm_worker.toolchains.flags import apply_policy
-from tffarm_worker.toolchains.linking import Linker
-from tffarm_worker.toolchains.toolchain import Toolchain, prepare_toolchain
-from tffarm_worker.workshop import Product, Workshop
+from tffarm_worker.compile.header_cache import (
+    COMMON_SHAPES,
+    GPU_HELPER,
+    KERNEL,
+    OP,
+    SHAPES,
+    Recipe,
+    make_header,
+    recipe_for,
+)
+from tffarm_worker.compile.link import Linker
+from tffarm_worker.compile.objects import compilers_at_once
+from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.toolchain.compilation import Compilation
+from tffarm_worker.toolchain.flags import apply_policy
+from tffarm_worker.toolchain.toolchain import Toolchain, prepare_toolchain
+from tffarm_worker.verify.load_test import LoadTester
 
 _THREADS, _GPU = {"EIGEN_USE_THREADS": ""}, {"EIGEN_USE_GPU": ""}
 

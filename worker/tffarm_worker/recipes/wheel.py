@@ -15,7 +15,7 @@ from tffarm.model.wheels.compatibility import exclusions, python_specifier
 from tffarm.model.wheels.job import WheelJob
 from tffarm.op_loader.runtime import MANIFEST
 from tffarm.results import FailureKind
-from tffarm_worker.workshop import Product, Workshop
+from tffarm_worker.context.build import Product, Workshop
 
 _INIT = '''"""TensorFlow ops. `__all__` lists them, and `__libraries__` the files that were loaded."""
 

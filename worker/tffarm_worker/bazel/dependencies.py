@@ -1,0 +1,116 @@
+"""Bringing into the box what Bazel could not download. It finds each file by name, and checks its checksum again."""
+
+import base64
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from urllib.parse import urlsplit
+
+from tffarm.errors import InvalidInputError
+from tffarm.farm.protobuf import fields, messages
+from tffarm.targets.downloads import DownloadError
+from tffarm_worker.bazel.downloads import Checksum, Downloads
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.shell import Shell
+
+LOG = "repositories.log"
+BAZELRC = "downloads.bazelrc"
+
+_FOLDER = "downloads"
+_MAX_FILES = 1000
+_MAX_ADDRESSES = 10
+_MAX_LOG_BYTES = 64 << 20
+
+# Field numbers of Bazel's WorkspaceEvent: the repository, and each kind of download with that of its `integrity`.
+_CONTEXT = 2
+_DOWNLOADS = {4: 5, 5: 6}
+_URLS, _SHA256 = 1, 3
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    repository: str
+    urls: tuple[str, ...]
+    checksum: Checksum | None
+
+    @property
+    def file_name(self) -> str:
+        """Bazel looks under the last part of the first address."""
+        name = PurePosixPath(urlsplit(self.urls[0]).path).name
+        return name if name.strip(".") else "temp"
+
+
+class Fetcher:
+    def __init__(self, shop: Workshop, shell: Shell) -> None:
+        self.problems: list[str] = []
+        """Why each download of the last run cannot be had."""
+        self._shop = shop
+        self._shell = shell
+        self._downloads = Downloads(shop.settings.data_dir.resolve(), shop.settings.bazel, shop.journal.progress)
+        self._tried: dict[_Wanted, str | None] = {}
+        shell.put({BAZELRC: "", LOG: ""})
+
+    def supply_missing(self) -> bool:
+        """After a run that failed. True if another could get further."""
+        wanted = list(dict.fromkeys(self._read_log()))
+        new = [download for download in wanted if download not in self._tried]
+        if len(self._tried) + len(new) > _MAX_FILES:
+            raise InvalidInputError(f"The build asks for more than the limit of {_MAX_FILES:,} downloads.")
+        for download in new:
+            self._tried[download] = self._supply(download)
+        self.problems = [problem for download in wanted if (problem := self._tried[download])]
+        folders = {self._shell.work / _FOLDER / str(d.checksum) for d, problem in self._tried.items() if not problem}
+        self._shell.put({BAZELRC: "".join(f'build "--distdir={folder}"\n' for folder in sorted(folders))})
+        return any(self._tried[download] is None for download in new)
+
+    def _supply(self, download: _Wanted) -> str | None:
+        """The reason, if that fails."""
+        start = f"The repository @{download.repository} cannot be fetched."
+        if download.checksum is None:
+            return f"{start} It gives no sha256 for {download.urls[0]}, and the farm downloads only by checksum."
+        reasons = []
+        file = self._downloads.open(download.checksum)
+        for url in download.urls[:_MAX_ADDRESSES]:
+            if file is None:
+                self._shop.journal.progress(f"Fetching @{download.repository} from {url}")
+                try:
+                    self._downloads.fetch(url, download.checksum)
+                except DownloadError as error:
+                    reasons.append(f"{url} {error}.")
+                file = self._downloads.open(download.checksum)
+        if file is None:
+            return " ".join([start, *reasons])
+        copy = self._shop.scratch / "download"
+        with file, copy.open("wb") as destination:
+            shutil.copyfileobj(file, destination)
+        self._shell.put({f"{_FOLDER}/{download.checksum}/{download.file_name}": copy})
+        self._shop.journal.note_input(f"@{download.repository} {download.file_name}", download.checksum.value)
+        return None
+
+    def _read_log(self) -> Iterator[_Wanted]:
+        log = self._shop.scratch / LOG
+        self._shell.take({LOG: log})
+        # A Bazel that crashed leaves half an event.
+        with log.open("rb") as file, suppress(ValueError):
+            for event in map(fields, messages(file.read(_MAX_LOG_BYTES))):
+                repository = re.split("[ @]", _text(event[_CONTEXT]))[-1]
+                for number, integrity in _DOWNLOADS.items():
+                    for download in map(fields, event[number]):
+                        urls = tuple(_text([url]) for url in download[_URLS])
+                        if urls:
+                            yield _Wanted(repository, urls, _checksum(download[_SHA256], download[integrity]))
+
+
+def _text(values: list[bytes]) -> str:
+    return "".join(filter(str.isprintable, b"".join(values).decode()))
+
+
+def _checksum(sha256: list[bytes], integrity: list[bytes]) -> Checksum | None:
+    if re.fullmatch(r"[0-9a-fA-F]{64}", _text(sha256)):
+        return Checksum("sha256", _text(sha256).lower())
+    if match := re.fullmatch(r"(sha256|sha384|sha512)-([A-Za-z0-9+/=]{44,88})", _text(integrity)):
+        return Checksum(match[1], base64.b64decode(match[2]).hex())
+    return None

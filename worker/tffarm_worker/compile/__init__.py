@@ -1,0 +1,1 @@
+"""Compiling and linking plain sources, with caches that never change a result."""

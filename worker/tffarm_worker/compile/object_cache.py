@@ -1,0 +1,135 @@
+"""Compiled objects, kept by everything that went into them. The folder is the worker's own: no sandbox sees it.
+
+An entry is found in two steps. The command, the source and the list of all the tree's paths lead to the headers that
+were read last time. Those headers' present contents then lead to the object.
+"""
+
+import hashlib
+import json
+import os
+import posixpath
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from threading import Lock
+from uuid import uuid4
+
+from tffarm.disk.digests import digest_of
+from tffarm.disk.lru import trim
+from tffarm.model.flags import words_of
+from tffarm.model.plan import RECIPE_REVISION
+from tffarm.sources.tree import SourceTree
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.toolchain.compilation import Compilation
+
+# The assembler can read files that no dependency list names, by a directive that macros may spell in any way.
+_ASSEMBLY = re.compile(rb"(?i)(?<![a-z])asm(?![a-z])|incbin")
+_TRIMS_PER_FILL = 20
+
+_trimming = Lock()
+_bytes_since_trim: dict[Path, int] = {}
+
+
+@dataclass(frozen=True)
+class CachedObject:
+    path: Path
+    output: str
+    """The compiler's warnings."""
+
+
+class ObjectCache:
+    def __init__(self, shop: Workshop, tree: SourceTree, shell: Shell) -> None:
+        self._shop = shop
+        self._tree = tree
+        self._shell = shell
+        self._folder = shop.settings.data_dir / "objects"
+        self._digest_of = cache(lambda path: hashlib.sha256(tree.read(path)).hexdigest())
+        plan = shop.plan
+        # With every path in the key, a new header that shadows an old one is a miss, and so is `__has_include`.
+        tools = plan.model_dump(mode="json", include={"target", "wheel", "cuda", "toolchain"})
+        self._base = _digest(RECIPE_REVISION, tools, tree.outline())
+
+    def find(self, compilation: Compilation) -> CachedObject | None:
+        key = self._key(compilation)
+        copy = self._shop.scratch / compilation.object
+        try:
+            listing = self._folder / f"{key}.json"
+            entry = self._folder / self._entry(key, json.loads(listing.read_bytes()))
+            shutil.copyfile(entry / "object", copy)
+            output = (entry / "output").read_text("utf-8")
+            os.utime(entry)
+            os.utime(listing)
+        except (OSError, ValueError):
+            return None
+        # A crash of the machine can leave a file that was never written out.
+        digest, _, output = output.partition("\n")
+        return CachedObject(copy, output) if digest == digest_of(copy) else None
+
+    def store(self, outputs: Mapping[str, str], compilations: Sequence[Compilation]) -> None:
+        """`outputs` is what each compiler printed, by stem. Call this before anything submitted has run in the box."""
+        scratch, limit = self._shop.scratch, self._shop.settings.max_object_cache_size
+        self._shell.take({name: scratch / name for c in compilations for name in (c.object, c.depfile)})
+        size = 0
+        for compilation in compilations:
+            headers = self._headers((scratch / compilation.depfile).read_text("utf-8", "replace"))
+            if headers is None or self._has_assembly(compilation, headers):
+                continue
+            key, partial = self._key(compilation), self._folder / f".{uuid4().hex}"
+            partial.mkdir(parents=True)
+            size += Path(shutil.copyfile(scratch / compilation.object, partial / "object")).stat().st_size
+            (partial / "output").write_text(f"{digest_of(partial / 'object')}\n{outputs[compilation.stem]}", "utf-8")
+            entry = self._folder / self._entry(key, headers)
+            shutil.rmtree(entry, ignore_errors=True)
+            try:
+                partial.rename(entry)
+            except OSError:
+                # Another build has just stored the same.
+                shutil.rmtree(partial)
+            partial.write_text(json.dumps(headers))
+            partial.replace(self._folder / f"{key}.json")
+        with _trimming:
+            written = _bytes_since_trim.get(self._folder, limit) + size
+            _bytes_since_trim[self._folder] = written if written < limit / _TRIMS_PER_FILL else 0
+            if not _bytes_since_trim[self._folder]:
+                trim(self._folder.glob("[!.]*"), limit - limit // _TRIMS_PER_FILL)
+
+    def _has_assembly(self, compilation: Compilation, files: Sequence[str]) -> bool:
+        defines = " ".join(str(flag) for flag in compilation.flags.host if flag.name == "-D").encode()
+        return bool(_ASSEMBLY.search(defines)) or any(_ASSEMBLY.search(self._tree.read(path)) for path in files)
+
+    def _key(self, compilation: Compilation) -> str:
+        command = [
+            compilation.language,
+            compilation.clang,
+            compilation.own_flags,
+            words_of(compilation.flags.nvcc),
+            compilation.is_relocatable,
+        ]
+        return _digest(self._base, command, compilation.source, self._digest_of(compilation.source))
+
+    def _entry(self, key: str, headers: Sequence[str]) -> str:
+        return _digest(key, [(path, self._digest_of(path)) for path in headers])
+
+    def _headers(self, depfile: str) -> list[str] | None:
+        """The files of the tree that were read. None if the list cannot be trusted to be whole."""
+        tools, sources = f"{self._shop.path(self._shop.tools.root)}/", f"{self._shell.work / SOURCES}/"
+        headers = set()
+        for word in re.findall(r"(?:\\[ #]|\S)+", re.sub(r"(?m)^\S+ ?:|\\\n", " ", depfile)):
+            path = re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)
+            is_fixed = posixpath.normpath(path).startswith((tools, "/usr/local/cuda"))
+            if is_fixed or re.fullmatch(r"\.\./[\d-]+\.cu", path):
+                continue
+            path = path.removeprefix(sources)
+            resolved = self._tree.resolve_inside(path)
+            if resolved is None or not self._tree.has_file(resolved):
+                return None
+            headers.add(resolved)
+        return sorted(headers) or None
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,137 @@
+"""Compiling an op's files: from the cache where possible, and as many at once as processors and memory allow."""
+
+import math
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from threading import BoundedSemaphore
+
+from tffarm.results import FailureKind
+from tffarm.settings import GIB, Settings
+from tffarm.sources.tree import SourceTree
+from tffarm_worker.compile import clang_cuda
+from tffarm_worker.compile.header_cache import choose_headers, header_flags
+from tffarm_worker.compile.nvcc_stages import stages_of
+from tffarm_worker.compile.object_cache import ObjectCache
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.failures import failed
+from tffarm_worker.context.shell import SOURCES, Outcome, Shell
+from tffarm_worker.toolchain.compilation import Compilation
+from tffarm_worker.toolchain.safe_flags import are_safe, are_safe_for_nvcc
+
+_MEMORY_OF_A_COMPILER = 1.5 * GIB
+_BLAMES_THE_HEADER = re.compile(r"\.pch\b|PCH|precompiled|AST file|after instantiation|PLEASE submit")
+
+
+def compile_all(shop: Workshop, shell: Shell, tree: SourceTree, compilations: Sequence[Compilation]) -> None:
+    cache = ObjectCache(shop, tree, shell)
+    files: dict[str, str | Path] = {}
+    missing = []
+    for compilation in compilations:
+        if compilation.uses_nvcc:
+            files |= compilation.nvcc_files(shell.work / SOURCES)
+        if cached := cache.find(compilation):
+            shop.journal.write(f"Unchanged: {compilation.source}\n{cached.output}")
+            files[compilation.object] = cached.path
+        else:
+            missing.append(compilation)
+    shell.put(files)
+
+    outcomes = _Batch(shop, shell, missing, choose_headers(shop, tree, missing)).run()
+
+    # One file's flags could tamper with every object in the box.
+    if all(are_safe(compilation.flags) for compilation in missing):
+        compiled = {stem: outcome.output for stem, outcome in outcomes.items() if outcome.succeeded}
+        cache.store(compiled, [c for c in missing if c.stem in compiled and c.lists_dependencies])
+    for compilation in missing:
+        if (outcome := outcomes.get(compilation.stem)) and not outcome.succeeded:
+            message = f"{compilation.source} does not compile."
+            raise failed(FailureKind.COMPILE, message, outcome.output, tensorflow=shop.plan.target.tensorflow)
+
+
+def compilers_at_once(settings: Settings) -> int:
+    return max(1, min(settings.build_cpus, int(settings.build_memory / _MEMORY_OF_A_COMPILER)))
+
+
+def _with_specific_ptx(compilation: Compilation, outcome: Outcome) -> Compilation | None:
+    """The compilation to try for a file that needs what only an architecture such as sm_90a has."""
+    cuda = compilation.toolchain.cuda
+    if not cuda or cuda.ptx in cuda.architectures or f"not supported on .target '{cuda.ptx}'" not in outcome.output:
+        return None
+    toolchain = replace(compilation.toolchain, cuda=replace(cuda, ptx=cuda.architectures[-1]))
+    return replace(compilation, toolchain=toolchain)
+
+
+class _Batch:
+    def __init__(
+        self, shop: Workshop, shell: Shell, compilations: Sequence[Compilation], headers: dict[str, Path]
+    ) -> None:
+        self._shop = shop
+        self._shell = shell
+        self._compilations = compilations
+        self._headers = headers
+        self._jobs = compilers_at_once(shop.settings)
+        self._places = BoundedSemaphore(self._jobs)
+        self._outcomes: dict[str, Outcome] = {}
+
+    def run(self) -> dict[str, Outcome]:
+        """By stem. After a failure no further file is begun."""
+        with ThreadPoolExecutor(self._jobs) as pool:
+            # The slowest go first.
+            list(pool.map(self._compile, sorted(self._compilations, key=lambda c: c.language != "cuda")))
+        return self._outcomes
+
+    def _compile(self, compilation: Compilation) -> None:
+        if not all(outcome.succeeded for outcome in list(self._outcomes.values())):
+            return
+        header = self._headers.get(compilation.stem)
+        self._shop.journal.progress(f"Compiling {compilation.source}{' with a precompiled header' * bool(header)}")
+        outcome = self._attempt(compilation, header)
+        if header and not outcome.succeeded and _BLAMES_THE_HEADER.search(outcome.output):
+            self._shop.journal.progress(f"Compiling {compilation.source} again, without it")
+            outcome = self._attempt(compilation, None)
+        if not outcome.succeeded and (specific := _with_specific_ptx(compilation, outcome)):
+            self._shop.journal.progress(f"Compiling {compilation.source} again, with no PTX for later GPUs")
+            outcome = self._attempt(specific, None)
+        self._outcomes[compilation.stem] = outcome
+
+    def _attempt(self, compilation: Compilation, header: Path | None) -> Outcome:
+        flags = partial(header_flags, self._shop, header)
+        if compilation.uses_nvcc:
+            return self._run_stages(self._nvcc_stages(compilation))
+        if compilation.language != "cuda":
+            paths = f"../{compilation.object}", f"../{compilation.depfile}"
+            return self._run(compilation.clang_command(0, [*flags(0), "-c"], *paths))
+        devices = clang_cuda.device_commands(compilation, flags)
+        return self._run_stages([devices, [clang_cuda.host_command(compilation, flags)]])
+
+    def _nvcc_stages(self, compilation: Compilation) -> list[list[list[str]]]:
+        threads = math.ceil(self._jobs / sum(other.uses_nvcc for other in self._compilations))
+        plain = [[compilation.nvcc_command(threads)]]
+        # An operator's nvcc, or an unknown flag, may do more than a dry run tells.
+        is_known = self._shop.plan.cuda and not self._shop.plan.cuda.image and are_safe_for_nvcc(compilation.flags)
+        if threads == 1 or not is_known:
+            return plain
+        listing = bytearray()
+        argv = ["sh", "-c", '"$@" 2>&1', "sh", *compilation.nvcc_command(1, dry_run=True)]
+        self._shell.run(argv, cwd=SOURCES, stdout=listing.extend)
+        return stages_of(compilation, listing.decode(errors="replace")) or plain
+
+    def _run_stages(self, stages: Sequence[Sequence[Sequence[str]]]) -> Outcome:
+        """The commands of a stage run side by side."""
+        output = ""
+        with ThreadPoolExecutor(self._jobs) as pool:
+            for stage in stages:
+                for outcome in pool.map(self._run, stage):
+                    if not outcome.succeeded:
+                        pool.shutdown(cancel_futures=True)
+                        return outcome
+                    output += outcome.output
+        return Outcome(0, output)
+
+    def _run(self, argv: Sequence[str]) -> Outcome:
+        with self._places:
+            return self._shell.run(argv, cwd=SOURCES)

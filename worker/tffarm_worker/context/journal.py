@@ -1,0 +1,120 @@
+"""What one attempt has done so far, and the switch that stops it. Any thread may use it."""
+
+import shlex
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from threading import RLock
+
+from tffarm.farm.db.attempts import Report
+from tffarm.linkcheck.report import Finding
+from tffarm.results import FailureKind, Provenance, Step
+from tffarm_worker.context.failures import WorkerLeavingError, failed
+
+
+class Journal:
+    def __init__(self, *, sandbox: str, max_log_size: int) -> None:
+        self._lock = RLock()
+        self._sandbox = sandbox
+        self._max_log_size = max_log_size
+        self._log_size = 0
+        self._unsent: list[str] = []
+        self._steps: list[Step] = []
+        self._inputs: dict[str, str] = {}
+        self._commands: list[str] = []
+        self._stoppers: list[Callable[[], None]] = []
+        self._stopped_by: Exception | None = None
+        self.is_leaving = False
+        self.warnings: list[Finding] = []
+        self.blame = FailureKind.DEPENDENCY
+        """The kind of failure that the step under way has, when it runs into a limit."""
+        self.started = self.last_written = time.monotonic()
+
+    @contextmanager
+    def step(self, name: str, blame: FailureKind) -> Iterator[None]:
+        self.progress(f"==> {name}")
+        started = time.monotonic()
+        with self._lock:
+            position, self.blame = len(self._steps), blame
+            self._steps.append(Step(name=name, started_at=datetime.now(UTC), seconds=None))
+        try:
+            yield
+        finally:
+            seconds = round(time.monotonic() - started, 3)
+            self._steps[position] = self._steps[position].model_copy(update={"seconds": seconds})
+
+    def progress(self, message: str) -> None:
+        self.check()
+        self.write(f"{message}\n")
+
+    def write(self, text: str) -> None:
+        data = text.encode(errors="replace")
+        with self._lock:
+            room = self._max_log_size - self._log_size
+            self._log_size += len(data)
+            self.last_written = time.monotonic()
+            if data and room > 0:
+                self._unsent.append(data[:room].decode(errors="ignore"))
+        if len(data) > room >= 0:
+            limit = f"{self._max_log_size:,} bytes (TFFARM_MAX_LOG_SIZE)"
+            self.stop(failed(self.blame, f"The log passed the limit of {limit}."))
+
+    def warn(self, finding: Finding) -> None:
+        with self._lock:
+            if finding in self.warnings:
+                return
+            self.warnings.append(finding)
+        self.write(f"{finding.severity}: {finding.message}\n")
+
+    def note_input(self, name: str, sha256: str) -> None:
+        with self._lock:
+            self._inputs[name] = sha256
+
+    def note_command(self, command: Sequence[str]) -> None:
+        with self._lock:
+            self._commands.append(shlex.join(command))
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._unsent)
+
+    @contextmanager
+    def reporting(self, last_words: str = "") -> Iterator[Report]:
+        """The report's log counts as sent only if the block ends without an error."""
+        with self._lock:
+            count = len(self._unsent)
+            report = Report(
+                # PostgreSQL stores no NUL.
+                log="".join([*self._unsent, last_words]).replace("\0", ""),
+                steps=list(self._steps),
+                warnings=list(self.warnings),
+                provenance=Provenance(inputs=self._inputs, sandbox=self._sandbox, commands=self._commands),
+            )
+        yield report
+        with self._lock:
+            del self._unsent[:count]
+
+    def stop(self, reason: Exception) -> None:
+        """End whatever runs in a sandbox. From now on, `check` raises the first such reason."""
+        with self._lock:
+            stoppers = [] if self._stopped_by else list(self._stoppers)
+            self._stopped_by = self._stopped_by or reason
+            self.is_leaving |= isinstance(reason, WorkerLeavingError)
+        for stopper in stoppers:
+            stopper()
+
+    def check(self) -> None:
+        if self._stopped_by:
+            raise self._stopped_by
+
+    @contextmanager
+    def stoppable(self, stopper: Callable[[], None]) -> Iterator[None]:
+        with self._lock:
+            self.check()
+            self._stoppers.append(stopper)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._stoppers.remove(stopper)

@@ -1,0 +1,199 @@
+"""A box as a recipe uses it: commands that are logged and can be stopped, and files copied in and out."""
+
+import codecs
+import io
+import re
+import shutil
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryFile
+
+from tffarm.disk.digests import chunks_of
+from tffarm.disk.space import Disk
+from tffarm.errors import DiskFullError, UnavailableError
+from tffarm.results import FailureKind
+from tffarm_worker.context.failures import BuildFailedError, failed, tells_of_full_disk
+from tffarm_worker.context.journal import Journal
+from tffarm_worker.sandboxes.sandbox import Box, BoxSpec, Command, Resource, Sink
+
+SOURCES = "src"
+"""The folder of the box that holds the submitted files."""
+
+_KEPT_CHARACTERS = 1 << 20
+_NO_ROOM_BYTES = 64 << 10
+# In these steps, what is printed and what is written are the submitter's own doing.
+_RUNNING_SUBMITTED_CODE = (FailureKind.LOAD, FailureKind.TEST)
+
+
+@dataclass(frozen=True)
+class Link:
+    target: PurePosixPath | str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    output: str
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == 0
+
+
+class Shell:
+    """Paths of files in the box are relative to its work folder."""
+
+    def __init__(self, box: Box, spec: BoxSpec, journal: Journal, scratch: Path) -> None:
+        self._box = box
+        self._spec = spec
+        self._journal = journal
+        self._scratch = scratch
+        self.work = box.work
+
+    def run(
+        self,
+        argv: Sequence[str | PurePosixPath],
+        *,
+        cwd: str = ".",
+        env: Mapping[str, str] | None = None,
+        stdin: Iterable[bytes] | None = None,
+        stdout: Sink | None = None,
+    ) -> Outcome:
+        """Whatever does not go to `stdout` is logged, and its beginning is returned."""
+        words = list(map(str, argv))
+        self._journal.note_command(words)
+        return self._execute(words, cwd, env or {}, stdin, stdout)
+
+    def must(self, argv: Sequence[str | PurePosixPath], *, cwd: str = ".") -> None:
+        """Run a command of the farm's own, on no submitted input."""
+        outcome = self.run(argv, cwd=cwd)
+        if not outcome.succeeded:
+            raise failed(FailureKind.INFRASTRUCTURE, "A command of the farm's own failed.", outcome.output)
+
+    def put(self, files: Mapping[str, str | Path | Link]) -> None:
+        """Each is a text, a file of this machine, or a symbolic link."""
+        if files:
+            self.put_tar(_tar_chunks(files), ".")
+
+    def put_tar(self, chunks: Iterable[bytes], folder: str, *, also_make: str = ".") -> None:
+        argv = ["sh", "-c", 'mkdir -p "$0" "$1" && exec tar -x --touch -C "$0"', folder, also_make]
+        outcome = self._execute(argv, ".", {}, chunks, None)
+        if not outcome.succeeded:
+            raise failed(self._journal.blame, "The files could not be copied into the sandbox.", outcome.output)
+
+    def take(self, files: Mapping[str, Path]) -> None:
+        """Copy files out. Links are followed inside the box, so none can lead to a file of the worker."""
+        if not files:
+            return
+        with TemporaryFile(dir=self._scratch) as archive:
+
+            def keep(data: bytes) -> None:
+                if archive.tell() + len(data) > self._spec.disk:
+                    limit = f"{self._spec.disk:,} bytes (TFFARM_BUILD_DISK)"
+                    raise failed(FailureKind.INFRASTRUCTURE, f"The outputs pass the limit of {limit}.")
+                archive.write(data)
+
+            argv = ["tar", "-c", "--dereference", "--hard-dereference", "--no-recursion", "--null", "-T", "-"]
+            outcome = self._execute(argv, ".", {}, ["\0".join(files).encode()], keep)
+            if not outcome.succeeded:
+                raise failed(self._journal.blame, "An output is missing from the sandbox.", outcome.output)
+            archive.seek(0)
+            with tarfile.open(fileobj=archive, mode="r:", encoding="utf-8") as tar:
+                for (name, destination), member in zip(files.items(), tar, strict=True):
+                    content = tar.extractfile(member) if member.isfile() else None
+                    if content is None:
+                        raise failed(self._journal.blame, f"The output {name} is not a regular file.")
+                    destination.parent.mkdir(parents=True, exist_ok=True)
+                    with destination.open("wb") as file:
+                        shutil.copyfileobj(content, file)
+
+    def _execute(
+        self, argv: list[str], cwd: str, env: Mapping[str, str], stdin: Iterable[bytes] | None, stdout: Sink | None
+    ) -> Outcome:
+        self._journal.check()
+        output = io.StringIO()
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+        def log(data: bytes) -> None:
+            # PostgreSQL stores no NUL. Errors name files as the user does.
+            text = decoder.decode(data).replace("\0", "").replace("\r", "").replace(f"{self.work / SOURCES}/", "")
+            self._journal.write(text)
+            if output.tell() < _KEPT_CHARACTERS:
+                output.write(text)
+
+        command = Command(
+            argv=argv,
+            cwd=self.work / cwd,
+            env={"HOME": str(self.work), "SOURCE_DATE_EPOCH": "0", **env},
+            stdin=stdin,
+            stdout=stdout or log,
+            stderr=log,
+        )
+        try:
+            status = self._box.execute(command)
+            disks = self._disks() if status else []
+        except UnavailableError:
+            self._raise_if_stopped()
+            raise
+        if status:
+            self._raise_if_stopped()
+            self._raise_if_out_of_room(disks, output.getvalue())
+        return Outcome(status, output.getvalue())
+
+    def _raise_if_stopped(self) -> None:
+        self._journal.check()
+        if resource := self._box.exhausted():
+            raise self._past_limit(resource)
+
+    def _raise_if_out_of_room(self, disks: Iterable[Disk], output: str) -> None:
+        """A compiler removes what it could not finish, so the disk need not be full any more."""
+        is_told = self._journal.blame not in _RUNNING_SUBMITTED_CODE and tells_of_full_disk(output)
+        for disk in disks:
+            is_short = disk.free < self._spec.disk + _NO_ROOM_BYTES
+            if disk.free < _NO_ROOM_BYTES or (is_told and (is_short or "quota" in output)):
+                # Docker gives a box file systems of its own, which are as large as the limit in whole pages.
+                if 0 <= disk.total - self._spec.disk < _NO_ROOM_BYTES:
+                    raise self._past_limit("disk")
+                raise DiskFullError("The worker's disk is full.")
+
+    def _disks(self) -> list[Disk]:
+        """The file systems of the box's work folder and temporary folder."""
+        figures = bytearray()
+        argv = ["sh", "-c", 'stat --file-system --format="%S %b %a" . "${TMPDIR:-/tmp}"']
+        self._box.execute(Command(argv=argv, cwd=self.work, stdout=figures.extend, stderr=lambda data: None))
+        rows = (map(int, row) for row in re.findall(rb"^(\d{1,19}) (\d{1,19}) (\d{1,19})$", figures, re.MULTILINE))
+        return [Disk(total=size * blocks, free=size * free) for size, blocks, free in rows if blocks]
+
+    def _past_limit(self, resource: Resource) -> BuildFailedError:
+        kind = self._journal.blame
+        match resource:
+            case "memory":
+                kind, limit = FailureKind.OUT_OF_MEMORY, f"{self._spec.memory:,} bytes of memory (TFFARM_BUILD_MEMORY)"
+            case "disk":
+                setting = "TFFARM_BUILD_VOLUME_SIZE" if self._spec.on_disk else "TFFARM_BUILD_DISK"
+                limit = f"{self._spec.work_limit:,} bytes of files ({setting})"
+                if kind not in _RUNNING_SUBMITTED_CODE:
+                    kind = FailureKind.INFRASTRUCTURE
+            case "processes":
+                limit = f"{self._spec.processes:,} processes (TFFARM_BUILD_PROCESSES)"
+        return failed(kind, f"The build passed the limit of {limit}.")
+
+
+def _tar_chunks(files: Mapping[str, str | Path | Link]) -> Iterator[bytes]:
+    for name, content in files.items():
+        member = tarfile.TarInfo(name)
+        member.mode = 0o755
+        body: Iterable[bytes] = ()
+        match content:
+            case Link(target):
+                member.type, member.linkname = tarfile.SYMTYPE, str(target)
+            case Path():
+                member.size, body = content.stat().st_size, chunks_of(content)
+            case str():
+                member.size, body = len(content.encode()), [content.encode()]
+        yield member.tobuf(tarfile.GNU_FORMAT)
+        yield from body
+        yield bytes(-member.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,0 +1,1 @@
+"""Packing libraries into archives."""

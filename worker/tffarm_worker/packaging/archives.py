@@ -1,0 +1,87 @@
+"""Writing libtensorflow's archives. The same files always give the same bytes."""
+
+import io
+import os
+import re
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from isal import igzip_threaded
+
+from tffarm.disk.tools import Progress
+from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.check import check_binary
+from tffarm.linkcheck.report import LinkCheck
+from tffarm.model.names import artifact_name
+from tffarm.model.request import Output
+from tffarm.platforms import Platform
+from tffarm.results import FailureKind
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.shell import Link
+from tffarm_worker.packaging.consumers import consumer_files
+from tffarm_worker.verify.verdicts import require_links
+
+Entries = Mapping[str, str | Path | Link]
+"""By path in the archive: a text, a file of this machine, or a symbolic link."""
+
+_LARGE_BYTES = 10 << 20
+_LICENCES = {"LICENSE": "include/LICENSE", "THIRD_PARTY_TF_C_LICENSES": "THIRD_PARTY_NOTICES.txt"}
+
+
+def library_names(stem: str, version: str, platform: Platform) -> list[str]:
+    """The file's own name, its soname, and the name that a linker looks for."""
+    numbers = re.findall(r"\d+", version)[:3]
+    endings = [f".{'.'.join(numbers)}", f".{numbers[0]}", ""]
+    return [f"{stem}{ending}.dylib" if platform.is_macos else f"{stem}.so{ending}" for ending in endings]
+
+
+def library_entries(library: Path, stem: str, version: str, platform: Platform) -> Entries:
+    file, soname, plain = library_names(stem, version, platform)
+    return {f"lib/{file}": library, f"lib/{soname}": Link(file), f"lib/{plain}": Link(soname)}
+
+
+def check_unpacked(shop: Workshop, libraries: Entries, name: str) -> LinkCheck:
+    """The link check of one of the libraries as they will lie when unpacked, with nothing else to draw on."""
+    folder = shop.scratch / f"{name}.unpacked"
+    (folder / "lib").mkdir(parents=True)
+    for path, content in libraries.items():
+        (folder / path).symlink_to(content.target if isinstance(content, Link) else content)
+    against = Against.standalone(platform=shop.plan.target.platform)
+    return require_links(check_binary(folder / "lib" / name, against))
+
+
+def pack_archive(
+    shop: Workshop, release: UnpackedRelease, output: Output, libraries: Entries, report: LinkCheck
+) -> Product:
+    """The libraries, with the release's headers and licences."""
+    platform = shop.plan.target.platform
+    name = artifact_name(output, platform)
+    with shop.journal.step(f"pack {name}", FailureKind.INFRASTRUCTURE):
+        headers = [Path(folder, file) for folder, _, files in os.walk(release.include_dir) for file in files]
+        entries = {**libraries, **{str(path.relative_to(release.package_dir)): path for path in headers}}
+        entries |= {name: path for name, file in _LICENCES.items() if (path := release.package_dir / file).exists()}
+        entries |= consumer_files(release, platform, has_c_api=output == "archive")
+        _write(entries, shop.scratch / name, shop.settings.build_cpus, shop.journal.progress)
+    return Product(name, shop.scratch / name, report)
+
+
+def _write(entries: Entries, destination: Path, threads: int, progress: Progress) -> None:
+    with (
+        igzip_threaded.open(destination, "wb", compresslevel=1, threads=threads) as compressed,
+        tarfile.open(fileobj=compressed, mode="w|", format=tarfile.GNU_FORMAT, bufsize=1 << 20) as archive,
+    ):
+        for name, content in sorted(entries.items()):
+            member = tarfile.TarInfo(name)
+            member.mode = 0o755 if re.fullmatch(r"lib/[^/]+", name) else 0o644
+            if isinstance(content, Link):
+                member.type, member.linkname = tarfile.SYMTYPE, str(content.target)
+                archive.addfile(member)
+                continue
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content.encode()) as file:
+                member.size = file.seek(0, io.SEEK_END)
+                file.seek(0)
+                if member.size > _LARGE_BYTES:
+                    progress(f"Packing {name}: {member.size >> 20} MB")
+                archive.addfile(member, file)

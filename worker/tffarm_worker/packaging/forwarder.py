@@ -1,0 +1,65 @@
+"""`libtensorflow`, which a wheel lacks: a small library that passes the C API on to TensorFlow's two.
+
+A symbolic link would not do, since the C API is split between them and a linker looks no further than the file named.
+"""
+
+from pathlib import Path
+
+from tffarm.linkcheck.binary import read_binary
+from tffarm.platforms import Platform
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.shell import Shell
+from tffarm_worker.toolchain.clang import Clang
+
+_PREFIXES = ("TF_", "TFE_")
+_JUMPS = {Platform.LINUX_X86_64: "jmp {}@PLT", Platform.LINUX_AARCH64: "b {}"}
+
+
+def link_forwarder(
+    shop: Workshop, shell: Shell, clang: Clang, release: UnpackedRelease, soname: str, output: str
+) -> None:
+    platform = shop.plan.target.platform
+    libraries = [release.runtime, release.framework]
+    if platform.is_macos:
+        shell.put({"forward.s": ""})
+        flags = ["-dynamiclib", "-install_name", f"@rpath/{soname}", "-Wl,-rpath,@loader_path,-adhoc_codesign"]
+        # Named first, the C library is where the linker looks for the system's own symbols.
+        flags.append("-lSystem")
+        flags += [word for path in libraries for word in ("-Xlinker", "-reexport_library", str(shop.path(path)))]
+    else:
+        # A forwarder and its real function have one name, so they need versions that tell them apart. Some real ones
+        # have none. The loader takes those for any version, but the linker does not, so it is shown a stand-in.
+        functions, version = _c_api(libraries)
+        shell.put(
+            {
+                "real.s": "".join(f".globl {name}\n.type {name},%function\n{name}:\n" for name in functions),
+                "real.map": f"{version} {{ global: *; }};",
+                "forward.s": "".join(_forward(name, version, _JUMPS[platform]) for name in functions),
+                "forward.map": f"libtensorflow {{ global: {'; '.join(f'{p}*' for p in _PREFIXES)}; local: *; }};",
+            }
+        )
+        stand_in = ["-shared", "-nostdlib", f"-Wl,-soname,{release.runtime.name},--version-script,real.map"]
+        shell.must([*clang.link, "real.s", *stand_in, "-o", "real.so"])
+        # Naming the bundled libraries first loads them from here, whatever run path TensorFlow has for them.
+        needed = [*(str(shop.path(path)) for path in (*release.bundled_libraries, release.framework)), "real.so"]
+        flags = ["-shared", "-nostdlib", f"-Wl,-soname,{soname},-rpath,$ORIGIN,--disable-new-dtags,-z,defs"]
+        flags += ["-Wl,-z,noexecstack,--version-script,forward.map", *needed]
+    shell.must([*clang.link, "forward.s", *flags, "-o", output])
+
+
+def _c_api(libraries: list[Path]) -> tuple[list[str], str]:
+    """The functions, and TensorFlow's one symbol version."""
+    versions: dict[str, str | None] = {}
+    for path in libraries:
+        with read_binary(path) as library:
+            for prefix in _PREFIXES:
+                versions |= library.exported_functions(prefix)
+    return sorted(versions), next(filter(None, versions.values()))
+
+
+def _forward(name: str, version: str, jump: str) -> str:
+    """The reference is weak, or a user's linker would refuse it for the same reason."""
+    real = f"real_{name}"
+    reference = f".weak {real}\n.symver {real},{name}@{version}\n"
+    return f"{reference}.globl {name}\n.type {name},%function\n{name}: {jump.format(real)}\n"

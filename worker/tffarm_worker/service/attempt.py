@@ -1,0 +1,181 @@
+"""One attempt at a build, from the claim to the published result."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import copy_context
+from datetime import timedelta
+from threading import Event, Thread
+
+from pydantic import ValidationError
+
+from tffarm.disk.digests import Blob, chunks_of
+from tffarm.errors import InvalidInputError, UnavailableError
+from tffarm.farm.db.attempts import Attempt, Report, StoredArtifact
+from tffarm.farm.db.database import DATABASE_ERRORS, cause_of, is_out_of_room
+from tffarm.model.plan import REVISIONS, Plan, toolchain_digests
+from tffarm.results import Failure, FailureKind
+from tffarm.settings import Settings
+from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.failures import (
+    AttemptOverError,
+    BuildFailedError,
+    OtherVersionError,
+    WorkerLeavingError,
+    failed,
+)
+from tffarm_worker.context.journal import Journal
+from tffarm_worker.recipes import make_products
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_TRIES = 1
+_OUTAGES = (UnavailableError, OSError, *DATABASE_ERRORS)
+
+logger = logging.getLogger(__name__)
+
+
+def run_attempt(
+    attempt: Attempt,
+    journal: Journal,
+    settings: Settings,
+    seconds: float,
+    workshop: Callable[[Plan], AbstractContextManager[Workshop]],
+) -> bool:
+    """False if the farm itself was at fault."""
+    try:
+        with _monitored(attempt, journal, settings, seconds), workshop(_plan(attempt)) as shop:
+            artifacts = _build(shop)
+        _publish(journal, "Succeeded.", lambda report: attempt.succeed(report, artifacts))
+    except AttemptOverError:
+        logger.info("Stopped: it was cancelled, or has gone to another attempt.")
+    except WorkerLeavingError:
+        _publish(journal, "The worker is stopping. The build goes back to the queue.", attempt.hand_back)
+    except BuildFailedError as error:
+        _fail(attempt, journal, error.failure)
+    except InvalidInputError as error:
+        _fail(attempt, journal, Failure(kind=journal.blame, message=str(error)))
+    except Exception as error:
+        logger.error("Cannot finish: %s", cause_of(error), exc_info=not isinstance(error, _OUTAGES))
+        reason, pause = _reason(error), timedelta(seconds=settings.retry_seconds)
+        _publish(journal, "", lambda report: attempt.retry(report, reason, settings.max_attempts, pause))
+        return False
+    return True
+
+
+def _reason(error: Exception) -> str:
+    """For the submitter, who is told nothing of the worker's paths or of the database."""
+    if isinstance(error, UnavailableError):
+        return str(error)
+    if is_out_of_room(error):
+        return f"The {'worker' if isinstance(error, OSError) else 'database'}'s disk is full."
+    if isinstance(error, DATABASE_ERRORS):
+        return "The database did not answer."
+    if isinstance(error, OSError) and error.strerror:
+        return f"The worker's system refused: {error.strerror}."
+    return f"The worker hit a fault of its own ({type(error).__name__})."
+
+
+def _plan(attempt: Attempt) -> Plan:
+    try:
+        plan = Plan.model_validate(attempt.plan)
+    except ValidationError as error:
+        raise OtherVersionError from error
+    pins = toolchain_digests(plan.target.platform, plan.cuda)
+    # An older plan's result lies under its own key, which no newer planner asks for.
+    is_newer = any(number > REVISIONS.get(name, 0) for name, number in plan.revisions.items())
+    if is_newer or not pins.items() <= plan.toolchain.items():
+        raise OtherVersionError
+    return plan
+
+
+def _build(shop: Workshop) -> list[StoredArtifact]:
+    plan, journal = shop.plan, shop.journal
+    journal.progress(f"Building for {plan.target}, in the sandbox {shop.sandbox.name}")
+    for warning in plan.warnings:
+        journal.warn(warning)
+    journal.note_input(plan.wheel.filename, plan.wheel.sha256)
+    if plan.sources:
+        journal.note_input("sources", plan.sources)
+    if plan.cuda and plan.cuda.image:
+        journal.note_input("image", plan.cuda.image.removeprefix("sha256:"))
+    products = make_products(shop)
+    with journal.step("store", FailureKind.INFRASTRUCTURE):
+        return [StoredArtifact(product.name, _store(shop, product), product.link_check) for product in products]
+
+
+def _store(shop: Workshop, product: Product) -> Blob:
+    """Waiting for the store is cheaper than building again, for about as long as the build took."""
+    now = time.monotonic()
+    deadline = now + max(now - shop.journal.started, shop.settings.retry_seconds)
+    while True:
+        try:
+            return shop.blobs.put(chunks_of(product.path))
+        except (UnavailableError, *DATABASE_ERRORS) as error:
+            if time.monotonic() > deadline:
+                raise
+            shop.journal.progress(f"{_reason(error)} Waiting.")
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+
+
+def _fail(attempt: Attempt, journal: Journal, failure: Failure) -> None:
+    summary = failure.message.partition("\n")[0]
+    _publish(journal, f"Failed ({failure.kind}): {summary}", lambda report: attempt.fail(report, failure))
+
+
+def _publish(journal: Journal, last_words: str, write: Callable[[Report], bool]) -> None:
+    """Wait for the database if need be. An attempt that is no longer current can write nothing, however late it is."""
+    while True:
+        try:
+            with journal.reporting(last_words and f"{last_words}\n") as report:
+                is_written = write(report)
+            break
+        except DATABASE_ERRORS as error:
+            if journal.is_leaving:
+                raise
+            logger.debug("The result waits for the database: %s", cause_of(error))
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+    if not is_written:
+        logger.info("Not published: it was cancelled, or has gone to another attempt.")
+    elif last_words:
+        logger.info("%s", last_words)
+
+
+@contextmanager
+def _monitored(attempt: Attempt, journal: Journal, settings: Settings, seconds: float) -> Iterator[None]:
+    """Meanwhile: send the log, keep the lease, and stop the work when it is cancelled or out of time."""
+    done = Event()
+
+    def monitor() -> None:
+        renewed, has_database = time.monotonic(), True
+        while not done.wait(_SECONDS_BETWEEN_LOOKS):
+            now = time.monotonic()
+            if attempt.seconds > seconds:
+                journal.stop(failed(FailureKind.TIMEOUT, f"The build passed its limit of {seconds:g} seconds."))
+            if now - journal.last_written > settings.silence_seconds:
+                journal.stop(failed(FailureKind.TIMEOUT, f"No output came for {settings.silence_seconds:g} seconds."))
+            try:
+                if journal.has_news or now - renewed > settings.lease_seconds / 4:
+                    with journal.reporting() as report:
+                        is_current, renewed = attempt.renew(report), now
+                else:
+                    is_current = attempt.is_current()
+            except DATABASE_ERRORS as error:
+                if has_database:
+                    logger.warning("Going on without the database: %s", cause_of(error))
+                has_database = False
+                continue
+            except Exception as error:
+                journal.stop(error)
+                return
+            has_database = True
+            if not is_current:
+                journal.stop(AttemptOverError())
+
+    thread = Thread(target=copy_context().run, args=(monitor,), name=f"monitor-{attempt.build_id}", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,0 +1,105 @@
+"""Keeping an op's libstdc++ floor down to TensorFlow's, as manylinux compilers do.
+
+The op links a stand-in that has only the symbols of the old library. What is newer comes from the static one.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerDefSection, GNUVerSymSection
+from elftools.elf.sections import SymbolTableSection
+
+from tffarm.linkcheck.binary import read_binary
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm_worker.context.build import Workshop
+from tffarm_worker.toolchain.clang import Clang
+
+SONAME = "libstdc++.so.6"
+
+# Members of libstdc++.a with state that a process must have only once.
+STATEFUL = re.compile(r"libstdc\+\+\.a\(((\w+-)?w?locale(_init|-inst)?|ios_init|globals_io|eh_globals|eh_alloc)\.o\)")
+
+# What came with glibc 2.17, the farm's own floor.
+_OLDEST = {"GLIBCXX": (3, 4, 19), "CXXABI": (1, 3, 7)}
+_HIDDEN_VERSION = 0x8000
+_KINDS = {"STT_FUNC": (".text", "function"), "STT_TLS": ('.section .tbss,"awT",%nobits', "tls_object")}
+
+# gcc 13's <iostream> refers to this only to demand a libstdc++ that sets up the streams itself. In an op,
+# TensorFlow has done so already.
+_STREAMS_MARKER = "_ZSt21ios_base_library_initv"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Libstdcxx:
+    old: list[Path]
+    """What to link for the low floor, in order."""
+    whole: Path
+
+
+def prepare_libstdcxx(shop: Workshop, clang: Clang, release: UnpackedRelease) -> Libstdcxx:
+    whole, static = _libraries(clang.target_prefix)
+    floor = _floor(release.framework, release.runtime)
+
+    def make(folder: Path) -> None:
+        assembly, versions = _stand_in(whole, floor)
+        marker = f".text\n.globl {_STREAMS_MARKER}\n.hidden {_STREAMS_MARKER}\n{_STREAMS_MARKER}: ret\n"
+        with shop.shell() as shell:
+            shell.put({"old.s": assembly, "old.map": versions, "marker.s": marker})
+            link = ["-shared", "-nostdlib", f"-Wl,-soname,{SONAME},--version-script,old.map"]
+            shell.must([*clang.link, *link, "old.s", "-o", SONAME])
+            shell.must([*clang.compile, "-Qunused-arguments", "-Wa,--noexecstack", "-c", "marker.s"])
+            shell.take({name: folder / name for name in (SONAME, "marker.o")})
+
+    label = "-".join(".".join(map(str, version)) for version in floor.values())
+    folder = shop.once(f"libstdcxx/{clang.target_prefix.name}-{label}", make)
+    return Libstdcxx(old=[folder / "marker.o", folder / SONAME, static], whole=whole)
+
+
+@cache
+def _libraries(prefix: Path) -> tuple[Path, Path]:
+    shared = [*prefix.glob(f"*-gnu/lib/{SONAME}"), *prefix.glob(f"lib/gcc/*/*/{SONAME}")]
+    return next(path for path in shared if path.exists()), next(prefix.glob("lib/gcc/*/*/libstdc++.a"))
+
+
+@cache
+def _floor(*libraries: Path) -> dict[str, tuple[int, ...]]:
+    floor: dict[str, tuple[int, ...]] = dict(_OLDEST)
+    for path in libraries:
+        with read_binary(path) as library:
+            for family, version in map(_parse, library.versions_needed.get(SONAME, ())):
+                if family in floor:
+                    floor[family] = max(floor[family], version)
+    return floor
+
+
+def _parse(name: str) -> tuple[str, tuple[int, ...]]:
+    family, _, version = name.partition("_")
+    return family, tuple(map(int, version.split("."))) if version[:1].isdigit() else ()
+
+
+def _stand_in(library: Path, floor: dict[str, tuple[int, ...]]) -> tuple[str, str]:
+    """Assembly that defines the library's old symbols, and the version script that goes with it."""
+    lines = []
+    by_version = defaultdict(list)
+    with library.open("rb") as file:
+        elf = ELFFile(file)
+        symbols, indexes, definitions = map(elf.get_section_by_name, (".dynsym", ".gnu.version", ".gnu.version_d"))
+        assert isinstance(symbols, SymbolTableSection)
+        assert isinstance(indexes, GNUVerSymSection)
+        assert isinstance(definitions, GNUVerDefSection)
+        names = {version["vd_ndx"]: next(entries).name for version, entries in definitions.iter_versions()}
+        for symbol, index in zip(symbols.iter_symbols(), indexes.iter_symbols(), strict=True):
+            if isinstance(symbol["st_shndx"], str) or isinstance(index["ndx"], str) or index["ndx"] & _HIDDEN_VERSION:
+                continue
+            family, version = _parse(names[index["ndx"]])
+            if version and version <= floor.get(family, ()):
+                section, kind = _KINDS.get(symbol["st_info"]["type"], (".data", "object"))
+                name = symbol.name
+                lines.append(f"{section}\n.globl {name}\n.type {name},%{kind}\n{name}: .zero 8\n")
+                by_version[names[index["ndx"]]].append(name)
+    script = "".join(f"{version} {{ global: {'; '.join(members)}; }};\n" for version, members in by_version.items())
+    return "".join(lines), script

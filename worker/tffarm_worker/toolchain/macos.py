@@ -1,0 +1,55 @@
+"""What stands in for Apple's SDK, which may not be redistributed: Zig's copy of libSystem, and LLVM's libc++."""
+
+from pathlib import Path
+from zipfile import ZipFile
+
+from macholib.MachO import MachO
+from macholib.SymbolTable import SymbolTable
+
+from tffarm.linkcheck.binary import read_binary
+from tffarm.targets.packages import macos_sdk_wheel
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm_worker.context.build import Workshop
+
+_LIBCXX = "/usr/lib/libc++.1.dylib"
+_FOLDERS = {"ziglang/lib/libc/include/any-macos-any/": "usr/include", "ziglang/lib/libc/darwin/": "usr/lib"}
+
+
+def prepare_sdk(shop: Workshop) -> Path:
+    wheel = macos_sdk_wheel()
+    shop.journal.note_input(wheel.filename, wheel.sha256)
+
+    def make(sdk: Path) -> None:
+        download = shop.scratch / wheel.filename
+        shop.index.download(wheel, download, shop.journal.progress)
+        with ZipFile(download) as archive:
+            for member in archive.infolist():
+                for start, folder in _FOLDERS.items():
+                    if member.filename.startswith(start) and not member.is_dir():
+                        member.filename = member.filename.removeprefix(start)
+                        archive.extract(member, sdk / folder)
+
+    return shop.once(f"macos-sdk/{wheel.label}", make)
+
+
+def prepare_libcxx_stub(shop: Workshop, libcxx: Path, release: UnpackedRelease) -> Path:
+    """Linking LLVM's own dylib would record its run path, where a Mac has the library in /usr/lib."""
+    platform = shop.plan.target.platform
+
+    def make(folder: Path) -> None:
+        symbols = {
+            name.decode()
+            for dylib in libcxx.glob("lib/libc++*.1.dylib")
+            for _, name in SymbolTable(MachO(str(dylib))).extdefsyms
+        }
+        # Apple's libc++ also passes on the symbols of libc++abi, which the package lacks.
+        for path in (release.framework, release.runtime):
+            with read_binary(path, platform=platform) as library:
+                symbols |= {wanted.symbol for wanted in library.imports if wanted.library == _LIBCXX}
+        target = f"[ {platform.machine}-macos ]"
+        (folder / "libc++.tbd").write_text(
+            f"--- !tapi-tbd\ntbd-version: 4\ntargets: {target}\ninstall-name: '{_LIBCXX}'\n"
+            f"exports:\n  - targets: {target}\n    symbols: [ {', '.join(map(repr, sorted(symbols)))} ]\n...\n"
+        )
+
+    return shop.once(f"libcxx-stub/{libcxx.name}-{release.wheel.label}", make) / "libc++.tbd"
