@@ -7,7 +7,7 @@ import pytest
 
 from tests.builds.books import new_plan, queue
 from tffarm.farm.db import submissions
-from tffarm.farm.db.wheels import VersionTakenError, version_to_take, wheels_of
+from tffarm.farm.db.wheel_index import VersionTakenError, version_to_take, wheels_of
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.wheels.job import Variant, WheelJob
 

@@ -7,6 +7,6 @@ from tffarm_api.pages import builds, forms, sign_in, status, targets
 
 
 def install(app: FastAPI) -> None:
-    for module in (builds, forms, targets, status, signing_in):
+    for module in (builds, forms, targets, status, sign_in):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(packages=[(__name__, "static")]))

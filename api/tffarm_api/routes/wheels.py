@@ -11,7 +11,7 @@ from markupsafe import Markup
 from packaging.utils import canonicalize_name
 
 from tffarm.errors import NotFoundError
-from tffarm.farm.db import records, wheels
+from tffarm.farm.db import records, wheel_index
 from tffarm.farm.instance import Farm
 from tffarm.farm.planning.planner import Planner
 from tffarm.farm.planning.wheel import plan_wheels
@@ -55,21 +55,21 @@ async def pack_wheels(
 @router.get("/simple/", dependencies=_INSTALLER, response_class=HTMLResponse)
 def list_projects(farm: TheFarm) -> str:
     """The index, in the form of PEP 503."""
-    return _listing((f"{name}/", name) for name in wheels.projects(farm.database))
+    return _listing((f"{name}/", name) for name in wheel_index.projects(farm.database))
 
 
 @router.get("/simple/{project}/", dependencies=_INSTALLER, response_class=HTMLResponse)
 def list_wheels(farm: TheFarm, project: str) -> str:
-    wheels = wheels.stored_wheels(farm.database, canonicalize_name(project))
+    wheels = wheel_index.stored_wheels(farm.database, canonicalize_name(project))
     if not wheels:
         raise NotFoundError(f"This farm has no wheel of {project!r}. `tffarm build --wheel` makes one.")
-    return _listing((f"{quote(name)}#sha256={wheel.sha256}", name) for name, wheel in sorted(wheels.items()))
+    return _listing((f"{quote(name)}#sha256={wheel.sha256}", name) for name, wheel in sorted(wheel_index.items()))
 
 
 @router.get(_FILE, dependencies=_INSTALLER, response_class=FileResponse)
 @router.head(_FILE, dependencies=_INSTALLER, include_in_schema=False)
 def download_wheel(request: Request, farm: TheFarm, project: str, filename: str) -> Response:
-    wheel = wheels.stored_wheels(farm.database, canonicalize_name(project)).get(filename)
+    wheel = wheel_index.stored_wheels(farm.database, canonicalize_name(project)).get(filename)
     if not wheel:
         raise NotFoundError(f"This farm has no wheel {filename!r}.")
     return send_artifact(request, farm, records.get_build(farm.database, wheel.build_id), filename, filename)
@@ -79,7 +79,7 @@ def _order(farm: Farm, planner: Planner, wanted: WheelRequest, submitter: str) -
     while True:
         plans = plan_wheels(farm.database, planner.releases, wanted)
         # Another request may take the version first. Planning again then gives the next one, or refuses.
-        with suppress(wheels.VersionTakenError):
+        with suppress(wheel_index.VersionTakenError):
             submissions = [place_plan(farm, plan, (), submitter) for plan in plans]
             break
     return [

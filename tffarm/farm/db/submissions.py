@@ -14,7 +14,7 @@ from tffarm.errors import AccessError, QuotaError
 from tffarm.farm.db import ledger
 from tffarm.farm.db.database import DATABASE_ERRORS, Database, is_out_of_room
 from tffarm.farm.db.models import LIVE, BuildRow, LogChunkRow, SubmissionRow, now
-from tffarm.farm.db.wheels import version_to_take
+from tffarm.farm.db.wheel_index import version_to_take
 from tffarm.model.plan import Plan
 from tffarm.results import State
 

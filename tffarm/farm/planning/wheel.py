@@ -9,7 +9,7 @@ from tffarm.errors import GoneError, InvalidInputError
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.models import BuildRow
 from tffarm.farm.db.records import get_build
-from tffarm.farm.db.wheels import PackedWheel, VersionTakenError, wheels_of
+from tffarm.farm.db.wheel_index import PackedWheel, VersionTakenError, wheels_of
 from tffarm.model.plan import SOURCE_DISTRIBUTION, Plan, toolchain_digests
 from tffarm.model.wheels.compatibility import platform_tags, specifier
 from tffarm.model.wheels.job import Variant, WheelJob
