@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 COMPILE := $(BIN)/uv pip compile --quiet --generate-hashes --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: demo test test-full lint bench pins
+.PHONY: demo test-unit test test-full lint bench pins
 
 # The example is the project's own code, so it is built even where no sandbox works, as on a stock Ubuntu 24.04.
 demo: .venv/.installed
@@ -11,6 +11,9 @@ demo: .venv/.installed
 	  echo 'Building the example with TFFARM_SANDBOX=none.'; export TFFARM_SANDBOX=none; fi; set -ex; \
 	$(BIN)/tffarm build examples/running_max --tensorflow 2.19.1 --output demo-output; \
 	$(BIN)/tffarm get --tensorflow 2.19.1 --output demo-output
+
+test-unit: .venv/.installed-dev
+	$(BIN)/pytest tests/unit
 
 test: lint
 	$(BIN)/pytest

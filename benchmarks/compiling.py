@@ -1,9 +1,9 @@
 """Building ops, from the request to the downloaded bytes, against compiling them by hand."""
 
 from benchmarks.timing import medians, row, run
-from tests.farms import EXAMPLES, serve
-from tests.ops import RUNNING_MAX, succeeded, unique_c
-from tests.releases import local_release
+from tests.harness.farms import EXAMPLES, serve
+from tests.harness.ops import RUNNING_MAX, succeeded, unique_c
+from tests.harness.releases import local_release
 from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from tests.releases import local_release
+from tests.harness.releases import local_release
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
 from tffarm.targets.unpacked import UnpackedRelease

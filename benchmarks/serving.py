@@ -17,10 +17,10 @@ from sqlalchemy import insert, select
 
 from benchmarks.compiling import VERSION, by_hand
 from benchmarks.timing import medians, row, run
-from tests.farms import environment, serve
-from tests.ops import RUNNING_MAX, built, succeeded
-from tests.pythons import programs
-from tests.trust.orders import asleep, sleeping
+from tests.harness.farms import environment, serve
+from tests.harness.ops import RUNNING_MAX, built, succeeded
+from tests.harness.pythons import programs
+from tests.harness.quick_builds import asleep, sleeping
 from tffarm.farm.db.models import ArtifactRow, BuildRow, SubmissionRow
 from tffarm.farm.instance import open_farm
 from tffarm.settings import Settings

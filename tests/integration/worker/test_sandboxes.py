@@ -1,0 +1,164 @@
+"""What code in a box can reach. Each try is also made with no sandbox, to show that it would otherwise work."""
+
+import os
+import socket
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+
+import pytest
+
+from tests.harness.farms import require_docker
+from tests.harness.servers import eventually
+from tffarm.errors import InvalidInputError
+from tffarm.settings import MIB, Settings
+from tffarm_worker.context.failures import BuildFailedError
+from tffarm_worker.context.journal import Journal
+from tffarm_worker.context.shell import Shell
+from tffarm_worker.sandboxes.choice import box_spec, choose_sandbox, shared_tools
+
+
+class Place:
+    def __init__(self, name, scratch):
+        if name == "docker":
+            require_docker()
+        self.settings = Settings(sandbox=name)
+        self.tools = shared_tools(self.settings)
+        self.worker = f"test-{uuid4().hex}"
+        self.sandbox = choose_sandbox(self.settings, self.tools, scratch, self.worker)
+        self.isolates = name != "none"
+        self._scratch = scratch
+
+    @contextmanager
+    def shell(self, **changes):
+        spec = replace(box_spec(self.settings), **changes)
+        with self.sandbox.open(spec, "test") as box:
+            yield Shell(box, spec, Journal(sandbox=self.sandbox.name, max_log_size=MIB), self._scratch)
+
+    def bash(self, script, *arguments, **changes):
+        with self.shell(**changes) as shell:
+            return shell.run(["bash", "-c", script, *map(str, arguments)])
+
+
+@pytest.fixture(scope="module", params=["docker", "bubblewrap", "none"])
+def place(request, tmp_path_factory):
+    place = Place(request.param, tmp_path_factory.mktemp("scratch"))
+    yield place
+    place.sandbox.close()
+
+
+@pytest.fixture
+def secret(tmp_path):
+    path = tmp_path / "secret"
+    path.write_text("the worker's own")
+    return path
+
+
+def test_the_workers_files_cannot_be_read(place, secret):
+    assert place.bash('cat "$0"', secret).succeeded != place.isolates
+
+
+def test_the_workers_environment_is_not_passed_on(place, monkeypatch):
+    monkeypatch.setenv("TFFARM_ADMIN_TOKEN", "made up for the test")
+    output = place.bash("env").output
+    assert "HOME=" in output
+    assert "made up" not in output
+
+
+def test_the_worker_is_not_among_the_processes_seen(place):
+    assert place.bash('test -d "/proc/$0"', os.getpid()).succeeded != place.isolates
+
+
+def test_another_builds_sources_cannot_be_read(place):
+    with place.shell() as theirs:
+        theirs.put({"theirs.c": "private"})
+        assert place.bash('cat "$0"', theirs.work / "theirs.c").succeeded != place.isolates
+
+
+def test_nothing_is_left_for_the_next_build(place):
+    place.sandbox.stand_by(box_spec(place.settings))
+    assert place.bash('echo > left; echo > "${TMPDIR:-/tmp}/left"').succeeded
+    assert place.bash('ls -A . "${TMPDIR:-/tmp}"').output.count("left") == 0
+
+
+def test_a_command_gets_its_words_folder_and_input_as_they_are(place):
+    words = ["", "a b", "it's", '"$HOME" `id`', "two\nlines", "é\\", "*", "x" * 100_000]
+    content, output = b"\0first\n\0" + bytes(range(256)) * 1000, bytearray()
+    with place.shell() as shell:
+        shell.put({"my 'folder'/file": ""})
+        script = 'printf "%s\\0" "$@" "$VALUE" *; cat; exit 7'
+        options = {"cwd": "my 'folder'", "env": {"VALUE": "$a 'b'"}, "stdin": [content], "stdout": output.extend}
+        assert shell.run(["bash", "-c", script, "bash", *words], **options).status == 7
+    assert output == "\0".join([*words, "$a 'b'", "file", ""]).encode() + content
+
+
+def test_a_listener_of_the_test_cannot_be_reached(place):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        assert place.bash('echo > "/dev/tcp/127.0.0.1/$0"', listener.getsockname()[1]).succeeded != place.isolates
+
+
+def test_the_only_network_is_its_own_loopback(place):
+    if place.isolates:
+        assert place.bash("cat /proc/net/route").output.splitlines()[1:] == []
+
+
+def test_the_shared_tools_cannot_be_written(place):
+    with TemporaryDirectory(dir=place.tools.root) as name:
+        folder = Path(name)
+        folder.chmod(0o777)
+        assert place.bash('ls "$0"', place.sandbox.path(folder)).succeeded
+        assert place.bash('echo > "$0/planted"', place.sandbox.path(folder)).succeeded != place.isolates
+        assert (folder / "planted").exists() != place.isolates
+
+
+def test_a_symbolic_link_does_not_bring_out_a_file_of_the_worker(place, secret, tmp_path):
+    with place.shell() as shell, pytest.raises(BuildFailedError) if place.isolates else nullcontext():
+        assert shell.run(["ln", "-s", str(secret), "op.so"]).succeeded
+        shell.take({"op.so": tmp_path / "op.so"})
+    assert (tmp_path / "op.so").exists() != place.isolates
+
+
+def test_code_runs_without_privileges_on_a_read_only_root(place):
+    if place.isolates:
+        output = place.bash("id -u; cat /proc/self/status; touch /etc/new").output
+        assert output.startswith("65534\n")
+        assert "CapEff:\t0000000000000000\n" in output
+        assert "NoNewPrivs:\t1\n" in output
+        assert "Read-only file system" in output
+
+
+def test_a_work_folder_on_disk_has_a_limit_of_its_own(place):
+    limits = {"on_disk": True, "disk": MIB, "volume": 40 * MIB}
+    assert place.bash("head -c 30M /dev/zero > large; sleep 0.5", **limits).succeeded
+    with pytest.raises(BuildFailedError, match="bytes of files"):
+        place.bash("head -c 50M /dev/zero > large; sleep 120", **limits)
+
+
+@pytest.mark.parametrize("place", ["docker"], indirect=True)
+def test_a_container_takes_its_volume_with_it(place):
+    engine = place.sandbox.client.api
+    with place.shell(on_disk=True):
+        mine = engine.containers(filters={"label": f"tffarm.worker={place.worker}"})
+        volumes = {mount["Name"] for one in mine for mount in one["Mounts"] if mount["Destination"] == "/work"}
+    assert volumes
+    eventually(
+        lambda: not volumes & {volume["Name"] for volume in engine.volumes()["Volumes"]}, "the volume is removed"
+    )
+
+
+@pytest.mark.parametrize("place", ["docker"], indirect=True)
+def test_a_containers_tmpfs_has_only_options_that_podman_takes_too(place):
+    engine = place.sandbox.client.api
+    with place.shell() as shell:
+        assert shell.run(["touch", "/tmp/file", "/work/file"]).succeeded
+        container = engine.containers(filters={"label": f"tffarm.worker={place.worker}"})[0]
+        mounts = engine.inspect_container(container)["HostConfig"]["Tmpfs"]
+    options = {option.partition("=")[0] for text in mounts.values() for option in text.split(",")}
+    assert options == {"rw", "exec", "nosuid", "nodev", "size", "mode"}
+
+
+def test_a_data_folder_that_builds_could_read_is_refused(tmp_path):
+    with pytest.raises(InvalidInputError, match="Every build can read"):
+        shared_tools(Settings(tools_dir=tmp_path, data_dir=tmp_path / "data"))
