@@ -12,7 +12,7 @@ from pydantic import Field
 from tffarm.disk.tools import Progress, Tools
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.against import Against
-from tffarm.linkcheck.archives import Allowance
+from tffarm.linkcheck.archives import Limits
 from tffarm.linkcheck.contents import Member, open_contents, printable
 from tffarm.linkcheck.members import check_members
 from tffarm.linkcheck.report import LinkCheck
@@ -21,7 +21,7 @@ from tffarm.model.parsing import RequestModel
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.index import Index
-from tffarm.targets.metadata_cache import FolderAnswers
+from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.releases import Release, Releases
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
 
@@ -47,7 +47,7 @@ class Checker:
         request: CheckRequest,
         settings: Settings,
         progress: Progress = lambda message: None,
-        place: Against | None = None,
+        environment: Against | None = None,
     ) -> None:
         if request.tensorflow is None and (request.distribution or request.cuda == "auto"):
             raise InvalidInputError("`distribution`, and `auto` for `cuda`, need a TensorFlow version to go with them.")
@@ -58,31 +58,31 @@ class Checker:
         self._index = Index(settings.index_url, self._tools)
         self._platform = Platform.parse(request.platform or Platform.LINUX_X86_64)
         any_platform = not (request.platform or request.tensorflow)
-        bare = place or Against(platform=self._platform.value, any_platform=any_platform)
+        bare = environment or Against(platform=self._platform.value, any_platform=any_platform)
         cuda = None if request.cuda == "auto" else request.cuda
         self._without_release = bare.on_machine(cuda=cuda, gpu=request.gpu, os=request.os)
 
     def check_path(self, path: Path) -> list[LinkCheck]:
         """A binary, an archive or a folder on this machine."""
-        allowance = Allowance()
-        with open_contents(path, printable(path), allowance) as members:
-            return self._check(members, allowance.seconds, trusted=True)
+        limits = Limits()
+        with open_contents(path, printable(path), limits) as members:
+            return self._check(members, limits.seconds, trusted=True)
 
     def check_upload(self, upload: IO[bytes], filename: str | None) -> list[LinkCheck]:
         """A binary or an archive that is not trusted. Nothing of this machine is read but the release."""
         name = _plain_name(filename or "")
         settings = self._settings
-        allowance = Allowance(size=settings.max_unpacked_size, files=settings.max_files, seconds=UPLOAD_SECONDS)
+        limits = Limits(size=settings.max_unpacked_size, files=settings.max_files, seconds=UPLOAD_SECONDS)
         with TemporaryDirectory(prefix="tffarm-check-") as folder:
             path = Path(folder, name)
             with path.open("wb") as file:
                 shutil.copyfileobj(upload, file)
-            with open_contents(path, name, allowance) as members:
-                return self._check(members, allowance.seconds, trusted=False)
+            with open_contents(path, name, limits) as members:
+                return self._check(members, limits.seconds, trusted=False)
 
     def _check(self, members: Sequence[Member], seconds: float, *, trusted: bool) -> list[LinkCheck]:
         def check(against: Against) -> list[LinkCheck]:
-            return check_members(members, against, Allowance(seconds=seconds), trusted=trusted)
+            return check_members(members, against, Limits(seconds=seconds), trusted=trusted)
 
         if self._request.tensorflow is None:
             return check(self._without_release)
@@ -98,7 +98,7 @@ class Checker:
 
     def _find_release(self, version: str) -> Release:
         refresh = timedelta(seconds=self._settings.refresh_seconds)
-        releases = Releases(self._index, FolderAnswers(self._tools.path("answers")), refresh)
+        releases = Releases(self._index, FolderMetadataCache(self._tools.path("answers")), refresh)
         distribution, cuda = self._request.distribution, self._request.cuda is not None
         # Elsewhere the only choice is between a stub and what it installs, or a vendor's name for the same build.
         if distribution is None and not cuda and self._platform is Platform.LINUX_X86_64:

@@ -30,7 +30,7 @@ _FIELDS_OF_A_PROJECT = {"libraries", "targets", "tests"}
 
 
 @dataclass(frozen=True)
-class Order:
+class RawRequest:
     """A request as it was sent: its fields are validated only once the sources' tffarm.toml is known."""
 
     fields: Mapping[str, Any]
@@ -38,9 +38,9 @@ class Order:
 
 
 @asynccontextmanager
-async def read_order(request: Request) -> AsyncIterator[Order]:
+async def read_request(request: Request) -> AsyncIterator[RawRequest]:
     if not is_multipart(request.headers):
-        yield Order(parse_object(await request.body(), "The request"))
+        yield RawRequest(parse_object(await request.body(), "The request"))
         return
     async with read_form(request, max_files=2) as form:
         names = [name for name, _ in form.multi_items()]
@@ -50,15 +50,15 @@ async def read_order(request: Request) -> AsyncIterator[Order]:
         if isinstance(sources, str):
             raise InvalidInputError("`sources` must be sent as a file: with curl, -F sources=@ops.tar.gz.")
         text = await read_part(request, fields)
-        yield Order(parse_object(text, "The request"), sources.file if sources else None)
+        yield RawRequest(parse_object(text, "The request"), sources.file if sources else None)
 
 
 @asynccontextmanager
-async def read_allowed_order(request: Request, caller: Caller) -> AsyncIterator[Order]:
+async def read_allowed_request(request: Request, caller: Caller) -> AsyncIterator[RawRequest]:
     """Somebody who may only read can have an official wheel repacked, which runs no code of theirs."""
     if caller.may(Scope.BUILD):
-        async with read_order(request) as order:
-            yield order
+        async with read_request(request) as raw:
+            yield raw
         return
     fields: Mapping[str, Any] = {}
     if not is_multipart(request.headers):
@@ -67,16 +67,16 @@ async def read_allowed_order(request: Request, caller: Caller) -> AsyncIterator[
     given = {name for name, value in fields.items() if value is not None}
     if not given or not given <= _FIELDS_OF_A_REPACK or fields.get("kind") not in (None, "libtensorflow"):
         caller.require(Scope.BUILD)
-    yield Order(fields)
+    yield RawRequest(fields)
 
 
-def place_order(farm: Farm, planner: Planner, order: Order, submitter: str) -> Submission:
+def submit_request(farm: Farm, planner: Planner, raw: RawRequest, submitter: str) -> Submission:
     with closing(_new_tree(farm)) as tree:
-        plan = _plan(farm, planner, order, tree)
-        return place_plan(farm, plan, tree.tar_chunks(), submitter)
+        plan = _plan(farm, planner, raw, tree)
+        return submit_plan(farm, plan, tree.tar_chunks(), submitter)
 
 
-def place_plan(farm: Farm, plan: Plan, sources: Iterable[bytes], submitter: str) -> Submission:
+def submit_plan(farm: Farm, plan: Plan, sources: Iterable[bytes], submitter: str) -> Submission:
     """Share the plan's live build, or store its sources and queue one, within the submitter's quota."""
     submission = join(farm.database, plan, submitter)
     if submission is None:
@@ -89,10 +89,10 @@ def place_plan(farm: Farm, plan: Plan, sources: Iterable[bytes], submitter: str)
     return submission
 
 
-def plan_order(farm: Farm, planner: Planner, order: Order) -> Plan:
+def plan_request(farm: Farm, planner: Planner, raw: RawRequest) -> Plan:
     """What would be built. Nothing is stored or queued."""
     with closing(_new_tree(farm)) as tree:
-        return _plan(farm, planner, order, tree)
+        return _plan(farm, planner, raw, tree)
 
 
 def _new_tree(farm: Farm) -> SourceTree:
@@ -107,13 +107,13 @@ def _project_file(tree: SourceTree, limit: int) -> bytes | None:
     return tree.read(PROJECT_FILE)
 
 
-def _plan(farm: Farm, planner: Planner, order: Order, tree: SourceTree) -> Plan:
-    fields = dict(order.fields)
+def _plan(farm: Farm, planner: Planner, raw: RawRequest, tree: SourceTree) -> Plan:
+    fields = dict(raw.fields)
     inline = fields.pop("sources", None)
-    if order.archive and inline is not None:
+    if raw.archive and inline is not None:
         raise InvalidInputError("The request has `sources` twice: inline and as an archive. Send one.")
-    if order.archive:
-        read_archive(order.archive, tree, fields)
+    if raw.archive:
+        read_archive(raw.archive, tree, fields)
     elif inline is not None:
         read_inline(parse_inline_sources(inline).files, tree)
     else:

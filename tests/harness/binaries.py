@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from tffarm.cli.environments import against_place
+from tffarm.cli.environments import against_environment
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
 
@@ -29,7 +29,7 @@ def must(*command, **options):
     return result.stdout
 
 
-class Workshop:
+class Binaries:
     def __init__(self, folder, toolchain=None):
         self.folder = folder
         self.toolchain = toolchain
@@ -73,7 +73,7 @@ def framework_flags(release):
 
 
 def check_in(folder, path):
-    return check_binary(path, against_place(str(folder)))
+    return check_binary(path, against_environment(str(folder)))
 
 
 def causes(report):

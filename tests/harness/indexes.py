@@ -14,7 +14,7 @@ from threading import Thread
 from tests.harness.ops import zip_of
 from tffarm.disk.tools import Tools
 from tffarm.targets.index import Index
-from tffarm.targets.metadata_cache import FolderAnswers
+from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.releases import Releases
 
 
@@ -45,7 +45,7 @@ class SimpleIndex:
 
     def releases(self, folder, url=None, refresh=timedelta(0)):
         index = Index(url or f"{self.url}/simple/", Tools(folder))
-        return Releases(index, FolderAnswers(folder / "answers"), refresh), index
+        return Releases(index, FolderMetadataCache(folder / "answers"), refresh), index
 
     def opened(self):
         return {path.rpartition("/")[2] for path, _, _ in self.requests if path.endswith(".whl")}

@@ -13,7 +13,7 @@ from tffarm.linkcheck.against import Against
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.index import Index
-from tffarm.targets.metadata_cache import FolderAnswers
+from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import unpack_framework
 
@@ -37,7 +37,7 @@ def framework(distribution, version, platform="linux-x86_64"):
     """A release of which only the framework library has to be fetched."""
     settings = Settings()
     tools, index = Tools(settings.tools_dir), Index(settings.index_url)
-    releases = Releases(index, FolderAnswers(tools.path("answers")), timedelta(days=365))
+    releases = Releases(index, FolderMetadataCache(tools.path("answers")), timedelta(days=365))
     release = releases.find(version, Platform(platform), cuda=False, distribution=distribution)
     return unpack_framework(release.wheel, index, tools, print)
 

@@ -6,7 +6,7 @@ from tffarm.disk.tools import Progress, Tools
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.index import Index
-from tffarm.targets.metadata_cache import FolderAnswers
+from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import UnpackedRelease, unpack_release
 
@@ -23,6 +23,6 @@ def local_release(
     settings = Settings()
     tools = Tools(settings.tools_dir)
     index = Index(settings.index_url)
-    releases = Releases(index, FolderAnswers(tools.path("answers")), timedelta(seconds=settings.refresh_seconds))
+    releases = Releases(index, FolderMetadataCache(tools.path("answers")), timedelta(seconds=settings.refresh_seconds))
     release = releases.find(tensorflow, Platform.parse(platform), cuda=cuda, distribution=distribution)
     return unpack_release(release.wheel, index, tools, progress)

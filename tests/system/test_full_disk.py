@@ -18,7 +18,7 @@ from tffarm.disk.lru import trim
 from tffarm.disk.space import Disk
 from tffarm.errors import DiskFullError
 from tffarm.farm import maintenance
-from tffarm.farm.db.metadata_cache import DatabaseAnswers
+from tffarm.farm.db.metadata_cache import DatabaseMetadataCache
 from tffarm.farm.db.submissions import join
 from tffarm.farm.instance import open_farm
 from tffarm.farm.storage.eviction import set_pinned
@@ -115,7 +115,7 @@ def test_hits_downloads_and_gc_work_when_sqlite_cannot_write(disk, has_reserve):
 
         refusal = httpx.put(f"{url}/v1/builds/{hit}/pin")
         assert (refusal.status_code, "disk is full" in refusal.text) == (507, True)
-        DatabaseAnswers(farm.database).put("what 2.19 means", "{}")
+        DatabaseMetadataCache(farm.database).put("what 2.19 means", "{}")
         assert join(farm.database, plan, "ada").build_id == hit
         assert httpx.get(url + build_of(farm, hit).artifacts[0].url).content == b"content"
         readiness = httpx.get(f"{url}/readyz")

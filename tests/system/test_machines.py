@@ -38,12 +38,12 @@ def test_a_user_outside_the_docker_group_is_told_to_join_it(tmp_path, monkeypatc
     monkeypatch.setattr(choice, "prepare_root", lambda *arguments: root)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/socket")
     with pytest.raises(UnavailableError, match=r"No Docker engine answers\.\n- For code"):
-        choice.choose_sandbox(settings, tools, tmp_path, "test")
+        choice.choose_backend(settings, tools, tmp_path, "test")
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(tmp_path / "socket"))
         (tmp_path / "socket").chmod(0)
         with without_roots_rights(), pytest.raises(UnavailableError, match="sudo usermod -aG docker"):
-            choice.choose_sandbox(settings, tools, tmp_path, "test")
+            choice.choose_backend(settings, tools, tmp_path, "test")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_refusal_of_bubblewrap_is_explained(tmp_path, monkeypatch, said, advic
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/nothing")
     settings = Settings(sandbox=None)
     with pytest.raises(UnavailableError) as refusal:
-        choice.choose_sandbox(settings, choice.shared_tools(settings), tmp_path, "test")
+        choice.choose_backend(settings, choice.shared_tools(settings), tmp_path, "test")
     assert said in str(refusal.value)
     assert advice in str(refusal.value)
     # `tffarm build` has no --sandbox.

@@ -46,7 +46,7 @@ def check(
 ) -> None:
     """Say whether binaries will load, and if not, why and what to do. They are read, never run."""
     from tffarm.checker import Checker, CheckRequest
-    from tffarm.cli.environments import against_place
+    from tffarm.cli.environments import against_environment
     from tffarm.settings import read_settings
 
     if against is not None and (tensorflow or distribution or cuda):
@@ -55,8 +55,8 @@ def check(
         )
     release = {"tensorflow": tensorflow, "distribution": distribution, "platform": platform}
     request = CheckRequest.parse(release | {"cuda": cuda, "gpu": gpu, "os": system})
-    place = None if against is None else against_place(against, platform)
-    checker = Checker(request, read_settings(), lambda message: print(message, file=sys.stderr), place)
+    environment = None if against is None else against_environment(against, platform)
+    checker = Checker(request, read_settings(), lambda message: print(message, file=sys.stderr), environment)
 
     reports, refusals = [], []
     for path in files:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tffarm.errors import InvalidInputError
-from tffarm.linkcheck.against import Against, Place, TensorFlow
+from tffarm.linkcheck.against import Against, Environment, TensorFlow
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.installations import find_libraries, find_package, platform_of, site_folders
 
@@ -20,7 +20,7 @@ SECONDS_TO_ANSWER = 30
 INTERPRETER = re.compile(r"(python|pypy)[\w.-]*", re.IGNORECASE)
 
 
-def against_place(given: str, wanted_platform: str | None = None) -> Against:
+def against_environment(given: str, wanted_platform: str | None = None) -> Against:
     location = Path(given if os.path.lexists(given) else shutil.which(given) or given).absolute()
     if not location.exists():
         raise InvalidInputError(f"--against {given}: there is no such file, folder or program.")
@@ -37,8 +37,8 @@ def against_place(given: str, wanted_platform: str | None = None) -> Against:
         raise InvalidInputError(f"--against takes a Python interpreter or a folder, and {given} is neither.")
     # TensorFlow opens the CUDA libraries of `tensorflow[and-cuda]` itself, and an op then shares them.
     cuda = sorted(tensorflow.folder.parent.glob("nvidia/*/lib"))
-    place = _place(location, [*_inherited_run_path(interpreter), *_loader_path(), *cuda], is_folder=False)
-    return _against(place, tensorflow, wanted_platform or platform_of(tensorflow.library_paths()))
+    environment = _environment(location, [*_inherited_run_path(interpreter), *_loader_path(), *cuda], is_folder=False)
+    return _against(environment, tensorflow, wanted_platform or platform_of(tensorflow.library_paths()))
 
 
 def _against_folder(location: Path, wanted_platform: str | None) -> Against:
@@ -49,14 +49,17 @@ def _against_folder(location: Path, wanted_platform: str | None) -> Against:
             f"The environment {location} has no TensorFlow of its own. If it inherits one, name its bin/python."
         )
     libraries = tensorflow.library_paths() if tensorflow else []
-    place = _place(location, [*folders, *_loader_path()], is_folder=True)
-    return _against(place, tensorflow, wanted_platform or platform_of(libraries))
+    environment = _environment(location, [*folders, *_loader_path()], is_folder=True)
+    return _against(environment, tensorflow, wanted_platform or platform_of(libraries))
 
 
-def _against(place: Place, tensorflow: TensorFlow | None, known_platform: str | None) -> Against:
+def _against(environment: Environment, tensorflow: TensorFlow | None, known_platform: str | None) -> Against:
     """Where nothing tells the platform, each binary is checked for its own."""
     return Against(
-        platform=known_platform or "linux-x86_64", any_platform=not known_platform, tensorflow=tensorflow, place=place
+        platform=known_platform or "linux-x86_64",
+        any_platform=not known_platform,
+        tensorflow=tensorflow,
+        environment=environment,
     )
 
 
@@ -87,12 +90,12 @@ def _loader_path() -> list[Path]:
     return [Path(folder).absolute() for folder in os.environ.get(variable, "").split(":") if folder]
 
 
-def _place(location: Path, folders: Sequence[Path], *, is_folder: bool) -> Place:
+def _environment(location: Path, folders: Sequence[Path], *, is_folder: bool) -> Environment:
     if platform.system() != "Linux":  # macOS keeps its libraries in a shared cache, not in files.
-        return Place(location=location, folders=folders, is_folder=is_folder)
+        return Environment(location=location, folders=folders, is_folder=is_folder)
     triple = f"{platform.machine()}-linux-gnu"
     defaults = map(Path, (f"/lib/{triple}", f"/usr/lib/{triple}", "/lib64", "/usr/lib64", "/lib", "/usr/lib"))
-    return Place(
+    return Environment(
         location=location,
         folders=folders,
         is_folder=is_folder,

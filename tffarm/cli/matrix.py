@@ -28,7 +28,7 @@ Answer = TypeVar("Answer", Build, DryRun)
 
 _STYLES = {State.SUCCEEDED: "green", State.FAILED: "red", State.CANCELLED: "yellow"}
 _AXES = ("tensorflow", "distribution", "cuda", "platform")
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def build_all(client: Client, requests: Sequence[Request], sources: IO[bytes]) -
                 if told.get(build.id) != (line := f"{build.target}: {_state(build)} {_doing(build)}".strip()):
                     told[build.id] = line
                     print(line.translate(CONTROLS), file=sys.stderr)
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
             builds = [
                 b if b.state.has_ended else client.poll(b).model_copy(update={"cached": b.cached}) for b in builds
             ]

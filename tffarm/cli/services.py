@@ -60,7 +60,7 @@ def serve(
         if worker:
             from tffarm_worker.service.worker import Worker
 
-            own_worker = stack.enter_context(Worker(farm, is_passing=embedded))
+            own_worker = stack.enter_context(Worker(farm, is_ephemeral=embedded))
         stop = _Stop(at_end_of_input=embedded)
         stack.enter_context(keeping_house(farm))
         url = stack.enter_context(serving(farm, listener))
@@ -112,12 +112,12 @@ def working_sandbox(settings: "Settings") -> str:
     _require_worker_platform()
     from tempfile import TemporaryDirectory
 
-    from tffarm_worker.sandboxes.choice import choose_sandbox, shared_tools
+    from tffarm_worker.sandboxes.choice import choose_backend, shared_tools
 
     with TemporaryDirectory() as scratch:
-        sandbox = choose_sandbox(settings, shared_tools(settings), Path(scratch), "doctor")
-        sandbox.close()
-    return sandbox.name
+        backend = choose_backend(settings, shared_tools(settings), Path(scratch), "doctor")
+        backend.close()
+    return backend.name
 
 
 def _require_worker_platform() -> None:

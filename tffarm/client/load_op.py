@@ -29,7 +29,7 @@ from tffarm.model.wheels.libraries import op_libraries, variant_of
 from tffarm.op_loader.runtime import load_variant
 from tffarm.platforms import Platform
 from tffarm.results import Build, DryRun, State
-from tffarm.targets.metadata_cache import FolderAnswers
+from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.packages import IMAGES_DIR
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
 
 def _obtain(client: "Client | None", found: dict[str, Any], request: dict[str, Any], archive: IO[bytes]) -> _Result:
     """The kept result, unless a farm that was named would now give another, as after its upgrade."""
-    latest, key = FolderAnswers(downloaded().path("latest-ops")), _key(found | request, archive)
+    latest, key = FolderMetadataCache(downloaded().path("latest-ops")), _key(found | request, archive)
     kept = None
     if stored := latest.get(key):
         with suppress(ValidationError):

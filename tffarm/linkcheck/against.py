@@ -38,7 +38,7 @@ class TensorFlow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class Environment:
     """A folder or an environment on this machine. A library that is not found from there is missing."""
 
     location: Path
@@ -60,7 +60,7 @@ class Against:
     platform: str
     any_platform: bool = False  # None was asked for: a binary is checked for its own, if that is a known one.
     tensorflow: TensorFlow | None = None
-    place: Place | None = None
+    environment: Environment | None = None
     cuda: str | None = None
     gpu: int | None = None
     system: System | None = None
@@ -97,14 +97,14 @@ class Against:
 
     @property
     def reads_system(self) -> bool:
-        return bool(self.place and self.place.system_platform == self.platform)
+        return bool(self.environment and self.environment.system_platform == self.platform)
 
     def summary(self) -> CheckTarget:
         return CheckTarget(
             platform=self.platform,
             tensorflow=(self.tensorflow.version or "unknown") if self.tensorflow else None,
             distribution=self.tensorflow.distribution if self.tensorflow else None,
-            location=str(self.place.location) if self.place else None,
+            location=str(self.environment.location) if self.environment else None,
             cuda=self.cuda,
             gpu=f"sm_{self.gpu}" if self.gpu else None,
             os=self.system.name if self.system else None,

@@ -27,7 +27,7 @@ DAMAGE = (tarfile.TarError, zipfile.BadZipFile, ValueError, RuntimeError, *compr
 
 
 @dataclass(kw_only=True)
-class Allowance:
+class Limits:
     """What one input may cost, with all the archives inside it."""
 
     size: int = 16 << 30
@@ -57,8 +57,8 @@ def _is_tar(head: bytes) -> bool:
     return head[257:262] == b"ustar" or head.startswith(tuple(compression.DECOMPRESSORS))
 
 
-def unpack(path: Path, head: bytes, destination: Path, name: str, allowance: Allowance) -> None:
-    folder = _Folder(destination.resolve(), name, allowance)
+def unpack(path: Path, head: bytes, destination: Path, name: str, limits: Limits) -> None:
+    folder = _Folder(destination.resolve(), name, limits)
     try:
         (_read_tar if _is_tar(head) else _read_zip)(path, folder)
         folder.make_links()
@@ -69,10 +69,10 @@ def unpack(path: Path, head: bytes, destination: Path, name: str, allowance: All
 
 
 class _Folder:
-    def __init__(self, root: Path, name: str, allowance: Allowance) -> None:
+    def __init__(self, root: Path, name: str, limits: Limits) -> None:
         self._root = root
         self.name = name
-        self.allowance = allowance
+        self.limits = limits
         self._links: dict[Path, str] = {}
 
     def add_file(self, member: str, content: IO[bytes], size_to_count: int) -> None:
@@ -80,7 +80,7 @@ class _Folder:
         is_read = format_of(head) or member.endswith((*NESTED_SUFFIXES, ".dist-info/WHEEL", "META-INF/MANIFEST.MF"))
         # Any other file with a library's name can end the loader's search, which its start is enough to show.
         if is_read or SHARED_LIBRARY.search(member):
-            self.allowance.spend(self.name, size=size_to_count if is_read else 0)
+            self.limits.spend(self.name, size=size_to_count if is_read else 0)
             path = self._path(member)
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
@@ -101,7 +101,7 @@ class _Folder:
     def make_links(self) -> None:
         """Links come last, so that no file is written through one."""
         for path, target in self._links.items():
-            self.allowance.spend(self.name)
+            self.limits.spend(self.name)
             if os.path.realpath(path) == str(path) and not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.symlink_to(target)
@@ -131,7 +131,7 @@ class _ZipSource(io.FileIO):
 def _read_zip(path: Path, folder: _Folder) -> None:
     with _ZipSource(path) as source, zipfile.ZipFile(source) as archive:
         for member in archive.infolist():
-            folder.allowance.spend(folder.name, files=1)
+            folder.limits.spend(folder.name, files=1)
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 # zipfile inflates these with no bound on memory.
                 raise InvalidInputError(f"{folder.name} is a zip that is not compressed with Deflate. Unpack it first.")
@@ -158,7 +158,7 @@ class _TarSource:
             raise tarfile.ReadError("a header has an impossible size")
         data = self._read(size)
         self._position += len(data)
-        self._folder.allowance.spend(self._folder.name, size=len(data))
+        self._folder.limits.spend(self._folder.name, size=len(data))
         return data
 
     def seek(self, position: int) -> None:
@@ -178,7 +178,7 @@ def _read_tar(path: Path, folder: _Folder) -> None:
         with tarfile.open(fileobj=cast(IO[bytes], source), mode="r:") as archive:
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
-                folder.allowance.spend(folder.name, files=1)
+                folder.limits.spend(folder.name, files=1)
                 if member.issym():
                     folder.add_link(member.name, member.linkname)
                 elif member.islnk():

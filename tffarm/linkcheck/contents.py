@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.linkcheck import archives
-from tffarm.linkcheck.archives import Allowance
+from tffarm.linkcheck.archives import Limits
 from tffarm.linkcheck.binary import format_of, read_head
 from tffarm.linkcheck.report import Format
 
@@ -36,11 +36,11 @@ class Member:
 
 
 @contextmanager
-def open_contents(path: Path, name: str, allowance: Allowance) -> Iterator[list[Member]]:
+def open_contents(path: Path, name: str, limits: Limits) -> Iterator[list[Member]]:
     """An archive's members stay on disk until the block ends."""
     with ExitStack() as stack:
         members: list[Member] = []
-        for member in _members(path, name.rstrip("/"), allowance, stack, 0):
+        for member in _members(path, name.rstrip("/"), limits, stack, 0):
             members.append(member)
             if len(members) > MAX_BINARIES:
                 raise TooLargeError(f"{name} holds more than the limit of {MAX_BINARIES:,} binaries. Check a part.")
@@ -49,14 +49,14 @@ def open_contents(path: Path, name: str, allowance: Allowance) -> Iterator[list[
         yield members
 
 
-def _members(path: Path, name: str, allowance: Allowance, stack: ExitStack, depth: int) -> Iterator[Member]:
+def _members(path: Path, name: str, limits: Limits, stack: ExitStack, depth: int) -> Iterator[Member]:
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         container = Container(root=path.resolve(), is_archive=False)
     elif format_of(head := read_head(path, name)) is None and archives.is_archive(path, head):
         if depth >= MAX_NESTING:
             raise TooLargeError(f"{name} lies inside more than {MAX_NESTING - 1} archives or folders. Unpack it first.")
         root = Path(stack.enter_context(TemporaryDirectory(prefix="tffarm-check-"))).resolve()
-        archives.unpack(path, head, root, name, allowance)
+        archives.unpack(path, head, root, name, limits)
         is_jar = name.endswith((".jar", ".war")) or os.path.lexists(root / "META-INF")
         container = Container(root=root, is_archive=True, platform=_wheel_platform(root), is_jar=is_jar)
     else:
@@ -65,12 +65,12 @@ def _members(path: Path, name: str, allowance: Allowance, stack: ExitStack, dept
         return
 
     for file in _files(container):
-        allowance.spend(name, files=0 if container.is_archive else 1)
+        limits.spend(name, files=0 if container.is_archive else 1)
         inner = f"{name}/{printable(file.relative_to(container.root))}"
         if format := format_of(read_head(file, inner)):
             yield Member(path=file, name=inner, format=format, container=container)
         elif file.name.endswith(archives.NESTED_SUFFIXES):
-            yield from _members(file, inner, allowance, stack, depth + 1)
+            yield from _members(file, inner, limits, stack, depth + 1)
 
 
 def printable(path: Path) -> str:

@@ -74,7 +74,7 @@ class Process:
             return []
         libraries: dict[Path, Library] = {}
         for path in tensorflow.library_paths():
-            shown = str(path if self.against.place else path.relative_to(tensorflow.folder.parent))
+            shown = str(path if self.against.environment else path.relative_to(tensorflow.folder.parent))
             binary = self.open(Candidate(shown, path, "tensorflow"))
             if isinstance(binary, Binary):
                 library = Library(name=path.name, provider="tensorflow", binary=binary, path=path, shown=shown)
@@ -89,8 +89,10 @@ class Process:
     @property
     def checked(self) -> list[Library]:
         """The binary, and the libraries that come with it."""
-        place = self.against.place
-        return [lib for lib in self.libraries if lib.provider == "bundled" or (place and place.holds(lib.path))]
+        environment = self.against.environment
+        return [
+            lib for lib in self.libraries if lib.provider == "bundled" or (environment and environment.holds(lib.path))
+        ]
 
     @property
     def missing(self) -> list[Library]:
@@ -132,7 +134,7 @@ class Process:
             return True
         folder, tensorflow = self.confine_to, self.against.tensorflow
         if candidate.provider != "bundled":
-            if self.against.place:
+            if self.against.environment:
                 return True
             # A library of the upload can inherit TensorFlow's run path, and climb out of that.
             folder = tensorflow.folder.parent.resolve() if tensorflow else folder
@@ -191,10 +193,10 @@ class Process:
             if len(searched) < MAX_SEARCHED:
                 searched.append(replace(candidate, remark=found or candidate.remark))
 
-        place, known = self.against.place, known_library(name)
-        if known and (place is None or (known.provider == "system" and not self.against.reads_system)):
+        environment, known = self.against.environment, known_library(name)
+        if known and (environment is None or (known.provider == "system" and not self.against.reads_system)):
             return Library(name=name, provider=known.provider)
-        if asker.provider == "tensorflow" and place is None:  # Only a part of the wheel may have been fetched.
+        if asker.provider == "tensorflow" and environment is None:  # Only a part of the wheel may have been fetched.
             return Library(name=name, provider="tensorflow")
         return Library(name=name, provider="missing", searched=searched)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tffarm.errors import TooLargeError
 from tffarm.linkcheck.against import Against
-from tffarm.linkcheck.archives import Allowance
+from tffarm.linkcheck.archives import Limits
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.contents import Member
 from tffarm.linkcheck.formats.region import UnreadableBinaryError
@@ -19,19 +19,19 @@ RELEASE_FOLDER = re.compile(r"tensorflow-(\d[^-]*)-(cpu|cuda-[\d.]+)")
 
 
 def check_members(
-    members: Sequence[Member], against: Against, allowance: Allowance, *, trusted: bool = True
+    members: Sequence[Member], against: Against, limits: Limits, *, trusted: bool = True
 ) -> list[LinkCheck]:
     """A report for each. A member of an archive, and anything not `trusted`, leads to no file outside its folder."""
     reports: dict[Member, LinkCheck] = {}
     for member in _for_this_release(members, against):
-        allowance.spend(member.name)
+        limits.spend(member.name)
         reports[member] = _check(member, against, trusted)
         if sum(len(report.unresolved) for report in reports.values()) > 4 * MAX_UNRESOLVED:
             raise TooLargeError(
                 f"With {member.name}, over {4 * MAX_UNRESOLVED:,} symbols are unresolved. Check fewer binaries at once."
             )
     for member, host in _hosts(reports).items():
-        allowance.spend(member.name)
+        limits.spend(member.name)
         report = _check(member, against, trusted, host)
         if _errors(report) < _errors(reports[member]):
             reports[member] = _with(report, [*report.findings, _only_through(member, host)])

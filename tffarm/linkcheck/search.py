@@ -79,8 +79,8 @@ def _glibc_candidates(name: str, asker: Library, against: Against) -> Iterator[C
         yield from _inherited(name, asker, against)
     yield from _in_place(name, against)
     yield from (_expand(f"{folder or '.'}/{name}", asker, against) for folder in runpath)
-    if (place := against.place) and against.reads_system:
-        paths = [*place.system_libraries.get(name, ()), *(folder / name for folder in place.system_folders)]
+    if (environment := against.environment) and against.reads_system:
+        paths = [*environment.system_libraries.get(name, ()), *(folder / name for folder in environment.system_folders)]
         yield from (Candidate(str(path), path, "installed") for path in paths)
 
 
@@ -90,7 +90,7 @@ def _dyld_candidates(name: str, asker: Library, against: Against) -> Iterator[Ca
         yield from _inherited(name.removeprefix("@rpath/"), asker, against)
     else:
         yield _expand(name, asker, against)
-    if against.place:
+    if against.environment:
         yield Candidate(f"/usr/local/lib/{leaf(name)}", Path("/usr/local/lib", leaf(name)), "installed")
 
 
@@ -101,7 +101,7 @@ def _inherited(name: str, asker: Library, against: Against) -> Iterator[Candidat
 
 
 def _in_place(name: str, against: Against) -> Iterator[Candidate]:
-    for folder in against.place.folders if against.place else ():
+    for folder in against.environment.folders if against.environment else ():
         yield Candidate(str(folder / name), folder / name, "installed")
 
 
@@ -119,6 +119,6 @@ def _expand(entry: str, owner: Library, against: Against) -> Candidate:
         return Candidate(os.path.normpath(shown), path, owner.provider)
     if not entry.startswith("/"):
         return Candidate(re.sub("/+", "/", entry), None, remark="relative to the working directory, not to the binary")
-    if against.place is None:
+    if against.environment is None:
         return Candidate(entry, None, remark="a folder of the machine that built it")
     return Candidate(entry, Path(entry), "installed")

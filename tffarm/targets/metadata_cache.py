@@ -17,7 +17,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class StoredAnswer:
+class Entry:
     json: str
     stored_at: datetime
 
@@ -25,17 +25,17 @@ class StoredAnswer:
         return age is None or datetime.now(UTC) - self.stored_at < age
 
 
-class Answers(Protocol):
-    def get(self, question: str) -> StoredAnswer | None: ...
+class MetadataCache(Protocol):
+    def get(self, question: str) -> Entry | None: ...
 
     def put(self, question: str, json: str) -> None: ...
 
 
-_being_asked: dict[tuple[Answers, str], Future[str]] = {}
+_being_asked: dict[tuple[MetadataCache, str], Future[str]] = {}
 
 
-def remember(
-    answers: Answers, question: str, kind: type[Answer], ask: Callable[[], Answer], *, max_age: timedelta | None
+def get_or_fetch(
+    answers: MetadataCache, question: str, kind: type[Answer], ask: Callable[[], Answer], *, max_age: timedelta | None
 ) -> Answer:
     """The stored answer, or a new one if it is older than `max_age`. While asking fails, the stored one stands.
 
@@ -58,7 +58,7 @@ def remember(
     return kind.model_validate_json(asking.result())
 
 
-def _renew(answers: Answers, question: str, ask: Callable[[], BaseModel], max_age: timedelta | None) -> str:
+def _renew(answers: MetadataCache, question: str, ask: Callable[[], BaseModel], max_age: timedelta | None) -> str:
     stored = answers.get(question)
     if stored and stored.is_younger_than(max_age):
         return stored.json
@@ -73,17 +73,17 @@ def _renew(answers: Answers, question: str, ask: Callable[[], BaseModel], max_ag
     return json
 
 
-class FolderAnswers:
+class FolderMetadataCache:
     """For commands that run without a farm's database."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def get(self, question: str) -> StoredAnswer | None:
+    def get(self, question: str) -> Entry | None:
         path = self._path(question)
         if not path.exists():
             return None
-        return StoredAnswer(path.read_text("utf-8"), datetime.fromtimestamp(path.stat().st_mtime, UTC))
+        return Entry(path.read_text("utf-8"), datetime.fromtimestamp(path.stat().st_mtime, UTC))
 
     def put(self, question: str, json: str) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)

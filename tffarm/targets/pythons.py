@@ -10,7 +10,7 @@ from pydantic import RootModel
 
 from tffarm.op_loader.fingerprint import Fingerprint, differences, read_fingerprint
 from tffarm.targets.index import Index
-from tffarm.targets.metadata_cache import Answers, remember
+from tffarm.targets.metadata_cache import MetadataCache, get_or_fetch
 from tffarm.targets.unpacked import extract_member, framework_member
 from tffarm.targets.wheel import ListedWheel
 
@@ -22,7 +22,7 @@ def python_minor(filename: str) -> int | None:
 
 
 def fitting_pythons(
-    index: Index, answers: Answers, chosen: ListedWheel, others: Sequence[ListedWheel]
+    index: Index, answers: MetadataCache, chosen: ListedWheel, others: Sequence[ListedWheel]
 ) -> list[str] | None:
     """The Pythons whose wheels have the ABI of `chosen`, or None if all do. `others` ends with the newest.
 
@@ -36,13 +36,13 @@ def fitting_pythons(
                 member = framework_member(archive)
                 return RootModel[int](member.file_size if member else 0)
 
-        return remember(answers, f"framework size {wheel.filename}", RootModel[int], ask, max_age=None).root
+        return get_or_fetch(answers, f"framework size {wheel.filename}", RootModel[int], ask, max_age=None).root
 
     def fingerprint(wheel: ListedWheel) -> Fingerprint:
         def ask() -> RootModel[Fingerprint]:
             return RootModel[Fingerprint](_fetch_fingerprint(index, wheel))
 
-        return remember(answers, f"fingerprint {wheel.filename}", RootModel[Fingerprint], ask, max_age=None).root
+        return get_or_fetch(answers, f"fingerprint {wheel.filename}", RootModel[Fingerprint], ask, max_age=None).root
 
     def fits(wheel: ListedWheel) -> bool:
         return size(wheel) == size(chosen) or not differences(fingerprint(chosen), fingerprint(wheel))

@@ -14,7 +14,7 @@ from pydantic import BaseModel, RootModel
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.platforms import Platform
 from tffarm.targets.index import Index
-from tffarm.targets.metadata_cache import Answers, remember
+from tffarm.targets.metadata_cache import MetadataCache, get_or_fetch
 from tffarm.targets.pythons import fitting_pythons, python_minor
 from tffarm.targets.wheel import ListedWheel, Wheel
 
@@ -67,7 +67,7 @@ _Pythons = RootModel[list[str] | None]
 
 
 class Releases:
-    def __init__(self, index: Index, answers: Answers, refresh: timedelta) -> None:
+    def __init__(self, index: Index, answers: MetadataCache, refresh: timedelta) -> None:
         self._index = index
         self._answers = answers
         self._refresh = refresh
@@ -115,7 +115,7 @@ class Releases:
 
         question = f"pythons {wheel.filename}"
         try:
-            return remember(self._answers, question, _Pythons, ask, max_age=self._refresh).root
+            return get_or_fetch(self._answers, question, _Pythons, ask, max_age=self._refresh).root
         except UnavailableError:
             # A mirror may hold only the wheel that is built against. The loaders still refuse another ABI.
             self._answers.put(question, _Pythons(None).model_dump_json())
@@ -126,7 +126,7 @@ class Releases:
 
         def chosen(question: str, max_age: timedelta | None) -> Release:
             ask = partial(self._choose, version, platform, cuda, distribution)
-            release = remember(self._answers, question, Release, ask, max_age=max_age)
+            release = get_or_fetch(self._answers, question, Release, ask, max_age=max_age)
             reasons = self._listing(release.wheel.distribution, platform).yanked
             return release.model_copy(update={"yanked": reasons.get(release.wheel.filename)})
 
@@ -158,8 +158,8 @@ class Releases:
             return None
         identify = partial(self._index.identify, listed)
         question = f"digest {listed.filename}"
-        wheel = identify() if listed.sha256 else remember(self._answers, question, Wheel, identify, max_age=None)
-        contents = remember(
+        wheel = identify() if listed.sha256 else get_or_fetch(self._answers, question, Wheel, identify, max_age=None)
+        contents = get_or_fetch(
             self._answers, f"contents {wheel.sha256}", _Contents, lambda: self._inspect(wheel), max_age=None
         )
         if contents.release:
@@ -198,7 +198,7 @@ class Releases:
                     listing.filenames.setdefault(wheel.version, []).append(wheel.filename)
             return listing
 
-        return remember(self._answers, f"wheels {distribution} {platform}", _Listing, ask, max_age=self._refresh)
+        return get_or_fetch(self._answers, f"wheels {distribution} {platform}", _Listing, ask, max_age=self._refresh)
 
     def _unknown(self, version: Version, platform: Platform, distribution: str | None) -> InvalidInputError:
         stable = [v for v in self.versions(platform, distribution) if not v.is_prerelease]

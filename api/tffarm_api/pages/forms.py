@@ -26,7 +26,7 @@ from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageBuilder, PageReader
 from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.routes.checks import CHECKS_AT_ONCE
-from tffarm_api.submissions import Order, place_order
+from tffarm_api.submissions import RawRequest, submit_request
 
 router = page_router()
 
@@ -98,7 +98,7 @@ def _order(farm: Farm, planner: Planner, form: FormData, submitter: str) -> str:
     with TemporaryFile() as scratch:
         is_packed = len(uploads) == 1 and is_archive(str(uploads[0].filename), uploads[0].file)
         archive = uploads[0].file if is_packed else _pack(uploads, scratch)
-        return place_order(farm, planner, Order(fields, archive), submitter).build_id
+        return submit_request(farm, planner, RawRequest(fields, archive), submitter).build_id
 
 
 def _fields(given: Mapping[str, str]) -> dict[str, Any]:

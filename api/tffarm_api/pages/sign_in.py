@@ -10,7 +10,7 @@ from tffarm.results import Scope
 from tffarm_api.access import authorise
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
-from tffarm_api.pages.visitors import COOKIE, remember
+from tffarm_api.pages.visitors import COOKIE, get_or_fetch
 from tffarm_api.parts import TheFarm
 
 router = page_router()
@@ -32,7 +32,7 @@ async def sign_in(request: Request, farm: TheFarm) -> Response:
         return page(request, "sign_in", 401, error="That token is unknown, expired or revoked.", next=wanted)
     # Browsers take //host and /\host for another site, and drop tabs and line breaks before they look.
     response = RedirectResponse(wanted if re.fullmatch(r"/(?![/\\])[!-~]*", wanted) else "/", 303)
-    remember(request, response, token)
+    get_or_fetch(request, response, token)
     return response
 
 

@@ -21,7 +21,7 @@ from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageReader
 from tffarm_api.parts import TheFarm, ThePlanner
-from tffarm_api.submissions import Order, place_order
+from tffarm_api.submissions import RawRequest, submit_request
 
 router = page_router()
 
@@ -69,8 +69,8 @@ async def build_cell(request: Request, farm: TheFarm, planner: ThePlanner, calle
 def _order(farm: Farm, planner: Planner, version: str, platform: Platform, cuda: str | None, submitter: str) -> str:
     release = planner.releases.find(version, platform, cuda=cuda is not None)
     outputs = ["framework", "archive" if release.has_standalone_runtime else "framework-archive"]
-    order = Order({"tensorflow": version, "platform": platform.value, "cuda": cuda, "outputs": outputs})
-    return place_order(farm, planner, order, submitter).build_id
+    raw = RawRequest({"tensorflow": version, "platform": platform.value, "cuda": cuda, "outputs": outputs})
+    return submit_request(farm, planner, raw, submitter).build_id
 
 
 def _cells(database: Database) -> dict[tuple[str, str, bool], Cell]:

@@ -13,7 +13,7 @@ from tffarm_api.parts import TheFarm
 COOKIE = "tffarm-token"
 
 
-def remember(request: Request, response: Response, token: str) -> None:
+def get_or_fetch(request: Request, response: Response, token: str) -> None:
     response.set_cookie(COOKIE, quote(token), httponly=True, samesite="lax", secure=request.url.scheme == "https")
 
 

@@ -16,7 +16,7 @@ from tffarm_api.access import Reader
 from tffarm_api.downloads import send_artifact
 from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.polls import wait_for_end
-from tffarm_api.submissions import Order, place_order
+from tffarm_api.submissions import RawRequest, submit_request
 
 router = APIRouter(prefix="/v1", tags=["artifacts"], default_response_class=FileResponse)
 
@@ -49,10 +49,10 @@ async def download_tensorflow(
     """
     output = output_named(file, version, Platform.parse(platform))
     cuda = "auto" if variant == "cuda" else variant
-    order = Order({"tensorflow": version, "platform": platform, "cuda": cuda, "outputs": outputs_for(output)})
+    raw = RawRequest({"tensorflow": version, "platform": platform, "cuda": cuda, "outputs": outputs_for(output)})
 
     async def fetch() -> Response:
-        submission = await run_in_threadpool(place_order, farm, planner, order, caller.name)
+        submission = await run_in_threadpool(submit_request, farm, planner, raw, caller.name)
         build = await wait_for_end(request, farm.database, submission.build_id, math.inf)
         if build.state != State.SUCCEEDED:
             raise HTTPException(502, f"Build {build.id}, which was to make {file}, {build.outcome}")

@@ -15,7 +15,7 @@ from tffarm_api.access import Builder, Reader
 from tffarm_api.bodies import documented
 from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.polls import stream_log, wait_for_end
-from tffarm_api.submissions import place_order, plan_order, read_allowed_order
+from tffarm_api.submissions import plan_request, read_allowed_request, submit_request
 
 router = APIRouter(prefix="/v1", tags=["builds"])
 
@@ -42,8 +42,8 @@ async def submit_build(
 
     This needs the scope `build`, except to have libtensorflow repacked from a wheel.
     """
-    async with read_allowed_order(request, caller) as order:
-        submission = await run_in_threadpool(place_order, farm, planner, order, caller.name)
+    async with read_allowed_request(request, caller) as raw:
+        submission = await run_in_threadpool(submit_request, farm, planner, raw, caller.name)
     build = await wait_for_end(request, farm.database, submission.build_id, wait)
     response.status_code = 200 if build.state.has_ended else 202
     response.headers["Location"] = f"/v1/builds/{build.id}"
@@ -53,8 +53,8 @@ async def submit_build(
 @router.post("/dry-runs", openapi_extra=_ORDER)
 async def dry_run(request: Request, farm: TheFarm, planner: ThePlanner, caller: Reader) -> DryRun:
     """Say what a request resolves to and whether it is cached, and build nothing."""
-    async with read_allowed_order(request, caller) as order:
-        plan = await run_in_threadpool(plan_order, farm, planner, order)
+    async with read_allowed_request(request, caller) as raw:
+        plan = await run_in_threadpool(plan_request, farm, planner, raw)
     build = await run_in_threadpool(records.find_live_build, farm.database, plan.key)
     return DryRun(kind=plan.job.kind, target=plan.target, warnings=plan.warnings, build=build)
 

@@ -21,7 +21,7 @@ from tffarm_api.access import Builder, authorise, token_or_password
 from tffarm_api.bodies import documented, read_fields
 from tffarm_api.downloads import send_artifact
 from tffarm_api.parts import TheFarm, ThePlanner
-from tffarm_api.submissions import place_plan
+from tffarm_api.submissions import submit_plan
 
 router = APIRouter(tags=["wheels"])
 
@@ -63,7 +63,7 @@ def list_wheels(farm: TheFarm, project: str) -> str:
     wheels = wheel_index.stored_wheels(farm.database, canonicalize_name(project))
     if not wheels:
         raise NotFoundError(f"This farm has no wheel of {project!r}. `tffarm build --wheel` makes one.")
-    return _listing((f"{quote(name)}#sha256={wheel.sha256}", name) for name, wheel in sorted(wheel_index.items()))
+    return _listing((f"{quote(name)}#sha256={wheel.sha256}", name) for name, wheel in sorted(wheels.items()))
 
 
 @router.get(_FILE, dependencies=_INSTALLER, response_class=FileResponse)
@@ -80,7 +80,7 @@ def _order(farm: Farm, planner: Planner, wanted: WheelRequest, submitter: str) -
         plans = plan_wheels(farm.database, planner.releases, wanted)
         # Another request may take the version first. Planning again then gives the next one, or refuses.
         with suppress(wheel_index.VersionTakenError):
-            submissions = [place_plan(farm, plan, (), submitter) for plan in plans]
+            submissions = [submit_plan(farm, plan, (), submitter) for plan in plans]
             break
     return [
         records.get_build(farm.database, one.build_id).model_copy(update={"cached": one.cached}) for one in submissions

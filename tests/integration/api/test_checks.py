@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from fastapi.testclient import TestClient
 
-from tests.harness.binaries import CALLS_F, DEFINES_F, ORIGIN, USES_OP_KERNEL, Workshop, framework_flags
+from tests.harness.binaries import CALLS_F, DEFINES_F, ORIGIN, USES_OP_KERNEL, Binaries, framework_flags
 from tests.harness.published import whole
 from tffarm.farm.instance import open_farm
 from tffarm.settings import Settings
@@ -25,7 +25,7 @@ def api(tmp_path_factory):
 
 @pytest.fixture
 def make(tmp_path):
-    return Workshop(tmp_path)
+    return Binaries(tmp_path)
 
 
 def check(api, content, name="op.so", **fields):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.binaries import CALLS_F, DEFINES_F, USES_OP_KERNEL, Workshop, framework_flags, run
+from tests.harness.binaries import CALLS_F, DEFINES_F, USES_OP_KERNEL, Binaries, framework_flags, run
 from tests.harness.published import framework, whole
 
 TFFARM = Path(sysconfig.get_path("scripts"), "tffarm")
@@ -36,7 +36,7 @@ def bytecode(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def make(tmp_path):
-    return Workshop(tmp_path)
+    return Binaries(tmp_path)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness.binaries import Workshop
+from tests.harness.binaries import Binaries
 from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
 from tffarm.targets.conda import install_packages
@@ -10,7 +10,7 @@ from tffarm.targets.packages import pinned
 @pytest.fixture
 def make(tmp_path, toolchain, monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    return Workshop(tmp_path, toolchain)
+    return Binaries(tmp_path, toolchain)
 
 
 @pytest.fixture(scope="session")

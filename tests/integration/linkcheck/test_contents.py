@@ -13,7 +13,7 @@ from tests.harness.binaries import CALLS_F, DEFINES_F, LINUX, ORIGIN, causes, on
 from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.linkcheck.against import Against
-from tffarm.linkcheck.archives import Allowance
+from tffarm.linkcheck.archives import Limits
 from tffarm.linkcheck.contents import open_contents
 from tffarm.linkcheck.members import check_members
 
@@ -22,9 +22,9 @@ FORMATS = ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz", "tar.zst"]
 
 
 def check(path, against=LINUX, **limits):
-    allowance = Allowance(**limits)
-    with open_contents(path, path.name, allowance) as members:
-        reports = check_members(members, against, allowance)
+    limits = Limits(**limits)
+    with open_contents(path, path.name, limits) as members:
+        reports = check_members(members, against, limits)
     return {report.path.partition("/")[2]: report for report in reports}
 
 

@@ -13,7 +13,7 @@ import pytest
 from tffarm.errors import UnavailableError
 from tffarm.platforms import Platform
 from tffarm.targets.index import Index
-from tffarm.targets.metadata_cache import FolderAnswers
+from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.releases import Releases
 from tffarm.targets.wheel import Wheel
 
@@ -69,7 +69,7 @@ def test_a_passing_fault_is_tried_again(mirror, fault):
 @pytest.mark.parametrize(("faults", "outcome"), [([], "2.19.1"), ([403], "Cannot list tensorflow")])
 def test_requests_at_once_share_one_listing_or_its_failure(mirror, tmp_path, faults, outcome):
     mirror.seconds_to_list, mirror.faults = 1, list(faults)
-    releases, together = Releases(mirror.index, FolderAnswers(tmp_path), timedelta(hours=1)), Barrier(50)
+    releases, together = Releases(mirror.index, FolderMetadataCache(tmp_path), timedelta(hours=1)), Barrier(50)
 
     def newest(_):
         together.wait()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.binaries import Workshop
+from tests.harness.binaries import Binaries
 from tests.harness.indexes import filename, serving, wheel
 from tffarm.platforms import Platform
 
@@ -11,7 +11,7 @@ LINUX = Platform.LINUX_X86_64
 
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
-    make = Workshop(tmp_path_factory.mktemp("frameworks"))
+    make = Binaries(tmp_path_factory.mktemp("frameworks"))
 
     def built(abi, padding):
         source = f"#include <string>\nchar pad[{padding}] = {{1}}; void f(const std::string&) {{}}"

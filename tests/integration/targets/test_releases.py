@@ -9,14 +9,16 @@ from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.cuda import CudaImage, choose_architectures, choose_toolkit, own_cuda, ptx_architecture, toolkits
 from tffarm.targets.index import Index
-from tffarm.targets.metadata_cache import FolderAnswers
+from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.packages import pinned
 from tffarm.targets.releases import Releases
 
 
 @pytest.fixture(scope="module")
 def find(tmp_path_factory):
-    releases = Releases(Index(Settings().index_url), FolderAnswers(tmp_path_factory.mktemp("answers")), timedelta(1))
+    releases = Releases(
+        Index(Settings().index_url), FolderMetadataCache(tmp_path_factory.mktemp("answers")), timedelta(1)
+    )
     return lambda version, platform="linux-x86_64", **options: releases.find(version, Platform(platform), **options)
 
 

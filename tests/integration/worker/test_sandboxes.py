@@ -1,4 +1,4 @@
-"""What code in a box can reach. Each try is also made with no sandbox, to show that it would otherwise work."""
+"""What code in a sandbox can reach. Each try is also made with no sandbox, to show that it would otherwise work."""
 
 import os
 import socket
@@ -17,7 +17,7 @@ from tffarm.settings import MIB, Settings
 from tffarm_worker.context.failures import BuildFailedError
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import Shell
-from tffarm_worker.sandboxes.choice import box_spec, choose_sandbox, shared_tools
+from tffarm_worker.sandboxes.choice import choose_backend, sandbox_spec, shared_tools
 
 
 class Place:
@@ -27,15 +27,15 @@ class Place:
         self.settings = Settings(sandbox=name)
         self.tools = shared_tools(self.settings)
         self.worker = f"test-{uuid4().hex}"
-        self.sandbox = choose_sandbox(self.settings, self.tools, scratch, self.worker)
+        self.backend = choose_backend(self.settings, self.tools, scratch, self.worker)
         self.isolates = name != "none"
         self._scratch = scratch
 
     @contextmanager
     def shell(self, **changes):
-        spec = replace(box_spec(self.settings), **changes)
-        with self.sandbox.open(spec, "test") as box:
-            yield Shell(box, spec, Journal(sandbox=self.sandbox.name, max_log_size=MIB), self._scratch)
+        spec = replace(sandbox_spec(self.settings), **changes)
+        with self.backend.open(spec, "test") as sandbox:
+            yield Shell(sandbox, spec, Journal(sandbox=self.backend.name, max_log_size=MIB), self._scratch)
 
     def bash(self, script, *arguments, **changes):
         with self.shell(**changes) as shell:
@@ -46,7 +46,7 @@ class Place:
 def place(request, tmp_path_factory):
     place = Place(request.param, tmp_path_factory.mktemp("scratch"))
     yield place
-    place.sandbox.close()
+    place.backend.close()
 
 
 @pytest.fixture
@@ -73,12 +73,12 @@ def test_the_worker_is_not_among_the_processes_seen(place):
 
 def test_another_builds_sources_cannot_be_read(place):
     with place.shell() as theirs:
-        theirs.put({"theirs.c": "private"})
+        theirs.copy_into({"theirs.c": "private"})
         assert place.bash('cat "$0"', theirs.work / "theirs.c").succeeded != place.isolates
 
 
 def test_nothing_is_left_for_the_next_build(place):
-    place.sandbox.stand_by(box_spec(place.settings))
+    place.backend.stand_by(sandbox_spec(place.settings))
     assert place.bash('echo > left; echo > "${TMPDIR:-/tmp}/left"').succeeded
     assert place.bash('ls -A . "${TMPDIR:-/tmp}"').output.count("left") == 0
 
@@ -87,7 +87,7 @@ def test_a_command_gets_its_words_folder_and_input_as_they_are(place):
     words = ["", "a b", "it's", '"$HOME" `id`', "two\nlines", "é\\", "*", "x" * 100_000]
     content, output = b"\0first\n\0" + bytes(range(256)) * 1000, bytearray()
     with place.shell() as shell:
-        shell.put({"my 'folder'/file": ""})
+        shell.copy_into({"my 'folder'/file": ""})
         script = 'printf "%s\\0" "$@" "$VALUE" *; cat; exit 7'
         options = {"cwd": "my 'folder'", "env": {"VALUE": "$a 'b'"}, "stdin": [content], "stdout": output.extend}
         assert shell.run(["bash", "-c", script, "bash", *words], **options).status == 7
@@ -108,15 +108,15 @@ def test_the_shared_tools_cannot_be_written(place):
     with TemporaryDirectory(dir=place.tools.root) as name:
         folder = Path(name)
         folder.chmod(0o777)
-        assert place.bash('ls "$0"', place.sandbox.path(folder)).succeeded
-        assert place.bash('echo > "$0/planted"', place.sandbox.path(folder)).succeeded != place.isolates
+        assert place.bash('ls "$0"', place.backend.path(folder)).succeeded
+        assert place.bash('echo > "$0/planted"', place.backend.path(folder)).succeeded != place.isolates
         assert (folder / "planted").exists() != place.isolates
 
 
 def test_a_symbolic_link_does_not_bring_out_a_file_of_the_worker(place, secret, tmp_path):
     with place.shell() as shell, pytest.raises(BuildFailedError) if place.isolates else nullcontext():
         assert shell.run(["ln", "-s", str(secret), "op.so"]).succeeded
-        shell.take({"op.so": tmp_path / "op.so"})
+        shell.copy_out({"op.so": tmp_path / "op.so"})
     assert (tmp_path / "op.so").exists() != place.isolates
 
 
@@ -138,7 +138,7 @@ def test_a_work_folder_on_disk_has_a_limit_of_its_own(place):
 
 @pytest.mark.parametrize("place", ["docker"], indirect=True)
 def test_a_container_takes_its_volume_with_it(place):
-    engine = place.sandbox.client.api
+    engine = place.backend.client.api
     with place.shell(on_disk=True):
         mine = engine.containers(filters={"label": f"tffarm.worker={place.worker}"})
         volumes = {mount["Name"] for one in mine for mount in one["Mounts"] if mount["Destination"] == "/work"}
@@ -150,7 +150,7 @@ def test_a_container_takes_its_volume_with_it(place):
 
 @pytest.mark.parametrize("place", ["docker"], indirect=True)
 def test_a_containers_tmpfs_has_only_options_that_podman_takes_too(place):
-    engine = place.sandbox.client.api
+    engine = place.backend.client.api
     with place.shell() as shell:
         assert shell.run(["touch", "/tmp/file", "/work/file"]).succeeded
         container = engine.containers(filters={"label": f"tffarm.worker={place.worker}"})[0]

@@ -8,7 +8,7 @@ import pytest
 from tests.harness.indexes import filename, serving, wheel
 from tffarm.errors import InvalidInputError
 from tffarm.platforms import Platform
-from tffarm.targets.metadata_cache import FolderAnswers
+from tffarm.targets.metadata_cache import FolderMetadataCache
 
 LINUX = Platform.LINUX_X86_64
 OLD, NEW = filename("2.19.0"), filename("2.19.1")
@@ -69,7 +69,7 @@ def test_answers_that_were_stored_with_no_word_on_yanking_stand_while_the_index_
     with serving() as gone:
         pass
     stored = {"distribution": "tensorflow", "version": "2.19.1", "filename": NEW, "sha256": "0" * 64}
-    answers = FolderAnswers(tmp_path / "answers")
+    answers = FolderMetadataCache(tmp_path / "answers")
     answers.put(f"wheels tensorflow {LINUX}", json.dumps({"wheels": {"2.19.1": stored}}))
     release = {"wheel": stored, "cuda": None, "has_standalone_runtime": True}
     answers.put(f"release 2.19.1 {LINUX} cpu tensorflow", json.dumps(release))

@@ -8,19 +8,19 @@ from sqlalchemy.exc import IntegrityError
 
 from tffarm.farm.db.database import Database, unless_out_of_room
 from tffarm.farm.db.models import AnswerRow, now
-from tffarm.targets.metadata_cache import StoredAnswer
+from tffarm.targets.metadata_cache import Entry
 
 _BY_QUESTION = select(AnswerRow.json, AnswerRow.stored_at).where(AnswerRow.question_sha256 == bindparam("sha256"))
 
 
-class DatabaseAnswers:
+class DatabaseMetadataCache:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def get(self, question: str) -> StoredAnswer | None:
+    def get(self, question: str) -> Entry | None:
         with self._database() as session:
             row = session.connection().execute(_BY_QUESTION, {"sha256": _digest(question)}).first()
-            return StoredAnswer(row.json, row.stored_at) if row else None
+            return Entry(row.json, row.stored_at) if row else None
 
     def put(self, question: str, json: str) -> None:
         # Whoever stored an answer at the same moment got the same one.

@@ -16,21 +16,21 @@ _FORGOTTEN_AFTER = timedelta(days=30)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Offer:
+class Registration:
     name: str
     sandbox: str
     queues: Sequence[str]
     cuda_images: Mapping[str, CudaImage]
 
 
-def announce(database: Database, offer: Offer, lease: timedelta) -> None:
+def announce(database: Database, registration: Registration, lease: timedelta) -> None:
     with database.begin() as session:
         session.merge(
             WorkerRow(
-                name=offer.name,
-                sandbox=offer.sandbox,
-                queues=list(offer.queues),
-                cuda_images={version: image.model_dump() for version, image in offer.cuda_images.items()},
+                name=registration.name,
+                sandbox=registration.sandbox,
+                queues=list(registration.queues),
+                cuda_images={version: image.model_dump() for version, image in registration.cuda_images.items()},
                 alive_until=shared_time(session) + lease,
             )
         )

@@ -21,7 +21,7 @@ from tffarm.sources.tree import SourceTree
 from tffarm.targets.bazel import choose_bazel
 from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, parse_cuda, toolkits
 from tffarm.targets.downloads import DownloadError, read_location
-from tffarm.targets.metadata_cache import Answers, remember
+from tffarm.targets.metadata_cache import MetadataCache, get_or_fetch
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Release, ReleaseCuda
 from tffarm.targets.source_releases import SourceRelease, source_location, source_release
@@ -42,7 +42,7 @@ class _Archive(BaseModel):
 @dataclass(frozen=True, kw_only=True)
 class SourcePlanner:
     settings: BazelSettings
-    answers: Answers
+    answers: MetadataCache
     refresh: timedelta
     solve: Callable[[Sequence[str]], PackageSet]
 
@@ -114,7 +114,7 @@ class SourcePlanner:
                 ) from error
             return _Archive(sha256=digest.hexdigest())
 
-        return remember(self.answers, f"source {location}", _Archive, ask, max_age=self.refresh).sha256
+        return get_or_fetch(self.answers, f"source {location}", _Archive, ask, max_age=self.refresh).sha256
 
 
 def built_release(request: BuildRequest, build: Build) -> Release:

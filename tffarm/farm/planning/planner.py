@@ -10,7 +10,7 @@ from packaging.version import Version
 from tffarm.disk.tools import Tools
 from tffarm.errors import InvalidInputError, NotFoundError
 from tffarm.farm.db.database import Database
-from tffarm.farm.db.metadata_cache import DatabaseAnswers
+from tffarm.farm.db.metadata_cache import DatabaseMetadataCache
 from tffarm.farm.db.records import get_build
 from tffarm.farm.db.workers import cuda_images
 from tffarm.farm.planning.from_source import SourcePlanner, built_release
@@ -32,7 +32,7 @@ from tffarm.targets.cuda import (
     refuse_beyond_clang,
 )
 from tffarm.targets.index import Index
-from tffarm.targets.metadata_cache import remember
+from tffarm.targets.metadata_cache import get_or_fetch
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Release, Releases
 
@@ -60,7 +60,7 @@ class Planner:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._channel = settings.conda_channel
         self._refresh = timedelta(seconds=settings.refresh_seconds)
-        self._answers = answers = DatabaseAnswers(database)
+        self._answers = answers = DatabaseMetadataCache(database)
         self._database = database
         index = Index(settings.index_url, Tools(settings.tools_dir, settings.max_tools_size))
         self.releases = Releases(index, answers, self._refresh)
@@ -164,7 +164,7 @@ class Planner:
             return PackageSet(name="requested", packages=packages)
 
         question = f"packages {platform} {specs}" + (f" glibc {glibc}" if glibc else "")
-        return remember(self._answers, question, PackageSet, ask, max_age=self._refresh)
+        return get_or_fetch(self._answers, question, PackageSet, ask, max_age=self._refresh)
 
 
 def _plan_libtensorflow(request: BuildRequest, platform: Platform, release: Release) -> Plan:

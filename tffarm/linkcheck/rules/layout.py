@@ -14,9 +14,9 @@ from tffarm.linkcheck.tables.libraries import leaf, link_flag, split_version
 
 
 def search_path_needed(process: Process) -> Iterator[Finding]:
-    place, tensorflow = process.against.place, process.against.tensorflow
-    if place and place.is_folder:
-        given = [library for library in process.libraries[1:] if place.holds(library.path)]
+    environment, tensorflow = process.against.environment, process.against.tensorflow
+    if environment and environment.is_folder:
+        given = [library for library in process.libraries[1:] if environment.holds(library.path)]
         folder = str(given[0].path.parent) if given and given[0].path else ""
     elif tensorflow and process.binary.is_executable:
         folder, given = "TensorFlow's folder", [lib for lib in process.libraries if lib.provider == "tensorflow"]
@@ -52,8 +52,10 @@ def bundled_tensorflow(process: Process) -> Iterator[Finding]:
 
 
 def _through_run_path(process: Process, library: Library) -> Candidate | None:
-    place = process.against.place
-    bare = Against(platform=process.against.platform, place=place and replace(place, folders=(), is_folder=False))
+    environment = process.against.environment
+    bare = Against(
+        platform=process.against.platform, environment=environment and replace(environment, folders=(), is_folder=False)
+    )
     found = candidates(library.name, process.root, bare)
     return next((candidate for candidate in found if isinstance(process.open(candidate), Binary)), None)
 

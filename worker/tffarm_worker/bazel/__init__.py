@@ -1,1 +1,1 @@
-"""Running Bazel in a box."""
+"""Running Bazel in a sandbox."""

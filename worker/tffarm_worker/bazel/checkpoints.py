@@ -1,4 +1,4 @@
-"""Bazel's disk cache of a long build, copied out of the box as it grows, so that another attempt can go on from it."""
+"""Checkpoints of a long build: copies of Bazel's disk cache, from which a later attempt resumes."""
 
 import re
 import shutil
@@ -9,7 +9,7 @@ from threading import Event, Thread
 
 from tffarm.errors import UnavailableError
 from tffarm_worker.bazel.installation import Installation
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import AttemptOverError, BuildFailedError, WorkerLeavingError
 from tffarm_worker.context.shell import Shell
 
@@ -23,11 +23,11 @@ _SECONDS_KEPT = 7 * 86_400
 class Checkpoints:
     """They are kept by the plan's key: only a build of the very same inputs reads what this one wrote."""
 
-    def __init__(self, shop: Workshop, shell: Shell, bazel: Installation) -> None:
-        self._shop = shop
+    def __init__(self, context: BuildContext, shell: Shell, bazel: Installation) -> None:
+        self._context = context
         self._shell = shell
         self._find = str(bazel.programs / "find")
-        self._folder = shop.settings.data_dir.resolve() / "bazel/checkpoints" / shop.plan.key
+        self._folder = context.settings.data_dir.resolve() / "bazel/checkpoints" / context.plan.key
         self._saved: set[str] = set()
 
     def restore(self) -> None:
@@ -39,15 +39,15 @@ class Checkpoints:
                     shutil.rmtree(other)
         self._saved = {str(path.relative_to(self._folder)) for path in self._folder.glob("*/*/*")}
         if self._saved:
-            self._shop.journal.progress(f"Resuming from {len(self._saved):,} files that an earlier attempt cached")
-            self._shell.put({f"{DISK_CACHE}/{name}": self._folder / name for name in self._saved})
+            self._context.journal.progress(f"Resuming from {len(self._saved):,} files that an earlier attempt cached")
+            self._shell.copy_into({f"{DISK_CACHE}/{name}": self._folder / name for name in self._saved})
 
     @contextmanager
     def saving(self, every_seconds: float) -> Iterator[None]:
         done = Event()
 
         def save_now_and_then() -> None:
-            # Whatever has stopped the box is reported by the build itself.
+            # Whatever has stopped the sandbox is reported by the build itself.
             with suppress(AttemptOverError, BuildFailedError, UnavailableError, WorkerLeavingError):
                 while not done.wait(every_seconds):
                     self._save()
@@ -67,10 +67,10 @@ class Checkpoints:
         self._shell.run(argv, stdout=listing.extend)
         # Files before the results that name them.
         new = sorted(set(_ENTRY.findall(listing.decode(errors="replace"))) - self._saved, reverse=True)
-        arriving = self._shop.scratch / "checkpoint"
+        arriving = self._context.scratch / "checkpoint"
         for start in range(0, len(new), _FILES_AT_ONCE):
             names = new[start : start + _FILES_AT_ONCE]
-            self._shell.take({f"{DISK_CACHE}/{name}": arriving / name for name in names})
+            self._shell.copy_out({f"{DISK_CACHE}/{name}": arriving / name for name in names})
             for name in names:
                 (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (arriving / name).replace(self._folder / name)

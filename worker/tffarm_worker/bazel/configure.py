@@ -11,7 +11,7 @@ from tffarm.model.plan import FromSourceJob, SourceCuda
 from tffarm.results import FailureKind
 from tffarm.targets.cuda import ptx_architecture
 from tffarm_worker.bazel.installation import Installation
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Link, Shell
 from tffarm_worker.toolchain.clang import prepare_clang
@@ -32,8 +32,8 @@ class Configuration:
     environment: dict[str, str]
 
 
-def configure(shop: Workshop, shell: Shell, job: FromSourceJob, bazel: Installation) -> Configuration:
-    clang = _put_compiler(shop, shell, job)
+def configure(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: Installation) -> Configuration:
+    clang = _put_compiler(context, shell, job)
     environment = {
         **dict.fromkeys(_DECLINED, "0"),
         **dict.fromkeys(("CC", "CLANG_COMPILER_PATH", "CLANG_CUDA_COMPILER_PATH"), str(clang)),
@@ -45,15 +45,15 @@ def configure(shop: Workshop, shell: Shell, job: FromSourceJob, bazel: Installat
         "CC_OPT_FLAGS": " ".join(job.cpu_flags) or "-march=x86-64",
         "TF_NEED_CLANG": "1",
         "TF_NEED_CUDA": str(int(bool(job.cuda))),
-        **(_cuda_answers(shop, shell, job.cuda) if job.cuda else {}),
+        **(_cuda_answers(context, shell, job.cuda) if job.cuda else {}),
     }
     outcome = shell.run([bazel.python, "configure.py"], cwd=SOURCES, env=environment)
     if not outcome.succeeded:
         raise failed(FailureKind.COMPILE, "TensorFlow's configure.py failed.", outcome.output)
     shell.run(["cat", ".tf_configure.bazelrc"], cwd=SOURCES)
 
-    bazelrc = shop.scratch / "bazelrc"
-    shell.take({f"{SOURCES}/.bazelrc": bazelrc})
+    bazelrc = context.scratch / "bazelrc"
+    shell.copy_out({f"{SOURCES}/.bazelrc": bazelrc})
     defined = re.findall(r"^(?:build|common):(\w+)", bazelrc.read_text("utf-8", "replace"), re.MULTILINE)
     configs = ["opt", *(name for name in job.optional_configs if name in defined), *job.configs]
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={job.cxx11_abi:d}"
@@ -70,21 +70,23 @@ def configure(shop: Workshop, shell: Shell, job: FromSourceJob, bazel: Installat
     return Configuration(flags, environment)
 
 
-def _put_compiler(shop: Workshop, shell: Shell, job: FromSourceJob) -> PurePosixPath:
+def _put_compiler(context: BuildContext, shell: Shell, job: FromSourceJob) -> PurePosixPath:
     """TensorFlow takes one path for its compiler, so a script aims clang at the farm's C and C++ libraries."""
-    farm = prepare_clang(shop)
-    program = shop.path(next(shop.packages(job.clang).glob("bin/clang-[0-9][0-9]")))
-    runtime = shop.path(shop.packages("cpu/root")) / "lib"
+    farm = prepare_clang(context)
+    program = context.path(next(context.packages(job.clang).glob("bin/clang-[0-9][0-9]")))
+    runtime = context.path(context.packages("cpu/root")) / "lib"
     # Left to itself, clang finds only the static libstdc++, and each library would get a copy of its own.
     shared = next(path for path in sorted(farm.target_prefix.rglob("libstdc++.so")) if path.exists())
-    # The run path is for the build's own tools. What leaves the box loses it.
-    words = [str(program), *farm.link[1:], f"-L{shop.path(shared.parent)}", f"-Wl,-rpath,{runtime}"]
-    shell.put({"compiler/clang": f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n', "compiler/ld.lld": Link(farm.linker)})
+    # The run path is for the build's own tools. What leaves the sandbox loses it.
+    words = [str(program), *farm.link[1:], f"-L{context.path(shared.parent)}", f"-Wl,-rpath,{runtime}"]
+    shell.copy_into(
+        {"compiler/clang": f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n', "compiler/ld.lld": Link(farm.linker)}
+    )
     return shell.work / "compiler/clang"
 
 
-def _cuda_answers(shop: Workshop, shell: Shell, cuda: SourceCuda) -> dict[str, str]:
-    architectures = shop.plan.target.gpu_architectures
+def _cuda_answers(context: BuildContext, shell: Shell, cuda: SourceCuda) -> dict[str, str]:
+    architectures = context.plan.target.gpu_architectures
     # To TensorFlow, compute_90 means both machine code and PTX.
     ptx = ptx_architecture(architectures)
     capabilities = ",".join([*(sm for sm in architectures if sm != ptx), virtual(ptx)])
@@ -96,9 +98,9 @@ def _cuda_answers(shop: Workshop, shell: Shell, cuda: SourceCuda) -> dict[str, s
             "HERMETIC_CUDA_COMPUTE_CAPABILITIES": capabilities,
         }
     toolkit = shell.work / "cuda"
-    # find_cuda_config.py lists the loader's cache even when it is told where CUDA is. A box has no such cache.
-    shell.put({"compiler/ldconfig": "#!/bin/sh\n"})
-    shell.must(["sh", "-c", _JOIN_TOOLKIT, shop.path(shop.packages(cuda.packages)), toolkit])
+    # find_cuda_config.py lists the loader's cache even when it is told where CUDA is. A sandbox has no such cache.
+    shell.copy_into({"compiler/ldconfig": "#!/bin/sh\n"})
+    shell.must(["sh", "-c", _JOIN_TOOLKIT, context.path(context.packages(cuda.packages)), toolkit])
     return {
         "TF_CUDA_CLANG": "1",
         "TF_CUDA_PATHS": str(toolkit),

@@ -1,4 +1,4 @@
-"""Bringing into the box what Bazel could not download. It finds each file by name, and checks its checksum again."""
+"""Copying into the sandbox the files that Bazel could not download. Bazel verifies each checksum again."""
 
 import base64
 import re
@@ -13,7 +13,7 @@ from tffarm.errors import InvalidInputError
 from tffarm.farm.protobuf import fields, messages
 from tffarm.targets.downloads import DownloadError
 from tffarm_worker.bazel.downloads import Checksum, Downloads
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import Shell
 
 LOG = "repositories.log"
@@ -44,14 +44,16 @@ class _Wanted:
 
 
 class Fetcher:
-    def __init__(self, shop: Workshop, shell: Shell) -> None:
+    def __init__(self, context: BuildContext, shell: Shell) -> None:
         self.problems: list[str] = []
         """Why each download of the last run cannot be had."""
-        self._shop = shop
+        self._context = context
         self._shell = shell
-        self._downloads = Downloads(shop.settings.data_dir.resolve(), shop.settings.bazel, shop.journal.progress)
+        self._downloads = Downloads(
+            context.settings.data_dir.resolve(), context.settings.bazel, context.journal.progress
+        )
         self._tried: dict[_Wanted, str | None] = {}
-        shell.put({BAZELRC: "", LOG: ""})
+        shell.copy_into({BAZELRC: "", LOG: ""})
 
     def supply_missing(self) -> bool:
         """After a run that failed. True if another could get further."""
@@ -63,7 +65,7 @@ class Fetcher:
             self._tried[download] = self._supply(download)
         self.problems = [problem for download in wanted if (problem := self._tried[download])]
         folders = {self._shell.work / _FOLDER / str(d.checksum) for d, problem in self._tried.items() if not problem}
-        self._shell.put({BAZELRC: "".join(f'build "--distdir={folder}"\n' for folder in sorted(folders))})
+        self._shell.copy_into({BAZELRC: "".join(f'build "--distdir={folder}"\n' for folder in sorted(folders))})
         return any(self._tried[download] is None for download in new)
 
     def _supply(self, download: _Wanted) -> str | None:
@@ -75,7 +77,7 @@ class Fetcher:
         file = self._downloads.open(download.checksum)
         for url in download.urls[:_MAX_ADDRESSES]:
             if file is None:
-                self._shop.journal.progress(f"Fetching @{download.repository} from {url}")
+                self._context.journal.progress(f"Fetching @{download.repository} from {url}")
                 try:
                     self._downloads.fetch(url, download.checksum)
                 except DownloadError as error:
@@ -83,16 +85,16 @@ class Fetcher:
                 file = self._downloads.open(download.checksum)
         if file is None:
             return " ".join([start, *reasons])
-        copy = self._shop.scratch / "download"
+        copy = self._context.scratch / "download"
         with file, copy.open("wb") as destination:
             shutil.copyfileobj(file, destination)
-        self._shell.put({f"{_FOLDER}/{download.checksum}/{download.file_name}": copy})
-        self._shop.journal.note_input(f"@{download.repository} {download.file_name}", download.checksum.value)
+        self._shell.copy_into({f"{_FOLDER}/{download.checksum}/{download.file_name}": copy})
+        self._context.journal.note_input(f"@{download.repository} {download.file_name}", download.checksum.value)
         return None
 
     def _read_log(self) -> Iterator[_Wanted]:
-        log = self._shop.scratch / LOG
-        self._shell.take({LOG: log})
+        log = self._context.scratch / LOG
+        self._shell.copy_out({LOG: log})
         # A Bazel that crashed leaves half an event.
         with log.open("rb") as file, suppress(ValueError):
             for event in map(fields, messages(file.read(_MAX_LOG_BYTES))):

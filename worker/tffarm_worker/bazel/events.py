@@ -69,7 +69,7 @@ class Output:
     label: str
     rule: str
     path: str
-    """In the box."""
+    """In the sandbox."""
 
 
 @dataclass(frozen=True)

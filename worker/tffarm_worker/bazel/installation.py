@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from tffarm.targets.packages import pinned
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import OtherVersionError
 
 BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "readelf", "strip")
@@ -41,11 +41,11 @@ class Installation:
         return self.aliases / name
 
 
-def install_bazel(shop: Workshop, version: str) -> Installation:
-    planned = {name: digest for name, digest in shop.plan.toolchain.items() if name.startswith("bazel/")}
+def install_bazel(context: BuildContext, version: str) -> Installation:
+    planned = {name: digest for name, digest in context.plan.toolchain.items() if name.startswith("bazel/")}
     if any(pinned(name).digest != digest for name, digest in planned.items()):
         raise OtherVersionError
-    prefix, programs = shop.packages(f"bazel/{version}"), shop.packages("bazel/programs")
+    prefix, programs = context.packages(f"bazel/{version}"), context.packages("bazel/programs")
     # Unpacked anywhere else, Bazel's helper programs would not find their libraries.
     install_base = next(prefix.glob("share/bazel/install/*"))
     postdate(install_base)
@@ -58,10 +58,10 @@ def install_bazel(shop: Workshop, version: str) -> Installation:
 
     return Installation(
         version=version,
-        prefix=shop.path(prefix),
-        install_base=shop.path(install_base),
-        programs=shop.path(programs) / "bin",
-        aliases=shop.path(shop.once(f"bazel-aliases/{prefix.name}-{programs.name}", make)),
+        prefix=context.path(prefix),
+        install_base=context.path(install_base),
+        programs=context.path(programs) / "bin",
+        aliases=context.path(context.once(f"bazel-aliases/{prefix.name}-{programs.name}", make)),
     )
 
 

@@ -11,7 +11,7 @@ from tffarm.linkcheck.binary import format_of, read_binary, read_head
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm_worker.bazel.events import Output
 from tffarm_worker.bazel.installation import Installation
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.toolchain.bundled_libraries import same_name_error
@@ -32,17 +32,19 @@ while [ $# -gt 0 ]; do
 done"""
 
 
-def take_binaries(shop: Workshop, shell: Shell, bazel: Installation, paths: Mapping[str, str], folder: Path) -> None:
-    """`paths` are in the box, by the name that each gets in `folder`."""
+def take_binaries(
+    context: BuildContext, shell: Shell, bazel: Installation, paths: Mapping[str, str], folder: Path
+) -> None:
+    """`paths` are in the sandbox, by the name that each gets in `folder`."""
     pairs = [word for name, path in paths.items() for word in (path, name)]
     outcome = shell.run(["bash", "-c", _STAGE_FILES, bazel.programs / "patchelf", _STAGE, *pairs])
     if not outcome.succeeded:
-        raise failed(shop.journal.blame, "An output cannot be taken out of Bazel's tree.", outcome.output)
-    shell.take({f"{_STAGE}/{name}": folder / name for name in paths})
+        raise failed(context.journal.failure_kind, "An output cannot be taken out of Bazel's tree.", outcome.output)
+    shell.copy_out({f"{_STAGE}/{name}": folder / name for name in paths})
 
 
 def take_outputs(
-    shop: Workshop, shell: Shell, bazel: Installation, outputs: Sequence[Output], folder: Path
+    context: BuildContext, shell: Shell, bazel: Installation, outputs: Sequence[Output], folder: Path
 ) -> list[Path]:
     """The shared libraries and programs. Tests, and the parts that a cc_library makes, stay behind."""
     chosen: dict[str, Output] = {}
@@ -57,11 +59,11 @@ def take_outputs(
             raise InvalidInputError(f"{other.label} and {output.label} both make {name}. Rename one, or leave it out.")
     if len(chosen) > _MAX_OUTPUTS:
         raise InvalidInputError(f"The targets make {len(chosen)} binaries, and the limit is {_MAX_OUTPUTS}.")
-    take_binaries(shop, shell, bazel, {name: output.path for name, output in chosen.items()}, folder)
+    take_binaries(context, shell, bazel, {name: output.path for name, output in chosen.items()}, folder)
     return [folder / name for name in chosen if format_of(read_head(folder / name, name))]
 
 
-def take_prebuilt(shop: Workshop, shell: Shell, bazel: Installation, binaries: Sequence[Path]) -> list[Path]:
+def take_prebuilt(context: BuildContext, shell: Shell, bazel: Installation, binaries: Sequence[Path]) -> list[Path]:
     """Put beside them the workspace's prebuilt libraries that they need, however indirectly."""
     available = _prebuilt_libraries(shell, bazel)
     added, waiting = [], list(binaries)
@@ -74,8 +76,8 @@ def take_prebuilt(shop: Workshop, shell: Shell, bazel: Installation, binaries: S
                 first, *others = available[name].values()
                 if others:
                     raise same_name_error(_in_workspace(first), _in_workspace(others[0]), name)
-                take_binaries(shop, shell, bazel, {name: first}, path.parent)
-                shop.journal.note_input(f"bundled/{name}", digest_of(path.parent / name))
+                take_binaries(context, shell, bazel, {name: first}, path.parent)
+                context.journal.note_input(f"bundled/{name}", digest_of(path.parent / name))
                 added.append(path.parent / name)
                 waiting.append(path.parent / name)
     return added

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from tffarm.model.flags import Flag
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.bazel.installation import BINUTILS, Installation
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.toolchain import libstdcxx
 from tffarm_worker.toolchain.abi import stamp_flags
@@ -26,9 +26,14 @@ _STANDARDS = ("11", "14", "17", "20", "23", "1y", "1z", "2a", "2b")
 
 
 def supply_repositories(
-    shop: Workshop, shell: Shell, tree: SourceTree, toolchain: Toolchain, cuda: CudaLibraries, bazel: Installation
+    context: BuildContext,
+    shell: Shell,
+    tree: SourceTree,
+    toolchain: Toolchain,
+    cuda: CudaLibraries,
+    bazel: Installation,
 ) -> list[str]:
-    """Put them in the box, whose sources are there already, and return the flags that make Bazel use them."""
+    """Put them in the sandbox, whose sources are there already, and return the flags that make Bazel use them."""
     files = {
         str(path.relative_to(_SUPPLIED)): path.read_text("utf-8")
         for path in _SUPPLIED.rglob("*")
@@ -38,18 +43,21 @@ def supply_repositories(
     files = {str(PurePosixPath(name).with_name("BUILD")): "" for name in files} | files
     tools = {name: str(bazel.binutil(name)) for name in BINUTILS} | dict.fromkeys(("gcc", "cpp"), "driver")
     tools |= dict.fromkeys(("c++filt", "dwp", "gcov", "llvm-cov", "llvm-profdata"), "/bin/false")
-    includes = [str(shop.path(shop.tools.root)), *["/usr/local"] * bool(toolchain.cuda and toolchain.cuda.plan.image)]
+    includes = [
+        str(context.path(context.tools.root)),
+        *["/usr/local"] * bool(toolchain.cuda and toolchain.cuda.plan.image),
+    ]
     files |= {
         "tffarm/farm.bzl": _constants(HAS_CUDA=bool(toolchain.cuda), SYSTEM_INCLUDES=includes, TOOL_PATHS=tools),
         "tffarm/driver": f'#!/bin/sh\nexec {shlex.quote(str(bazel.python))} -IS -X utf8 "$0.py" "$@"\n',
-        "tffarm/driver.json": json.dumps(_driver_settings(shop, shell, toolchain, cuda)),
+        "tffarm/driver.json": json.dumps(_driver_settings(context, shell, toolchain, cuda)),
         "local_config_tf/build_defs.bzl": _constants(
             D_GLIBCXX_USE_CXX11_ABI=f"-D_GLIBCXX_USE_CXX11_ABI={bool(toolchain.abi.cxx11_abi):d}",
             CPLUSPLUS_VERSION=f"c++{toolchain.abi.standard}",
         ),
     }
     folder = shell.work / _FOLDER
-    shell.put({f"{_FOLDER}/{name}": text for name, text in files.items()} | _workspace_file(tree, folder))
+    shell.copy_into({f"{_FOLDER}/{name}": text for name, text in files.items()} | _workspace_file(tree, folder))
     return [
         *(f"--override_repository={name}={folder / name}" for name in _OVERRIDDEN),
         *("--incompatible_enable_cc_toolchain_resolution", "--extra_toolchains=@tffarm//:toolchain"),
@@ -76,23 +84,28 @@ def _workspace_file(tree: SourceTree, folder: PurePosixPath) -> dict[str, str]:
     return {f"{SOURCES}/{name}": f"{own}\n{ending}"}
 
 
-def _driver_settings(shop: Workshop, shell: Shell, toolchain: Toolchain, cuda: CudaLibraries) -> dict[str, object]:
+def _driver_settings(
+    context: BuildContext, shell: Shell, toolchain: Toolchain, cuda: CudaLibraries
+) -> dict[str, object]:
     release, abi = toolchain.release, toolchain.abi
-    runtime = libstdcxx.prepare_libstdcxx(shop, toolchain.clang, release)
+    runtime = libstdcxx.prepare_libstdcxx(context, toolchain.clang, release)
 
     def paths(files: Sequence[Path]) -> list[str]:
-        return [str(shop.path(file)) for file in files]
+        return [str(context.path(file)) for file in files]
 
     everywhere = [word for folder in cuda.include_dirs for word in ("-isystem", str(folder))]
-    everywhere += [f"-ffile-prefix-map={shop.path(shop.tools.root)}=tools", "-fdebug-compilation-dir=."]
-    # These let tests and tools run in the box. What leaves the box loses them.
-    run_path = [*paths([shop.packages("cpu/root") / "lib", release.package_dir]), *map(str, cuda_run_path(shell, cuda))]
+    everywhere += [f"-ffile-prefix-map={context.path(context.tools.root)}=tools", "-fdebug-compilation-dir=."]
+    # These let tests and tools run in the sandbox. What leaves the sandbox loses them.
+    run_path = [
+        *paths([context.packages("cpu/root") / "lib", release.package_dir]),
+        *map(str, cuda_run_path(shell, cuda)),
+    ]
     link_path = [*cuda.library_dirs, *([cuda.driver_stub.parent] if cuda.driver_stub else [])]
     return {
         "clang": [*toolchain.clang.compile, "-Qunused-arguments"],
         "nvcc": [*toolchain.cuda.nvcc, "--expt-relaxed-constexpr", "-include", PRELUDE] if toolchain.cuda else [],
         "plain_flags": ["-O2", "-fPIC", *(toolchain.cuda.flags if toolchain.cuda else []), *everywhere],
-        "tensorflow_flags": [*ndebug_flags(shop, release), *toolchain.c_flags, *everywhere],
+        "tensorflow_flags": [*ndebug_flags(context, release), *toolchain.c_flags, *everywhere],
         "cxx_flags": [*toolchain.cxx_flags, *toolchain.clang_flags],
         "standard": f"-std=c++{abi.standard}",
         "fitting_standards": [
@@ -112,8 +125,8 @@ def _driver_settings(shop: Workshop, shell: Shell, toolchain: Toolchain, cuda: C
         "whole_libstdcxx": paths([runtime.whole]),
         "stateful": libstdcxx.STATEFUL.pattern,
         "tensorflow_libraries": [
-            *paths([linkable_framework(shop, release), release.runtime]),
-            *stamp_flags(shop, release),
+            *paths([linkable_framework(context, release), release.runtime]),
+            *stamp_flags(context, release),
         ],
         "system_libraries": ["-lm", "-lgcc_s", "-lpthread", "-ldl", "-lrt"],
     }

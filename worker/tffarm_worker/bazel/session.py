@@ -1,4 +1,4 @@
-"""Bazel in a box, with no network: run it, bring in what it lacked, and run it again."""
+"""Bazel in a sandbox, with no network: run it, bring in what it lacked, and run it again."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from tffarm.settings import GIB, MIB, Settings
 from tffarm_worker.bazel import dependencies
 from tffarm_worker.bazel.events import Events
 from tffarm_worker.bazel.installation import Installation
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import BuildFailedError, failed
 from tffarm_worker.context.shell import SOURCES, Shell
 
@@ -21,7 +21,7 @@ _RESOURCES = ("--local_resources=cpu", "--local_resources=memory")
 _OLD_RESOURCES = ("--local_cpu_resources", "--local_ram_resources")
 _FETCH_FAILED = re.compile(r"error occurred during the fetch of repository '(.+?)'|no such package '@@?([^/']+)//")
 
-# Older Bazels insist on touching their install base, so the box gets one of its own. The helper programs in it count
+# Older Bazels insist on touching their install base, so the sandbox gets its own. The helper programs in it count
 # only as regular files, and look for their libraries four folders up.
 _INSTALL_BASE = "prefix/share/bazel/install/base"
 _MIRROR_INSTALLATION = """mkdir -p "$2" && ln -s "$1/lib" prefix && for path in "$0"/*; do
@@ -36,7 +36,7 @@ wait $!"""
 
 
 def _heap_and_jobs(settings: Settings) -> tuple[int, int]:
-    """Bazel sizes itself to the machine, not to the box."""
+    """Bazel sizes itself to the machine, not to the sandbox."""
     heap = max(settings.build_memory // 4, 512 * MIB)
     return heap, max(1, min(settings.build_cpus, (settings.build_memory - heap) // _MEMORY_OF_A_JOB))
 
@@ -46,21 +46,21 @@ class Bazel:
 
     def __init__(
         self,
-        shop: Workshop,
+        context: BuildContext,
         shell: Shell,
         installation: Installation,
         flags: Sequence[str],
         environment: Mapping[str, str] = {},
     ) -> None:
-        self._shop = shop
+        self._context = context
         self._shell = shell
-        self._fetcher = dependencies.Fetcher(shop, shell)
+        self._fetcher = dependencies.Fetcher(context, shell)
         shell.must(["sh", "-c", _MIRROR_INSTALLATION, installation.install_base, installation.prefix, _INSTALL_BASE])
         path, work = installation.search_path, shell.work
         self._environment = {"PATH": path, "USER": "builder", "JAVA_HOME": str(installation.java_home), **environment}
-        heap, jobs = _heap_and_jobs(shop.settings)
+        heap, jobs = _heap_and_jobs(context.settings)
         self._startup = [
-            # No process outlives its command in a box, so there can be no server.
+            # No process outlives its command in a sandbox, so there can be no server.
             *("bazel", "--batch", "--nosystem_rc", "--nohome_rc", f"--bazelrc={work / dependencies.BAZELRC}"),
             *(f"--install_base={work / _INSTALL_BASE}", f"--server_javabase={installation.java_home}"),
             *(f"--output_user_root={work / 'bazel'}", f"--output_base={work / 'bazel/base'}"),
@@ -70,7 +70,7 @@ class Bazel:
         cpu_option, memory_option = _RESOURCES if major >= 7 else _OLD_RESOURCES
         self._flags = [
             *(f"--jobs={jobs}", f"{cpu_option}={jobs}"),
-            f"{memory_option}={max(shop.settings.build_memory - heap, heap) // MIB}",
+            f"{memory_option}={max(context.settings.build_memory - heap, heap) // MIB}",
             *("--incompatible_strict_action_env", f"--action_env=PATH={path}", f"--host_action_env=PATH={path}"),
             *("--experimental_repository_disable_download", "--repository_cache=", "--disk_cache="),
             *("--remote_cache=", "--remote_executor=", "--bes_backend="),
@@ -97,10 +97,10 @@ class Bazel:
             text = events.text if events.is_complete else self._shell.run(["tail", "-c", "8000", "console.log"]).output
             if events.failed_actions or events.failed_tests or not self._fetcher.supply_missing():
                 raise self._failure(events, self._as_the_user_names(text), outcome.status)
-            self._shop.journal.progress("Running Bazel again, with what it lacked")
+            self._context.journal.progress("Running Bazel again, with what it lacked")
 
     def _write(self, text: str) -> None:
-        self._shop.journal.write(self._as_the_user_names(text))
+        self._context.journal.write(self._as_the_user_names(text))
 
     def _as_the_user_names(self, text: str) -> str:
         return text.replace(f"{self._shell.work / SOURCES}/", "")
@@ -110,7 +110,9 @@ class Bazel:
             action = events.failed_actions[0]
             is_link = action.mnemonic == "CppLink"
             kind, verb = (FailureKind.LINK, "link") if is_link else (FailureKind.COMPILE, "build")
-            return failed(kind, f"{action.label} does not {verb}.", text, tensorflow=self._shop.plan.target.tensorflow)
+            return failed(
+                kind, f"{action.label} does not {verb}.", text, tensorflow=self._context.plan.target.tensorflow
+            )
         if events.failed_tests:
             output = text[max(text.find("==== Test output for"), 0) :].lstrip("= ").splitlines()[:24]
             return failed(FailureKind.TEST, "\n".join([f"Tests failed: {', '.join(events.failed_tests)}.", *output]))
@@ -124,4 +126,4 @@ class Bazel:
                 "farm brings what WORKSPACE declares with a checksum, as http_archive does, and reads no MODULE.bazel."
             )
             return failed(FailureKind.DEPENDENCY, message, text)
-        return failed(self._shop.journal.blame, "Bazel failed.", text)
+        return failed(self._context.journal.failure_kind, "Bazel failed.", text)

@@ -17,14 +17,16 @@ _NVCC_FLAGS = {
 
 
 def device_commands(compilation: Compilation, header_flags: Callable[[int], Sequence[str]]) -> list[list[str]]:
-    """For each GPU: the source to PTX, and that to machine code. They may run side by side."""
+    """For each GPU: the source to PTX, and that to machine code. They may run in parallel."""
     cuda = compilation.toolchain.cuda
     assert cuda
     flags, assembler_flags = _translate(compilation.flags.nvcc)
     commands = []
-    for side, architecture in enumerate(cuda.device_passes):
+    for pass_index, architecture in enumerate(cuda.device_passes):
         stem = f"../{compilation.stem}-{architecture}"
-        to_ptx = compilation.clang_command(side, [*header_flags(side), *flags, "-S"], f"{stem}.ptx", f"{stem}.d")
+        to_ptx = compilation.clang_command(
+            pass_index, [*header_flags(pass_index), *flags, "-S"], f"{stem}.ptx", f"{stem}.d"
+        )
         to_cubin = [str(cuda.programs / "ptxas"), f"-arch={architecture}", *assembler_flags, f"{stem}.ptx"]
         to_cubin += ["-o", f"{stem}.cubin"]
         commands.append(_in_turn(to_ptx, to_cubin) if architecture in cuda.architectures else to_ptx)
@@ -35,14 +37,16 @@ def host_command(compilation: Compilation, header_flags: Callable[[int], Sequenc
     """Join the GPUs' code, the newest also as PTX, and compile the host's code around it."""
     cuda = compilation.toolchain.cuda
     assert cuda
-    stem, side = f"../{compilation.stem}", len(cuda.device_passes)
+    stem, pass_index = f"../{compilation.stem}", len(cuda.device_passes)
     images = [f"--image3=kind=elf,sm={sm[3:]},file={stem}-{sm}.cubin" for sm in cuda.architectures]
     images += [f"--image3=kind=ptx,sm={cuda.ptx[3:]},file={stem}-{cuda.ptx}.ptx"]
     embed = ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", f"{stem}.fatbin", "-c"]
     depfiles = [f"{stem}-{name}.d" for name in (*cuda.device_passes, "host")]
     return _in_turn(
         [str(cuda.programs / "fatbinary"), "-64", f"--create={stem}.fatbin", *images],
-        compilation.clang_command(side, [*header_flags(side), *embed], f"../{compilation.object}", depfiles[-1]),
+        compilation.clang_command(
+            pass_index, [*header_flags(pass_index), *embed], f"../{compilation.object}", depfiles[-1]
+        ),
         ["sh", "-c", 'cat "$@" > "$0"', f"../{compilation.depfile}", *depfiles],
     )
 

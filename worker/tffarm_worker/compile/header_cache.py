@@ -18,7 +18,7 @@ from tffarm.model.plan import RECIPE_REVISION
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.compile.preamble import Inclusion, Preamble
 from tffarm_worker.compile.vocabulary import Vocabulary, learn_vocabulary, read_vocabulary
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import BuildFailedError
 from tffarm_worker.toolchain import safe_flags
 from tffarm_worker.toolchain.compilation import Compilation
@@ -44,14 +44,14 @@ class Recipe:
     """All that a precompiled header depends on."""
 
     compiler: tuple[str, ...]
-    sides: tuple[tuple[str, ...], ...]
+    passes: tuple[tuple[str, ...], ...]
     """The flags of each pass over the file. CUDA has one for each GPU, and one for the host."""
     switches: tuple[tuple[str, str], ...]
     headers: tuple[str, ...]
 
     @property
     def name(self) -> str:
-        parts = [RECIPE_REVISION, self.compiler, self.sides, self.switches, self.headers]
+        parts = [RECIPE_REVISION, self.compiler, self.passes, self.switches, self.headers]
         return f"headers/{hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]}"
 
     @property
@@ -80,74 +80,74 @@ class _Need:
     packages: Sequence[Path]
 
 
-def choose_headers(shop: Workshop, tree: SourceTree, compilations: Sequence[Compilation]) -> dict[str, Path]:
+def choose_headers(context: BuildContext, tree: SourceTree, compilations: Sequence[Compilation]) -> dict[str, Path]:
     """The folder of a precompiled header for each compilation that can use one, by its stem."""
-    needs = [need for compilation in compilations if (need := _need(shop, tree, compilation))]
-    wanted = [(need, recipe) for need in needs if (recipe := _missing(shop, tree, need))]
+    needs = [need for compilation in compilations if (need := _need(context, tree, compilation))]
+    wanted = [(need, recipe) for need in needs if (recipe := _missing(context, tree, need))]
     for recipe in dict.fromkeys(recipe for _, recipe in wanted):
-        folder = shop.tools.path(recipe.name)
+        folder = context.tools.path(recipe.name)
         marker = folder.with_name(f".{folder.name}.{_WANTED}")
-        waiting = [need for need, other in wanted if other == recipe and not _best_fit(shop, tree, need)]
+        waiting = [need for need, other in wanted if other == recipe and not _best_fit(context, tree, need)]
         # The first build never waits for what only later ones gain by. One that comes again does.
         if len(waiting) >= _FILES_THAT_PAY_AT_ONCE or (waiting and marker.exists()):
-            make_header(shop, recipe)
+            make_header(context, recipe)
         else:
             marker.parent.mkdir(parents=True, exist_ok=True)
             marker.touch()
-            shop.later(partial(make_header, recipe=recipe))
-    return {need.stem: found for need in needs if (found := _best_fit(shop, tree, need))}
+            context.later(partial(make_header, recipe=recipe))
+    return {need.stem: found for need in needs if (found := _best_fit(context, tree, need))}
 
 
-def header_flags(shop: Workshop, folder: Path | None, side: int) -> list[str]:
-    return ["-Xclang", "-include-pch", "-Xclang", str(shop.path(folder) / f"{side}.pch")] if folder else []
+def header_flags(context: BuildContext, folder: Path | None, pass_index: int) -> list[str]:
+    return ["-Xclang", "-include-pch", "-Xclang", str(context.path(folder) / f"{pass_index}.pch")] if folder else []
 
 
 def recipe_for(compilation: Compilation, switches: Mapping[str, str], headers: Sequence[str]) -> Recipe:
     generation = filter(safe_flags.GENERATION.fullmatch, map(str, compilation.flags.host))
     return Recipe(
         compiler=(*compilation.clang, *generation, *compilation.toolchain.path_flags),
-        sides=tuple(map(tuple, compilation.sides)),
+        passes=tuple(map(tuple, compilation.passes)),
         switches=tuple(sorted(switches.items())),
         headers=tuple(headers),
     )
 
 
-def make_header(shop: Workshop, recipe: Recipe) -> None:
+def make_header(context: BuildContext, recipe: Recipe) -> None:
     def make(folder: Path) -> None:
-        shop.journal.progress(f"Precompiling {', '.join(Path(header).name for header in recipe.headers)}")
-        commands = [[*recipe.compiler, *side, "-w"] for side in recipe.sides]
-        with shop.shell() as shell, ThreadPoolExecutor(shop.settings.build_cpus) as pool:
+        context.journal.progress(f"Precompiling {', '.join(Path(header).name for header in recipe.headers)}")
+        commands = [[*recipe.compiler, *flags, "-w"] for flags in recipe.passes]
+        with context.shell() as shell, ThreadPoolExecutor(context.settings.build_cpus) as pool:
 
-            def precompile(side: int) -> bool:
+            def precompile(pass_index: int) -> bool:
                 emit = ["-S", "-Xclang", "-emit-pch", "-Xclang", "-fno-pch-timestamp", "-fpch-instantiate-templates"]
                 # Clang records the path of the text, and reads it again on use. Standard input has no path.
-                argv = [*commands[side], *emit, "-", "-o", f"{side}.pch"]
+                argv = [*commands[pass_index], *emit, "-", "-o", f"{pass_index}.pch"]
                 return shell.run(argv, stdin=[recipe.text.encode()]).succeeded
 
-            sides = range(len(commands))
+            passes = range(len(commands))
             # The folder stays empty if these headers do not compile alone, so that nobody tries again.
-            if all(list(pool.map(precompile, sides))):
-                shell.take({f"{side}.pch": folder / f"{side}.pch" for side in sides})
-                vocabulary = learn_vocabulary(shell, commands, recipe.text, shop.release().include_dir)
+            if all(list(pool.map(precompile, passes))):
+                shell.copy_out({f"{pass_index}.pch": folder / f"{pass_index}.pch" for pass_index in passes})
+                vocabulary = learn_vocabulary(shell, commands, recipe.text, context.release().include_dir)
                 replace(vocabulary, defined=vocabulary.defined - dict(recipe.switches).keys()).write(folder)
 
     with suppress(BuildFailedError):
-        folder = shop.tools.ensure(recipe.name, make, shop.journal.progress)
+        folder = context.tools.ensure(recipe.name, make, context.journal.progress)
         folder.with_name(f".{folder.name}.{_WANTED}").unlink(missing_ok=True)
-        limit = shop.settings.max_header_cache_size
+        limit = context.settings.max_header_cache_size
         trim(folder.parent.glob("[!.]*"), limit, spare_seconds=SECONDS_SAFE_FROM_EVICTION)
-    shop.journal.check()
+    context.journal.check()
 
 
-def _need(shop: Workshop, tree: SourceTree, compilation: Compilation) -> _Need | None:
+def _need(context: BuildContext, tree: SourceTree, compilation: Compilation) -> _Need | None:
     flags, toolchain = compilation.flags, compilation.toolchain
     if not compilation.is_cxx or compilation.uses_nvcc or not safe_flags.are_safe(flags):
         return None
     if compilation.ndebug_flags or any(flag.name in ("-isystem", "-iquote") for flag in flags.host):
         return None
     folders = [flag.value or "" for flag in flags.host if flag.name == "-I"]
-    tools = shop.path(shop.tools.root)
-    packages = [shop.tools.root / folder.relative_to(tools) for folder in compilation.dependency_dirs]
+    tools = context.path(context.tools.root)
+    packages = [context.tools.root / folder.relative_to(tools) for folder in compilation.dependency_dirs]
     macros: dict[str, str | None] = {"__cplusplus": "any", "NDEBUG": "1"}
     macros["GOOGLE_CUDA"] = "1" if toolchain.cuda else None
     macros["__CUDACC__"] = "" if compilation.language == "cuda" else None
@@ -175,22 +175,22 @@ def _need(shop: Workshop, tree: SourceTree, compilation: Compilation) -> _Need |
     )
 
 
-def _missing(shop: Workshop, tree: SourceTree, need: _Need) -> Recipe | None:
+def _missing(context: BuildContext, tree: SourceTree, need: _Need) -> Recipe | None:
     """The header to make for a file: the largest usual one, and its own if no usual one fits."""
-    if need.usual and not shop.tools.path(need.usual[0].name).exists():
+    if need.usual and not context.tools.path(need.usual[0].name).exists():
         return need.usual[0]
-    if shop.tools.path(need.exact.name).exists() or _best_fit(shop, tree, need):
+    if context.tools.path(need.exact.name).exists() or _best_fit(context, tree, need):
         return None
-    usual = read_vocabulary(shop.tools.path(need.usual[0].name)) if need.usual else None
+    usual = read_vocabulary(context.tools.path(need.usual[0].name)) if need.usual else None
     is_hopeless = usual and not usual.mentioned.isdisjoint(need.inclusions[-1].macros_set)
     return None if is_hopeless else need.exact
 
 
-def _best_fit(shop: Workshop, tree: SourceTree, need: _Need) -> Path | None:
+def _best_fit(context: BuildContext, tree: SourceTree, need: _Need) -> Path | None:
     for recipe in (need.exact, *need.usual):
-        vocabulary = read_vocabulary(shop.tools.path(recipe.name))
+        vocabulary = read_vocabulary(context.tools.path(recipe.name))
         if vocabulary and _fits(tree, need, recipe, vocabulary):
-            return shop.tools.find(recipe.name)
+            return context.tools.find(recipe.name)
     return None
 
 

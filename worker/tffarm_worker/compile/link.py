@@ -9,7 +9,7 @@ from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.report import Finding
 from tffarm.model.plan import LibraryPlan
 from tffarm.results import FailureKind
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Outcome, Shell
 from tffarm_worker.toolchain import libstdcxx
@@ -32,25 +32,25 @@ class Linked:
 
 
 class Linker:
-    def __init__(self, shop: Workshop, toolchain: Toolchain) -> None:
-        self._shop = shop
+    def __init__(self, context: BuildContext, toolchain: Toolchain) -> None:
+        self._context = context
         self._toolchain = toolchain
-        self._is_macos = shop.plan.target.platform.is_macos
+        self._is_macos = context.plan.target.platform.is_macos
         clang, release = toolchain.clang, toolchain.release
         if self._is_macos:
             self._old_runtime = self._whole_runtime = [
-                shop.path(prepare_libcxx_stub(shop, clang.target_prefix, release))
+                context.path(prepare_libcxx_stub(context, clang.target_prefix, release))
             ]
         else:
-            runtime = libstdcxx.prepare_libstdcxx(shop, clang, release)
-            self._old_runtime, self._whole_runtime = list(map(shop.path, runtime.old)), [shop.path(runtime.whole)]
-        self._framework = shop.path(linkable_framework(shop, release))
-        self._stamp = stamp_flags(shop, release)
+            runtime = libstdcxx.prepare_libstdcxx(context, clang, release)
+            self._old_runtime, self._whole_runtime = list(map(context.path, runtime.old)), [context.path(runtime.whole)]
+        self._framework = context.path(linkable_framework(context, release))
+        self._stamp = stamp_flags(context, release)
         self._linked: set[str] = set()
 
     def link(self, shell: Shell, library: LibraryPlan, compilations: Sequence[Compilation], own: LinkInputs) -> Linked:
         name = f"{library.name}.so"
-        self._shop.journal.progress(f"Linking {name}")
+        self._context.journal.progress(f"Linking {name}")
         release = self._toolchain.release
         inputs = [f"../{file}" for file in self._objects(shell, library, compilations)]
         inputs += [*own.words(library, self._linked), *self._dependencies(library)]
@@ -60,8 +60,8 @@ class Linker:
         runtime, tensorflow = self._old_runtime, [self._framework]
         outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         if _UNDEFINED.search(outcome.output):
-            self._shop.journal.progress(f"Linking {name} again, with {release.runtime.name}")
-            tensorflow.append(self._shop.path(release.runtime))
+            self._context.journal.progress(f"Linking {name} again, with {release.runtime.name}")
+            tensorflow.append(self._context.path(release.runtime))
             outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         # lld refuses that library's symbol table in some releases, such as 1.15 and 2.12. The loader does not.
         if tensorflow[1:] and re.search("version definition index 0|invalid local symbol", outcome.output):
@@ -69,7 +69,7 @@ class Linker:
             tensorflow[1:] = [self._runtime_stand_in(shell, name)]
             outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         if libstdcxx.STATEFUL.search(extracted):
-            self._shop.journal.warn(_floor_raised(name))
+            self._context.journal.warn(_floor_raised(name))
             runtime = self._whole_runtime
             outcome, _ = self._run(shell, name, inputs, [*runtime, *tensorflow])
         undefined = outcome if _UNDEFINED.search(outcome.output) else None
@@ -101,13 +101,13 @@ class Linker:
 
     def _runtime_stand_in(self, shell: Shell, name: str) -> PurePosixPath:
         """A library with the name of TensorFlow's second one, and just what the op needs of it."""
-        runtime, draft = self._toolchain.release.runtime, self._shop.scratch / "draft.so"
-        shell.take({f"{OUTPUTS}/{name}": draft})
+        runtime, draft = self._toolchain.release.runtime, self._context.scratch / "draft.so"
+        shell.copy_out({f"{OUTPUTS}/{name}": draft})
         with read_binary(draft, name=name) as op, read_binary(runtime) as library:
             # A symbol that has a version was found in the C or C++ library, of which TensorFlow has copies.
             symbols = [one.name for one in op.imports if not one.version and library.defines(one.name)]
             soname = library.soname or runtime.name
-        shell.put({"stand_in.s": "".join(f'.globl "{symbol}"\n"{symbol}":\n' for symbol in symbols)})
+        shell.copy_into({"stand_in.s": "".join(f'.globl "{symbol}"\n"{symbol}":\n' for symbol in symbols)})
         link = ["-shared", "-nostdlib", f"-Wl,-soname,{soname}", "stand_in.s", "-o", runtime.name]
         shell.must([*self._toolchain.clang.link, *link])
         return shell.work / runtime.name
@@ -132,9 +132,9 @@ class Linker:
 
     def _dependencies(self, library: LibraryPlan) -> list[str]:
         """Where the libraries of packages and of CUDA are, and CUDA's runtime."""
-        shop, cuda = self._shop, self._toolchain.cuda
-        of_cuda = prepare_cuda_libraries(shop, cuda, library.cuda_libraries)
-        folders = [shop.path(shop.packages(packages)) / "lib" for packages in library.packages]
+        context, cuda = self._context, self._toolchain.cuda
+        of_cuda = prepare_cuda_libraries(context, cuda, library.cuda_libraries)
+        folders = [context.path(context.packages(packages)) / "lib" for packages in library.packages]
         folders += [*of_cuda.library_dirs, *([of_cuda.driver_stub.parent] if of_cuda.driver_stub else [])]
         # Before TensorFlow, whose CUDA builds export their own copy of the runtime and whose CPU builds do not.
         return [f"-L{folder}" for folder in folders] + (["-lcudadevrt", "-lcudart_static"] if cuda else [])

@@ -18,7 +18,7 @@ _USUAL_STEPS = re.compile(r"EF(ECA)+BH")
 
 
 def stages_of(compilation: Compilation, dry_run: str) -> list[list[list[str]]] | None:
-    """The commands of each stage may run side by side. None unless `nvcc --dryrun` listed the steps known here."""
+    """The commands of each stage may run in parallel. None unless `nvcc --dryrun` listed the steps known here."""
     lines = [line.removeprefix("#$ ").strip() for line in dry_run.splitlines() if line.startswith("#$ ")]
     variables = [match for line in lines if (match := _VARIABLE.fullmatch(line))]
     steps = [line for line in lines if not (_VARIABLE.fullmatch(line) or line.startswith("rm "))]
@@ -38,7 +38,7 @@ def stages_of(compilation: Compilation, dry_run: str) -> list[list[list[str]]] |
         first.append(script(f"{preprocess} -MD -MF {stem}-{number}.d", either, ptxas))
         disagrees = f'[ -e {own_id} ] && [ "$(cat {own_id})" != "$(cat {hosts_id})" ]'
         second.append(script(f"if {disagrees}; then {cicc} && {ptxas}; fi"))
-    # The preprocessed files are large, and count against the box's limits.
+    # The preprocessed files are large, and count against the sandbox's limits.
     tidy = [f"cat {stem}-*.d > ../{compilation.depfile}", f"rm -f ../{compilation.object}.*.ii"]
     return [first, second, [script(*steps[-2:], *tidy)]]
 

@@ -22,7 +22,7 @@ from tffarm.disk.lru import trim
 from tffarm.model.flags import words_of
 from tffarm.model.plan import RECIPE_REVISION
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.toolchain.compilation import Compilation
 
@@ -42,20 +42,20 @@ class CachedObject:
 
 
 class ObjectCache:
-    def __init__(self, shop: Workshop, tree: SourceTree, shell: Shell) -> None:
-        self._shop = shop
+    def __init__(self, context: BuildContext, tree: SourceTree, shell: Shell) -> None:
+        self._context = context
         self._tree = tree
         self._shell = shell
-        self._folder = shop.settings.data_dir / "objects"
+        self._folder = context.settings.data_dir / "objects"
         self._digest_of = cache(lambda path: hashlib.sha256(tree.read(path)).hexdigest())
-        plan = shop.plan
+        plan = context.plan
         # With every path in the key, a new header that shadows an old one is a miss, and so is `__has_include`.
         tools = plan.model_dump(mode="json", include={"target", "wheel", "cuda", "toolchain"})
         self._base = _digest(RECIPE_REVISION, tools, tree.outline())
 
     def find(self, compilation: Compilation) -> CachedObject | None:
         key = self._key(compilation)
-        copy = self._shop.scratch / compilation.object
+        copy = self._context.scratch / compilation.object
         try:
             listing = self._folder / f"{key}.json"
             entry = self._folder / self._entry(key, json.loads(listing.read_bytes()))
@@ -70,9 +70,9 @@ class ObjectCache:
         return CachedObject(copy, output) if digest == digest_of(copy) else None
 
     def store(self, outputs: Mapping[str, str], compilations: Sequence[Compilation]) -> None:
-        """`outputs` is what each compiler printed, by stem. Call this before anything submitted has run in the box."""
-        scratch, limit = self._shop.scratch, self._shop.settings.max_object_cache_size
-        self._shell.take({name: scratch / name for c in compilations for name in (c.object, c.depfile)})
+        """`outputs` is what each compiler printed, by stem. Call this before any submitted code has run."""
+        scratch, limit = self._context.scratch, self._context.settings.max_object_cache_size
+        self._shell.copy_out({name: scratch / name for c in compilations for name in (c.object, c.depfile)})
         size = 0
         for compilation in compilations:
             headers = self._headers((scratch / compilation.depfile).read_text("utf-8", "replace"))
@@ -116,7 +116,7 @@ class ObjectCache:
 
     def _headers(self, depfile: str) -> list[str] | None:
         """The files of the tree that were read. None if the list cannot be trusted to be whole."""
-        tools, sources = f"{self._shop.path(self._shop.tools.root)}/", f"{self._shell.work / SOURCES}/"
+        tools, sources = f"{self._context.path(self._context.tools.root)}/", f"{self._shell.work / SOURCES}/"
         headers = set()
         for word in re.findall(r"(?:\\[ #]|\S)+", re.sub(r"(?m)^\S+ ?:|\\\n", " ", depfile)):
             path = re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)

@@ -16,7 +16,7 @@ from tffarm_worker.compile import clang_cuda
 from tffarm_worker.compile.header_cache import choose_headers, header_flags
 from tffarm_worker.compile.nvcc_stages import stages_of
 from tffarm_worker.compile.object_cache import ObjectCache
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Outcome, Shell
 from tffarm_worker.toolchain.compilation import Compilation
@@ -26,30 +26,30 @@ _MEMORY_OF_A_COMPILER = 1.5 * GIB
 _BLAMES_THE_HEADER = re.compile(r"\.pch\b|PCH|precompiled|AST file|after instantiation|PLEASE submit")
 
 
-def compile_all(shop: Workshop, shell: Shell, tree: SourceTree, compilations: Sequence[Compilation]) -> None:
-    cache = ObjectCache(shop, tree, shell)
+def compile_all(context: BuildContext, shell: Shell, tree: SourceTree, compilations: Sequence[Compilation]) -> None:
+    cache = ObjectCache(context, tree, shell)
     files: dict[str, str | Path] = {}
     missing = []
     for compilation in compilations:
         if compilation.uses_nvcc:
             files |= compilation.nvcc_files(shell.work / SOURCES)
         if cached := cache.find(compilation):
-            shop.journal.write(f"Unchanged: {compilation.source}\n{cached.output}")
+            context.journal.write(f"Unchanged: {compilation.source}\n{cached.output}")
             files[compilation.object] = cached.path
         else:
             missing.append(compilation)
-    shell.put(files)
+    shell.copy_into(files)
 
-    outcomes = _Batch(shop, shell, missing, choose_headers(shop, tree, missing)).run()
+    outcomes = _Batch(context, shell, missing, choose_headers(context, tree, missing)).run()
 
-    # One file's flags could tamper with every object in the box.
+    # One file's flags could tamper with every object in the sandbox.
     if all(are_safe(compilation.flags) for compilation in missing):
         compiled = {stem: outcome.output for stem, outcome in outcomes.items() if outcome.succeeded}
         cache.store(compiled, [c for c in missing if c.stem in compiled and c.lists_dependencies])
     for compilation in missing:
         if (outcome := outcomes.get(compilation.stem)) and not outcome.succeeded:
             message = f"{compilation.source} does not compile."
-            raise failed(FailureKind.COMPILE, message, outcome.output, tensorflow=shop.plan.target.tensorflow)
+            raise failed(FailureKind.COMPILE, message, outcome.output, tensorflow=context.plan.target.tensorflow)
 
 
 def compilers_at_once(settings: Settings) -> int:
@@ -67,13 +67,13 @@ def _with_specific_ptx(compilation: Compilation, outcome: Outcome) -> Compilatio
 
 class _Batch:
     def __init__(
-        self, shop: Workshop, shell: Shell, compilations: Sequence[Compilation], headers: dict[str, Path]
+        self, context: BuildContext, shell: Shell, compilations: Sequence[Compilation], headers: dict[str, Path]
     ) -> None:
-        self._shop = shop
+        self._context = context
         self._shell = shell
         self._compilations = compilations
         self._headers = headers
-        self._jobs = compilers_at_once(shop.settings)
+        self._jobs = compilers_at_once(context.settings)
         self._places = BoundedSemaphore(self._jobs)
         self._outcomes: dict[str, Outcome] = {}
 
@@ -88,18 +88,18 @@ class _Batch:
         if not all(outcome.succeeded for outcome in list(self._outcomes.values())):
             return
         header = self._headers.get(compilation.stem)
-        self._shop.journal.progress(f"Compiling {compilation.source}{' with a precompiled header' * bool(header)}")
+        self._context.journal.progress(f"Compiling {compilation.source}{' with a precompiled header' * bool(header)}")
         outcome = self._attempt(compilation, header)
         if header and not outcome.succeeded and _BLAMES_THE_HEADER.search(outcome.output):
-            self._shop.journal.progress(f"Compiling {compilation.source} again, without it")
+            self._context.journal.progress(f"Compiling {compilation.source} again, without it")
             outcome = self._attempt(compilation, None)
         if not outcome.succeeded and (specific := _with_specific_ptx(compilation, outcome)):
-            self._shop.journal.progress(f"Compiling {compilation.source} again, with no PTX for later GPUs")
+            self._context.journal.progress(f"Compiling {compilation.source} again, with no PTX for later GPUs")
             outcome = self._attempt(specific, None)
         self._outcomes[compilation.stem] = outcome
 
     def _attempt(self, compilation: Compilation, header: Path | None) -> Outcome:
-        flags = partial(header_flags, self._shop, header)
+        flags = partial(header_flags, self._context, header)
         if compilation.uses_nvcc:
             return self._run_stages(self._nvcc_stages(compilation))
         if compilation.language != "cuda":
@@ -112,7 +112,9 @@ class _Batch:
         threads = math.ceil(self._jobs / sum(other.uses_nvcc for other in self._compilations))
         plain = [[compilation.nvcc_command(threads)]]
         # An operator's nvcc, or an unknown flag, may do more than a dry run tells.
-        is_known = self._shop.plan.cuda and not self._shop.plan.cuda.image and are_safe_for_nvcc(compilation.flags)
+        is_known = (
+            self._context.plan.cuda and not self._context.plan.cuda.image and are_safe_for_nvcc(compilation.flags)
+        )
         if threads == 1 or not is_known:
             return plain
         listing = bytearray()
@@ -121,7 +123,7 @@ class _Batch:
         return stages_of(compilation, listing.decode(errors="replace")) or plain
 
     def _run_stages(self, stages: Sequence[Sequence[Sequence[str]]]) -> Outcome:
-        """The commands of a stage run side by side."""
+        """The commands of a stage run in parallel."""
         output = ""
         with ThreadPoolExecutor(self._jobs) as pool:
             for stage in stages:

@@ -20,12 +20,12 @@ from tffarm.targets.unpacked import UnpackedRelease, unpack_release
 from tffarm_worker.context.built_releases import unpack_built_release
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import Shell
-from tffarm_worker.sandboxes.choice import box_spec
-from tffarm_worker.sandboxes.sandbox import BoxSpec, Sandbox
+from tffarm_worker.sandboxes.choice import sandbox_spec
+from tffarm_worker.sandboxes.sandbox import Backend, SandboxSpec
 
 
 @dataclass(frozen=True)
-class Product:
+class OutputFile:
     """An artifact that is not stored yet."""
 
     name: str
@@ -34,7 +34,7 @@ class Product:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Workshop:
+class BuildContext:
     label: str
     plan: Plan
     journal: Journal
@@ -44,9 +44,9 @@ class Workshop:
     tools: Tools
     index: Index
     blobs: BlobStore
-    sandbox: Sandbox
-    later: Callable[[Callable[["Workshop"], object]], None]
-    """Has something done when the worker is idle, in a workshop of its own."""
+    backend: Backend
+    later: Callable[[Callable[["BuildContext"], object]], None]
+    """Has something done when the worker is idle, in a build context of its own."""
 
     def packages(self, packages: PackageSet | str) -> Path:
         """The prefix of a set, or of the pinned set of that name."""
@@ -60,8 +60,8 @@ class Workshop:
         return unpack_release(self.plan.wheel, self.index, self.tools, self.journal.progress)
 
     def path(self, tool: Path) -> PurePosixPath:
-        """Where a box sees something of the tools folder."""
-        return self.sandbox.path(tool)
+        """Where a sandbox sees something of the tools folder."""
+        return self.backend.path(tool)
 
     @contextmanager
     def sources(self) -> Iterator[SourceTree]:
@@ -73,11 +73,11 @@ class Workshop:
             yield tree
 
     @contextmanager
-    def shell(self, spec: BoxSpec | None = None) -> Iterator[Shell]:
-        """A new box. By default it has the farm's limits, in the image that the plan names."""
-        spec = spec or box_spec(self.settings, self.plan.cuda.image if self.plan.cuda else None)
-        with self.sandbox.open(spec, self.label) as box, self.journal.stoppable(box.kill):
-            yield Shell(box, spec, self.journal, self.scratch)
+    def shell(self, spec: SandboxSpec | None = None) -> Iterator[Shell]:
+        """A new sandbox. By default it has the farm's limits, in the image that the plan names."""
+        spec = spec or sandbox_spec(self.settings, self.plan.cuda.image if self.plan.cuda else None)
+        with self.backend.open(spec, self.label) as sandbox, self.journal.stoppable(sandbox.kill):
+            yield Shell(sandbox, spec, self.journal, self.scratch)
 
     def once(self, name: str, make: Callable[[Path], None]) -> Path:
         """A folder that every later build can read, so `make` must use nothing that was submitted."""

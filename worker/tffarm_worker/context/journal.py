@@ -27,16 +27,16 @@ class Journal:
         self._stopped_by: Exception | None = None
         self.is_leaving = False
         self.warnings: list[Finding] = []
-        self.blame = FailureKind.DEPENDENCY
+        self.failure_kind = FailureKind.DEPENDENCY
         """The kind of failure that the step under way has, when it runs into a limit."""
         self.started = self.last_written = time.monotonic()
 
     @contextmanager
-    def step(self, name: str, blame: FailureKind) -> Iterator[None]:
+    def step(self, name: str, failure_kind: FailureKind) -> Iterator[None]:
         self.progress(f"==> {name}")
         started = time.monotonic()
         with self._lock:
-            position, self.blame = len(self._steps), blame
+            position, self.failure_kind = len(self._steps), failure_kind
             self._steps.append(Step(name=name, started_at=datetime.now(UTC), seconds=None))
         try:
             yield
@@ -58,7 +58,7 @@ class Journal:
                 self._unsent.append(data[:room].decode(errors="ignore"))
         if len(data) > room >= 0:
             limit = f"{self._max_log_size:,} bytes (TFFARM_MAX_LOG_SIZE)"
-            self.stop(failed(self.blame, f"The log passed the limit of {limit}."))
+            self.stop(failed(self.failure_kind, f"The log passed the limit of {limit}."))
 
     def warn(self, finding: Finding) -> None:
         with self._lock:
@@ -80,13 +80,13 @@ class Journal:
         return bool(self._unsent)
 
     @contextmanager
-    def reporting(self, last_words: str = "") -> Iterator[Report]:
+    def reporting(self, final_line: str = "") -> Iterator[Report]:
         """The report's log counts as sent only if the block ends without an error."""
         with self._lock:
             count = len(self._unsent)
             report = Report(
                 # PostgreSQL stores no NUL.
-                log="".join([*self._unsent, last_words]).replace("\0", ""),
+                log="".join([*self._unsent, final_line]).replace("\0", ""),
                 steps=list(self._steps),
                 warnings=list(self.warnings),
                 provenance=Provenance(inputs=self._inputs, sandbox=self._sandbox, commands=self._commands),

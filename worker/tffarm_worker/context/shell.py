@@ -1,4 +1,4 @@
-"""A box as a recipe uses it: commands that are logged and can be stopped, and files copied in and out."""
+"""A sandbox as a recipe uses it: commands that are logged and can be stopped, and files copied in and out."""
 
 import codecs
 import io
@@ -16,10 +16,10 @@ from tffarm.errors import DiskFullError, UnavailableError
 from tffarm.results import FailureKind
 from tffarm_worker.context.failures import BuildFailedError, failed, tells_of_full_disk
 from tffarm_worker.context.journal import Journal
-from tffarm_worker.sandboxes.sandbox import Box, BoxSpec, Command, Resource, Sink
+from tffarm_worker.sandboxes.sandbox import Command, Resource, Sandbox, SandboxSpec, Sink
 
 SOURCES = "src"
-"""The folder of the box that holds the submitted files."""
+"""The folder of the sandbox that holds the submitted files."""
 
 _KEPT_CHARACTERS = 1 << 20
 _NO_ROOM_BYTES = 64 << 10
@@ -43,14 +43,14 @@ class Outcome:
 
 
 class Shell:
-    """Paths of files in the box are relative to its work folder."""
+    """Paths of files in the sandbox are relative to its work folder."""
 
-    def __init__(self, box: Box, spec: BoxSpec, journal: Journal, scratch: Path) -> None:
-        self._box = box
+    def __init__(self, sandbox: Sandbox, spec: SandboxSpec, journal: Journal, scratch: Path) -> None:
+        self._sandbox = sandbox
         self._spec = spec
         self._journal = journal
         self._scratch = scratch
-        self.work = box.work
+        self.work = sandbox.work
 
     def run(
         self,
@@ -72,19 +72,19 @@ class Shell:
         if not outcome.succeeded:
             raise failed(FailureKind.INFRASTRUCTURE, "A command of the farm's own failed.", outcome.output)
 
-    def put(self, files: Mapping[str, str | Path | Link]) -> None:
+    def copy_into(self, files: Mapping[str, str | Path | Link]) -> None:
         """Each is a text, a file of this machine, or a symbolic link."""
         if files:
-            self.put_tar(_tar_chunks(files), ".")
+            self.copy_tar_into(_tar_chunks(files), ".")
 
-    def put_tar(self, chunks: Iterable[bytes], folder: str, *, also_make: str = ".") -> None:
+    def copy_tar_into(self, chunks: Iterable[bytes], folder: str, *, also_make: str = ".") -> None:
         argv = ["sh", "-c", 'mkdir -p "$0" "$1" && exec tar -x --touch -C "$0"', folder, also_make]
         outcome = self._execute(argv, ".", {}, chunks, None)
         if not outcome.succeeded:
-            raise failed(self._journal.blame, "The files could not be copied into the sandbox.", outcome.output)
+            raise failed(self._journal.failure_kind, "The files could not be copied into the sandbox.", outcome.output)
 
-    def take(self, files: Mapping[str, Path]) -> None:
-        """Copy files out. Links are followed inside the box, so none can lead to a file of the worker."""
+    def copy_out(self, files: Mapping[str, Path]) -> None:
+        """Copy files out. Links are followed inside the sandbox, so none can lead to a file of the worker."""
         if not files:
             return
         with TemporaryFile(dir=self._scratch) as archive:
@@ -98,13 +98,13 @@ class Shell:
             argv = ["tar", "-c", "--dereference", "--hard-dereference", "--no-recursion", "--null", "-T", "-"]
             outcome = self._execute(argv, ".", {}, ["\0".join(files).encode()], keep)
             if not outcome.succeeded:
-                raise failed(self._journal.blame, "An output is missing from the sandbox.", outcome.output)
+                raise failed(self._journal.failure_kind, "An output is missing from the sandbox.", outcome.output)
             archive.seek(0)
             with tarfile.open(fileobj=archive, mode="r:", encoding="utf-8") as tar:
                 for (name, destination), member in zip(files.items(), tar, strict=True):
                     content = tar.extractfile(member) if member.isfile() else None
                     if content is None:
-                        raise failed(self._journal.blame, f"The output {name} is not a regular file.")
+                        raise failed(self._journal.failure_kind, f"The output {name} is not a regular file.")
                     destination.parent.mkdir(parents=True, exist_ok=True)
                     with destination.open("wb") as file:
                         shutil.copyfileobj(content, file)
@@ -132,7 +132,7 @@ class Shell:
             stderr=log,
         )
         try:
-            status = self._box.execute(command)
+            status = self._sandbox.execute(command)
             disks = self._disks() if status else []
         except UnavailableError:
             self._raise_if_stopped()
@@ -144,30 +144,30 @@ class Shell:
 
     def _raise_if_stopped(self) -> None:
         self._journal.check()
-        if resource := self._box.exhausted():
+        if resource := self._sandbox.exhausted():
             raise self._past_limit(resource)
 
     def _raise_if_out_of_room(self, disks: Iterable[Disk], output: str) -> None:
         """A compiler removes what it could not finish, so the disk need not be full any more."""
-        is_told = self._journal.blame not in _RUNNING_SUBMITTED_CODE and tells_of_full_disk(output)
+        is_told = self._journal.failure_kind not in _RUNNING_SUBMITTED_CODE and tells_of_full_disk(output)
         for disk in disks:
             is_short = disk.free < self._spec.disk + _NO_ROOM_BYTES
             if disk.free < _NO_ROOM_BYTES or (is_told and (is_short or "quota" in output)):
-                # Docker gives a box file systems of its own, which are as large as the limit in whole pages.
+                # Docker gives a sandbox file systems of its own, which are as large as the limit in whole pages.
                 if 0 <= disk.total - self._spec.disk < _NO_ROOM_BYTES:
                     raise self._past_limit("disk")
                 raise DiskFullError("The worker's disk is full.")
 
     def _disks(self) -> list[Disk]:
-        """The file systems of the box's work folder and temporary folder."""
+        """The file systems of the sandbox's work folder and temporary folder."""
         figures = bytearray()
         argv = ["sh", "-c", 'stat --file-system --format="%S %b %a" . "${TMPDIR:-/tmp}"']
-        self._box.execute(Command(argv=argv, cwd=self.work, stdout=figures.extend, stderr=lambda data: None))
+        self._sandbox.execute(Command(argv=argv, cwd=self.work, stdout=figures.extend, stderr=lambda data: None))
         rows = (map(int, row) for row in re.findall(rb"^(\d{1,19}) (\d{1,19}) (\d{1,19})$", figures, re.MULTILINE))
         return [Disk(total=size * blocks, free=size * free) for size, blocks, free in rows if blocks]
 
     def _past_limit(self, resource: Resource) -> BuildFailedError:
-        kind = self._journal.blame
+        kind = self._journal.failure_kind
         match resource:
             case "memory":
                 kind, limit = FailureKind.OUT_OF_MEMORY, f"{self._spec.memory:,} bytes of memory (TFFARM_BUILD_MEMORY)"

@@ -18,7 +18,7 @@ from tffarm.model.request import Output
 from tffarm.platforms import Platform
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.shell import Link
 from tffarm_worker.packaging.consumers import consumer_files
 from tffarm_worker.verify.verdicts import require_links
@@ -42,29 +42,29 @@ def library_entries(library: Path, stem: str, version: str, platform: Platform) 
     return {f"lib/{file}": library, f"lib/{soname}": Link(file), f"lib/{plain}": Link(soname)}
 
 
-def check_unpacked(shop: Workshop, libraries: Entries, name: str) -> LinkCheck:
+def check_unpacked(context: BuildContext, libraries: Entries, name: str) -> LinkCheck:
     """The link check of one of the libraries as they will lie when unpacked, with nothing else to draw on."""
-    folder = shop.scratch / f"{name}.unpacked"
+    folder = context.scratch / f"{name}.unpacked"
     (folder / "lib").mkdir(parents=True)
     for path, content in libraries.items():
         (folder / path).symlink_to(content.target if isinstance(content, Link) else content)
-    against = Against.standalone(platform=shop.plan.target.platform)
+    against = Against.standalone(platform=context.plan.target.platform)
     return require_links(check_binary(folder / "lib" / name, against))
 
 
 def pack_archive(
-    shop: Workshop, release: UnpackedRelease, output: Output, libraries: Entries, report: LinkCheck
-) -> Product:
+    context: BuildContext, release: UnpackedRelease, output: Output, libraries: Entries, report: LinkCheck
+) -> OutputFile:
     """The libraries, with the release's headers and licences."""
-    platform = shop.plan.target.platform
+    platform = context.plan.target.platform
     name = artifact_name(output, platform)
-    with shop.journal.step(f"pack {name}", FailureKind.INFRASTRUCTURE):
+    with context.journal.step(f"pack {name}", FailureKind.INFRASTRUCTURE):
         headers = [Path(folder, file) for folder, _, files in os.walk(release.include_dir) for file in files]
         entries = {**libraries, **{str(path.relative_to(release.package_dir)): path for path in headers}}
         entries |= {name: path for name, file in _LICENCES.items() if (path := release.package_dir / file).exists()}
         entries |= consumer_files(release, platform, has_c_api=output == "archive")
-        _write(entries, shop.scratch / name, shop.settings.build_cpus, shop.journal.progress)
-    return Product(name, shop.scratch / name, report)
+        _write(entries, context.scratch / name, context.settings.build_cpus, context.journal.progress)
+    return OutputFile(name, context.scratch / name, report)
 
 
 def _write(entries: Entries, destination: Path, threads: int, progress: Progress) -> None:

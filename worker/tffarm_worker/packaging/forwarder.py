@@ -8,7 +8,7 @@ from pathlib import Path
 from tffarm.linkcheck.binary import read_binary
 from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.toolchain.clang import Clang
 
@@ -17,21 +17,21 @@ _JUMPS = {Platform.LINUX_X86_64: "jmp {}@PLT", Platform.LINUX_AARCH64: "b {}"}
 
 
 def link_forwarder(
-    shop: Workshop, shell: Shell, clang: Clang, release: UnpackedRelease, soname: str, output: str
+    context: BuildContext, shell: Shell, clang: Clang, release: UnpackedRelease, soname: str, output: str
 ) -> None:
-    platform = shop.plan.target.platform
+    platform = context.plan.target.platform
     libraries = [release.runtime, release.framework]
     if platform.is_macos:
-        shell.put({"forward.s": ""})
+        shell.copy_into({"forward.s": ""})
         flags = ["-dynamiclib", "-install_name", f"@rpath/{soname}", "-Wl,-rpath,@loader_path,-adhoc_codesign"]
         # Named first, the C library is where the linker looks for the system's own symbols.
         flags.append("-lSystem")
-        flags += [word for path in libraries for word in ("-Xlinker", "-reexport_library", str(shop.path(path)))]
+        flags += [word for path in libraries for word in ("-Xlinker", "-reexport_library", str(context.path(path)))]
     else:
         # A forwarder and its real function have one name, so they need versions that tell them apart. Some real ones
         # have none. The loader takes those for any version, but the linker does not, so it is shown a stand-in.
         functions, version = _c_api(libraries)
-        shell.put(
+        shell.copy_into(
             {
                 "real.s": "".join(f".globl {name}\n.type {name},%function\n{name}:\n" for name in functions),
                 "real.map": f"{version} {{ global: *; }};",
@@ -42,7 +42,7 @@ def link_forwarder(
         stand_in = ["-shared", "-nostdlib", f"-Wl,-soname,{release.runtime.name},--version-script,real.map"]
         shell.must([*clang.link, "real.s", *stand_in, "-o", "real.so"])
         # Naming the bundled libraries first loads them from here, whatever run path TensorFlow has for them.
-        needed = [*(str(shop.path(path)) for path in (*release.bundled_libraries, release.framework)), "real.so"]
+        needed = [*(str(context.path(path)) for path in (*release.bundled_libraries, release.framework)), "real.so"]
         flags = ["-shared", "-nostdlib", f"-Wl,-soname,{soname},-rpath,$ORIGIN,--disable-new-dtags,-z,defs"]
         flags += ["-Wl,-z,noexecstack,--version-script,forward.map", *needed]
     shell.must([*clang.link, "forward.s", *flags, "-o", output])

@@ -15,7 +15,7 @@ from tffarm_worker.bazel.installation import install_bazel
 from tffarm_worker.bazel.outputs import take_outputs, take_prebuilt
 from tffarm_worker.bazel.repositories import supply_repositories
 from tffarm_worker.bazel.session import Bazel
-from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda_libraries
@@ -30,24 +30,24 @@ _NOTHING_MADE = (
 )
 
 
-def build_workspace(shop: Workshop, job: BazelJob) -> list[Product]:
-    step = shop.journal.step
+def build_workspace(context: BuildContext, job: BazelJob) -> list[OutputFile]:
+    step = context.journal.step
     with step("prepare", FailureKind.DEPENDENCY):
-        toolchain = prepare_toolchain(shop)
-        cuda = prepare_cuda_libraries(shop, toolchain.cuda, job.cuda_libraries)
-        installation = install_bazel(shop, job.bazel)
-        tester = LoadTester.of(shop, toolchain.release)
+        toolchain = prepare_toolchain(context)
+        cuda = prepare_cuda_libraries(context, toolchain.cuda, job.cuda_libraries)
+        installation = install_bazel(context, job.bazel)
+        tester = LoadTester.of(context, toolchain.release)
 
     binaries, prebuilt = [], []
-    with shop.shell() as shell:
-        with step(f"bazel {job.bazel}", FailureKind.COMPILE), shop.sources() as tree:
-            shell.put_tar(tree.tar_chunks(), SOURCES)
-            flags = supply_repositories(shop, shell, tree, toolchain, cuda, installation)
-            bazel = Bazel(shop, shell, installation, flags)
+    with context.shell() as shell:
+        with step(f"bazel {job.bazel}", FailureKind.COMPILE), context.sources() as tree:
+            shell.copy_tar_into(tree.tar_chunks(), SOURCES)
+            flags = supply_repositories(context, shell, tree, toolchain, cuda, installation)
+            bazel = Bazel(context, shell, installation, flags)
             if job.targets:
                 outputs = list(bazel.run("build", job.targets).outputs())
-                binaries = take_outputs(shop, shell, installation, outputs, shop.scratch / OUTPUTS)
-                prebuilt = take_prebuilt(shop, shell, installation, binaries)
+                binaries = take_outputs(context, shell, installation, outputs, context.scratch / OUTPUTS)
+                prebuilt = take_prebuilt(context, shell, installation, binaries)
             if not (binaries or job.tests):
                 raise failed(FailureKind.COMPILE, _NOTHING_MADE)
         if job.tests:
@@ -55,25 +55,25 @@ def build_workspace(shop: Workshop, job: BazelJob) -> list[Product]:
                 bazel.run("test", job.tests, "--test_output=errors")
 
     with step("link check", FailureKind.LINK_CHECK):
-        reports = {path: require_links(_check(shop, toolchain.release, path)) for path in (*binaries, *prebuilt)}
+        reports = {path: require_links(_check(context, toolchain.release, path)) for path in (*binaries, *prebuilt)}
 
-    # In a box of its own, nothing of Bazel's tree can lend them a library.
-    with step("load test", FailureKind.LOAD), shop.shell() as shell:
-        shell.put({f"{OUTPUTS}/{path.name}": path for path in reports})
+    # In a sandbox of its own, nothing of Bazel's tree can lend them a library.
+    with step("load test", FailureKind.LOAD), context.shell() as shell:
+        shell.copy_into({f"{OUTPUTS}/{path.name}": path for path in reports})
         library_path = cuda_run_path(shell, cuda)
         programs = list(filter(_is_program, binaries))
         for path in programs:
-            load_test = _load_program(shop, shell, toolchain.release, path.name, library_path)
+            load_test = _load_program(context, shell, toolchain.release, path.name, library_path)
             reports[path] = require_loads(reports[path], load_test)
         if libraries := [path for path in binaries if path not in programs]:
             with tester.ahead(shell, library_path) as load:
                 trials = load([f"{OUTPUTS}/{path.name}" for path in libraries])
-            loaded = require_registers(shop, [reports[path] for path in libraries], trials)
+            loaded = require_registers(context, [reports[path] for path in libraries], trials)
             reports.update(zip(libraries, loaded, strict=True))
     for path in prebuilt:
         # It was loaded with the binary that needs it.
         reports[path] = reports[path].with_load_test(reports[binaries[0]].load_test.model_copy(update={"ops": []}))
-    return [Product(path.name, path, report) for path, report in reports.items()]
+    return [OutputFile(path.name, path, report) for path, report in reports.items()]
 
 
 def _is_program(path: Path) -> bool:
@@ -81,22 +81,22 @@ def _is_program(path: Path) -> bool:
         return binary.is_executable
 
 
-def _check(shop: Workshop, release: UnpackedRelease, path: Path) -> LinkCheck:
+def _check(context: BuildContext, release: UnpackedRelease, path: Path) -> LinkCheck:
     with read_binary(path) as binary:
         stands_alone = binary.is_executable and not any(map(TENSORFLOW_LIBRARY.match, binary.needed))
     if stands_alone:
-        return check_binary(path, Against.standalone(platform=shop.plan.target.platform), confine_to=path.parent)
-    return check_op(shop, release, path)
+        return check_binary(path, Against.standalone(platform=context.plan.target.platform), confine_to=path.parent)
+    return check_op(context, release, path)
 
 
 def _load_program(
-    shop: Workshop, shell: Shell, release: UnpackedRelease, name: str, library_path: list[PurePosixPath]
+    context: BuildContext, shell: Shell, release: UnpackedRelease, name: str, library_path: list[PurePosixPath]
 ) -> LoadTest:
     """As `ldd -r` does: the real loader binds every symbol, and stops before the program starts."""
-    with read_binary(shop.scratch / OUTPUTS / name) as binary:
+    with read_binary(context.scratch / OUTPUTS / name) as binary:
         if not binary.needed:
             return LoadTest(status="not-run", reason="a static program has nothing to load")
-    folders = [*library_path, shop.path(shop.packages("cpu/root")) / "lib", shop.path(release.package_dir)]
+    folders = [*library_path, context.path(context.packages("cpu/root")) / "lib", context.path(release.package_dir)]
     settings = [f"LD_LIBRARY_PATH={':'.join(map(str, folders))}", "LD_TRACE_LOADED_OBJECTS=1", "LD_BIND_NOW=1"]
     outcome = shell.run(["env", *settings, "LD_WARN=1", "/lib64/ld-linux-x86-64.so.2", f"{OUTPUTS}/{name}"])
     problems = re.findall(r"^.*(?:not found|undefined symbol).*$", outcome.output, re.MULTILINE)

@@ -20,13 +20,13 @@ from tffarm_worker.bazel.downloads import Checksum, Downloads
 from tffarm_worker.bazel.installation import Installation, install_bazel
 from tffarm_worker.bazel.outputs import take_binaries
 from tffarm_worker.bazel.session import Bazel
-from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.built_releases import merge_headers
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.packaging.archives import check_unpacked, library_entries, pack_archive
 from tffarm_worker.recipes.libtensorflow import repack_libtensorflow
-from tffarm_worker.sandboxes.choice import box_spec
+from tffarm_worker.sandboxes.choice import sandbox_spec
 from tffarm_worker.verify.load_test import LoadTester
 from tffarm_worker.verify.verdicts import require_loads
 
@@ -36,54 +36,56 @@ _LARGEST_OUTPUTS = 64 * GIB
 _BIN = f"{SOURCES}/bazel-bin/tensorflow"
 
 
-def build_tensorflow(shop: Workshop, job: FromSourceJob) -> list[Product]:
-    step, settings = shop.journal.step, shop.settings.bazel
+def build_tensorflow(context: BuildContext, job: FromSourceJob) -> list[OutputFile]:
+    step, settings = context.journal.step, context.settings.bazel
     # The farm links libtensorflow itself, on top of these two, as it does for a wheel.
     stems = ["libtensorflow"] if job.monolithic else ["libtensorflow_framework", "libtensorflow_cc"]
     targets = [*(f"//tensorflow:{stem}.so" for stem in stems), _HEADERS, *[f"//tensorflow/java:{_JNI}"] * job.jni]
-    built = shop.scratch / "built"
+    built = context.scratch / "built"
 
-    with shop.shell(replace(box_spec(shop.settings), on_disk=True, disk=_LARGEST_OUTPUTS)) as shell:
+    with context.shell(replace(sandbox_spec(context.settings), on_disk=True, disk=_LARGEST_OUTPUTS)) as shell:
         with step("prepare", FailureKind.DEPENDENCY):
-            installation = install_bazel(shop, job.bazel)
-            _put_source(shop, shell, installation, job, settings)
+            installation = install_bazel(context, job.bazel)
+            _put_source(context, shell, installation, job, settings)
         with step("configure", FailureKind.COMPILE):
-            _apply_patches(shop, shell, installation, job.patches)
-            configuration = configure(shop, shell, job, installation)
+            _apply_patches(context, shell, installation, job.patches)
+            configuration = configure(context, shell, job, installation)
             flags = [*configuration.flags, f"--disk_cache={shell.work / DISK_CACHE}"]
-            bazel = Bazel(shop, shell, installation, flags, configuration.environment)
+            bazel = Bazel(context, shell, installation, flags, configuration.environment)
         with step("fetch", FailureKind.DEPENDENCY):
             bazel.run("build", targets, "--nobuild", "--keep_going")
         with step(f"bazel {job.bazel}", FailureKind.COMPILE):
-            checkpoints = Checkpoints(shop, shell, installation)
+            checkpoints = Checkpoints(context, shell, installation)
             checkpoints.restore()
             with checkpoints.saving(settings.checkpoint_seconds):
                 bazel.run("build", targets)
-            major = shop.plan.target.tensorflow.partition(".")[0]
+            major = context.plan.target.tensorflow.partition(".")[0]
             libraries = {f"{stem}.so.{major}": f"{_BIN}/{stem}.so" for stem in stems}
             take_binaries(
-                shop, shell, installation, libraries | ({_JNI: f"{_BIN}/java/{_JNI}"} if job.jni else {}), built
+                context, shell, installation, libraries | ({_JNI: f"{_BIN}/java/{_JNI}"} if job.jni else {}), built
             )
-            _take_headers(shop, shell, shop.scratch / "headers.tar")
+            _take_headers(context, shell, context.scratch / "headers.tar")
 
-    with _as_release(shop, built, shop.scratch / "headers.tar") as (packer, release):
+    with _as_release(context, built, context.scratch / "headers.tar") as (packer, release):
         if job.monolithic:
-            products = [_pack_monolith(packer, release, f"libtensorflow.so.{major}")]
+            outputs = [_pack_monolith(packer, release, f"libtensorflow.so.{major}")]
         else:
-            products = repack_libtensorflow(packer, LibtensorflowJob(outputs=job.outputs))
+            outputs = repack_libtensorflow(packer, LibtensorflowJob(outputs=job.outputs))
         if job.jni:
-            products.append(_check_jni(packer, release, list(libraries)))
-        products = [_kept(shop, product) for product in products]
+            outputs.append(_check_jni(packer, release, list(libraries)))
+        outputs = [_kept(context, output) for output in outputs]
     checkpoints.discard()
-    return products
+    return outputs
 
 
-def _put_source(shop: Workshop, shell: Shell, bazel: Installation, job: FromSourceJob, settings: BazelSettings) -> None:
-    version, checksum = shop.plan.target.tensorflow, Checksum("sha256", job.source)
-    downloads = Downloads(shop.settings.data_dir.resolve(), settings, shop.journal.progress)
-    shop.journal.note_input(f"tensorflow {version} source", job.source)
+def _put_source(
+    context: BuildContext, shell: Shell, bazel: Installation, job: FromSourceJob, settings: BazelSettings
+) -> None:
+    version, checksum = context.plan.target.tensorflow, Checksum("sha256", job.source)
+    downloads = Downloads(context.settings.data_dir.resolve(), settings, context.journal.progress)
+    context.journal.note_input(f"tensorflow {version} source", job.source)
     if not (archive := downloads.open(checksum)):
-        shop.journal.progress(f"Fetching the source of TensorFlow {version}")
+        context.journal.progress(f"Fetching the source of TensorFlow {version}")
         try:
             downloads.keep(read_location(source_location(settings, version)), checksum)
         except DownloadError as error:
@@ -100,10 +102,10 @@ def _put_source(shop: Workshop, shell: Shell, bazel: Installation, job: FromSour
         raise failed(FailureKind.DEPENDENCY, f"The source of TensorFlow {version} is no tar archive.", outcome.output)
 
 
-def _apply_patches(shop: Workshop, shell: Shell, bazel: Installation, patches: list[str]) -> None:
+def _apply_patches(context: BuildContext, shell: Shell, bazel: Installation, patches: list[str]) -> None:
     if not patches:
         return
-    with shop.sources() as tree:
+    with context.sources() as tree:
         for name in patches:
             argv = [f"{bazel.programs}/patch", "--strip=1", "--forward", "--batch", "--no-backup-if-mismatch"]
             outcome = shell.run(argv, cwd=SOURCES, stdin=[tree.read(name)])
@@ -111,51 +113,58 @@ def _apply_patches(shop: Workshop, shell: Shell, bazel: Installation, patches: l
                 raise failed(FailureKind.COMPILE, f"The patch {name} does not apply.", outcome.output)
 
 
-def _take_headers(shop: Workshop, shell: Shell, destination: Path) -> None:
+def _take_headers(context: BuildContext, shell: Shell, destination: Path) -> None:
     outcome = shell.run(
         ["tar", "-cf", "headers.tar", "--dereference", "--hard-dereference", "-C", f"{_BIN}/include", "."]
     )
     if not outcome.succeeded:
         raise failed(FailureKind.COMPILE, f"{_HEADERS} made no headers.", outcome.output)
-    shell.take({"headers.tar": destination})
+    shell.copy_out({"headers.tar": destination})
 
 
 @contextmanager
-def _as_release(shop: Workshop, libraries: Path, headers: Path) -> Iterator[tuple[Workshop, UnpackedRelease]]:
-    """For a while, the result lies where an unpacked wheel would, and a workshop takes it for its wheel."""
-    version = shop.plan.target.tensorflow
+def _as_release(
+    context: BuildContext, libraries: Path, headers: Path
+) -> Iterator[tuple[BuildContext, UnpackedRelease]]:
+    """For a while, the result lies where an unpacked wheel would, and a build context takes it for its wheel."""
+    version = context.plan.target.tensorflow
     stand_in = Wheel(distribution=SOURCE_DISTRIBUTION, version=version, filename="", sha256=uuid4().hex)
 
     def make(folder: Path) -> None:
         shutil.copytree(libraries, folder / "tensorflow")
-        merge_headers(shop.release(), headers, folder / "tensorflow")
+        merge_headers(context.release(), headers, folder / "tensorflow")
 
-    with shop.journal.step("gather headers", FailureKind.DEPENDENCY):
-        root = shop.tools.ensure(f"tensorflow/{stand_in.label}", make, shop.journal.progress, evictable=True)
+    with context.journal.step("gather headers", FailureKind.DEPENDENCY):
+        root = context.tools.ensure(f"tensorflow/{stand_in.label}", make, context.journal.progress, evictable=True)
     try:
-        yield replace(shop, plan=shop.plan.model_copy(update={"wheel": stand_in})), UnpackedRelease(stand_in, root)
+        yield (
+            replace(context, plan=context.plan.model_copy(update={"wheel": stand_in})),
+            UnpackedRelease(stand_in, root),
+        )
     finally:
-        shop.tools.remove(f"tensorflow/{stand_in.label}")
+        context.tools.remove(f"tensorflow/{stand_in.label}")
 
 
-def _pack_monolith(shop: Workshop, release: UnpackedRelease, soname: str) -> Product:
+def _pack_monolith(context: BuildContext, release: UnpackedRelease, soname: str) -> OutputFile:
     library = release.package_dir / soname
-    entries = library_entries(library, "libtensorflow", release.version, shop.plan.target.platform)
-    with shop.journal.step("check libtensorflow", FailureKind.LOAD), shop.shell() as shell:
-        report = check_unpacked(shop, entries, "libtensorflow.so")
-        report = require_loads(report, LoadTester(shop, library, library).open_c_api(shell, shop.path(library)))
-    return pack_archive(shop, release, "archive", entries, report)
+    entries = library_entries(library, "libtensorflow", release.version, context.plan.target.platform)
+    with context.journal.step("check libtensorflow", FailureKind.LOAD), context.shell() as shell:
+        report = check_unpacked(context, entries, "libtensorflow.so")
+        report = require_loads(report, LoadTester(context, library, library).open_c_api(shell, context.path(library)))
+    return pack_archive(context, release, "archive", entries, report)
 
 
-def _check_jni(shop: Workshop, release: UnpackedRelease, beside: list[str]) -> Product:
+def _check_jni(context: BuildContext, release: UnpackedRelease, beside: list[str]) -> OutputFile:
     jni = release.package_dir / _JNI
-    with shop.journal.step("check the JNI library", FailureKind.LOAD), shop.shell() as shell:
-        report = check_unpacked(shop, {f"lib/{name}": release.package_dir / name for name in (*beside, _JNI)}, _JNI)
-        return Product(_JNI, jni, require_loads(report, LoadTester(shop, jni, None).open_alone(shell, shop.path(jni))))
+    with context.journal.step("check the JNI library", FailureKind.LOAD), context.shell() as shell:
+        report = check_unpacked(context, {f"lib/{name}": release.package_dir / name for name in (*beside, _JNI)}, _JNI)
+        return OutputFile(
+            _JNI, jni, require_loads(report, LoadTester(context, jni, None).open_alone(shell, context.path(jni)))
+        )
 
 
-def _kept(shop: Workshop, product: Product) -> Product:
+def _kept(context: BuildContext, output: OutputFile) -> OutputFile:
     """One that is a file of the release must outlast it."""
-    if product.path.is_relative_to(shop.scratch):
-        return product
-    return replace(product, path=shop.scratch / "built" / product.path.name)
+    if output.path.is_relative_to(context.scratch):
+        return output
+    return replace(output, path=context.scratch / "built" / output.path.name)

@@ -17,7 +17,7 @@ from tffarm_worker.compile.header_cache import (
 )
 from tffarm_worker.compile.link import Linker
 from tffarm_worker.compile.objects import compilers_at_once
-from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.toolchain.compilation import Compilation
 from tffarm_worker.toolchain.flags import apply_policy
 from tffarm_worker.toolchain.toolchain import Toolchain, prepare_toolchain
@@ -26,17 +26,17 @@ from tffarm_worker.verify.load_test import LoadTester
 _THREADS, _GPU = {"EIGEN_USE_THREADS": ""}, {"EIGEN_USE_GPU": ""}
 
 
-def warm_up(shop: Workshop) -> list[Product]:
-    with shop.journal.step("prepare", FailureKind.DEPENDENCY):
-        toolchain = prepare_toolchain(shop)
-        Linker(shop, toolchain)
-        LoadTester.of(shop, toolchain.release)
-    with shop.journal.step("precompile headers", FailureKind.COMPILE):
+def warm_up(context: BuildContext) -> list[OutputFile]:
+    with context.journal.step("prepare", FailureKind.DEPENDENCY):
+        toolchain = prepare_toolchain(context)
+        Linker(context, toolchain)
+        LoadTester.of(context, toolchain.release)
+    with context.journal.step("precompile headers", FailureKind.COMPILE):
         recipes = _usual_headers(toolchain)
-        with ThreadPoolExecutor(compilers_at_once(shop.settings)) as pool:
-            list(pool.map(partial(make_header, shop), [recipe for recipe in recipes if len(recipe.sides) == 1]))
+        with ThreadPoolExecutor(compilers_at_once(context.settings)) as pool:
+            list(pool.map(partial(make_header, context), [recipe for recipe in recipes if len(recipe.passes) == 1]))
         for recipe in recipes:
-            make_header(shop, recipe)
+            make_header(context, recipe)
     return []
 
 

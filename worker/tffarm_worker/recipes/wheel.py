@@ -15,7 +15,7 @@ from tffarm.model.wheels.compatibility import exclusions, python_specifier
 from tffarm.model.wheels.job import WheelJob
 from tffarm.op_loader.runtime import MANIFEST
 from tffarm.results import FailureKind
-from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.build import BuildContext, OutputFile
 
 _INIT = '''"""TensorFlow ops. `__all__` lists them, and `__libraries__` the files that were loaded."""
 
@@ -25,21 +25,21 @@ globals().update(_runtime.load_package(__file__))
 '''
 
 
-def pack_wheel(shop: Workshop, job: WheelJob) -> list[Product]:
-    path, info = shop.scratch / job.filename, f"{job.module}-{job.version}.dist-info"
-    with shop.journal.step("pack the wheel", FailureKind.INFRASTRUCTURE), ZipFile(path, "w") as wheel:
+def pack_wheel(context: BuildContext, job: WheelJob) -> list[OutputFile]:
+    path, info = context.scratch / job.filename, f"{job.module}-{job.version}.dist-info"
+    with context.journal.step("pack the wheel", FailureKind.INFRASTRUCTURE), ZipFile(path, "w") as wheel:
         record = []
         for variant in job.variants:
             for name, sha256 in variant.files.items():
-                shop.journal.progress(f"Packing {variant.folder}/{name}")
-                shop.journal.note_input(f"{variant.folder}/{name}", sha256)
-                with shop.blobs.open(sha256) as library:
+                context.journal.progress(f"Packing {variant.folder}/{name}")
+                context.journal.note_input(f"{variant.folder}/{name}", sha256)
+                with context.blobs.open(sha256) as library:
                     record.append(_add(wheel, f"{job.module}/{variant.folder}/{name}", library, 0o755))
         record += [_add(wheel, name, io.BytesIO(text.encode())) for name, text in _texts(job, info)]
         table = io.StringIO()
         csv.writer(table, lineterminator="\n").writerows([*record, (f"{info}/RECORD", "", "")])
         _add(wheel, f"{info}/RECORD", io.BytesIO(table.getvalue().encode()))
-    return [Product(job.filename, path, job.link_check)]
+    return [OutputFile(job.filename, path, job.link_check)]
 
 
 def _texts(job: WheelJob, info: str) -> Iterator[tuple[str, str]]:

@@ -15,10 +15,10 @@ from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.settings import SandboxName, Settings
 from tffarm.targets.conda import install_packages
 from tffarm.targets.packages import pinned
-from tffarm_worker.sandboxes.docker import DockerSandbox
-from tffarm_worker.sandboxes.processes import BubblewrapSandbox, NoSandbox
+from tffarm_worker.sandboxes.docker import DockerBackend
+from tffarm_worker.sandboxes.processes import BubblewrapBackend, HostBackend
 from tffarm_worker.sandboxes.root import prepare_root
-from tffarm_worker.sandboxes.sandbox import BoxSpec, Command, Sandbox
+from tffarm_worker.sandboxes.sandbox import Backend, Command, SandboxSpec
 
 _SOCKET_DENIED = "This user may not open Docker's socket."
 _JOIN_DOCKER_GROUP = "Join the group docker, which is root's equal: `sudo usermod -aG docker $USER`. Then log in again."
@@ -43,8 +43,8 @@ _REMEDIES = (
 logger = logging.getLogger(__name__)
 
 
-def box_spec(settings: Settings, image: str | None = None) -> BoxSpec:
-    return BoxSpec(
+def sandbox_spec(settings: Settings, image: str | None = None) -> SandboxSpec:
+    return SandboxSpec(
         memory=settings.build_memory,
         disk=settings.build_disk,
         processes=settings.build_processes,
@@ -69,19 +69,19 @@ def shared_tools(settings: Settings) -> Tools:
     return tools
 
 
-def choose_sandbox(settings: Settings, tools: Tools, scratch: Path, worker: str) -> Sandbox:
+def choose_backend(settings: Settings, tools: Tools, scratch: Path, worker: str) -> Backend:
     root = prepare_root(settings.conda_channel, tools, logger.info)
     names: list[SandboxName] = [settings.sandbox] if settings.sandbox else ["docker", "bubblewrap"]
     failures: dict[SandboxName, str] = {}
     for name in names:
         try:
-            sandbox = _make(name, settings, tools, root, scratch, worker)
-            try_out(sandbox, settings, tools)
+            backend = _make(name, settings, tools, root, scratch, worker)
+            try_out(backend, settings, tools)
         except UnavailableError as error:
             failures[name] = str(error)
         else:
             logger.info("Builds run in the sandbox %s.%s", name, "".join(f" {why}" for why in failures.values()))
-            return sandbox
+            return backend
     lines = [f"- {failure}{_remedy(name, failure)}" for name, failure in failures.items()]
     if settings.sandbox != "none":
         lines.append("- For code that you trust, set TFFARM_SANDBOX=none.")
@@ -89,11 +89,11 @@ def choose_sandbox(settings: Settings, tools: Tools, scratch: Path, worker: str)
 
 
 def _remedy(name: SandboxName, failure: str) -> str:
-    remedies = (remedy for sandbox, sign, remedy in _REMEDIES if sandbox == name and re.search(sign, failure))
+    remedies = (remedy for backend, sign, remedy in _REMEDIES if backend == name and re.search(sign, failure))
     return next((f"\n  {remedy}" for remedy in remedies), "")
 
 
-def _make(name: SandboxName, settings: Settings, tools: Tools, root: Path, scratch: Path, worker: str) -> Sandbox:
+def _make(name: SandboxName, settings: Settings, tools: Tools, root: Path, scratch: Path, worker: str) -> Backend:
     match name:
         case "docker":
             try:
@@ -101,22 +101,22 @@ def _make(name: SandboxName, settings: Settings, tools: Tools, root: Path, scrat
             except DockerException as error:
                 is_denied = os.strerror(errno.EACCES) in str(error)
                 raise UnavailableError(_SOCKET_DENIED if is_denied else "No Docker engine answers.") from error
-            return DockerSandbox(client, tools, root, volume=settings.tools_volume, worker=worker)
+            return DockerBackend(client, tools, root, volume=settings.tools_volume, worker=worker)
         case "bubblewrap":
             program = shutil.which("bwrap") or (
                 install_packages(pinned("cpu/bubblewrap"), settings.conda_channel, tools, logger.info) / "bin/bwrap"
             )
-            return BubblewrapSandbox(Path(program), tools, root, scratch)
+            return BubblewrapBackend(Path(program), tools, root, scratch)
         case "none":
-            return NoSandbox(tools, scratch)
+            return HostBackend(tools, scratch)
 
 
-def try_out(sandbox: Sandbox, settings: Settings, tools: Tools) -> None:
+def try_out(backend: Backend, settings: Settings, tools: Tools) -> None:
     """An engine on another machine answers too, but cannot mount this one's tools folder."""
     root = prepare_root(settings.conda_channel, tools, logger.info)
     output = bytearray()
-    with sandbox.open(box_spec(settings), "trial") as box:
-        argv = ["ls", str(sandbox.path(root))]
-        if box.execute(Command(argv=argv, cwd=box.work, stdout=output.extend, stderr=output.extend)):
+    with backend.open(sandbox_spec(settings), "trial") as sandbox:
+        argv = ["ls", str(backend.path(root))]
+        if sandbox.execute(Command(argv=argv, cwd=sandbox.work, stdout=output.extend, stderr=output.extend)):
             said = output.decode(errors="replace").strip().rstrip(".")
-            raise UnavailableError(f"A trial in {sandbox.name} failed: {said}.")
+            raise UnavailableError(f"A trial in {backend.name} failed: {said}.")

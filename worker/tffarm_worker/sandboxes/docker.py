@@ -25,7 +25,7 @@ from docker.utils.socket import STDOUT, frames_iter
 
 from tffarm.disk.tools import MOUNT_POINT, Tools
 from tffarm.errors import UnavailableError
-from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, BoxSpec, Command, Resource
+from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, Command, Resource, SandboxSpec
 
 LABEL = "tffarm.worker"
 
@@ -36,14 +36,14 @@ _LAUNCHER = ["bash", "-c", 'IFS= read -r -d "" command && eval "$command"']
 _IMAGE_REVISION = 2
 _COMMANDS_OF_A_SMALL_OP = 7
 _SECONDS_FOR_LATE_EVENTS = 0.1
-_SECONDS_BETWEEN_LOOKS = 3.0
+_POLL_SECONDS = 3.0
 _PAUSE_PER_SECOND_OF_LOOKING = 20
 
 logger = logging.getLogger(__name__)
 
 
-class DockerBox:
-    def __init__(self, client: DockerClient, container: str, lifeline: Any, spec: BoxSpec) -> None:
+class DockerSandbox:
+    def __init__(self, client: DockerClient, container: str, lifeline: Any, spec: SandboxSpec) -> None:
         self._api = client.api
         self._container = container
         self._lifeline = lifeline
@@ -103,14 +103,14 @@ class DockerBox:
 
     def watch(self) -> None:
         """The kernel refuses a fork or a write past the limit, but a program may go on trying for ever."""
-        pause = _SECONDS_BETWEEN_LOOKS
+        pause = _POLL_SECONDS
         while not self._killed.wait(pause):
             started = time.monotonic()
             with suppress(UnavailableError):
                 self._exhausted = self._at_limit()
             if self._exhausted:
                 self.kill()
-            pause = max(_SECONDS_BETWEEN_LOOKS, (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_LOOKING)
+            pause = max(_POLL_SECONDS, (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_LOOKING)
 
     def _at_limit(self) -> Resource | None:
         with _engine("read a container's figures"):
@@ -147,7 +147,7 @@ class DockerBox:
         return True
 
 
-class DockerSandbox:
+class DockerBackend:
     name = "docker"
 
     def __init__(self, client: DockerClient, tools: Tools, root: Path, *, volume: str | None, worker: str) -> None:
@@ -160,25 +160,25 @@ class DockerSandbox:
         self._image = f"tffarm-build:{root.name}-r{_IMAGE_REVISION}"
         self._import_lock = Lock()
         self._background = ThreadPoolExecutor(1, "docker")
-        self._spares: dict[BoxSpec, DockerBox] = {}
+        self._spares: dict[SandboxSpec, DockerSandbox] = {}
 
     def path(self, tool: Path) -> PurePosixPath:
         return self._tools.path_in_sandbox(tool)
 
     @contextmanager
-    def open(self, spec: BoxSpec, label: str) -> Iterator[DockerBox]:
+    def open(self, spec: SandboxSpec, label: str) -> Iterator[DockerSandbox]:
         name = f"tffarm-{label}-{uuid4().hex[:6]}"
         with _engine("start a container"):
-            box = self._spares.pop(spec, None)
-            if box is None or not box.adopt(name):
-                box = self._start(spec, name)
-        Thread(target=box.watch, name="watchdog", daemon=True).start()
+            sandbox = self._spares.pop(spec, None)
+            if sandbox is None or not sandbox.adopt(name):
+                sandbox = self._start(spec, name)
+        Thread(target=sandbox.watch, name="watchdog", daemon=True).start()
         try:
-            yield box
+            yield sandbox
         finally:
-            Thread(target=box.kill, name="docker-kill").start()
+            Thread(target=sandbox.kill, name="docker-kill").start()
 
-    def stand_by(self, spec: BoxSpec) -> None:
+    def stand_by(self, spec: SandboxSpec) -> None:
         def start_spare() -> None:
             try:
                 if spec not in self._spares:
@@ -194,7 +194,7 @@ class DockerSandbox:
         with _engine("list containers"):
             return {found["Labels"][LABEL] for found in self.client.api.containers(all=True, filters={"label": LABEL})}
 
-    def remove_boxes(self, worker: str) -> None:
+    def remove_sandboxes(self, worker: str) -> None:
         """For what the lifeline misses: a frozen worker's containers, and one made but never started."""
         with _engine("list containers"):
             for found in self.client.api.containers(all=True, filters={"label": f"{LABEL}={worker}"}):
@@ -207,7 +207,7 @@ class DockerSandbox:
         while self._spares:
             self._spares.popitem()[1].kill()
 
-    def _start(self, spec: BoxSpec, name: str) -> DockerBox:
+    def _start(self, spec: SandboxSpec, name: str) -> DockerSandbox:
         api = self.client.api
         # Podman refuses `uid=`, so these belong to root and are open to all.
         scratch = f"rw,exec,nosuid,nodev,size={spec.disk},mode=1777"
@@ -250,7 +250,7 @@ class DockerSandbox:
             with suppress(DockerException):
                 api.remove_container(container, v=True, force=True)
             raise
-        return DockerBox(self.client, container, lifeline, spec)
+        return DockerSandbox(self.client, container, lifeline, spec)
 
     def _own_image(self) -> str:
         with self._import_lock:

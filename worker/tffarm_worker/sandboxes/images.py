@@ -7,32 +7,32 @@ from docker.errors import DockerException, ImageNotFound
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.settings import Settings
 from tffarm.targets.cuda import CudaImage, toolkits
-from tffarm_worker.sandboxes.choice import box_spec
-from tffarm_worker.sandboxes.docker import DockerSandbox
-from tffarm_worker.sandboxes.sandbox import Command, Sandbox
+from tffarm_worker.sandboxes.choice import sandbox_spec
+from tffarm_worker.sandboxes.docker import DockerBackend
+from tffarm_worker.sandboxes.sandbox import Backend, Command
 
 
-def find_cuda_images(settings: Settings, sandbox: Sandbox) -> dict[str, CudaImage]:
-    return {version: _examine(version, name, settings, sandbox) for version, name in settings.cuda_images.items()}
+def find_cuda_images(settings: Settings, backend: Backend) -> dict[str, CudaImage]:
+    return {version: _examine(version, name, settings, backend) for version, name in settings.cuda_images.items()}
 
 
-def _examine(version: str, name: str, settings: Settings, sandbox: Sandbox) -> CudaImage:
+def _examine(version: str, name: str, settings: Settings, backend: Backend) -> CudaImage:
     if version not in toolkits():
         raise InvalidInputError(f"TFFARM_CUDA_IMAGES names CUDA {version}. The versions are {', '.join(toolkits())}.")
-    if not isinstance(sandbox, DockerSandbox):
-        raise InvalidInputError(f"TFFARM_CUDA_IMAGES needs the Docker sandbox, and this worker has {sandbox.name}.")
+    if not isinstance(backend, DockerBackend):
+        raise InvalidInputError(f"TFFARM_CUDA_IMAGES needs the Docker sandbox, and this worker has {backend.name}.")
     try:
         try:
-            image = sandbox.client.images.get(name)
+            image = backend.client.images.get(name)
         except ImageNotFound:
-            image = sandbox.client.images.pull(name)
+            image = backend.client.images.pull(name)
     except DockerException as error:
         raise UnavailableError(f"Docker has no image {name}, and cannot pull it: {error}") from error
     assert image.id
     output = bytearray()
-    with sandbox.open(box_spec(settings, image.id), "trial") as box:
+    with backend.open(sandbox_spec(settings, image.id), "trial") as sandbox:
         argv = ["sh", "-c", "/usr/local/cuda/bin/nvcc --version; echo gcc $(g++ -dumpversion)"]
-        box.execute(Command(argv=argv, cwd=box.work, stdout=output.extend, stderr=output.extend))
+        sandbox.execute(Command(argv=argv, cwd=sandbox.work, stdout=output.extend, stderr=output.extend))
     nvcc = re.search(rb"release (\d+\.\d+)", output)
     if not nvcc or nvcc[1].decode() != version:
         found = f"the nvcc of CUDA {nvcc[1].decode()}" if nvcc else "no /usr/local/cuda/bin/nvcc; name a -devel image"

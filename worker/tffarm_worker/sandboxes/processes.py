@@ -1,4 +1,4 @@
-"""Boxes made of this machine's processes: inside bubblewrap, or with no sandbox at all. A watchdog keeps the limits."""
+"""Sandboxes that are local processes, inside bubblewrap or not isolated at all. A watchdog enforces the limits."""
 
 import os
 import re
@@ -18,14 +18,16 @@ import psutil
 
 from tffarm.disk.tools import MOUNT_POINT, Tools
 from tffarm.errors import UnavailableError
-from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, BoxSpec, Command, Resource
+from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, Command, Resource, SandboxSpec
 
-_SECONDS_BETWEEN_LOOKS = 0.25
+_POLL_SECONDS = 0.25
 _PAUSE_PER_SECOND_OF_MEASURING = 20
 
 
-class ProcessBox:
-    def __init__(self, spec: BoxSpec, folder: Path, work: PurePosixPath, wrap: Callable[[Command], list[str]]) -> None:
+class ProcessSandbox:
+    def __init__(
+        self, spec: SandboxSpec, folder: Path, work: PurePosixPath, wrap: Callable[[Command], list[str]]
+    ) -> None:
         self._spec = spec
         self._folder = folder
         self._work = work
@@ -75,7 +77,7 @@ class ProcessBox:
                 _end(process)
 
     def _watch(self) -> None:
-        while not self._killed.wait(_SECONDS_BETWEEN_LOOKS):
+        while not self._killed.wait(_POLL_SECONDS):
             if resource := self._over_limit():
                 self._exhausted = resource
                 self.kill()
@@ -99,42 +101,42 @@ class ProcessBox:
         return "disk" if size > self._spec.work_limit else None
 
 
-class _ProcessSandbox:
+class _ProcessBackend:
     def __init__(self, tools: Tools, scratch: Path) -> None:
         self._tools = tools
         self._scratch = scratch
 
     @contextmanager
-    def open(self, spec: BoxSpec, label: str) -> Iterator[ProcessBox]:
+    def open(self, spec: SandboxSpec, label: str) -> Iterator[ProcessSandbox]:
         if spec.image:
             raise UnavailableError("An operator's CUDA image needs the Docker sandbox.")
         with TemporaryDirectory(prefix=f"{label}-", dir=self._scratch, ignore_cleanup_errors=True) as name:
             folder = Path(name)
             for part in ("work", "tmp"):
                 (folder / part).mkdir()
-            box = self._box(spec, folder)
+            sandbox = self._sandbox(spec, folder)
             try:
-                yield box
+                yield sandbox
             finally:
-                box.kill()
+                sandbox.kill()
 
-    def stand_by(self, spec: BoxSpec) -> None:
+    def stand_by(self, spec: SandboxSpec) -> None:
         """A process starts at once."""
 
     def owners(self) -> set[str]:
         return set()
 
-    def remove_boxes(self, worker: str) -> None:
+    def remove_sandboxes(self, worker: str) -> None:
         """Their files are in that worker's scratch folder."""
 
     def close(self) -> None:
-        """Nothing outlasts a box."""
+        """Nothing outlasts a sandbox."""
 
     @abstractmethod
-    def _box(self, spec: BoxSpec, folder: Path) -> ProcessBox: ...
+    def _sandbox(self, spec: SandboxSpec, folder: Path) -> ProcessSandbox: ...
 
 
-class BubblewrapSandbox(_ProcessSandbox):
+class BubblewrapBackend(_ProcessBackend):
     name = "bubblewrap"
 
     def __init__(self, program: Path, tools: Tools, root: Path, scratch: Path) -> None:
@@ -145,7 +147,7 @@ class BubblewrapSandbox(_ProcessSandbox):
     def path(self, tool: Path) -> PurePosixPath:
         return self._tools.path_in_sandbox(tool)
 
-    def _box(self, spec: BoxSpec, folder: Path) -> ProcessBox:
+    def _sandbox(self, spec: SandboxSpec, folder: Path) -> ProcessSandbox:
         def wrap(command: Command) -> list[str]:
             return [
                 *(str(self._program), "--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop", "ALL"),
@@ -158,10 +160,10 @@ class BubblewrapSandbox(_ProcessSandbox):
                 *("--", *_backstop(spec), *command.argv),
             ]
 
-        return ProcessBox(spec, folder, WORK, wrap)
+        return ProcessSandbox(spec, folder, WORK, wrap)
 
 
-class NoSandbox(_ProcessSandbox):
+class HostBackend(_ProcessBackend):
     """Builds can do whatever the worker can."""
 
     name = "none"
@@ -169,15 +171,15 @@ class NoSandbox(_ProcessSandbox):
     def path(self, tool: Path) -> PurePosixPath:
         return PurePosixPath(tool)
 
-    def _box(self, spec: BoxSpec, folder: Path) -> ProcessBox:
+    def _sandbox(self, spec: SandboxSpec, folder: Path) -> ProcessSandbox:
         def wrap(command: Command) -> list[str]:
             env = {"PATH": os.defpath, "TMPDIR": str(folder / "tmp")} | dict(command.env)
             return ["/usr/bin/env", "-C", str(command.cwd), *(f"{k}={v}" for k, v in env.items()), *command.argv]
 
-        return ProcessBox(spec, folder, PurePosixPath(folder / "work"), wrap)
+        return ProcessSandbox(spec, folder, PurePosixPath(folder / "work"), wrap)
 
 
-def _backstop(spec: BoxSpec) -> list[str]:
+def _backstop(spec: SandboxSpec) -> list[str]:
     """Forks outrun any watchdog. The kernel counts a sandbox's processes apart since 5.14, and never limits root's."""
     if os.getuid() == 0 or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (5, 14):
         return []

@@ -14,7 +14,7 @@ Sink = Callable[[bytes], None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BoxSpec:
+class SandboxSpec:
     memory: int
     disk: int
     processes: int
@@ -41,7 +41,7 @@ class Command:
     stdin: Iterable[bytes] | None = None
 
 
-class Box(Protocol):
+class Sandbox(Protocol):
     """One build's place: an empty work folder, the tools folder read-only, and no network. It is used once."""
 
     @property
@@ -51,26 +51,26 @@ class Box(Protocol):
         """The exit status. Several commands may run at once."""
 
     def exhausted(self) -> Resource | None:
-        """The limit that something in the box has run into."""
+        """The limit that something in the sandbox has run into."""
 
     def kill(self) -> None: ...
 
 
-class Sandbox(Protocol):
+class Backend(Protocol):
     @property
     def name(self) -> str: ...
 
     def path(self, tool: Path) -> PurePosixPath:
-        """Where a box sees something of the tools folder."""
+        """Where a sandbox sees something of the tools folder."""
 
-    def open(self, spec: BoxSpec, label: str) -> AbstractContextManager[Box]: ...
+    def open(self, spec: SandboxSpec, label: str) -> AbstractContextManager[Sandbox]: ...
 
-    def stand_by(self, spec: BoxSpec) -> None:
-        """Get ready to open such a box quickly."""
+    def stand_by(self, spec: SandboxSpec) -> None:
+        """Get ready to open such a sandbox quickly."""
 
     def owners(self) -> set[str]:
-        """The workers, of any farm, that have boxes here which could outlast them."""
+        """The workers, of any farm, that have sandboxes here which could outlast them."""
 
-    def remove_boxes(self, worker: str) -> None: ...
+    def remove_sandboxes(self, worker: str) -> None: ...
 
     def close(self) -> None: ...

@@ -17,7 +17,7 @@ from tffarm.farm.db.database import DATABASE_ERRORS, cause_of, is_out_of_room
 from tffarm.model.plan import REVISIONS, Plan, toolchain_digests
 from tffarm.results import Failure, FailureKind
 from tffarm.settings import Settings
-from tffarm_worker.context.build import Product, Workshop
+from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.failures import (
     AttemptOverError,
     BuildFailedError,
@@ -26,9 +26,9 @@ from tffarm_worker.context.failures import (
     failed,
 )
 from tffarm_worker.context.journal import Journal
-from tffarm_worker.recipes import make_products
+from tffarm_worker.recipes import make_outputs
 
-_SECONDS_BETWEEN_LOOKS = 0.2
+_POLL_SECONDS = 0.2
 _SECONDS_BETWEEN_TRIES = 1
 _OUTAGES = (UnavailableError, OSError, *DATABASE_ERRORS)
 
@@ -40,12 +40,12 @@ def run_attempt(
     journal: Journal,
     settings: Settings,
     seconds: float,
-    workshop: Callable[[Plan], AbstractContextManager[Workshop]],
+    open_context: Callable[[Plan], AbstractContextManager[BuildContext]],
 ) -> bool:
     """False if the farm itself was at fault."""
     try:
-        with _monitored(attempt, journal, settings, seconds), workshop(_plan(attempt)) as shop:
-            artifacts = _build(shop)
+        with _monitored(attempt, journal, settings, seconds), open_context(_plan(attempt)) as context:
+            artifacts = _build(context)
         _publish(journal, "Succeeded.", lambda report: attempt.succeed(report, artifacts))
     except AttemptOverError:
         logger.info("Stopped: it was cancelled, or has gone to another attempt.")
@@ -54,7 +54,7 @@ def run_attempt(
     except BuildFailedError as error:
         _fail(attempt, journal, error.failure)
     except InvalidInputError as error:
-        _fail(attempt, journal, Failure(kind=journal.blame, message=str(error)))
+        _fail(attempt, journal, Failure(kind=journal.failure_kind, message=str(error)))
     except Exception as error:
         logger.error("Cannot finish: %s", cause_of(error), exc_info=not isinstance(error, _OUTAGES))
         reason, pause = _reason(error), timedelta(seconds=settings.retry_seconds)
@@ -89,9 +89,9 @@ def _plan(attempt: Attempt) -> Plan:
     return plan
 
 
-def _build(shop: Workshop) -> list[StoredArtifact]:
-    plan, journal = shop.plan, shop.journal
-    journal.progress(f"Building for {plan.target}, in the sandbox {shop.sandbox.name}")
+def _build(context: BuildContext) -> list[StoredArtifact]:
+    plan, journal = context.plan, context.journal
+    journal.progress(f"Building for {plan.target}, in the sandbox {context.backend.name}")
     for warning in plan.warnings:
         journal.warn(warning)
     journal.note_input(plan.wheel.filename, plan.wheel.sha256)
@@ -99,22 +99,22 @@ def _build(shop: Workshop) -> list[StoredArtifact]:
         journal.note_input("sources", plan.sources)
     if plan.cuda and plan.cuda.image:
         journal.note_input("image", plan.cuda.image.removeprefix("sha256:"))
-    products = make_products(shop)
+    outputs = make_outputs(context)
     with journal.step("store", FailureKind.INFRASTRUCTURE):
-        return [StoredArtifact(product.name, _store(shop, product), product.link_check) for product in products]
+        return [StoredArtifact(output.name, _store(context, output), output.link_check) for output in outputs]
 
 
-def _store(shop: Workshop, product: Product) -> Blob:
+def _store(context: BuildContext, output: OutputFile) -> Blob:
     """Waiting for the store is cheaper than building again, for about as long as the build took."""
     now = time.monotonic()
-    deadline = now + max(now - shop.journal.started, shop.settings.retry_seconds)
+    deadline = now + max(now - context.journal.started, context.settings.retry_seconds)
     while True:
         try:
-            return shop.blobs.put(chunks_of(product.path))
+            return context.blobs.put(chunks_of(output.path))
         except (UnavailableError, *DATABASE_ERRORS) as error:
             if time.monotonic() > deadline:
                 raise
-            shop.journal.progress(f"{_reason(error)} Waiting.")
+            context.journal.progress(f"{_reason(error)} Waiting.")
             time.sleep(_SECONDS_BETWEEN_TRIES)
 
 
@@ -123,11 +123,11 @@ def _fail(attempt: Attempt, journal: Journal, failure: Failure) -> None:
     _publish(journal, f"Failed ({failure.kind}): {summary}", lambda report: attempt.fail(report, failure))
 
 
-def _publish(journal: Journal, last_words: str, write: Callable[[Report], bool]) -> None:
+def _publish(journal: Journal, final_line: str, write: Callable[[Report], bool]) -> None:
     """Wait for the database if need be. An attempt that is no longer current can write nothing, however late it is."""
     while True:
         try:
-            with journal.reporting(last_words and f"{last_words}\n") as report:
+            with journal.reporting(final_line and f"{final_line}\n") as report:
                 is_written = write(report)
             break
         except DATABASE_ERRORS as error:
@@ -137,8 +137,8 @@ def _publish(journal: Journal, last_words: str, write: Callable[[Report], bool])
             time.sleep(_SECONDS_BETWEEN_TRIES)
     if not is_written:
         logger.info("Not published: it was cancelled, or has gone to another attempt.")
-    elif last_words:
-        logger.info("%s", last_words)
+    elif final_line:
+        logger.info("%s", final_line)
 
 
 @contextmanager
@@ -148,7 +148,7 @@ def _monitored(attempt: Attempt, journal: Journal, settings: Settings, seconds: 
 
     def monitor() -> None:
         renewed, has_database = time.monotonic(), True
-        while not done.wait(_SECONDS_BETWEEN_LOOKS):
+        while not done.wait(_POLL_SECONDS):
             now = time.monotonic()
             if attempt.seconds > seconds:
                 journal.stop(failed(FailureKind.TIMEOUT, f"The build passed its limit of {seconds:g} seconds."))

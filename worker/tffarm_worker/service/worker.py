@@ -26,19 +26,19 @@ from tffarm.farm.queue import TASK
 from tffarm.model.plan import SOURCE_QUEUE, Plan, queue_name
 from tffarm.platforms import Platform
 from tffarm.targets.index import Index
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import WorkerLeavingError
 from tffarm_worker.context.journal import Journal
-from tffarm_worker.sandboxes.choice import box_spec, choose_sandbox, shared_tools, try_out
+from tffarm_worker.sandboxes.choice import choose_backend, sandbox_spec, shared_tools, try_out
 from tffarm_worker.sandboxes.images import find_cuda_images
 from tffarm_worker.service.attempt import run_attempt
 from tffarm_worker.service.scratch import Scratch
 
-_SECONDS_BETWEEN_LOOKS = 1
+_POLL_SECONDS = 1
 _SECONDS_BETWEEN_BEATS = 5
 _SECONDS_TO_HAND_BACK = 8
 
-Chore = Callable[[Workshop], object]
+Chore = Callable[[BuildContext], object]
 
 logger = logging.getLogger(__name__)
 
@@ -55,28 +55,30 @@ class _Lane:
 class Worker:
     """Works in the background for as long as its `with` block lasts."""
 
-    def __init__(self, farm: Farm, *, is_passing: bool = False) -> None:
+    def __init__(self, farm: Farm, *, is_ephemeral: bool = False) -> None:
         """A passing worker serves one command, so it prepares nothing for later builds."""
         # The sandbox's user must be able to read the tools folder.
         os.umask(0o022)
         self._farm = farm
         self._settings = settings = farm.settings
-        self._is_passing = is_passing
+        self._is_ephemeral = is_ephemeral
         self._lease = timedelta(seconds=settings.lease_seconds)
         self._tools = shared_tools(settings)
         self._tools_in_use = {self._tools}
         self._index = Index(settings.index_url, self._tools)
         name = f"{socket.gethostname()}-{uuid4().hex[:8]}"
         self._scratch = Scratch(settings.data_dir.resolve() / "scratch", name)
-        self._sandbox = choose_sandbox(settings, self._tools, self._scratch.path, name)
-        images = find_cuda_images(settings, self._sandbox)
+        self._backend = choose_backend(settings, self._tools, self._scratch.path, name)
+        images = find_cuda_images(settings, self._backend)
         queues = [queue_name(platform) for platform in settings.platforms]
         queues += [queue_name(Platform.LINUX_X86_64, image.id) for image in images.values()]
         self._ops = _Lane(queues, Semaphore(settings.concurrency), settings.build_seconds)
         sources = _Lane([SOURCE_QUEUE], Semaphore(settings.source_concurrency), settings.source_build_seconds)
         self._lanes = [self._ops, sources] if settings.source_concurrency else [self._ops]
         served = [queue for lane in self._lanes for queue in lane.queues]
-        self._offer = workers.Offer(name=name, sandbox=self._sandbox.name, queues=served, cuda_images=images)
+        self._registration = workers.Registration(
+            name=name, sandbox=self._backend.name, queues=served, cuda_images=images
+        )
         self._is_fit = True
         self._draining = Event()
         self._leaving = Event()
@@ -88,7 +90,7 @@ class Worker:
         # Both are done again shortly, and meanwhile the farm can answer hits.
         with unless_out_of_room():
             self._announce()
-            self._bury_neighbours()
+            self._reap_dead_workers()
         app = self._farm.celery
         # The pool's threads look tasks up in the default app.
         app.set_default()
@@ -98,7 +100,7 @@ class Worker:
             self._work(self._ops)
 
         celery = app.WorkController(
-            hostname=self._offer.name,
+            hostname=self._registration.name,
             pool_cls="threads",
             concurrency=self._settings.concurrency,
             queues=self._ops.queues,
@@ -111,7 +113,7 @@ class Worker:
         beat = min(_SECONDS_BETWEEN_BEATS, self._settings.lease_seconds / 4)
         self._announcer = repeat(self._announce, beat, self._leaving)
         repeat(self._keep_tools, SECONDS_SAFE_FROM_EVICTION / 10, self._leaving)
-        repeat(self._look_for_builds, _SECONDS_BETWEEN_LOOKS, self._draining)
+        repeat(self._look_for_builds, _POLL_SECONDS, self._draining)
         repeat(self._sweep_up, self._settings.lease_seconds / 2, self._draining)
         self._stand_by()
         return self
@@ -136,9 +138,9 @@ class Worker:
         with self._changed:
             self._changed.wait_for(lambda: not self._journals, timeout=_SECONDS_TO_HAND_BACK)
         self._announcer.join()
-        self._sandbox.close()
+        self._backend.close()
         with suppress(*DATABASE_ERRORS):
-            workers.withdraw(self._farm.database, self._offer.name)
+            workers.withdraw(self._farm.database, self._registration.name)
         self._scratch.close()
 
     @property
@@ -166,20 +168,20 @@ class Worker:
         with self._journal(lane) as journal:
             if not self._takes_builds:
                 return False
-            attempt = attempts.claim_next(self._farm.database, lane.queues, self._offer.name, self._lease)
+            attempt = attempts.claim_next(self._farm.database, lane.queues, self._registration.name, self._lease)
             if attempt is None:
                 return False
             with about_build(attempt.build_id):
-                logger.info("Started on %s, attempt %d.", self._offer.name, attempt.number)
-                workshop = partial(self._workshop, attempt.build_id, journal)
-                was_sound = run_attempt(attempt, journal, self._settings, lane.seconds, workshop)
+                logger.info("Started on %s, attempt %d.", self._registration.name, attempt.number)
+                open_context = partial(self._build_context, attempt.build_id, journal)
+                was_sound = run_attempt(attempt, journal, self._settings, lane.seconds, open_context)
         if not was_sound:
             self._check_fitness()
         return True
 
     @contextmanager
     def _journal(self, lane: _Lane | None) -> Iterator[Journal]:
-        journal = Journal(sandbox=self._sandbox.name, max_log_size=self._settings.max_log_size)
+        journal = Journal(sandbox=self._backend.name, max_log_size=self._settings.max_log_size)
         with self._changed:
             self._journals[journal] = lane
             if self._leaving.is_set():
@@ -192,13 +194,13 @@ class Worker:
                 self._changed.notify_all()
 
     @contextmanager
-    def _workshop(self, label: str, journal: Journal, plan: Plan) -> Iterator[Workshop]:
+    def _build_context(self, label: str, journal: Journal, plan: Plan) -> Iterator[BuildContext]:
         tools = shared_tools(self._settings)
         with ExitStack() as stack:
             self._tools_in_use.add(tools)
             stack.callback(self._tools_in_use.remove, tools)
             scratch = stack.enter_context(TemporaryDirectory(prefix=f"{label}-", dir=self._scratch.path))
-            yield Workshop(
+            yield BuildContext(
                 label=label,
                 plan=plan,
                 journal=journal,
@@ -207,31 +209,31 @@ class Worker:
                 tools=tools,
                 index=self._index,
                 blobs=self._farm.blobs,
-                sandbox=self._sandbox,
+                backend=self._backend,
                 later=lambda chore: self._chores.put((plan, chore)),
             )
 
     def _stand_by(self) -> None:
-        if self._takes_builds and not self._is_passing:
-            self._sandbox.stand_by(box_spec(self._settings))
+        if self._takes_builds and not self._is_ephemeral:
+            self._backend.stand_by(sandbox_spec(self._settings))
 
     def _do_chores(self) -> None:
-        while not (self._is_passing or self._draining.is_set()):
+        while not (self._is_ephemeral or self._draining.is_set()):
             try:
-                plan, chore = self._chores.get(timeout=_SECONDS_BETWEEN_LOOKS)
+                plan, chore = self._chores.get(timeout=_POLL_SECONDS)
             except Empty:
                 continue
             with self._changed:
                 self._changed.wait_for(lambda: not self._is_busy(self._ops))
             try:
-                with self._journal(None) as journal, self._workshop("chore", journal, plan) as shop:
-                    chore(shop)
+                with self._journal(None) as journal, self._build_context("chore", journal, plan) as context:
+                    chore(context)
             except Exception as error:
                 logger.log(logging.DEBUG if self._leaving.is_set() else logging.WARNING, "A chore failed: %r", error)
 
     def _announce(self) -> None:
-        offer = self._offer if self._takes_builds else replace(self._offer, queues=[])
-        workers.announce(self._farm.database, offer, self._lease)
+        registration = self._registration if self._takes_builds else replace(self._registration, queues=[])
+        workers.announce(self._farm.database, registration, self._lease)
         if self._is_fit:
             self._scratch.beat()
 
@@ -250,7 +252,7 @@ class Worker:
         """Without its store or its sandbox, a worker would otherwise use up the attempts of every queued build."""
         try:
             self._farm.blobs.backend.ping()
-            try_out(self._sandbox, self._settings, self._tools)
+            try_out(self._backend, self._settings, self._tools)
         except (UnavailableError, OSError) as error:
             if self._is_fit:
                 logger.error("This worker takes no builds until this is put right: %s", error)
@@ -259,13 +261,13 @@ class Worker:
             self._is_fit = True
 
     def _sweep_up(self) -> None:
-        self._bury_neighbours()
-        if others := self._sandbox.owners() - {self._offer.name}:
+        self._reap_dead_workers()
+        if others := self._backend.owners() - {self._registration.name}:
             for worker in workers.gone_among(self._farm.database, others):
-                self._sandbox.remove_boxes(worker)
+                self._backend.remove_sandboxes(worker)
 
-    def _bury_neighbours(self) -> None:
+    def _reap_dead_workers(self) -> None:
         """Workers that shared this data folder are known to be dead at once, without waiting for any lease."""
         for worker in self._scratch.dead_workers():
-            self._sandbox.remove_boxes(worker)
+            self._backend.remove_sandboxes(worker)
             workers.withdraw(self._farm.database, worker)

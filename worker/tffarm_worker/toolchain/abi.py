@@ -9,7 +9,7 @@ from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.formats.stamp import Stamp
 from tffarm.op_loader.fingerprint import GCC_4, read_fingerprint
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 
 _fingerprint = cache(read_fingerprint)
 
@@ -36,10 +36,10 @@ def read_abi(framework: Path, platform: str) -> Abi:
         )
 
 
-def stamp_flags(shop: Workshop, release: UnpackedRelease) -> list[str]:
+def stamp_flags(context: BuildContext, release: UnpackedRelease) -> list[str]:
     """The flags with which a link records, in the library, which build of TensorFlow it is for."""
     stamp = Stamp(tensorflow=release.version, abi=_fingerprint(release.framework)).text()
-    if not shop.plan.target.platform.is_macos:
+    if not context.plan.target.platform.is_macos:
         return ["-Xlinker", f"--package-metadata={stamp}"]
 
     def make(folder: Path) -> None:
@@ -49,7 +49,7 @@ def stamp_flags(shop: Workshop, release: UnpackedRelease) -> list[str]:
         "-sectcreate",
         "__TEXT",
         "__tffarm",
-        str(shop.path(shop.once(f"stamps/{release.wheel.label}", make) / "stamp")),
+        str(context.path(context.once(f"stamps/{release.wheel.label}", make) / "stamp")),
     ]
 
 

@@ -13,7 +13,7 @@ from tffarm.model.plan import LibraryPlan
 from tffarm.results import FailureKind
 from tffarm.sources.file_names import SHARED_LIBRARY
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import BuildFailedError, failed
 
 _FILE_NAME = re.compile(r"(?:@rpath/|@loader_path/)?(\w[\w .+-]{0,200})")
@@ -31,8 +31,8 @@ class _Origin:
 class Bundle:
     """The shared libraries of one build. They share a folder and a process, so each name stands for one file."""
 
-    def __init__(self, shop: Workshop, tree: SourceTree, libraries: Sequence[LibraryPlan]) -> None:
-        self._shop = shop
+    def __init__(self, context: BuildContext, tree: SourceTree, libraries: Sequence[LibraryPlan]) -> None:
+        self._context = context
         self._tree = tree
         self._origins = {f"{one.name}.so": _Origin(f"the request's library {one.name}", None) for one in libraries}
         paths = dict.fromkeys(
@@ -43,7 +43,7 @@ class Bundle:
         for path in paths:
             self._claim(self._needed_name(path), path, tree.read(path))
         for path in {path for library in libraries for path in library.prebuilt}:
-            shop.journal.note_input(f"linked/{tree.resolve(path)}", hashlib.sha256(tree.read(path)).hexdigest())
+            context.journal.note_input(f"linked/{tree.resolve(path)}", hashlib.sha256(tree.read(path)).hexdigest())
 
     def add_needs(self, library: LibraryPlan, op: Path) -> list[Path]:
         """Put beside `op` whatever it needs, however indirectly, of the library's packages and prebuilt files."""
@@ -53,7 +53,7 @@ class Bundle:
         seen = set()
         while waiting:
             file, needed_by = waiting.pop()
-            with read_binary(file, platform=self._shop.plan.target.platform) as binary:
+            with read_binary(file, platform=self._context.plan.target.platform) as binary:
                 names = [match[1] for needed in binary.needed if (match := _FILE_NAME.fullmatch(needed))]
             for name in filter(_may_travel, names):
                 path = self._in_tree(library, name, needed_by)
@@ -65,7 +65,7 @@ class Bundle:
                 copy = op.parent / name
                 if not copy.exists():
                     copy.write_bytes(content)
-                    self._shop.journal.note_input(f"bundled/{name}", hashlib.sha256(content).hexdigest())
+                    self._context.journal.note_input(f"bundled/{name}", hashlib.sha256(content).hexdigest())
                     added.append(copy)
                 waiting.append((copy, path))
         return added
@@ -80,7 +80,7 @@ class Bundle:
         return next(filter(self._tree.has_file, paths), None)
 
     def _in_packages(self, library: LibraryPlan, name: str) -> bytes | None:
-        for prefix in [] if self._is_made(name) else map(self._shop.packages, library.packages):
+        for prefix in [] if self._is_made(name) else map(self._context.packages, library.packages):
             if (file := prefix / "lib" / name).is_file() and file.resolve().is_relative_to(prefix):
                 return file.read_bytes()
         return None
@@ -98,9 +98,9 @@ class Bundle:
         return posixpath.basename(self.sonames[path] or path)
 
     def _soname(self, path: str) -> str | None:
-        copy = self._shop.scratch / "prebuilt"
+        copy = self._context.scratch / "prebuilt"
         copy.write_bytes(self._tree.read(path))
-        with read_binary(copy, platform=self._shop.plan.target.platform, name=path) as binary:
+        with read_binary(copy, platform=self._context.plan.target.platform, name=path) as binary:
             return binary.soname
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.toolchain.macos import prepare_sdk
 
 _OLDEST_MACOS = {"arm64": "12.0", "x86_64": "10.15"}
@@ -26,22 +26,22 @@ class Clang:
         return [*self.compile, "-Qunused-arguments", "-fuse-ld=lld", f"--ld-path={self.linker}"]
 
 
-def prepare_clang(shop: Workshop) -> Clang:
-    platform = shop.plan.target.platform
-    programs = shop.path(shop.packages("cpu/clang")) / "bin"
-    prefix = shop.packages(f"cpu/{platform}")
+def prepare_clang(context: BuildContext) -> Clang:
+    platform = context.plan.target.platform
+    programs = context.path(context.packages("cpu/clang")) / "bin"
+    prefix = context.packages(f"cpu/{platform}")
     if platform.is_macos:
         flags = [
             f"--target={platform.machine}-apple-macos{_OLDEST_MACOS[platform.machine]}",
-            *("-isysroot", str(shop.path(prepare_sdk(shop)))),
-            *("-stdlib++-isystem", str(shop.path(prefix) / "include/c++/v1")),
+            *("-isysroot", str(context.path(prepare_sdk(context)))),
+            *("-stdlib++-isystem", str(context.path(prefix) / "include/c++/v1")),
         ]
     else:
         triple = f"{platform.machine}-conda-linux-gnu"
         flags = [
             f"--target={triple}",
-            f"--sysroot={shop.path(prefix) / triple / 'sysroot'}",
-            f"--gcc-toolchain={shop.path(prefix)}",
+            f"--sysroot={context.path(prefix) / triple / 'sysroot'}",
+            f"--gcc-toolchain={context.path(prefix)}",
         ]
     return Clang(
         program=programs / "clang-18",

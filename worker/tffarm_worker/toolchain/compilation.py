@@ -64,7 +64,7 @@ class Compilation:
         return [*toolchain.clang.compile, *quiet, *self.ndebug_flags, *toolchain.c_flags, *cxx]
 
     @property
-    def sides(self) -> list[list[str]]:
+    def passes(self) -> list[list[str]]:
         """The flags of each pass that clang makes over the file. CUDA has one for each GPU, and then the host's."""
         cuda = self.toolchain.cuda
         if self.language != "cuda" or not cuda:
@@ -81,9 +81,9 @@ class Compilation:
             return bool(self.toolchain.cuda and self.toolchain.cuda.host_is_clang)
         return self.is_cxx or self.language == "c"
 
-    def clang_command(self, side: int, more_flags: Sequence[str], output: str, depfile: str) -> list[str]:
+    def clang_command(self, pass_index: int, more_flags: Sequence[str], output: str, depfile: str) -> list[str]:
         return [
-            *(*self.clang, *self.own_flags, *self.path_flags, *self.sides[side], *more_flags),
+            *(*self.clang, *self.own_flags, *self.path_flags, *self.passes[pass_index], *more_flags),
             *("-MD", "-MF", depfile, self.argument, "-o", output),
         ]
 
@@ -110,7 +110,7 @@ class Compilation:
     def nvcc_command(self, threads: int, *, dry_run: bool = False) -> list[str]:
         cuda = self.toolchain.cuda
         assert cuda
-        # nvcc has compiled architectures side by side since 11.2.
+        # nvcc has compiled architectures in parallel since 11.2.
         parallel = [f"--threads={threads}"] * cuda.host_is_clang
         mode = ["--dryrun"] if dry_run else ["-MD", "-MF", f"../{self.depfile}"] * self.lists_dependencies
         return [

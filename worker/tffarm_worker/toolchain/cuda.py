@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from tffarm.model.plan import CudaPlan
 from tffarm.targets.cuda import ptx_architecture, toolkits
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import Link, Shell
 from tffarm_worker.toolchain.clang import Clang
 
@@ -89,17 +89,17 @@ def virtual(architecture: str) -> str:
     return architecture.replace("sm_", "compute_")
 
 
-def prepare_cuda(shop: Workshop, plan: CudaPlan, clang: Clang, release: UnpackedRelease) -> Cuda:
+def prepare_cuda(context: BuildContext, plan: CudaPlan, clang: Clang, release: UnpackedRelease) -> Cuda:
     if plan.image:
         programs, home, library_dir = _IMAGE_TOOLKIT / "bin", _IMAGE_TOOLKIT, _IMAGE_TOOLKIT / "lib64"
     else:
-        prefix = shop.path(shop.packages(f"cuda-{plan.version}/toolkit"))
+        prefix = context.path(context.packages(f"cuda-{plan.version}/toolkit"))
         programs, home, library_dir = prefix / "bin", prefix / _TARGET, prefix / _TARGET / "lib"
-    repairs = shop.path(_prepare_repairs(shop, home / "include"))
+    repairs = context.path(_prepare_repairs(context, home / "include"))
     flags = ["-DGOOGLE_CUDA=1", "-isystem", str(repairs / "first"), "-isystem", str(home / "include")]
     flags += ["-idirafter", str(home / "include/cccl"), "-idirafter", str(repairs / "last")]
     if _lacks_llvm_headers(release):
-        llvm = shop.path(shop.packages("cuda-host/llvm-headers")) / "include"
+        llvm = context.path(context.packages("cuda-host/llvm-headers")) / "include"
         flags += ["-idirafter", str(llvm), "-DLLVM_DISABLE_ABI_BREAKING_CHECKS_ENFORCING=1"]
     match host := toolkits()[plan.version].host:
         case "clang":
@@ -107,11 +107,11 @@ def prepare_cuda(shop: Workshop, plan: CudaPlan, clang: Clang, release: Unpacked
         case "image":
             host_compiler = PurePosixPath("g++")
         case _:
-            host_compiler = shop.path(shop.packages(f"cuda-host/{host}")) / "bin/x86_64-conda-linux-gnu-g++"
+            host_compiler = context.path(context.packages(f"cuda-host/{host}")) / "bin/x86_64-conda-linux-gnu-g++"
     return Cuda(
         plan=plan,
-        architectures=shop.plan.target.gpu_architectures,
-        ptx=ptx_architecture(shop.plan.target.gpu_architectures),
+        architectures=context.plan.target.gpu_architectures,
+        ptx=ptx_architecture(context.plan.target.gpu_architectures),
         programs=programs,
         home=home,
         library_dir=library_dir,
@@ -121,18 +121,18 @@ def prepare_cuda(shop: Workshop, plan: CudaPlan, clang: Clang, release: Unpacked
     )
 
 
-def prepare_cuda_libraries(shop: Workshop, cuda: Cuda | None, names: list[str]) -> CudaLibraries:
+def prepare_cuda_libraries(context: BuildContext, cuda: Cuda | None, names: list[str]) -> CudaLibraries:
     """cuBLAS and its kin. An operator's image has its own."""
     if cuda is None:
         return CudaLibraries(include_dirs=[], library_dirs=[], driver_stub=None)
-    folders = [shop.packages(f"cuda-{cuda.plan.version}/{name}") for name in names]
+    folders = [context.packages(f"cuda-{cuda.plan.version}/{name}") for name in names]
     folders = [
         folder / _TARGET if name.rstrip("8") != "cudnn" else folder for name, folder in zip(names, folders, strict=True)
     ]
-    libraries = [shop.path(folder) / "lib" for folder in folders]
+    libraries = [context.path(folder) / "lib" for folder in folders]
     stubs = cuda.library_dir if cuda.plan.image else dict(zip(names, libraries, strict=True)).get("cuda")
     return CudaLibraries(
-        include_dirs=[shop.path(folder) / "include" for folder in folders],
+        include_dirs=[context.path(folder) / "include" for folder in folders],
         library_dirs=[*libraries, cuda.library_dir],
         driver_stub=stubs / "stubs/libcuda.so" if stubs else None,
     )
@@ -142,7 +142,7 @@ def cuda_run_path(shell: Shell, cuda: CudaLibraries) -> list[PurePosixPath]:
     """What a GPU machine would have. The toolkit's stub stands in for the driver."""
     if not cuda.driver_stub:
         return cuda.library_dirs
-    shell.put({"driver/libcuda.so.1": Link(cuda.driver_stub)})
+    shell.copy_into({"driver/libcuda.so.1": Link(cuda.driver_stub)})
     return [*cuda.library_dirs, shell.work / "driver"]
 
 
@@ -152,7 +152,7 @@ def _lacks_llvm_headers(release: UnpackedRelease) -> bool:
     return (include / "xla").exists() and not (include / "llvm/ADT/ArrayRef.h").exists()
 
 
-def _prepare_repairs(shop: Workshop, toolkit_headers: PurePosixPath) -> Path:
+def _prepare_repairs(context: BuildContext, toolkit_headers: PurePosixPath) -> Path:
     def make(folder: Path) -> None:
         files = {f"first/{name}": text for name, text in _REPAIRS.items()}
         files |= {f"last/{name}": text for name, text in _LAST_RESORTS.items()}
@@ -164,6 +164,6 @@ def _prepare_repairs(shop: Workshop, toolkit_headers: PurePosixPath) -> Path:
             (folder / name).parent.mkdir(parents=True)
             (folder / name).symlink_to(toolkit_headers)
 
-    return shop.once(
+    return context.once(
         f"cuda-repairs/{hashlib.sha256(repr((toolkit_headers, _REPAIRS)).encode()).hexdigest()[:12]}", make
     )

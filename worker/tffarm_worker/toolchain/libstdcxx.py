@@ -15,7 +15,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.toolchain.clang import Clang
 
 SONAME = "libstdc++.so.6"
@@ -40,22 +40,22 @@ class Libstdcxx:
     whole: Path
 
 
-def prepare_libstdcxx(shop: Workshop, clang: Clang, release: UnpackedRelease) -> Libstdcxx:
+def prepare_libstdcxx(context: BuildContext, clang: Clang, release: UnpackedRelease) -> Libstdcxx:
     whole, static = _libraries(clang.target_prefix)
     floor = _floor(release.framework, release.runtime)
 
     def make(folder: Path) -> None:
         assembly, versions = _stand_in(whole, floor)
         marker = f".text\n.globl {_STREAMS_MARKER}\n.hidden {_STREAMS_MARKER}\n{_STREAMS_MARKER}: ret\n"
-        with shop.shell() as shell:
-            shell.put({"old.s": assembly, "old.map": versions, "marker.s": marker})
+        with context.shell() as shell:
+            shell.copy_into({"old.s": assembly, "old.map": versions, "marker.s": marker})
             link = ["-shared", "-nostdlib", f"-Wl,-soname,{SONAME},--version-script,old.map"]
             shell.must([*clang.link, *link, "old.s", "-o", SONAME])
             shell.must([*clang.compile, "-Qunused-arguments", "-Wa,--noexecstack", "-c", "marker.s"])
-            shell.take({name: folder / name for name in (SONAME, "marker.o")})
+            shell.copy_out({name: folder / name for name in (SONAME, "marker.o")})
 
     label = "-".join(".".join(map(str, version)) for version in floor.values())
-    folder = shop.once(f"libstdcxx/{clang.target_prefix.name}-{label}", make)
+    folder = context.once(f"libstdcxx/{clang.target_prefix.name}-{label}", make)
     return Libstdcxx(old=[folder / "marker.o", folder / SONAME, static], whole=whole)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from tffarm.model.plan import LibraryPlan
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import SOURCES, Link, Shell
 from tffarm_worker.toolchain.registrars import THIN_ARCHIVE, registrars
 
@@ -19,15 +19,19 @@ _WITHOUT_SONAME = "prebuilt"
 class LinkInputs:
     """The linker runs in the sources' folder, where the paths in a user's flags start."""
 
-    def __init__(self, shop: Workshop, shell: Shell, tree: SourceTree, sonames: Mapping[str, str | None]) -> None:
+    def __init__(
+        self, context: BuildContext, shell: Shell, tree: SourceTree, sonames: Mapping[str, str | None]
+    ) -> None:
         """`sonames` are those of the prebuilt shared libraries, by path."""
-        self._shop = shop
+        self._context = context
         self._shell = shell
         self._tree = tree
-        self._is_macos = shop.plan.target.platform.is_macos
+        self._is_macos = context.plan.target.platform.is_macos
         self._nameless = {path for path, soname in sonames.items() if not soname and not self._is_macos}
         self._extracted = 0
-        shell.put({f"{_WITHOUT_SONAME}/{Path(path).name}": Link(f"../{SOURCES}/{path}") for path in self._nameless})
+        shell.copy_into(
+            {f"{_WITHOUT_SONAME}/{Path(path).name}": Link(f"../{SOURCES}/{path}") for path in self._nameless}
+        )
 
     def words(self, library: LibraryPlan, linked: Container[str]) -> list[str]:
         """`linked` are the file names of the request's libraries that are there already."""
@@ -59,11 +63,13 @@ class LinkInputs:
         for member in registrars(archive):
             self._extracted += 1
             name = f"registrar-{self._extracted}.o"
-            members[name] = self._shop.scratch / name
+            members[name] = self._context.scratch / name
             members[name].write_bytes(member)
         if members:
-            self._shop.journal.progress(f"Linking the members of {path} that register ops or kernels: {len(members)}")
-        self._shell.put(members)
+            self._context.journal.progress(
+                f"Linking the members of {path} that register ops or kernels: {len(members)}"
+            )
+        self._shell.copy_into(members)
         return [f"../{name}" for name in members]
 
 

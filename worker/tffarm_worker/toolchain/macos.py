@@ -9,19 +9,19 @@ from macholib.SymbolTable import SymbolTable
 from tffarm.linkcheck.binary import read_binary
 from tffarm.targets.packages import macos_sdk_wheel
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 
 _LIBCXX = "/usr/lib/libc++.1.dylib"
 _FOLDERS = {"ziglang/lib/libc/include/any-macos-any/": "usr/include", "ziglang/lib/libc/darwin/": "usr/lib"}
 
 
-def prepare_sdk(shop: Workshop) -> Path:
+def prepare_sdk(context: BuildContext) -> Path:
     wheel = macos_sdk_wheel()
-    shop.journal.note_input(wheel.filename, wheel.sha256)
+    context.journal.note_input(wheel.filename, wheel.sha256)
 
     def make(sdk: Path) -> None:
-        download = shop.scratch / wheel.filename
-        shop.index.download(wheel, download, shop.journal.progress)
+        download = context.scratch / wheel.filename
+        context.index.download(wheel, download, context.journal.progress)
         with ZipFile(download) as archive:
             for member in archive.infolist():
                 for start, folder in _FOLDERS.items():
@@ -29,12 +29,12 @@ def prepare_sdk(shop: Workshop) -> Path:
                         member.filename = member.filename.removeprefix(start)
                         archive.extract(member, sdk / folder)
 
-    return shop.once(f"macos-sdk/{wheel.label}", make)
+    return context.once(f"macos-sdk/{wheel.label}", make)
 
 
-def prepare_libcxx_stub(shop: Workshop, libcxx: Path, release: UnpackedRelease) -> Path:
+def prepare_libcxx_stub(context: BuildContext, libcxx: Path, release: UnpackedRelease) -> Path:
     """Linking LLVM's own dylib would record its run path, where a Mac has the library in /usr/lib."""
-    platform = shop.plan.target.platform
+    platform = context.plan.target.platform
 
     def make(folder: Path) -> None:
         symbols = {
@@ -52,4 +52,4 @@ def prepare_libcxx_stub(shop: Workshop, libcxx: Path, release: UnpackedRelease) 
             f"exports:\n  - targets: {target}\n    symbols: [ {', '.join(map(repr, sorted(symbols)))} ]\n...\n"
         )
 
-    return shop.once(f"libcxx-stub/{libcxx.name}-{release.wheel.label}", make) / "libc++.tbd"
+    return context.once(f"libcxx-stub/{libcxx.name}-{release.wheel.label}", make) / "libc++.tbd"

@@ -6,7 +6,7 @@ from pathlib import Path
 from tffarm.sources.file_names import is_code
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 
 _UNDEFINES = re.compile(rb"#\s*undef\s+NDEBUG\b")
 _WRAPPER = """\
@@ -36,7 +36,7 @@ def undefines_ndebug(tree: SourceTree) -> bool:
     return any(_UNDEFINES.search(tree.read(path)) for path in tree.files() if is_code(path))
 
 
-def ndebug_flags(shop: Workshop, release: UnpackedRelease) -> list[str]:
+def ndebug_flags(context: BuildContext, release: UnpackedRelease) -> list[str]:
     """Flags to put before all others. They name a folder with a wrapper for each header of the release."""
 
     def make(folder: Path) -> None:
@@ -48,4 +48,4 @@ def ndebug_flags(shop: Workshop, release: UnpackedRelease) -> list[str]:
                 (folder / header).parent.mkdir(parents=True, exist_ok=True)
                 (folder / header).write_text(_WRAPPER.format(header=header), "utf-8")
 
-    return ["-isystem", str(shop.path(shop.once(f"ndebug/{release.wheel.label}", make)))]
+    return ["-isystem", str(context.path(context.once(f"ndebug/{release.wheel.label}", make)))]

@@ -12,14 +12,14 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 
 _SH_INFO_OFFSET = 44
 
 
-def linkable_framework(shop: Workshop, release: UnpackedRelease) -> Path:
+def linkable_framework(context: BuildContext, release: UnpackedRelease) -> Path:
     """The release's framework library, or a copy with the right count."""
-    correction = None if shop.plan.target.platform.is_macos else _correction(release.framework)
+    correction = None if context.plan.target.platform.is_macos else _correction(release.framework)
     if correction is None:
         return release.framework
 
@@ -29,7 +29,7 @@ def linkable_framework(shop: Workshop, release: UnpackedRelease) -> Path:
             copy.seek(offset)
             copy.write(count.to_bytes(4, "little"))
 
-    return shop.once(f"linkable/{release.wheel.label}", make) / release.framework.name
+    return context.once(f"linkable/{release.wheel.label}", make) / release.framework.name
 
 
 @cache

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.toolchain.abi import Abi, read_abi
 from tffarm_worker.toolchain.clang import Clang, prepare_clang
 from tffarm_worker.toolchain.cuda import Cuda, prepare_cuda
@@ -35,20 +35,20 @@ class Toolchain:
     """These keep the tools folder's path out of `__FILE__` and of debugging information."""
 
 
-def prepare_toolchain(shop: Workshop) -> Toolchain:
-    release = shop.release()
-    abi = read_abi(release.framework, shop.plan.target.platform)
-    clang = prepare_clang(shop)
-    cuda = prepare_cuda(shop, shop.plan.cuda, clang, release) if shop.plan.cuda else None
+def prepare_toolchain(context: BuildContext) -> Toolchain:
+    release = context.release()
+    abi = read_abi(release.framework, context.plan.target.platform)
+    clang = prepare_clang(context)
+    cuda = prepare_cuda(context, context.plan.cuda, clang, release) if context.plan.cuda else None
     includes = [release.include_dir, release.include_dir / "external/nsync/public"]
     c_flags = [
         *("-O2", "-fPIC", "-DNDEBUG", "-DEIGEN_MAX_ALIGN_BYTES=64"),
         *(cuda.flags if cuda else ()),
-        *(word for folder in includes if folder.exists() for word in ("-isystem", str(shop.path(folder)))),
+        *(word for folder in includes if folder.exists() for word in ("-isystem", str(context.path(folder)))),
     ]
     clang_flags = _LIKE_GCC + ["-fclang-abi-compat=17"] * (not abi.mangles_as_clang_18)
     if abi.has_gcc_4_functions:
-        clang_flags += ["-isystem", str(shop.path(_prepare_old_function(shop, clang)))]
+        clang_flags += ["-isystem", str(context.path(_prepare_old_function(context, clang)))]
     return Toolchain(
         release=release,
         abi=abi,
@@ -58,13 +58,13 @@ def prepare_toolchain(shop: Workshop) -> Toolchain:
         cxx_flags=[] if abi.cxx11_abi is None else [f"-D_GLIBCXX_USE_CXX11_ABI={abi.cxx11_abi:d}"],
         clang_flags=clang_flags,
         path_flags=[
-            f"-ffile-prefix-map={shop.path(shop.tools.root)}=tools",
-            f"-ffile-prefix-map={shop.path(release.include_dir)}/=",
+            f"-ffile-prefix-map={context.path(context.tools.root)}=tools",
+            f"-ffile-prefix-map={context.path(release.include_dir)}/=",
         ],
     )
 
 
-def _prepare_old_function(shop: Workshop, clang: Clang) -> Path:
+def _prepare_old_function(context: BuildContext, clang: Clang) -> Path:
     """Without this, an op that hands TensorFlow a lambda, as to `Shard`, links, loads and then crashes."""
 
     def make(folder: Path) -> None:
@@ -72,4 +72,4 @@ def _prepare_old_function(shop: Workshop, clang: Clang) -> Path:
         (folder / "bits").mkdir()
         (folder / "bits/std_function.h").write_text(header.replace("_ArgTypes&&...", "_ArgTypes..."), "utf-8")
 
-    return shop.once(f"gcc-4-function/{clang.target_prefix.name}", make)
+    return context.once(f"gcc-4-function/{clang.target_prefix.name}", make)

@@ -13,7 +13,7 @@ from tffarm.linkcheck.report import LoadTest
 from tffarm.linkcheck.tables.libraries import known_library
 from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.toolchain.clang import prepare_clang
@@ -26,30 +26,30 @@ _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2"}
 class LoadTester:
     """`framework` and `runtime` are TensorFlow's two libraries. Without a `runtime`, only `open_alone` works."""
 
-    def __init__(self, shop: Workshop, framework: Path, runtime: Path | None) -> None:
-        self._shop = shop
-        self._platform = shop.plan.target.platform
+    def __init__(self, context: BuildContext, framework: Path, runtime: Path | None) -> None:
+        self._context = context
+        self._platform = context.plan.target.platform
         self._tensorflow = [framework, *([runtime] if runtime else [])]
         self._not_run = _obstacle(self._platform, *self._tensorflow)
         if self._not_run:
             return
         if self._platform == Platform.LINUX_AARCH64:
-            qemu = shop.packages("cpu/qemu")
-            self._system = shop.path(qemu) / "aarch64-conda-linux-gnu/sysroot"
-            self._emulator = [str(shop.path(qemu) / "bin/qemu-execve-aarch64"), "-L", str(self._system)]
-            cxx_runtime = next(shop.packages(f"cpu/{self._platform}").glob("lib/gcc/*/*/libstdc++.so.6")).parent
+            qemu = context.packages("cpu/qemu")
+            self._system = context.path(qemu) / "aarch64-conda-linux-gnu/sysroot"
+            self._emulator = [str(context.path(qemu) / "bin/qemu-execve-aarch64"), "-L", str(self._system)]
+            cxx_runtime = next(context.packages(f"cpu/{self._platform}").glob("lib/gcc/*/*/libstdc++.so.6")).parent
         else:
-            root = shop.packages("cpu/root")
-            self._system = shop.path(root) / "x86_64-conda-linux-gnu/sysroot"
+            root = context.packages("cpu/root")
+            self._system = context.path(root) / "x86_64-conda-linux-gnu/sysroot"
             self._emulator, cxx_runtime = [], root / "lib"
-        self._library_path = [shop.path(cxx_runtime)]
+        self._library_path = [context.path(cxx_runtime)]
         if runtime:
-            self._probe = shop.path(self._prepare_probe())
+            self._probe = context.path(self._prepare_probe())
             self._python = self._prepare_python_stand_in(runtime)
 
     @classmethod
-    def of(cls, shop: Workshop, release: UnpackedRelease) -> "LoadTester":
-        return cls(shop, release.framework, release.runtime)
+    def of(cls, context: BuildContext, release: UnpackedRelease) -> "LoadTester":
+        return cls(context, release.framework, release.runtime)
 
     @contextmanager
     def ahead(
@@ -67,7 +67,7 @@ class LoadTester:
 
         def run() -> None:
             try:
-                libraries = [self._shop.path(library) for library in self._tensorflow]
+                libraries = [self._context.path(library) for library in self._tensorflow]
                 result.set_result(self._run_probe(shell, libraries, library_path, (chosen.result() for _ in "1")))
             except Exception as error:
                 result.set_exception(error)
@@ -110,7 +110,9 @@ class LoadTester:
         def keep(data: bytes) -> None:
             answer.extend(data)
             if len(answer) > _MAX_ANSWER_BYTES:
-                raise failed(self._shop.journal.blame, f"Loading printed more than {_MAX_ANSWER_BYTES:,} bytes.")
+                raise failed(
+                    self._context.journal.failure_kind, f"Loading printed more than {_MAX_ANSWER_BYTES:,} bytes."
+                )
 
         command = self._command([self._probe, self._python, *libraries], library_path, _QUIET)
         outcome = shell.run(command, stdin=ops, stdout=keep)
@@ -133,14 +135,14 @@ class LoadTester:
 
     def _prepare_probe(self) -> Path:
         def make(folder: Path) -> None:
-            clang = prepare_clang(self._shop)
-            with self._shop.shell() as shell:
-                shell.put({"probe.c": Path(__file__).with_name("probe.c")})
+            clang = prepare_clang(self._context)
+            with self._context.shell() as shell:
+                shell.copy_into({"probe.c": Path(__file__).with_name("probe.c")})
                 shell.must([*clang.link, "-O1", "probe.c", "-ldl", "-Wl,--no-as-needed", "-lpthread", "-o", "probe"])
-                shell.take({"probe": folder / "probe"})
+                shell.copy_out({"probe": folder / "probe"})
             (folder / "probe").chmod(0o755)
 
-        return self._shop.once(f"probe/{self._platform}", make) / "probe"
+        return self._context.once(f"probe/{self._platform}", make) / "probe"
 
     def _prepare_python_stand_in(self, runtime: Path) -> PurePosixPath | str:
         """Up to 2.11 the C API is inside a Python extension, which loads once something defines Python's symbols."""
@@ -149,13 +151,13 @@ class LoadTester:
             return ""
 
         def make(folder: Path) -> None:
-            clang = prepare_clang(self._shop)
-            with self._shop.shell() as shell:
-                shell.put({"python.c": "".join(f"char {symbol}[1024];\n" for symbol in symbols)})
+            clang = prepare_clang(self._context)
+            with self._context.shell() as shell:
+                shell.copy_into({"python.c": "".join(f"char {symbol}[1024];\n" for symbol in symbols)})
                 shell.must([*clang.link, "-shared", "-fPIC", "python.c", "-o", "python.so"])
-                shell.take({"python.so": folder / "python.so"})
+                shell.copy_out({"python.so": folder / "python.so"})
 
-        return self._shop.path(self._shop.once(f"python/{self._shop.plan.wheel.label}", make) / "python.so")
+        return self._context.path(self._context.once(f"python/{self._context.plan.wheel.label}", make) / "python.so")
 
 
 @cache

@@ -10,7 +10,7 @@ from tffarm.linkcheck.report import Finding, LinkCheck, LoadTest, verdict_of
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm.results import Failure, FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import Workshop
+from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import BuildFailedError
 from tffarm_worker.verify.probe import Trials
 from tffarm_worker.verify.registrations import LoadedLibrary, Registrations
@@ -18,23 +18,23 @@ from tffarm_worker.verify.registrations import LoadedLibrary, Registrations
 _ABOUT_RESOLVING = ("library-not-found", "missing-symlink", "undefined-symbol", "framework-not-linked")
 
 
-def check_op(shop: Workshop, release: UnpackedRelease, library: Path) -> LinkCheck:
+def check_op(context: BuildContext, release: UnpackedRelease, library: Path) -> LinkCheck:
     """The report also carries the build's own warnings, since it travels with the library."""
     against = Against.release(
         release.package_dir,
         version=release.version,
         distribution=release.distribution,
-        platform=shop.plan.target.platform,
+        platform=context.plan.target.platform,
     )
     report = check_binary(library, against, confine_to=library.parent)
     known = {finding.code for finding in report.findings}
-    findings = [*report.findings, *(warning for warning in shop.journal.warnings if warning.code not in known)]
+    findings = [*report.findings, *(warning for warning in context.journal.warnings if warning.code not in known)]
     return report.model_copy(update={"findings": findings, "verdict": verdict_of(findings)})
 
 
-def check_bundled(shop: Workshop, release: UnpackedRelease, library: Path, op: LinkCheck) -> LinkCheck:
+def check_bundled(context: BuildContext, release: UnpackedRelease, library: Path, op: LinkCheck) -> LinkCheck:
     """It is only ever loaded through an op, whose run path it inherits, and whose report has resolved its symbols."""
-    alone = check_op(shop, release, library)
+    alone = check_op(context, release, library)
     found = {dependency.name: dependency for dependency in op.dependencies}
     dependencies = [
         found.get(one.name, one).model_copy(update={"needed_by": one.needed_by}) for one in alone.dependencies
@@ -65,7 +65,10 @@ def require_loads(report: LinkCheck, load_test: LoadTest) -> LinkCheck:
 
 
 def require_registers(
-    shop: Workshop, reports: Sequence[LinkCheck], trials: Trials | LoadTest, include_tensorflow: Container[str] = ()
+    context: BuildContext,
+    reports: Sequence[LinkCheck],
+    trials: Trials | LoadTest,
+    include_tensorflow: Container[str] = (),
 ) -> list[LinkCheck]:
     """The reports of op libraries that were tried together, with their load tests and what their registrations lack.
 
@@ -89,20 +92,20 @@ def require_registers(
         tensorflow=trials["tensorflow", 0],
         libraries=libraries,
         together=trials.get(("together", 0)),
-        is_cuda_build=bool(shop.plan.cuda),
+        is_cuda_build=bool(context.plan.cuda),
     )
     return [
-        _with_findings(shop, report, registrations.findings(library))
+        _with_findings(context, report, registrations.findings(library))
         for report, library in zip(reports, libraries, strict=True)
     ]
 
 
-def _with_findings(shop: Workshop, report: LinkCheck, more: list[Finding]) -> LinkCheck:
+def _with_findings(context: BuildContext, report: LinkCheck, more: list[Finding]) -> LinkCheck:
     findings = [*report.findings, *more]
     report = report.model_copy(update={"findings": findings, "verdict": verdict_of(findings)})
     if errors := [finding for finding in more if finding.severity == "error"]:
         message = "\n".join(f"{error.message} {error.fix}" for error in errors)
         raise BuildFailedError(Failure(kind=FailureKind.LOAD, message=message, findings=errors, link_check=report))
     for finding in more:
-        shop.journal.warn(finding)
+        context.journal.warn(finding)
     return report

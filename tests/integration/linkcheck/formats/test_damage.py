@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.harness.binaries import CALLS_F, DEFINES_F, LINUX, MACOS, ORIGIN, Workshop
+from tests.harness.binaries import CALLS_F, DEFINES_F, LINUX, MACOS, ORIGIN, Binaries
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.linkcheck import loader, names
 from tffarm.linkcheck.binary import read_binary
@@ -23,7 +23,7 @@ KINDS = ["elf-gnu", "elf-sysv", "macho-chained", "macho-classic"]
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory, toolchain):
     """Each uses an export of its own, so that its hash table or trie is walked too."""
-    make = Workshop(tmp_path_factory.mktemp("samples"), toolchain)
+    make = Binaries(tmp_path_factory.mktemp("samples"), toolchain)
     source = CALLS_F + "int _ZN3foo3barEv(void); void *p = _ZN3foo3barEv; int _ZN3foo3barEi;"
     elf = [make.versioned("libf.so", DEFINES_F, "F_1"), ORIGIN, "-Wl,--version-script=versions.map"]
     macho = [make.dylib("libf.dylib", DEFINES_F), "-Wl,-rpath,@loader_path,-undefined,dynamic_lookup"]
