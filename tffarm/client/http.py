@@ -6,9 +6,10 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -19,10 +20,20 @@ from tffarm.client.outages import OUTAGE_STATUSES, OutageError, outlast
 from tffarm.client.packing.upload import packed
 from tffarm.errors import FarmError, InvalidInputError, NotFoundError, UnavailableError, error_for
 from tffarm.linkcheck.report import Finding, LinkCheck
-from tffarm.results import Artifact, Build, BuildPage, DryRun, Readiness, Targets, UploadLimits
-
-if TYPE_CHECKING:
-    from tffarm.client.admin import AdminClient
+from tffarm.results import (
+    Artifact,
+    Build,
+    BuildPage,
+    Collection,
+    DryRun,
+    NewToken,
+    Readiness,
+    Targets,
+    Token,
+    TokenList,
+    UploadLimits,
+    Verification,
+)
 
 Model = TypeVar("Model", bound=BaseModel)
 Sources = Path | str | IO[bytes]
@@ -66,18 +77,16 @@ class Client:
     @property
     def admin(self) -> "AdminClient":
         """Tokens, pins, eviction and verification."""
-        from tffarm.client.admin import AdminClient
-
         return AdminClient(self)
 
     def submit(self, request: Mapping[str, Any], sources: Sources | None = None, *, wait: float = 0) -> Build:
         """`request` has the fields of docs/requests.md."""
-        build = self._order(Build, "/v1/builds", request, sources, {"wait": wait})
+        build = self._post_request(Build, "/v1/builds", request, sources, {"wait": wait})
         self._submitted.add(build.id)
         return build
 
     def dry_run(self, request: Mapping[str, Any], sources: Sources | None = None) -> DryRun:
-        return self._order(DryRun, "/v1/dry-runs", request, sources, {})
+        return self._post_request(DryRun, "/v1/dry-runs", request, sources, {})
 
     def build(self, request: Mapping[str, Any], sources: Sources | None = None) -> Build:
         """Submit, and wait for the end."""
@@ -90,12 +99,12 @@ class Client:
         return latest.model_copy(update={"cached": build.cached})
 
     def get(self, build: Build | str, *, wait: float = 0) -> Build:
-        return self.call(Build, "GET", build_path(build), params={"wait": wait})
+        return self.call(Build, "GET", _build_path(build), params={"wait": wait})
 
     def poll(self, build: Build | str, *, wait: float = 0) -> Build:
         """`get`, for a caller that is waiting, and so also waits out an outage."""
         options = {"params": {"wait": wait}, "timeout": httpx.Timeout(wait + _SECONDS_OF_ONE_WAIT, connect=10)}
-        return outlast(lambda: self.call(Build, "GET", build_path(build), **options), self.outage_seconds)
+        return outlast(lambda: self.call(Build, "GET", _build_path(build), **options), self.outage_seconds)
 
     def builds(self, *, limit: int = 50, after: str | None = None, **filters: str | None) -> BuildPage:
         """Newest first. The filters are `state`, `kind`, `tensorflow`, `platform` and `cuda`."""
@@ -106,7 +115,7 @@ class Client:
 
     def log(self, build: Build | str, *, follow: bool = False) -> Iterator[str]:
         """The log in pieces. With `follow` it goes on to the build's end, and resumes after a broken connection."""
-        path, given, tries_left = f"{build_path(build)}/log", 0, _TRIES_FOR_A_FINISHED_LOG
+        path, given, tries_left = f"{_build_path(build)}/log", 0, _TRIES_FOR_A_FINISHED_LOG
         while True:
             position = 0
             try:
@@ -126,7 +135,7 @@ class Client:
 
     def cancel(self, build: Build | str, *, force: bool = False) -> Build:
         """Withdraw your own request, or with `force`, as an admin, everybody's."""
-        return self.call(Build, "POST", f"{build_path(build)}/cancel", params={"force": force})
+        return self.call(Build, "POST", f"{_build_path(build)}/cancel", params={"force": force})
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
@@ -241,7 +250,7 @@ class Client:
         if digest.hexdigest() != artifact.sha256:
             raise UnavailableError(f"{artifact.name} arrived damaged: its SHA-256 is not the build's.")
 
-    def _order(
+    def _post_request(
         self,
         model: type[Model],
         path: str,
@@ -272,5 +281,41 @@ def _id(build: Build | str) -> str:
     return build if isinstance(build, str) else build.id
 
 
-def build_path(build: Build | str) -> str:
+def _build_path(build: Build | str) -> str:
     return f"/v1/builds/{quote(_id(build), safe='') or '-'}"
+
+
+@dataclass(frozen=True)
+class AdminClient:
+    """The routes that need the scope `admin`."""
+
+    client: Client
+
+    def create_token(self, name: str, scope: str = "build", *, expires_in: float | None = None) -> NewToken:
+        """`expires_in` is in seconds."""
+        wanted = {"name": name, "scope": scope, "expires_in": expires_in}
+        return self.client.call(NewToken, "POST", "/v1/tokens", json=wanted)
+
+    def tokens(self) -> list[Token]:
+        return self.client.call(TokenList, "GET", "/v1/tokens").tokens
+
+    def revoke_token(self, name: str) -> Token:
+        return self.client.call(Token, "DELETE", f"/v1/tokens/{quote(name, safe='') or '-'}")
+
+    def pin(self, build: Build | str) -> Build:
+        return self.client.call(Build, "PUT", f"{_build_path(build)}/pin")
+
+    def unpin(self, build: Build | str) -> Build:
+        return self.client.call(Build, "DELETE", f"{_build_path(build)}/pin")
+
+    def gc(self, *, max_size: int | None = None, dry_run: bool = False) -> Collection:
+        params = {"dry_run": dry_run, **({} if max_size is None else {"max_size": max_size})}
+        return self.client.call(Collection, "POST", "/v1/storage/gc", params=params)
+
+    def verify(self, *, dry_run: bool = False) -> Iterator[Verification]:
+        """A report for each part of the store, which is checked only as the reports are read."""
+        after: str | None = ""
+        while after is not None:
+            params = {"after": after, "dry_run": dry_run}
+            yield (part := self.client.call(Verification, "POST", "/v1/storage/verify", params=params))
+            after = part.next

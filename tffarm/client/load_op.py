@@ -28,7 +28,7 @@ from tffarm.model.wheels.job import Variant
 from tffarm.model.wheels.libraries import op_libraries, variant_of
 from tffarm.op_loader.runtime import load_variant
 from tffarm.platforms import Platform
-from tffarm.results import Build, DryRun, State
+from tffarm.results import Build, DryRun, State, UploadLimits
 from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.packages import IMAGES_DIR
 
@@ -79,15 +79,20 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
     except ImportError as error:
         raise InvalidInputError(f"load_op builds for the TensorFlow of this Python, and found none: {error}") from error
     name = Path(sources).absolute().name.partition(".")[0]
-    with packed(
-        Path(sources), request, partial(client.limits, timeout=_SECONDS_TO_CONNECT) if client else None
-    ) as archive:
+    with packed(Path(sources), request, partial(_upload_limits, client), ask_lazily=client is None) as archive:
         result = _obtain(client, running_target(tensorflow), request, archive)
     with _loading:
         module = _load(tensorflow, result, name)
     for finding in result.warnings:
         warnings.warn(f"tffarm: {finding.code}: {finding.message} {finding.fix}", stacklevel=2)
     return module
+
+
+def _upload_limits(client: Client | None) -> UploadLimits | None:
+    if client:
+        return client.limits(timeout=_SECONDS_TO_CONNECT)
+    with connect() as default:
+        return default.limits()
 
 
 def running_target(tensorflow: Any) -> dict[str, Any]:

@@ -30,10 +30,12 @@ USUAL_LIMITS = UploadLimits(max_upload_size=512 << 20, max_unpacked_size=1 << 30
 
 
 @contextmanager
-def packed(path: Path, request: Mapping[str, object], ask_limits: AskLimits | None = None) -> Iterator[IO[bytes]]:
-    """An archive as it is, or a tar of one file or of a folder.
+def packed(
+    path: Path, request: Mapping[str, object], ask_limits: AskLimits = lambda: USUAL_LIMITS, *, ask_lazily: bool = False
+) -> Iterator[IO[bytes]]:
+    """Yield the upload for `path`: an archive as it is, or a tar of one file or of a folder.
 
-    Without `ask_limits`, the default farm is asked, and only about sources that pass the usual limits.
+    With `ask_lazily`, the farm is asked for its limits only if the sources exceed the usual ones.
     """
     with SpooledTemporaryFile(_IN_MEMORY_BYTES) as archive:
         try:
@@ -42,7 +44,7 @@ def packed(path: Path, request: Mapping[str, object], ask_limits: AskLimits | No
             else:
                 selection = select_folder(path, request) if path.is_dir() else select_file(path, request)
                 _refuse_empty(selection)
-                _refuse_oversized(selection, ask_limits)
+                _refuse_oversized(selection, ask_limits, ask_lazily=ask_lazily)
                 upload = _pack(selection, archive)
         except OSError as error:
             raise InvalidInputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
@@ -69,17 +71,11 @@ def _refuse_empty(selection: Selection) -> None:
         )
 
 
-def _refuse_oversized(selection: Selection, ask_limits: AskLimits | None) -> None:
+def _refuse_oversized(selection: Selection, ask_limits: AskLimits, *, ask_lazily: bool) -> None:
     sizes = {name: file.stat().st_size for name, file in selection.files.items()} | dict.fromkeys(selection.links, 0)
-    if ask_limits:
-        limits = ask_limits()
-    elif _excess(sizes, USUAL_LIMITS):
-        from tffarm.client.connection import connect
-
-        with connect() as client:
-            limits = client.limits()
-    else:
+    if ask_lazily and not _excess(sizes, USUAL_LIMITS):
         return
+    limits = ask_limits()
     if limits and (excess := _excess(sizes, limits)):
         raise TooLargeError(f"{excess} Name what the build does not need in a .tffarmignore.")
 
