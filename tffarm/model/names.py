@@ -12,7 +12,7 @@ TOOLCHAIN_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,99}$"
 
 def artifact_name(output: Output, platform: Platform) -> str:
     return {
-        "framework": f"libtensorflow_framework{platform.library_suffix}",
+        "framework": platform.library_name("libtensorflow_framework"),
         "framework-archive": "libtensorflow_framework.tar.gz",
         "archive": "libtensorflow.tar.gz",
     }[output]
@@ -21,7 +21,7 @@ def artifact_name(output: Output, platform: Platform) -> str:
 def output_named(file: str, tensorflow: str, platform: Platform) -> Output:
     """The framework library goes by its plain name and by its soname."""
     major = re.sub(r"^v|\..*", "", tensorflow)
-    soname = f"libtensorflow_framework.{major}.dylib" if platform.is_macos else f"libtensorflow_framework.so.{major}"
+    soname = platform.library_name("libtensorflow_framework", major)
     outputs: dict[str, Output] = {
         artifact_name("framework", platform): "framework",
         soname: "framework",

@@ -10,7 +10,7 @@ from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
 from tffarm.linkcheck.report import Finding
 from tffarm.model.request import Output
 from tffarm.model.wheels.job import WheelJob
-from tffarm.platforms import Platform
+from tffarm.platforms import MACOS, Platform
 from tffarm.results import Target
 from tffarm.sources.file_names import Language
 from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
@@ -144,11 +144,11 @@ def queue_name(platform: str, image: str | None = None) -> str:
 def toolchain_digests(platform: Platform, cuda: CudaPlan | None) -> dict[str, str]:
     cpu = pinned_sets("cpu")
     sets = [cpu["root"], cpu["clang"], cpu[platform]]
-    if platform == Platform.LINUX_AARCH64:
+    if platform.traits.emulator:
         sets.append(cpu["qemu"])
     if cuda:
         sets += pinned_sets("cuda-host").values()
     if cuda and not cuda.image:
         sets += pinned_sets(f"cuda-{cuda.version}").values()
-    sdk = {"macos": macos_sdk_wheel().sha256} if platform.is_macos else {}
+    sdk = {"macos": macos_sdk_wheel().sha256} if platform.system is MACOS else {}
     return {packages.name: packages.digest for packages in sets} | sdk

@@ -21,14 +21,6 @@ from tffarm.targets.wheel import ListedWheel, Wheel
 # The first release with a framework library for ops to link against.
 OLDEST = Version("1.4")
 
-# Smallest first. The package index has no way to list TensorFlow's distributions.
-_DISTRIBUTIONS = {
-    Platform.LINUX_X86_64: ("tensorflow-cpu", "tensorflow", "tensorflow-gpu"),
-    Platform.LINUX_AARCH64: ("tensorflow", "tensorflow-cpu-aws", "tensorflow-aarch64"),
-    Platform.MACOS_ARM64: ("tensorflow", "tensorflow-macos"),
-    Platform.MACOS_X86_64: ("tensorflow-cpu", "tensorflow", "tensorflow-macos"),
-}
-
 
 class ReleaseCuda(BaseModel, frozen=True):
     """What a CUDA build of TensorFlow was made with, as far as its wheel says."""
@@ -74,7 +66,7 @@ class Releases:
 
     def versions(self, platform: Platform, distribution: str | None = None, *, yanked: bool = False) -> list[Version]:
         """Oldest first. Those that were yanked count only with `yanked`."""
-        names = [distribution] if distribution else _DISTRIBUTIONS[platform]
+        names = [distribution] if distribution else platform.traits.distributions
         wheels = (wheel for name in names for wheel in self._listing(name, platform).wheels.values())
         return sorted({Version(wheel.version) for wheel in wheels if yanked or wheel.yanked is None})
 
@@ -136,7 +128,7 @@ class Releases:
 
     def _choose(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
         found, yanked = False, None
-        for name in [distribution] if distribution else _DISTRIBUTIONS[platform]:
+        for name in [distribution] if distribution else platform.traits.distributions:
             if release := self._follow(name, str(version), platform):
                 if release.cuda or not cuda:
                     if release.yanked is None:
@@ -164,11 +156,14 @@ class Releases:
         )
         if contents.release:
             return contents.release.model_copy(update={"yanked": listed.yanked})
-        machine = {"platform_system": "Darwin" if platform.is_macos else "Linux", "platform_machine": platform.machine}
+        machine = {
+            "platform_system": platform.system.name,
+            "platform_machine": platform.traits.machine,
+        }
         for requirement in map(Requirement, contents.requirements):
             name = canonicalize_name(requirement.name)
             applies = requirement.marker is None or requirement.marker.evaluate(machine)
-            if applies and name != distribution and name in _DISTRIBUTIONS[platform]:
+            if applies and name != distribution and name in platform.traits.distributions:
                 return self._follow(name, version, platform)
         return None
 
@@ -223,10 +218,9 @@ def _parse_version(text: str) -> Version:
 
 def _parse_distribution(text: str, platform: Platform) -> str:
     name = canonicalize_name(text)
-    if name not in _DISTRIBUTIONS[platform]:
-        raise InvalidInputError(
-            f"{text!r} is no TensorFlow distribution for {platform}. Possible: {', '.join(_DISTRIBUTIONS[platform])}."
-        )
+    if name not in platform.traits.distributions:
+        possible = ", ".join(platform.traits.distributions)
+        raise InvalidInputError(f"{text!r} is no TensorFlow distribution for {platform}. Possible: {possible}.")
     return name
 
 

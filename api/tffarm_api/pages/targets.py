@@ -29,7 +29,7 @@ _COLUMNS = [
     (platform, has_cuda)
     for platform in Platform
     for has_cuda in (False, True)
-    if platform is Platform.LINUX_X86_64 or not has_cuda
+    if platform.traits.is_native or not has_cuda
 ]
 
 

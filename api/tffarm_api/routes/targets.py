@@ -25,7 +25,7 @@ def list_targets(farm: TheFarm, planner: ThePlanner, caller: Reader) -> Targets:
             PlatformTargets(
                 platform=platform,
                 tensorflow=[str(v) for v in planner.releases.versions(platform) if not v.is_prerelease],
-                cuda=[toolkit.version for toolkit in toolkits if platform == Platform.LINUX_X86_64],
+                cuda=[toolkit.version for toolkit in toolkits if platform.traits.is_native],
                 workers=queues.count(queue_name(platform)),
             )
             for platform in Platform

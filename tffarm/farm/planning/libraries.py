@@ -117,11 +117,11 @@ class LibraryPlanner:
     def _resolve_all(
         self, library: Library, flags: Sequence[Flag], folders: Sequence[str], made: set[str]
     ) -> Iterator[Flag]:
-        suffixes, previous = [self.platform.library_suffix, ".a"], ""
+        suffixes, previous = [self.platform.system.library_suffix, ".a"], ""
         for flag in flags:
             word = (flag.value or "") if flag.name == LINKER_WORD else ""
             if word in ("-Bstatic", "-Bdynamic"):
-                suffixes = [".a"] if word == "-Bstatic" else [self.platform.library_suffix, ".a"]
+                suffixes = [".a"] if word == "-Bstatic" else [self.platform.system.library_suffix, ".a"]
             is_input = LIBRARY_FILE.fullmatch(word) and previous not in _TAKES_A_LIBRARYS_NAME
             if is_input and self.tree.has_file_inside(relative(word)):
                 flag = Flag("linker", INPUT, word)

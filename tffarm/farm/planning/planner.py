@@ -73,7 +73,7 @@ class Planner:
 
     def plan(self, request: BuildRequest, sources: Sources | None) -> Plan:
         platform = Platform.parse(request.platform)
-        if request.cuda and platform != Platform.LINUX_X86_64:
+        if request.cuda and not platform.traits.is_native:
             raise InvalidInputError(f"TensorFlow has no CUDA build for {platform}. Leave out `cuda`.")
         if not request.cuda and request.gpu_architectures and "cuda" not in request.model_fields_set:
             raise InvalidInputError('`gpu_architectures` needs `cuda`. Set that to "auto" or a version.')
@@ -160,7 +160,7 @@ class Planner:
         def ask() -> PackageSet:
             from tffarm.targets.conda import solve_packages
 
-            packages = solve_packages(specs, platform.conda_subdir, self._channel, glibc=glibc)
+            packages = solve_packages(specs, platform.traits.conda_subdir, self._channel, glibc=glibc)
             return PackageSet(name="requested", packages=packages)
 
         question = f"packages {platform} {specs}" + (f" glibc {glibc}" if glibc else "")

@@ -37,7 +37,7 @@ def bazel_digests(bazel: str, *more: str) -> dict[str, str]:
 
 
 def require_bazel_platform(platform: Platform) -> None:
-    if platform != Platform.LINUX_X86_64:
+    if not platform.traits.is_native:
         raise InvalidInputError(f"The farm runs Bazel for {Platform.LINUX_X86_64} only, not for {platform}.")
 
 

@@ -7,7 +7,7 @@ from packaging.version import Version
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Requirements
 from tffarm.model.wheels.job import Variant
-from tffarm.platforms import Platform
+from tffarm.platforms import MACOS, Platform
 
 _OLDEST_PYTHON = 6
 """The minor version of Python 3 that the loader needs."""
@@ -26,19 +26,19 @@ _MANYLINUX = (
 
 def platform_tags(platform: Platform, needs: Sequence[Requirements]) -> list[str]:
     """For the oldest system on which all of these libraries load."""
-    if platform.is_macos:
-        macos = _newest(["11" if platform is Platform.MACOS_ARM64 else "10.9", *(need.macos for need in needs)])
+    if platform.system is MACOS:
+        macos = _newest([platform.traits.oldest_macos, *(need.macos for need in needs)])
         # From macOS 11 on, installers know only tags whose minor version is 0.
         number = f"10_{macos.minor}" if macos.major == 10 else f"{macos.major + bool(macos.minor)}_0"
-        return [f"macosx_{number}_{platform.machine}"]
+        return [f"macosx_{number}_{platform.traits.machine}"]
     glibcxx, cxxabi = _newest(need.glibcxx for need in needs), _newest(need.cxxabi for need in needs)
     fitting = (row for row in _MANYLINUX if _newest([row.glibcxx]) >= glibcxx and _newest([row.cxxabi]) >= cxxabi)
     if not (floor := next(fitting, None)):
         raise InvalidInputError(f"No manylinux tag allows a library that needs GLIBCXX_{glibcxx} and CXXABI_{cxxabi}.")
     glibc = _newest(need.glibc for need in (floor, *needs))
     # pip before 20.3, which old Pythons come with, knows this tag only by its first name.
-    first_name = [f"manylinux2014_{platform.machine}"] * (glibc == Version("2.17"))
-    return [*first_name, f"manylinux_{glibc.major}_{glibc.minor}_{platform.machine}"]
+    first_name = [f"manylinux2014_{platform.traits.machine}"] * (glibc == Version("2.17"))
+    return [*first_name, f"manylinux_{glibc.major}_{glibc.minor}_{platform.traits.machine}"]
 
 
 def specifier(held: Iterable[Version], released: Iterable[Version]) -> str:

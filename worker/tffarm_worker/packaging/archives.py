@@ -33,8 +33,7 @@ _LICENCES = {"LICENSE": "include/LICENSE", "THIRD_PARTY_TF_C_LICENSES": "THIRD_P
 def library_names(stem: str, version: str, platform: Platform) -> list[str]:
     """The file's own name, its soname, and the name that a linker looks for."""
     numbers = re.findall(r"\d+", version)[:3]
-    endings = [f".{'.'.join(numbers)}", f".{numbers[0]}", ""]
-    return [f"{stem}{ending}.dylib" if platform.is_macos else f"{stem}.so{ending}" for ending in endings]
+    return [platform.library_name(stem, ending) for ending in (".".join(numbers), numbers[0], None)]
 
 
 def library_entries(library: Path, stem: str, version: str, platform: Platform) -> Entries:

@@ -89,7 +89,7 @@ Libs: -L${{libdir}} -Wl,-rpath,${{libdir}} {" ".join(libraries)}
 def _cmake(packages: Sequence[_Package], platform: Platform) -> str:
     def target(package: _Package) -> str:
         properties = {
-            "IMPORTED_LOCATION": [f"${{TensorFlow_PREFIX}}/lib/lib{package.name}{platform.library_suffix}"],
+            "IMPORTED_LOCATION": [f"${{TensorFlow_PREFIX}}/lib/lib{package.name}{platform.system.library_suffix}"],
             "INTERFACE_INCLUDE_DIRECTORIES": [f"${{TensorFlow_PREFIX}}/{path}" for path in package.includes],
             "INTERFACE_COMPILE_DEFINITIONS": package.defines,
             "INTERFACE_COMPILE_FEATURES": [f"cxx_std_{package.standard}"] * bool(package.standard),

@@ -6,14 +6,12 @@ A symbolic link would not do, since the C API is split between them and a linker
 from pathlib import Path
 
 from tffarm.linkcheck.binary import read_binary
-from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.toolchain.clang import Clang
 
 _PREFIXES = ("TF_", "TFE_")
-_JUMPS = {Platform.LINUX_X86_64: "jmp {}@PLT", Platform.LINUX_AARCH64: "b {}"}
 
 
 def link_forwarder(
@@ -21,7 +19,7 @@ def link_forwarder(
 ) -> None:
     platform = context.plan.target.platform
     libraries = [release.runtime, release.framework]
-    if platform.is_macos:
+    if platform.system.binary_format == "Mach-O":
         shell.copy_into({"forward.s": ""})
         flags = ["-dynamiclib", "-install_name", f"@rpath/{soname}", "-Wl,-rpath,@loader_path,-adhoc_codesign"]
         # Named first, the C library is where the linker looks for the system's own symbols.
@@ -29,18 +27,19 @@ def link_forwarder(
         flags += [word for path in libraries for word in ("-Xlinker", "-reexport_library", str(context.path(path)))]
     else:
         # A forwarder and its real function have one name, so they need versions that tell them apart. Some real ones
-        # have none. The loader takes those for any version, but the linker does not, so it is shown a stand-in.
+        # have none. The loader takes those for any version, but the linker does not, so it is shown a stub.
+        assert platform.traits.tail_call
         functions, version = _c_api(libraries)
         shell.copy_into(
             {
                 "real.s": "".join(f".globl {name}\n.type {name},%function\n{name}:\n" for name in functions),
                 "real.map": f"{version} {{ global: *; }};",
-                "forward.s": "".join(_forward(name, version, _JUMPS[platform]) for name in functions),
+                "forward.s": "".join(_forward(name, version, platform.traits.tail_call) for name in functions),
                 "forward.map": f"libtensorflow {{ global: {'; '.join(f'{p}*' for p in _PREFIXES)}; local: *; }};",
             }
         )
-        stand_in = ["-shared", "-nostdlib", f"-Wl,-soname,{release.runtime.name},--version-script,real.map"]
-        shell.must([*clang.link, "real.s", *stand_in, "-o", "real.so"])
+        stub = ["-shared", "-nostdlib", f"-Wl,-soname,{release.runtime.name},--version-script,real.map"]
+        shell.must([*clang.link, "real.s", *stub, "-o", "real.so"])
         # Naming the bundled libraries first loads them from here, whatever run path TensorFlow has for them.
         needed = [*(str(context.path(path)) for path in (*release.bundled_libraries, release.framework)), "real.so"]
         flags = ["-shared", "-nostdlib", f"-Wl,-soname,{soname},-rpath,$ORIGIN,--disable-new-dtags,-z,defs"]

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from tffarm.platforms import MACOS
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.toolchain.macos import prepare_sdk
-
-_OLDEST_MACOS = {"arm64": "12.0", "x86_64": "10.15"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,22 +29,20 @@ def prepare_clang(context: BuildContext) -> Clang:
     platform = context.plan.target.platform
     programs = context.path(context.packages("cpu/clang")) / "bin"
     prefix = context.packages(f"cpu/{platform}")
-    if platform.is_macos:
+    triple = platform.traits.triple
+    if platform.system is MACOS:
         flags = [
-            f"--target={platform.machine}-apple-macos{_OLDEST_MACOS[platform.machine]}",
             *("-isysroot", str(context.path(prepare_sdk(context)))),
             *("-stdlib++-isystem", str(context.path(prefix) / "include/c++/v1")),
         ]
     else:
-        triple = f"{platform.machine}-conda-linux-gnu"
         flags = [
-            f"--target={triple}",
             f"--sysroot={context.path(prefix) / triple / 'sysroot'}",
             f"--gcc-toolchain={context.path(prefix)}",
         ]
     return Clang(
         program=programs / "clang-18",
-        target_flags=["--no-default-config", *flags],
-        linker=programs / ("ld64.lld" if platform.is_macos else "ld.lld"),
+        target_flags=["--no-default-config", f"--target={triple}", *flags],
+        linker=programs / platform.system.linker,
         target_prefix=prefix,
     )

@@ -46,7 +46,7 @@ def prepare_libcxx_stub(context: BuildContext, libcxx: Path, release: UnpackedRe
         for path in (release.framework, release.runtime):
             with read_binary(path, platform=platform) as library:
                 symbols |= {wanted.symbol for wanted in library.imports if wanted.library == _LIBCXX}
-        target = f"[ {platform.machine}-macos ]"
+        target = f"[ {platform.traits.machine}-macos ]"
         (folder / "libc++.tbd").write_text(
             f"--- !tapi-tbd\ntbd-version: 4\ntargets: {target}\ninstall-name: '{_LIBCXX}'\n"
             f"exports:\n  - targets: {target}\n    symbols: [ {', '.join(map(repr, sorted(symbols)))} ]\n...\n"

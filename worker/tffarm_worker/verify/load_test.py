@@ -11,7 +11,7 @@ from threading import Thread
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.report import LoadTest
 from tffarm.linkcheck.tables.libraries import known_library
-from tffarm.platforms import Platform
+from tffarm.platforms import MACOS, Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
@@ -33,14 +33,15 @@ class LoadTester:
         self._not_run = _obstacle(self._platform, *self._tensorflow)
         if self._not_run:
             return
-        if self._platform == Platform.LINUX_AARCH64:
+        traits = self._platform.traits
+        if traits.emulator:
             qemu = context.packages("cpu/qemu")
-            self._system = context.path(qemu) / "aarch64-conda-linux-gnu/sysroot"
-            self._emulator = [str(context.path(qemu) / "bin/qemu-execve-aarch64"), "-L", str(self._system)]
+            self._system = context.path(qemu) / traits.triple / "sysroot"
+            self._emulator = [str(context.path(qemu) / "bin" / traits.emulator), "-L", str(self._system)]
             cxx_runtime = next(context.packages(f"cpu/{self._platform}").glob("lib/gcc/*/*/libstdc++.so.6")).parent
         else:
             root = context.packages("cpu/root")
-            self._system = context.path(root) / "x86_64-conda-linux-gnu/sysroot"
+            self._system = context.path(root) / traits.triple / "sysroot"
             self._emulator, cxx_runtime = [], root / "lib"
         self._library_path = [context.path(cxx_runtime)]
         if runtime:
@@ -162,7 +163,7 @@ class LoadTester:
 
 @cache
 def _obstacle(platform: Platform, *tensorflow: Path) -> LoadTest | None:
-    if platform.is_macos:
+    if platform.system is MACOS:
         return LoadTest(status="not-run", reason="a Linux worker cannot run macOS code")
     for path in tensorflow:
         with read_binary(path) as library:

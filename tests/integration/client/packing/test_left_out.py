@@ -163,14 +163,16 @@ def test_the_command_reads_what_tar_compresses_and_names_another_format(farm, tm
     assert (refused.returncode, "a RAR archive" in refused.stderr) == (2, True)
 
 
-def test_a_folder_is_measured_against_the_farms_own_limit(tmp_path, monkeypatch):
+def test_a_folder_is_measured_against_the_farms_own_limit(tmp_path):
     folder = write(tmp_path / "op", {"op.c": "", "model.bin": " " * 200_000})
     with serve(tmp_path / "data", "--no-worker", max_upload_size="100kB") as small:
         with pytest.raises(TooLargeError, match=r"limit of 100,000 bytes.* model\.bin \(200,000 bytes\)"):
             small.client.submit(REQUEST, folder)
         assert "model.bin (200,000 bytes)" in small.run("build", folder).stderr
 
-        monkeypatch.setenv("TFFARM_URL", small.url)
         write(folder, {}, "truncate -s 1T model.bin")
-        with pytest.raises(TooLargeError, match="limit of 100,000 bytes"), packed(folder, REQUEST):
+        with (
+            pytest.raises(TooLargeError, match="limit of 100,000 bytes"),
+            packed(folder, REQUEST, small.client.limits, ask_lazily=True),
+        ):
             pass
