@@ -73,12 +73,12 @@ def configure(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: In
 def _put_compiler(context: BuildContext, shell: Shell, job: FromSourceJob) -> PurePosixPath:
     """TensorFlow takes one path for its compiler, so a script aims clang at the farm's C and C++ libraries."""
     farm = prepare_clang(context)
-    program = context.path(next(context.packages(job.clang).glob("bin/clang-[0-9][0-9]")))
-    runtime = context.path(context.packages("cpu/root")) / "lib"
+    program = context.tools.path(next(context.tools.packages(job.clang).glob("bin/clang-[0-9][0-9]")))
+    runtime = context.tools.path(context.tools.packages("cpu/root")) / "lib"
     # Left to itself, clang finds only the static libstdc++, and each library would get a copy of its own.
     shared = next(path for path in sorted(farm.target_prefix.rglob("libstdc++.so")) if path.exists())
     # The run path is for the build's own tools. What leaves the sandbox loses it.
-    words = [str(program), *farm.link[1:], f"-L{context.path(shared.parent)}", f"-Wl,-rpath,{runtime}"]
+    words = [str(program), *farm.link[1:], f"-L{context.tools.path(shared.parent)}", f"-Wl,-rpath,{runtime}"]
     shell.copy_into(
         {"compiler/clang": f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n', "compiler/ld.lld": Link(farm.linker)}
     )
@@ -100,7 +100,7 @@ def _cuda_answers(context: BuildContext, shell: Shell, cuda: SourceCuda) -> dict
     toolkit = shell.work / "cuda"
     # find_cuda_config.py lists the loader's cache even when it is told where CUDA is. A sandbox has no such cache.
     shell.copy_into({"compiler/ldconfig": "#!/bin/sh\n"})
-    shell.must(["sh", "-c", _JOIN_TOOLKIT, context.path(context.packages(cuda.packages)), toolkit])
+    shell.must(["sh", "-c", _JOIN_TOOLKIT, context.tools.path(context.tools.packages(cuda.packages)), toolkit])
     return {
         "TF_CUDA_CLANG": "1",
         "TF_CUDA_PATHS": str(toolkit),

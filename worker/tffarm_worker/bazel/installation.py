@@ -45,7 +45,7 @@ def install_bazel(context: BuildContext, version: str) -> Installation:
     planned = {name: digest for name, digest in context.plan.toolchain.items() if name.startswith("bazel/")}
     if any(pinned(name).digest != digest for name, digest in planned.items()):
         raise OtherVersionError
-    prefix, programs = context.packages(f"bazel/{version}"), context.packages("bazel/programs")
+    prefix, programs = context.tools.packages(f"bazel/{version}"), context.tools.packages("bazel/programs")
     # Unpacked anywhere else, Bazel's helper programs would not find their libraries.
     install_base = next(prefix.glob("share/bazel/install/*"))
     postdate(install_base)
@@ -58,10 +58,10 @@ def install_bazel(context: BuildContext, version: str) -> Installation:
 
     return Installation(
         version=version,
-        prefix=context.path(prefix),
-        install_base=context.path(install_base),
-        programs=context.path(programs) / "bin",
-        aliases=context.path(context.once(f"bazel-aliases/{prefix.name}-{programs.name}", make)),
+        prefix=context.tools.path(prefix),
+        install_base=context.tools.path(install_base),
+        programs=context.tools.path(programs) / "bin",
+        aliases=context.tools.path(context.tools.once(f"bazel-aliases/{prefix.name}-{programs.name}", make)),
     )
 
 

@@ -44,7 +44,7 @@ def supply_repositories(
     tools = {name: str(bazel.binutil(name)) for name in BINUTILS} | dict.fromkeys(("gcc", "cpp"), "driver")
     tools |= dict.fromkeys(("c++filt", "dwp", "gcov", "llvm-cov", "llvm-profdata"), "/bin/false")
     includes = [
-        str(context.path(context.tools.root)),
+        str(context.tools.path(context.tools.folder.root)),
         *["/usr/local"] * bool(toolchain.cuda and toolchain.cuda.plan.image),
     ]
     files |= {
@@ -91,13 +91,16 @@ def _driver_settings(
     runtime = libstdcxx.prepare_libstdcxx(context, toolchain.clang, release)
 
     def paths(files: Sequence[Path]) -> list[str]:
-        return [str(context.path(file)) for file in files]
+        return [str(context.tools.path(file)) for file in files]
 
     everywhere = [word for folder in cuda.include_dirs for word in ("-isystem", str(folder))]
-    everywhere += [f"-ffile-prefix-map={context.path(context.tools.root)}=tools", "-fdebug-compilation-dir=."]
+    everywhere += [
+        f"-ffile-prefix-map={context.tools.path(context.tools.folder.root)}=tools",
+        "-fdebug-compilation-dir=.",
+    ]
     # These let tests and tools run in the sandbox. What leaves the sandbox loses them.
     run_path = [
-        *paths([context.packages("cpu/root") / "lib", release.package_dir]),
+        *paths([context.tools.packages("cpu/root") / "lib", release.package_dir]),
         *map(str, cuda_run_path(shell, cuda)),
     ]
     link_path = [*cuda.library_dirs, *([cuda.driver_stub.parent] if cuda.driver_stub else [])]

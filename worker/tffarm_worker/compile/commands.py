@@ -28,7 +28,7 @@ def plan_compilations(
     may_undefine = undefines_ndebug(tree)
     planned: list[list[Compilation]] = [[] for _ in libraries]
     for number, library in enumerate(libraries):
-        folders = [context.path(context.packages(packages)) / "include" for packages in library.packages]
+        folders = [context.tools.path(context.tools.packages(packages)) / "include" for packages in library.packages]
         folders += prepare_cuda_libraries(context, toolchain.cuda, library.cuda_libraries).include_dirs
         shared = [Flag("compiler", "-I", f"./{folder}") for folder in library.include_dirs]
         shared += [Flag("compiler", "-D", define) for define in library.defines]

@@ -85,7 +85,7 @@ def choose_headers(context: BuildContext, tree: SourceTree, compilations: Sequen
     needs = [need for compilation in compilations if (need := _need(context, tree, compilation))]
     wanted = [(need, recipe) for need in needs if (recipe := _missing(context, tree, need))]
     for recipe in dict.fromkeys(recipe for _, recipe in wanted):
-        folder = context.tools.path(recipe.name)
+        folder = context.tools.folder.path(recipe.name)
         marker = folder.with_name(f".{folder.name}.{_WANTED}")
         waiting = [need for need, other in wanted if other == recipe and not _best_fit(context, tree, need)]
         # The first build never waits for what only later ones gain by. One that comes again does.
@@ -99,7 +99,9 @@ def choose_headers(context: BuildContext, tree: SourceTree, compilations: Sequen
 
 
 def header_flags(context: BuildContext, folder: Path | None, pass_index: int) -> list[str]:
-    return ["-Xclang", "-include-pch", "-Xclang", str(context.path(folder) / f"{pass_index}.pch")] if folder else []
+    return (
+        ["-Xclang", "-include-pch", "-Xclang", str(context.tools.path(folder) / f"{pass_index}.pch")] if folder else []
+    )
 
 
 def recipe_for(compilation: Compilation, switches: Mapping[str, str], headers: Sequence[str]) -> Recipe:
@@ -116,7 +118,7 @@ def make_header(context: BuildContext, recipe: Recipe) -> None:
     def make(folder: Path) -> None:
         context.journal.progress(f"Precompiling {', '.join(Path(header).name for header in recipe.headers)}")
         commands = [[*recipe.compiler, *flags, "-w"] for flags in recipe.passes]
-        with context.shell() as shell, ThreadPoolExecutor(context.settings.build_cpus) as pool:
+        with context.sandboxes.shell() as shell, ThreadPoolExecutor(context.settings.build_cpus) as pool:
 
             def precompile(pass_index: int) -> bool:
                 emit = ["-S", "-Xclang", "-emit-pch", "-Xclang", "-fno-pch-timestamp", "-fpch-instantiate-templates"]
@@ -132,7 +134,7 @@ def make_header(context: BuildContext, recipe: Recipe) -> None:
                 replace(vocabulary, defined=vocabulary.defined - dict(recipe.switches).keys()).write(folder)
 
     with suppress(BuildFailedError):
-        folder = context.tools.ensure(recipe.name, make, context.journal.progress)
+        folder = context.tools.folder.ensure(recipe.name, make, context.journal.progress)
         folder.with_name(f".{folder.name}.{_WANTED}").unlink(missing_ok=True)
         limit = context.settings.max_header_cache_size
         trim(folder.parent.glob("[!.]*"), limit, spare_seconds=SECONDS_SAFE_FROM_EVICTION)
@@ -146,8 +148,8 @@ def _need(context: BuildContext, tree: SourceTree, compilation: Compilation) -> 
     if compilation.ndebug_flags or any(flag.name in ("-isystem", "-iquote") for flag in flags.host):
         return None
     folders = [flag.value or "" for flag in flags.host if flag.name == "-I"]
-    tools = context.path(context.tools.root)
-    packages = [context.tools.root / folder.relative_to(tools) for folder in compilation.dependency_dirs]
+    tools = context.tools.path(context.tools.folder.root)
+    packages = [context.tools.folder.root / folder.relative_to(tools) for folder in compilation.dependency_dirs]
     macros: dict[str, str | None] = {"__cplusplus": "any", "NDEBUG": "1"}
     macros["GOOGLE_CUDA"] = "1" if toolchain.cuda else None
     macros["__CUDACC__"] = "" if compilation.language == "cuda" else None
@@ -177,20 +179,20 @@ def _need(context: BuildContext, tree: SourceTree, compilation: Compilation) -> 
 
 def _missing(context: BuildContext, tree: SourceTree, need: _Need) -> Recipe | None:
     """The header to make for a file: the largest usual one, and its own if no usual one fits."""
-    if need.usual and not context.tools.path(need.usual[0].name).exists():
+    if need.usual and not context.tools.folder.path(need.usual[0].name).exists():
         return need.usual[0]
-    if context.tools.path(need.exact.name).exists() or _best_fit(context, tree, need):
+    if context.tools.folder.path(need.exact.name).exists() or _best_fit(context, tree, need):
         return None
-    usual = read_vocabulary(context.tools.path(need.usual[0].name)) if need.usual else None
+    usual = read_vocabulary(context.tools.folder.path(need.usual[0].name)) if need.usual else None
     is_hopeless = usual and not usual.mentioned.isdisjoint(need.inclusions[-1].macros_set)
     return None if is_hopeless else need.exact
 
 
 def _best_fit(context: BuildContext, tree: SourceTree, need: _Need) -> Path | None:
     for recipe in (need.exact, *need.usual):
-        vocabulary = read_vocabulary(context.tools.path(recipe.name))
+        vocabulary = read_vocabulary(context.tools.folder.path(recipe.name))
         if vocabulary and _fits(tree, need, recipe, vocabulary):
-            return context.tools.find(recipe.name)
+            return context.tools.folder.find(recipe.name)
     return None
 
 

@@ -39,12 +39,15 @@ class Linker:
         clang, release = toolchain.clang, toolchain.release
         if self._is_macos:
             self._old_runtime = self._whole_runtime = [
-                context.path(prepare_libcxx_stub(context, clang.target_prefix, release))
+                context.tools.path(prepare_libcxx_stub(context, clang.target_prefix, release))
             ]
         else:
             runtime = libstdcxx.prepare_libstdcxx(context, clang, release)
-            self._old_runtime, self._whole_runtime = list(map(context.path, runtime.old)), [context.path(runtime.whole)]
-        self._framework = context.path(linkable_framework(context, release))
+            self._old_runtime, self._whole_runtime = (
+                list(map(context.tools.path, runtime.old)),
+                [context.tools.path(runtime.whole)],
+            )
+        self._framework = context.tools.path(linkable_framework(context, release))
         self._stamp = stamp_flags(context, release)
         self._linked: set[str] = set()
 
@@ -61,7 +64,7 @@ class Linker:
         outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         if _UNDEFINED.search(outcome.output):
             self._context.journal.progress(f"Linking {name} again, with {release.runtime.name}")
-            tensorflow.append(self._context.path(release.runtime))
+            tensorflow.append(self._context.tools.path(release.runtime))
             outcome, extracted = self._run(shell, name, inputs, [*runtime, *tensorflow])
         # lld refuses that library's symbol table in some releases, such as 1.15 and 2.12. The loader does not.
         if tensorflow[1:] and re.search("version definition index 0|invalid local symbol", outcome.output):
@@ -134,7 +137,7 @@ class Linker:
         """Where the libraries of packages and of CUDA are, and CUDA's runtime."""
         context, cuda = self._context, self._toolchain.cuda
         of_cuda = prepare_cuda_libraries(context, cuda, library.cuda_libraries)
-        folders = [context.path(context.packages(packages)) / "lib" for packages in library.packages]
+        folders = [context.tools.path(context.tools.packages(packages)) / "lib" for packages in library.packages]
         folders += [*of_cuda.library_dirs, *([of_cuda.driver_stub.parent] if of_cuda.driver_stub else [])]
         # Before TensorFlow, whose CUDA builds export their own copy of the runtime and whose CPU builds do not.
         return [f"-L{folder}" for folder in folders] + (["-lcudadevrt", "-lcudart_static"] if cuda else [])

@@ -116,7 +116,10 @@ class ObjectCache:
 
     def _headers(self, depfile: str) -> list[str] | None:
         """The files of the tree that were read. None if the list cannot be trusted to be whole."""
-        tools, sources = f"{self._context.path(self._context.tools.root)}/", f"{self._shell.work / SOURCES}/"
+        tools, sources = (
+            f"{self._context.tools.path(self._context.tools.folder.root)}/",
+            f"{self._shell.work / SOURCES}/",
+        )
         headers = set()
         for word in re.findall(r"(?:\\[ #]|\S)+", re.sub(r"(?m)^\S+ ?:|\\\n", " ", depfile)):
             path = re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)

@@ -24,7 +24,9 @@ def link_forwarder(
         flags = ["-dynamiclib", "-install_name", f"@rpath/{soname}", "-Wl,-rpath,@loader_path,-adhoc_codesign"]
         # Named first, the C library is where the linker looks for the system's own symbols.
         flags.append("-lSystem")
-        flags += [word for path in libraries for word in ("-Xlinker", "-reexport_library", str(context.path(path)))]
+        flags += [
+            word for path in libraries for word in ("-Xlinker", "-reexport_library", str(context.tools.path(path)))
+        ]
     else:
         # A forwarder and its real function have one name, so they need versions that tell them apart. Some real ones
         # have none. The loader takes those for any version, but the linker does not, so it is shown a stub.
@@ -41,7 +43,10 @@ def link_forwarder(
         stub = ["-shared", "-nostdlib", f"-Wl,-soname,{release.runtime.name},--version-script,real.map"]
         shell.must([*clang.link, "real.s", *stub, "-o", "real.so"])
         # Naming the bundled libraries first loads them from here, whatever run path TensorFlow has for them.
-        needed = [*(str(context.path(path)) for path in (*release.bundled_libraries, release.framework)), "real.so"]
+        needed = [
+            *(str(context.tools.path(path)) for path in (*release.bundled_libraries, release.framework)),
+            "real.so",
+        ]
         flags = ["-shared", "-nostdlib", f"-Wl,-soname,{soname},-rpath,$ORIGIN,--disable-new-dtags,-z,defs"]
         flags += ["-Wl,-z,noexecstack,--version-script,forward.map", *needed]
     shell.must([*clang.link, "forward.s", *flags, "-o", output])

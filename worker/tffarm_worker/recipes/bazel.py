@@ -39,7 +39,7 @@ def build_workspace(context: BuildContext, job: BazelJob) -> list[OutputFile]:
         tester = LoadTester.of(context, toolchain.release)
 
     binaries, prebuilt = [], []
-    with context.shell() as shell:
+    with context.sandboxes.shell() as shell:
         with step(f"bazel {job.bazel}", FailureKind.COMPILE), context.sources() as tree:
             shell.copy_tar_into(tree.tar_chunks(), SOURCES)
             flags = supply_repositories(context, shell, tree, toolchain, cuda, installation)
@@ -58,7 +58,7 @@ def build_workspace(context: BuildContext, job: BazelJob) -> list[OutputFile]:
         reports = {path: require_links(_check(context, toolchain.release, path)) for path in (*binaries, *prebuilt)}
 
     # In a sandbox of its own, nothing of Bazel's tree can lend them a library.
-    with step("load test", FailureKind.LOAD), context.shell() as shell:
+    with step("load test", FailureKind.LOAD), context.sandboxes.shell() as shell:
         shell.copy_into({f"{OUTPUTS}/{path.name}": path for path in reports})
         library_path = cuda_run_path(shell, cuda)
         programs = list(filter(_is_program, binaries))
@@ -96,7 +96,11 @@ def _load_program(
     with read_binary(context.scratch / OUTPUTS / name) as binary:
         if not binary.needed:
             return LoadTest(status="not-run", reason="a static program has nothing to load")
-    folders = [*library_path, context.path(context.packages("cpu/root")) / "lib", context.path(release.package_dir)]
+    folders = [
+        *library_path,
+        context.tools.path(context.tools.packages("cpu/root")) / "lib",
+        context.tools.path(release.package_dir),
+    ]
     settings = [f"LD_LIBRARY_PATH={':'.join(map(str, folders))}", "LD_TRACE_LOADED_OBJECTS=1", "LD_BIND_NOW=1"]
     outcome = shell.run(["env", *settings, "LD_WARN=1", "/lib64/ld-linux-x86-64.so.2", f"{OUTPUTS}/{name}"])
     problems = re.findall(r"^.*(?:not found|undefined symbol).*$", outcome.output, re.MULTILINE)

@@ -43,7 +43,7 @@ def build_tensorflow(context: BuildContext, job: FromSourceJob) -> list[OutputFi
     targets = [*(f"//tensorflow:{stem}.so" for stem in stems), _HEADERS, *[f"//tensorflow/java:{_JNI}"] * job.jni]
     built = context.scratch / "built"
 
-    with context.shell(replace(sandbox_spec(context.settings), on_disk=True, disk=_LARGEST_OUTPUTS)) as shell:
+    with context.sandboxes.shell(replace(sandbox_spec(context.settings), on_disk=True, disk=_LARGEST_OUTPUTS)) as shell:
         with step("prepare", FailureKind.DEPENDENCY):
             installation = install_bazel(context, job.bazel)
             _put_source(context, shell, installation, job, settings)
@@ -135,31 +135,35 @@ def _as_release(
         merge_headers(context.release(), headers, folder / "tensorflow")
 
     with context.journal.step("gather headers", FailureKind.DEPENDENCY):
-        root = context.tools.ensure(f"tensorflow/{stand_in.label}", make, context.journal.progress, evictable=True)
+        root = context.tools.folder.ensure(
+            f"tensorflow/{stand_in.label}", make, context.journal.progress, evictable=True
+        )
     try:
         yield (
             replace(context, plan=context.plan.model_copy(update={"wheel": stand_in})),
             UnpackedRelease(stand_in, root),
         )
     finally:
-        context.tools.remove(f"tensorflow/{stand_in.label}")
+        context.tools.folder.remove(f"tensorflow/{stand_in.label}")
 
 
 def _pack_monolith(context: BuildContext, release: UnpackedRelease, soname: str) -> OutputFile:
     library = release.package_dir / soname
     entries = library_entries(library, "libtensorflow", release.version, context.plan.target.platform)
-    with context.journal.step("check libtensorflow", FailureKind.LOAD), context.shell() as shell:
+    with context.journal.step("check libtensorflow", FailureKind.LOAD), context.sandboxes.shell() as shell:
         report = check_unpacked(context, entries, "libtensorflow.so")
-        report = require_loads(report, LoadTester(context, library, library).open_c_api(shell, context.path(library)))
+        report = require_loads(
+            report, LoadTester(context, library, library).open_c_api(shell, context.tools.path(library))
+        )
     return pack_archive(context, release, "archive", entries, report)
 
 
 def _check_jni(context: BuildContext, release: UnpackedRelease, beside: list[str]) -> OutputFile:
     jni = release.package_dir / _JNI
-    with context.journal.step("check the JNI library", FailureKind.LOAD), context.shell() as shell:
+    with context.journal.step("check the JNI library", FailureKind.LOAD), context.sandboxes.shell() as shell:
         report = check_unpacked(context, {f"lib/{name}": release.package_dir / name for name in (*beside, _JNI)}, _JNI)
         return OutputFile(
-            _JNI, jni, require_loads(report, LoadTester(context, jni, None).open_alone(shell, context.path(jni)))
+            _JNI, jni, require_loads(report, LoadTester(context, jni, None).open_alone(shell, context.tools.path(jni)))
         )
 
 

@@ -19,16 +19,20 @@ from tffarm_worker.verify.verdicts import require_loads
 def repack_libtensorflow(context: BuildContext, job: LibtensorflowJob) -> list[OutputFile]:
     with context.journal.step("prepare", FailureKind.DEPENDENCY):
         if job.outputs == ["framework"]:
-            release = unpack_framework(context.plan.wheel, context.index, context.tools, context.journal.progress)
+            release = unpack_framework(
+                context.plan.wheel, context.tools.index, context.tools.folder, context.journal.progress
+            )
         else:
             release = context.release()
 
     outputs = []
     libraries = _libraries(context, release, release.framework)
-    with context.journal.step("check the framework library", FailureKind.LOAD), context.shell() as shell:
+    with context.journal.step("check the framework library", FailureKind.LOAD), context.sandboxes.shell() as shell:
         name = artifact_name("framework", context.plan.target.platform)
         report = check_unpacked(context, libraries, name)
-        load_test = LoadTester(context, release.framework, None).open_alone(shell, context.path(release.framework))
+        load_test = LoadTester(context, release.framework, None).open_alone(
+            shell, context.tools.path(release.framework)
+        )
         report = require_loads(report, load_test)
     if "framework" in job.outputs:
         outputs.append(OutputFile(name, release.framework, report))
@@ -46,15 +50,17 @@ def _complete(context: BuildContext, release: UnpackedRelease) -> tuple[Entries,
     with context.journal.step("link libtensorflow", FailureKind.LINK):
         clang = prepare_clang(context)
         tester = LoadTester.of(context, release)
-        with context.shell() as shell:
+        with context.sandboxes.shell() as shell:
             link_forwarder(context, shell, clang, release, soname, soname)
             shell.copy_out({soname: context.scratch / soname})
     libraries = _libraries(context, release, release.framework, release.runtime, context.scratch / soname)
-    with context.journal.step("check libtensorflow", FailureKind.LOAD), context.shell() as shell:
+    with context.journal.step("check libtensorflow", FailureKind.LOAD), context.sandboxes.shell() as shell:
         report = check_unpacked(context, libraries, plain)
         shell.copy_into(
             {
-                name: Link(context.path(file)) if isinstance(file, Path) and file.is_relative_to(release.root) else file
+                name: Link(context.tools.path(file))
+                if isinstance(file, Path) and file.is_relative_to(release.root)
+                else file
                 for name, file in libraries.items()
             }
         )

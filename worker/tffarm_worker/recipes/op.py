@@ -30,7 +30,7 @@ def build_op(context: BuildContext, job: OpJob) -> list[OutputFile]:
             linker = Linker(context, toolchain)
             tester = LoadTester.of(context, toolchain.release)
             tree = stack.enter_context(context.sources())
-            shell = stack.enter_context(context.shell())
+            shell = stack.enter_context(context.sandboxes.shell())
             of_cuda = sorted({name for library in job.libraries for name in library.cuda_libraries})
             library_path = cuda_run_path(shell, prepare_cuda_libraries(context, toolchain.cuda, of_cuda))
             load = stack.enter_context(tester.ahead(shell, library_path))

@@ -91,7 +91,7 @@ def _plan(attempt: Attempt) -> Plan:
 
 def _build(context: BuildContext) -> list[StoredArtifact]:
     plan, journal = context.plan, context.journal
-    journal.progress(f"Building for {plan.target}, in the sandbox {context.backend.name}")
+    journal.progress(f"Building for {plan.target}, in the sandbox {context.sandboxes.backend.name}")
     for warning in plan.warnings:
         journal.warn(warning)
     journal.note_input(plan.wheel.filename, plan.wheel.sha256)

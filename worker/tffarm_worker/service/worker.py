@@ -29,6 +29,8 @@ from tffarm.targets.index import Index
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import WorkerLeavingError
 from tffarm_worker.context.journal import Journal
+from tffarm_worker.context.sandboxes import Sandboxes
+from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.sandboxes.choice import choose_backend, sandbox_spec, shared_tools, try_out
 from tffarm_worker.sandboxes.images import find_cuda_images
 from tffarm_worker.service.attempt import run_attempt
@@ -201,15 +203,25 @@ class Worker:
             stack.callback(self._tools_in_use.remove, tools)
             scratch = stack.enter_context(TemporaryDirectory(prefix=f"{label}-", dir=self._scratch.path))
             yield BuildContext(
-                label=label,
                 plan=plan,
                 journal=journal,
                 scratch=Path(scratch),
                 settings=self._settings,
-                tools=tools,
-                index=self._index,
+                tools=BuildTools(
+                    folder=tools,
+                    index=self._index,
+                    conda_channel=self._settings.conda_channel,
+                    backend=self._backend,
+                    journal=journal,
+                ),
                 blobs=self._farm.blobs,
-                backend=self._backend,
+                sandboxes=Sandboxes(
+                    backend=self._backend,
+                    default_spec=sandbox_spec(self._settings, plan.cuda.image if plan.cuda else None),
+                    label=label,
+                    journal=journal,
+                    scratch=Path(scratch),
+                ),
                 later=lambda chore: self._chores.put((plan, chore)),
             )
 

@@ -80,7 +80,7 @@ class Bundle:
         return next(filter(self._tree.has_file, paths), None)
 
     def _in_packages(self, library: LibraryPlan, name: str) -> bytes | None:
-        for prefix in [] if self._is_made(name) else map(self._context.packages, library.packages):
+        for prefix in [] if self._is_made(name) else map(self._context.tools.packages, library.packages):
             if (file := prefix / "lib" / name).is_file() and file.resolve().is_relative_to(prefix):
                 return file.read_bytes()
         return None

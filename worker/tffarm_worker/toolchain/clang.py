@@ -27,18 +27,18 @@ class Clang:
 
 def prepare_clang(context: BuildContext) -> Clang:
     platform = context.plan.target.platform
-    programs = context.path(context.packages("cpu/clang")) / "bin"
-    prefix = context.packages(f"cpu/{platform}")
+    programs = context.tools.path(context.tools.packages("cpu/clang")) / "bin"
+    prefix = context.tools.packages(f"cpu/{platform}")
     triple = platform.traits.triple
     if platform.system is MACOS:
         flags = [
-            *("-isysroot", str(context.path(prepare_sdk(context)))),
-            *("-stdlib++-isystem", str(context.path(prefix) / "include/c++/v1")),
+            *("-isysroot", str(context.tools.path(prepare_sdk(context)))),
+            *("-stdlib++-isystem", str(context.tools.path(prefix) / "include/c++/v1")),
         ]
     else:
         flags = [
-            f"--sysroot={context.path(prefix) / triple / 'sysroot'}",
-            f"--gcc-toolchain={context.path(prefix)}",
+            f"--sysroot={context.tools.path(prefix) / triple / 'sysroot'}",
+            f"--gcc-toolchain={context.tools.path(prefix)}",
         ]
     return Clang(
         program=programs / "clang-18",

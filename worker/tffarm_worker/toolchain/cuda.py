@@ -93,13 +93,13 @@ def prepare_cuda(context: BuildContext, plan: CudaPlan, clang: Clang, release: U
     if plan.image:
         programs, home, library_dir = _IMAGE_TOOLKIT / "bin", _IMAGE_TOOLKIT, _IMAGE_TOOLKIT / "lib64"
     else:
-        prefix = context.path(context.packages(f"cuda-{plan.version}/toolkit"))
+        prefix = context.tools.path(context.tools.packages(f"cuda-{plan.version}/toolkit"))
         programs, home, library_dir = prefix / "bin", prefix / _TARGET, prefix / _TARGET / "lib"
-    repairs = context.path(_prepare_repairs(context, home / "include"))
+    repairs = context.tools.path(_prepare_repairs(context, home / "include"))
     flags = ["-DGOOGLE_CUDA=1", "-isystem", str(repairs / "first"), "-isystem", str(home / "include")]
     flags += ["-idirafter", str(home / "include/cccl"), "-idirafter", str(repairs / "last")]
     if _lacks_llvm_headers(release):
-        llvm = context.path(context.packages("cuda-host/llvm-headers")) / "include"
+        llvm = context.tools.path(context.tools.packages("cuda-host/llvm-headers")) / "include"
         flags += ["-idirafter", str(llvm), "-DLLVM_DISABLE_ABI_BREAKING_CHECKS_ENFORCING=1"]
     match host := toolkits()[plan.version].host:
         case "clang":
@@ -107,7 +107,9 @@ def prepare_cuda(context: BuildContext, plan: CudaPlan, clang: Clang, release: U
         case "image":
             host_compiler = PurePosixPath("g++")
         case _:
-            host_compiler = context.path(context.packages(f"cuda-host/{host}")) / "bin/x86_64-conda-linux-gnu-g++"
+            host_compiler = (
+                context.tools.path(context.tools.packages(f"cuda-host/{host}")) / "bin/x86_64-conda-linux-gnu-g++"
+            )
     return Cuda(
         plan=plan,
         architectures=context.plan.target.gpu_architectures,
@@ -125,14 +127,14 @@ def prepare_cuda_libraries(context: BuildContext, cuda: Cuda | None, names: list
     """cuBLAS and its kin. An operator's image has its own."""
     if cuda is None:
         return CudaLibraries(include_dirs=[], library_dirs=[], driver_stub=None)
-    folders = [context.packages(f"cuda-{cuda.plan.version}/{name}") for name in names]
+    folders = [context.tools.packages(f"cuda-{cuda.plan.version}/{name}") for name in names]
     folders = [
         folder / _TARGET if name.rstrip("8") != "cudnn" else folder for name, folder in zip(names, folders, strict=True)
     ]
-    libraries = [context.path(folder) / "lib" for folder in folders]
+    libraries = [context.tools.path(folder) / "lib" for folder in folders]
     stubs = cuda.library_dir if cuda.plan.image else dict(zip(names, libraries, strict=True)).get("cuda")
     return CudaLibraries(
-        include_dirs=[context.path(folder) / "include" for folder in folders],
+        include_dirs=[context.tools.path(folder) / "include" for folder in folders],
         library_dirs=[*libraries, cuda.library_dir],
         driver_stub=stubs / "stubs/libcuda.so" if stubs else None,
     )
@@ -164,6 +166,6 @@ def _prepare_repairs(context: BuildContext, toolkit_headers: PurePosixPath) -> P
             (folder / name).parent.mkdir(parents=True)
             (folder / name).symlink_to(toolkit_headers)
 
-    return context.once(
+    return context.tools.once(
         f"cuda-repairs/{hashlib.sha256(repr((toolkit_headers, _REPAIRS)).encode()).hexdigest()[:12]}", make
     )

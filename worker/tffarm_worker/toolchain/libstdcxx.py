@@ -47,7 +47,7 @@ def prepare_libstdcxx(context: BuildContext, clang: Clang, release: UnpackedRele
     def make(folder: Path) -> None:
         assembly, versions = _stand_in(whole, floor)
         marker = f".text\n.globl {_STREAMS_MARKER}\n.hidden {_STREAMS_MARKER}\n{_STREAMS_MARKER}: ret\n"
-        with context.shell() as shell:
+        with context.sandboxes.shell() as shell:
             shell.copy_into({"old.s": assembly, "old.map": versions, "marker.s": marker})
             link = ["-shared", "-nostdlib", f"-Wl,-soname,{SONAME},--version-script,old.map"]
             shell.must([*clang.link, *link, "old.s", "-o", SONAME])
@@ -55,7 +55,7 @@ def prepare_libstdcxx(context: BuildContext, clang: Clang, release: UnpackedRele
             shell.copy_out({name: folder / name for name in (SONAME, "marker.o")})
 
     label = "-".join(".".join(map(str, version)) for version in floor.values())
-    folder = context.once(f"libstdcxx/{clang.target_prefix.name}-{label}", make)
+    folder = context.tools.once(f"libstdcxx/{clang.target_prefix.name}-{label}", make)
     return Libstdcxx(old=[folder / "marker.o", folder / SONAME, static], whole=whole)
 
 

@@ -21,7 +21,7 @@ def prepare_sdk(context: BuildContext) -> Path:
 
     def make(sdk: Path) -> None:
         download = context.scratch / wheel.filename
-        context.index.download(wheel, download, context.journal.progress)
+        context.tools.index.download(wheel, download, context.journal.progress)
         with ZipFile(download) as archive:
             for member in archive.infolist():
                 for start, folder in _FOLDERS.items():
@@ -29,7 +29,7 @@ def prepare_sdk(context: BuildContext) -> Path:
                         member.filename = member.filename.removeprefix(start)
                         archive.extract(member, sdk / folder)
 
-    return context.once(f"macos-sdk/{wheel.label}", make)
+    return context.tools.once(f"macos-sdk/{wheel.label}", make)
 
 
 def prepare_libcxx_stub(context: BuildContext, libcxx: Path, release: UnpackedRelease) -> Path:
@@ -52,4 +52,4 @@ def prepare_libcxx_stub(context: BuildContext, libcxx: Path, release: UnpackedRe
             f"exports:\n  - targets: {target}\n    symbols: [ {', '.join(map(repr, sorted(symbols)))} ]\n...\n"
         )
 
-    return context.once(f"libcxx-stub/{libcxx.name}-{release.wheel.label}", make) / "libc++.tbd"
+    return context.tools.once(f"libcxx-stub/{libcxx.name}-{release.wheel.label}", make) / "libc++.tbd"

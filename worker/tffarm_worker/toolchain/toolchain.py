@@ -44,11 +44,11 @@ def prepare_toolchain(context: BuildContext) -> Toolchain:
     c_flags = [
         *("-O2", "-fPIC", "-DNDEBUG", "-DEIGEN_MAX_ALIGN_BYTES=64"),
         *(cuda.flags if cuda else ()),
-        *(word for folder in includes if folder.exists() for word in ("-isystem", str(context.path(folder)))),
+        *(word for folder in includes if folder.exists() for word in ("-isystem", str(context.tools.path(folder)))),
     ]
     clang_flags = _LIKE_GCC + ["-fclang-abi-compat=17"] * (not abi.mangles_as_clang_18)
     if abi.has_gcc_4_functions:
-        clang_flags += ["-isystem", str(context.path(_prepare_old_function(context, clang)))]
+        clang_flags += ["-isystem", str(context.tools.path(_prepare_old_function(context, clang)))]
     return Toolchain(
         release=release,
         abi=abi,
@@ -58,8 +58,8 @@ def prepare_toolchain(context: BuildContext) -> Toolchain:
         cxx_flags=[] if abi.cxx11_abi is None else [f"-D_GLIBCXX_USE_CXX11_ABI={abi.cxx11_abi:d}"],
         clang_flags=clang_flags,
         path_flags=[
-            f"-ffile-prefix-map={context.path(context.tools.root)}=tools",
-            f"-ffile-prefix-map={context.path(release.include_dir)}/=",
+            f"-ffile-prefix-map={context.tools.path(context.tools.folder.root)}=tools",
+            f"-ffile-prefix-map={context.tools.path(release.include_dir)}/=",
         ],
     )
 
@@ -72,4 +72,4 @@ def _prepare_old_function(context: BuildContext, clang: Clang) -> Path:
         (folder / "bits").mkdir()
         (folder / "bits/std_function.h").write_text(header.replace("_ArgTypes&&...", "_ArgTypes..."), "utf-8")
 
-    return context.once(f"gcc-4-function/{clang.target_prefix.name}", make)
+    return context.tools.once(f"gcc-4-function/{clang.target_prefix.name}", make)

@@ -35,17 +35,19 @@ class LoadTester:
             return
         traits = self._platform.traits
         if traits.emulator:
-            qemu = context.packages("cpu/qemu")
-            self._system = context.path(qemu) / traits.triple / "sysroot"
-            self._emulator = [str(context.path(qemu) / "bin" / traits.emulator), "-L", str(self._system)]
-            cxx_runtime = next(context.packages(f"cpu/{self._platform}").glob("lib/gcc/*/*/libstdc++.so.6")).parent
+            qemu = context.tools.packages("cpu/qemu")
+            self._system = context.tools.path(qemu) / traits.triple / "sysroot"
+            self._emulator = [str(context.tools.path(qemu) / "bin" / traits.emulator), "-L", str(self._system)]
+            cxx_runtime = next(
+                context.tools.packages(f"cpu/{self._platform}").glob("lib/gcc/*/*/libstdc++.so.6")
+            ).parent
         else:
-            root = context.packages("cpu/root")
-            self._system = context.path(root) / traits.triple / "sysroot"
+            root = context.tools.packages("cpu/root")
+            self._system = context.tools.path(root) / traits.triple / "sysroot"
             self._emulator, cxx_runtime = [], root / "lib"
-        self._library_path = [context.path(cxx_runtime)]
+        self._library_path = [context.tools.path(cxx_runtime)]
         if runtime:
-            self._probe = context.path(self._prepare_probe())
+            self._probe = context.tools.path(self._prepare_probe())
             self._python = self._prepare_python_stand_in(runtime)
 
     @classmethod
@@ -68,7 +70,7 @@ class LoadTester:
 
         def run() -> None:
             try:
-                libraries = [self._context.path(library) for library in self._tensorflow]
+                libraries = [self._context.tools.path(library) for library in self._tensorflow]
                 result.set_result(self._run_probe(shell, libraries, library_path, (chosen.result() for _ in "1")))
             except Exception as error:
                 result.set_exception(error)
@@ -137,13 +139,13 @@ class LoadTester:
     def _prepare_probe(self) -> Path:
         def make(folder: Path) -> None:
             clang = prepare_clang(self._context)
-            with self._context.shell() as shell:
+            with self._context.sandboxes.shell() as shell:
                 shell.copy_into({"probe.c": Path(__file__).with_name("probe.c")})
                 shell.must([*clang.link, "-O1", "probe.c", "-ldl", "-Wl,--no-as-needed", "-lpthread", "-o", "probe"])
                 shell.copy_out({"probe": folder / "probe"})
             (folder / "probe").chmod(0o755)
 
-        return self._context.once(f"probe/{self._platform}", make) / "probe"
+        return self._context.tools.once(f"probe/{self._platform}", make) / "probe"
 
     def _prepare_python_stand_in(self, runtime: Path) -> PurePosixPath | str:
         """Up to 2.11 the C API is inside a Python extension, which loads once something defines Python's symbols."""
@@ -153,12 +155,14 @@ class LoadTester:
 
         def make(folder: Path) -> None:
             clang = prepare_clang(self._context)
-            with self._context.shell() as shell:
+            with self._context.sandboxes.shell() as shell:
                 shell.copy_into({"python.c": "".join(f"char {symbol}[1024];\n" for symbol in symbols)})
                 shell.must([*clang.link, "-shared", "-fPIC", "python.c", "-o", "python.so"])
                 shell.copy_out({"python.so": folder / "python.so"})
 
-        return self._context.path(self._context.once(f"python/{self._context.plan.wheel.label}", make) / "python.so")
+        return self._context.tools.path(
+            self._context.tools.once(f"python/{self._context.plan.wheel.label}", make) / "python.so"
+        )
 
 
 @cache

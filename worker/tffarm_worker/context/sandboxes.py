@@ -1,0 +1,29 @@
+"""Opening sandboxes for one build."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tffarm_worker.context.journal import Journal
+from tffarm_worker.context.shell import Shell
+from tffarm_worker.sandboxes.sandbox import Backend, SandboxSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sandboxes:
+    """Opens sandboxes whose commands go to the build's log, and which are killed when the build is stopped."""
+
+    backend: Backend
+    default_spec: SandboxSpec
+    """The farm's limits, and the image that the plan names."""
+    label: str
+    journal: Journal
+    scratch: Path
+
+    @contextmanager
+    def shell(self, spec: SandboxSpec | None = None) -> Iterator[Shell]:
+        """Open a new sandbox, and yield a shell in it."""
+        spec = spec or self.default_spec
+        with self.backend.open(spec, self.label) as sandbox, self.journal.stoppable(sandbox.kill):
+            yield Shell(sandbox, spec, self.journal, self.scratch)

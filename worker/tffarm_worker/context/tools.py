@@ -1,0 +1,38 @@
+"""The tools folder as one build uses it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from tffarm.disk.tools import Tools
+from tffarm.model.plan import RECIPE_REVISION
+from tffarm.targets.conda import install_packages
+from tffarm.targets.index import Index
+from tffarm.targets.packages import PackageSet, pinned
+from tffarm_worker.context.journal import Journal
+from tffarm_worker.sandboxes.sandbox import Backend
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildTools:
+    """Installs what a build needs into the tools folder, and records it in the build's log and provenance."""
+
+    folder: Tools
+    index: Index
+    conda_channel: str
+    backend: Backend
+    journal: Journal
+
+    def packages(self, packages: PackageSet | str) -> Path:
+        """Install a set of conda packages, or the pinned set of that name, and return its prefix."""
+        chosen = pinned(packages) if isinstance(packages, str) else packages
+        self.journal.note_input(chosen.label, chosen.digest)
+        return install_packages(chosen, self.conda_channel, self.folder, self.journal.progress)
+
+    def once(self, name: str, make: Callable[[Path], None]) -> Path:
+        """Return a folder that `make` fills on first use. Every build can read it, so it holds nothing submitted."""
+        return self.folder.ensure(f"made/r{RECIPE_REVISION}/{name}", make, self.journal.progress)
+
+    def path(self, tool: Path) -> PurePosixPath:
+        """Translate a path in the tools folder to the one that a sandbox sees."""
+        return self.backend.path(tool)
