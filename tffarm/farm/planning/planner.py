@@ -17,6 +17,7 @@ from tffarm.farm.planning.from_source import SourcePlanner, built_release
 from tffarm.farm.planning.libraries import LibraryPlanner
 from tffarm.farm.planning.workspaces import plan_workspace, require_bazel_platform
 from tffarm.linkcheck.report import Finding
+from tffarm.linkcheck.tables.tensorflow import cxx_standard
 from tffarm.model.plan import CudaPlan, LibtensorflowJob, OpJob, Plan, WarmJob, toolchain_digests
 from tffarm.model.request import BuildRequest
 from tffarm.platforms import Platform
@@ -36,8 +37,6 @@ from tffarm.targets.metadata_cache import get_or_fetch
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Release, Releases
 
-_FIRST_WITH_CXX14 = Version("2.7")
-_FIRST_WITH_CXX17 = Version("2.10")
 _FIRST_WITH_CUDNN9 = Version("2.18")
 
 _KINDS_OF_FIELDS = {
@@ -225,8 +224,8 @@ def _refuse_fields_of_other_kinds(request: BuildRequest, kind: str, sources: Sou
 
 
 def _refuse_old_toolkit(toolkit: Toolkit, release: Release) -> None:
-    version = Version(release.wheel.version)
-    needed = 17 if version >= _FIRST_WITH_CXX17 else 14 if version >= _FIRST_WITH_CXX14 else 11
+    version = release.wheel.version
+    needed = cxx_standard(version)
     if toolkit.newest_cxx < needed:
         raise InvalidInputError(
             f"TensorFlow {version} needs C++{needed}, which the nvcc of CUDA {toolkit.version} lacks. "

@@ -12,6 +12,7 @@ from tffarm.linkcheck.rules.linking import is_own
 from tffarm.linkcheck.rules.wording import error, some, who
 from tffarm.linkcheck.search import Library
 from tffarm.linkcheck.tables.libraries import leaf
+from tffarm.linkcheck.tables.tensorflow import cxx_standard
 
 MAX_COMPARED = 300  # Each comparison scans a table of names.
 
@@ -94,9 +95,7 @@ def _standard(twins: Sequence[Twin], process: Process) -> Iterator[Finding]:
     if twin.demangled.count("absl::") < twin.symbol.demangled.count("absl::"):
         ours, flag = "a standard before C++17", "-std=c++17"
     else:
-        release = tables.numbers(tensorflow.version or "") if tensorflow else ()
-        rows = tables.load("tensorflow")["standards"].items()
-        standard = max((number for first, number in rows if tables.numbers(first) <= release), default=14)
+        standard = cxx_standard(tensorflow.version) if tensorflow and tensorflow.version else 14
         ours, flag = "C++17 or later", f"-std=c++{min(standard, 14)}"
     yield error(
         "cxx-standard-mismatch",
