@@ -5,7 +5,6 @@ import posixpath
 import re
 import shutil
 import sys
-import tarfile
 import unicodedata
 from collections import deque
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from pathlib import PurePosixPath
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
+from tffarm.disk.tar import Content, Link, Member, Stream, tar_chunks
 from tffarm.errors import InvalidInputError, TooLargeError
 
 _CLUTTER = re.compile(r"(.*/)?(__MACOSX/.*|\.git/.*|\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)")
@@ -188,20 +188,15 @@ class SourceTree:
         return sorted((path, e.target if isinstance(e, _Link) else None) for path, e in self._entries.items())
 
     def tar_chunks(self) -> Iterator[bytes]:
-        """The tree as a tar that depends on nothing else. Every file is executable, since a zip may not say."""
-        for path, entry in sorted(self._entries.items()):
-            member = tarfile.TarInfo(path)
-            member.mode = 0o755
-            if isinstance(entry, _Link):
-                member.type, member.linkname = tarfile.SYMTYPE, entry.target
-                yield member.tobuf(tarfile.GNU_FORMAT)
-                continue
-            member.size = entry.size
-            yield member.tobuf(tarfile.GNU_FORMAT)
-            for start in range(0, entry.size, _IN_MEMORY_BYTES):
-                yield self._read_at(entry.offset + start, min(_IN_MEMORY_BYTES, entry.size - start))
-            yield bytes(-entry.size % tarfile.BLOCKSIZE)
-        yield bytes(2 * tarfile.BLOCKSIZE)
+        """Yield the tree as a tar that depends on nothing else. Every file is executable, since a zip may not say."""
+        return tar_chunks(Member(path, self._content(entry), 0o755) for path, entry in sorted(self._entries.items()))
+
+    def _content(self, entry: _File | _Link) -> Content:
+        if isinstance(entry, _Link):
+            return Link(entry.target)
+        end = entry.offset + entry.size
+        starts = range(entry.offset, end, _IN_MEMORY_BYTES)
+        return Stream(entry.size, (self._read_at(start, min(_IN_MEMORY_BYTES, end - start)) for start in starts))
 
     def _folders(self) -> dict[str, list[str]]:
         """The names in each folder, indexed when first asked for."""

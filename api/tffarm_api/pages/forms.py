@@ -1,7 +1,5 @@
 """The forms: submitting sources, checking a binary and explaining an error. A refusal keeps what was typed."""
 
-import io
-import tarfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from tempfile import TemporaryFile
@@ -13,6 +11,7 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import FormData, UploadFile
 
 from tffarm.checker import Checker, CheckRequest
+from tffarm.disk.tar import Member, Stream, write_tar
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.farm.instance import Farm
 from tffarm.farm.planning.planner import Planner
@@ -40,7 +39,7 @@ def offer_submit(request: Request, planner: ThePlanner, caller: PageBuilder) -> 
 async def submit(request: Request, farm: TheFarm, planner: ThePlanner, caller: PageBuilder) -> Response:
     async with read_form(request, max_files=farm.settings.max_files) as form:
         try:
-            build_id = await to_thread.run_sync(_order, farm, planner, form, caller.name)
+            build_id = await to_thread.run_sync(_submit_form, farm, planner, form, caller.name)
         except FarmError as error:
             return page(request, "submit", error.status, error=str(error), given=texts(form))
     return RedirectResponse(f"/builds/{build_id}", 303)
@@ -91,7 +90,7 @@ def _chosen(form: FormData, name: str) -> list[UploadFile]:
     return [part for part in form.getlist(name) if isinstance(part, UploadFile) and part.filename]
 
 
-def _order(farm: Farm, planner: Planner, form: FormData, submitter: str) -> str:
+def _submit_form(farm: Farm, planner: Planner, form: FormData, submitter: str) -> str:
     fields, uploads = _fields(texts(form)), _chosen(form, "sources")
     if not uploads:
         raise InvalidInputError("Choose the source files, a folder or an archive.")
@@ -113,13 +112,8 @@ def _fields(given: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _pack(uploads: Sequence[UploadFile], archive: IO[bytes]) -> IO[bytes]:
-    """The files of a chosen folder come with their paths, and those of its Git repository among them."""
-    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar:
-        for upload in uploads:
-            member = tarfile.TarInfo(str(upload.filename))
-            if ".git" not in member.name.split("/"):
-                member.size = upload.file.seek(0, io.SEEK_END)
-                upload.file.seek(0)
-                tar.addfile(member, upload.file)
+    """Pack the uploaded files as a tar. A browser sends all of a chosen folder, so Git's own files are left out."""
+    members = (Member(str(upload.filename), Stream.of(upload.file)) for upload in uploads)
+    write_tar((member for member in members if ".git" not in member.name.split("/")), archive)
     archive.seek(0)
     return archive

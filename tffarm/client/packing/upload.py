@@ -1,6 +1,5 @@
 """Packing a user's folder or file for upload."""
 
-import io
 import json
 import tarfile
 from collections import Counter
@@ -12,6 +11,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from tffarm.client.packing.selection import Selection, select_file, select_folder
+from tffarm.disk.tar import Content, Link, Member, Stream, write_tar
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.results import UploadLimits
 from tffarm.sources.archive_formats import is_archive
@@ -105,21 +105,12 @@ def _excess(sizes: Mapping[str, int], limits: UploadLimits) -> str | None:
 
 
 def _pack(selection: Selection, archive: IO[bytes]) -> IO[bytes]:
-    """Times, owners and modes are left out, so that equal selections give equal bytes."""
-    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar:
-        for name in sorted([*selection.files, *selection.links]):
-            member = tarfile.TarInfo(f"{_ENCLOSING}/{name}")
-            if name in selection.links:
-                member.type, member.linkname = tarfile.SYMTYPE, selection.links[name]
-                tar.addfile(member)
-            else:
-                member.size = selection.files[name].stat().st_size
-                with selection.files[name].open("rb") as file:
-                    tar.addfile(member, file)
-        if selection.omissions:
-            names = json.dumps([*map(asdict, selection.omissions)], ensure_ascii=False).encode(errors="replace")
-            member = tarfile.TarInfo(f"{_ENCLOSING}/{OMISSIONS_FILE}")
-            member.size = len(names)
-            tar.addfile(member, io.BytesIO(names))
+    """Write the selection to `archive` as a tar. Equal selections give equal bytes."""
+    links = {name: Link(target) for name, target in selection.links.items()}
+    contents: dict[str, Content] = dict(sorted((selection.files | links).items()))
+    if selection.omissions:
+        names = json.dumps([*map(asdict, selection.omissions)], ensure_ascii=False).encode(errors="replace")
+        contents[OMISSIONS_FILE] = Stream(len(names), [names])
+    write_tar((Member(f"{_ENCLOSING}/{name}", content) for name, content in contents.items()), archive)
     archive.seek(0)
     return archive

@@ -7,13 +7,14 @@ from pathlib import PurePosixPath
 
 from packaging.version import Version
 
+from tffarm.disk.tar import Link
 from tffarm.model.plan import FromSourceJob, SourceCuda
 from tffarm.results import FailureKind
 from tffarm.targets.cuda import ptx_architecture
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
-from tffarm_worker.context.shell import SOURCES, Link, Shell
+from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.toolchain.clang import prepare_clang
 from tffarm_worker.toolchain.cuda import virtual
 

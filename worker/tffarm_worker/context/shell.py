@@ -5,13 +5,13 @@ import io
 import re
 import shutil
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
 
-from tffarm.disk.digests import chunks_of
 from tffarm.disk.space import Disk
+from tffarm.disk.tar import Link, Member, tar_chunks
 from tffarm.errors import DiskFullError, UnavailableError
 from tffarm.results import FailureKind
 from tffarm_worker.context.failures import BuildFailedError, failed, tells_of_full_disk
@@ -25,11 +25,6 @@ _KEPT_CHARACTERS = 1 << 20
 _NO_ROOM_BYTES = 64 << 10
 # In these steps, what is printed and what is written are the submitter's own doing.
 _RUNNING_SUBMITTED_CODE = (FailureKind.LOAD, FailureKind.TEST)
-
-
-@dataclass(frozen=True)
-class Link:
-    target: PurePosixPath | str
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,7 @@ class Shell:
     def copy_into(self, files: Mapping[str, str | Path | Link]) -> None:
         """Each is a text, a file of this machine, or a symbolic link."""
         if files:
-            self.copy_tar_into(_tar_chunks(files), ".")
+            self.copy_tar_into(tar_chunks(Member(name, content, 0o755) for name, content in files.items()), ".")
 
     def copy_tar_into(self, chunks: Iterable[bytes], folder: str, *, also_make: str = ".") -> None:
         argv = ["sh", "-c", 'mkdir -p "$0" "$1" && exec tar -x --touch -C "$0"', folder, also_make]
@@ -179,21 +174,3 @@ class Shell:
             case "processes":
                 limit = f"{self._spec.processes:,} processes (TFFARM_BUILD_PROCESSES)"
         return failed(kind, f"The build passed the limit of {limit}.")
-
-
-def _tar_chunks(files: Mapping[str, str | Path | Link]) -> Iterator[bytes]:
-    for name, content in files.items():
-        member = tarfile.TarInfo(name)
-        member.mode = 0o755
-        body: Iterable[bytes] = ()
-        match content:
-            case Link(target):
-                member.type, member.linkname = tarfile.SYMTYPE, str(target)
-            case Path():
-                member.size, body = content.stat().st_size, chunks_of(content)
-            case str():
-                member.size, body = len(content.encode()), [content.encode()]
-        yield member.tobuf(tarfile.GNU_FORMAT)
-        yield from body
-        yield bytes(-member.size % tarfile.BLOCKSIZE)
-    yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,14 +1,13 @@
 """Writing libtensorflow's archives. The same files always give the same bytes."""
 
-import io
 import os
 import re
-import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from isal import igzip_threaded
 
+from tffarm.disk.tar import Link, Member, write_tar
 from tffarm.disk.tools import Progress
 from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
@@ -19,7 +18,6 @@ from tffarm.platforms import Platform
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.context.shell import Link
 from tffarm_worker.packaging.consumers import consumer_files
 from tffarm_worker.verify.verdicts import require_links
 
@@ -67,20 +65,11 @@ def pack_archive(
 
 
 def _write(entries: Entries, destination: Path, threads: int, progress: Progress) -> None:
-    with (
-        igzip_threaded.open(destination, "wb", compresslevel=1, threads=threads) as compressed,
-        tarfile.open(fileobj=compressed, mode="w|", format=tarfile.GNU_FORMAT, bufsize=1 << 20) as archive,
-    ):
+    def members() -> Iterator[Member]:
         for name, content in sorted(entries.items()):
-            member = tarfile.TarInfo(name)
-            member.mode = 0o755 if re.fullmatch(r"lib/[^/]+", name) else 0o644
-            if isinstance(content, Link):
-                member.type, member.linkname = tarfile.SYMTYPE, str(content.target)
-                archive.addfile(member)
-                continue
-            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content.encode()) as file:
-                member.size = file.seek(0, io.SEEK_END)
-                file.seek(0)
-                if member.size > _LARGE_BYTES:
-                    progress(f"Packing {name}: {member.size >> 20} MB")
-                archive.addfile(member, file)
+            if isinstance(content, Path) and content.stat().st_size > _LARGE_BYTES:
+                progress(f"Packing {name}: {content.stat().st_size >> 20} MB")
+            yield Member(name, content, 0o755 if re.fullmatch(r"lib/[^/]+", name) else 0o644)
+
+    with igzip_threaded.open(destination, "wb", compresslevel=1, threads=threads) as compressed:
+        write_tar(members(), compressed)

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from tffarm.disk.tar import Link
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.names import artifact_name
 from tffarm.model.plan import LibtensorflowJob
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework
 from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.context.shell import Link
 from tffarm_worker.packaging.archives import Entries, check_unpacked, library_entries, library_names, pack_archive
 from tffarm_worker.packaging.forwarder import link_forwarder
 from tffarm_worker.toolchain.clang import prepare_clang

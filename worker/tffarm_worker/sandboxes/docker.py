@@ -1,12 +1,11 @@
 """A container for each build, started through the Docker SDK. The worker may itself be a container."""
 
-import io
 import logging
 import os
 import re
 import shlex
 import socket
-import tarfile
+import stat
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -23,6 +22,7 @@ from docker.errors import APIError, DockerException, ImageNotFound
 from docker.types import LogConfig, Mount
 from docker.utils.socket import STDOUT, frames_iter
 
+from tffarm.disk.tar import Content, Folder, Link, Member, tar_chunks
 from tffarm.disk.tools import MOUNT_POINT, Tools
 from tffarm.errors import UnavailableError
 from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, Command, Resource, SandboxSpec
@@ -257,11 +257,9 @@ class DockerBackend:
             try:
                 self.client.images.get(self._image)
             except ImageNotFound:
-                archive = io.BytesIO()
-                with tarfile.open(fileobj=archive, mode="w") as tar:
-                    tar.add(self._root, ".", filter=_owned)
+                archive = b"".join(tar_chunks(_image_members(self._root)))
                 # The tag goes with the name, since Podman ignores one that is sent apart.
-                self.client.api.import_image_from_data(archive.getvalue(), self._image)
+                self.client.api.import_image_from_data(archive, self._image)
         return self._image
 
 
@@ -292,13 +290,18 @@ class _Stream:
         self._socket.close()
 
 
-def _owned(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """A volume takes its owner from the folder that it covers, and under some runtimes a tmpfs takes its mode."""
-    if member.name in (f".{WORK}", "./tmp"):
-        member.mode = 0o1777
-    member.uid = member.gid = NOBODY if member.name == f".{WORK}" else 0
-    member.uname = member.gname = ""
-    return member
+def _image_members(root: Path) -> Iterator[Member]:
+    """Yield the root folder's files as the members of an image's tar."""
+    for path in [root, *sorted(root.rglob("*"))]:
+        name = PurePosixPath("/", path.relative_to(root))
+        content: Content = path
+        if path.is_symlink():
+            content = Link(str(path.readlink()))
+        elif path.is_dir():
+            content = Folder()
+        # A volume takes its owner from the folder that it covers, and under some runtimes a tmpfs takes its mode.
+        mode = 0o1777 if name in (WORK, PurePosixPath("/tmp")) else stat.S_IMODE(path.lstat().st_mode)
+        yield Member(f".{name}", content, mode, owner=NOBODY if name == WORK else 0)
 
 
 @contextmanager

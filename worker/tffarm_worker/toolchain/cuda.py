@@ -4,11 +4,12 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from tffarm.disk.tar import Link
 from tffarm.model.plan import CudaPlan
 from tffarm.targets.cuda import ptx_architecture, toolkits
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.build import BuildContext
-from tffarm_worker.context.shell import Link, Shell
+from tffarm_worker.context.shell import Shell
 from tffarm_worker.toolchain.clang import Clang
 
 PRELUDE = "tffarm_prelude.h"

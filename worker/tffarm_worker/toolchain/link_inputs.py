@@ -4,10 +4,11 @@ from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
+from tffarm.disk.tar import Link
 from tffarm.model.plan import LibraryPlan
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.context.build import BuildContext
-from tffarm_worker.context.shell import SOURCES, Link, Shell
+from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.toolchain.registrars import THIN_ARCHIVE, registrars
 
 OUTPUTS = "out"
