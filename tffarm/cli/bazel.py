@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +13,7 @@ from tffarm.cli import options
 from tffarm.cli.progress import conclude, follow, write
 from tffarm.client.connection import connect
 from tffarm.client.destinations import downloads_of
+from tffarm.disk.atomic import replace_text
 from tffarm.errors import InvalidInputError
 from tffarm.model.parsing import split_list
 
@@ -90,11 +90,8 @@ def _write_private_rc(cache: str, lines: list[str]) -> Path:
     """Each cache has one such file, so running the command again replaces the token."""
     name = hashlib.sha256(re.sub(r"//.*@", "//", cache).encode()).hexdigest()[:16]
     path = user_config_path("tffarm").absolute() / f"{name}.bazelrc"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # A temporary file is its owner's alone from the start.
-    with NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
-        print(*lines, sep="\n", file=file)
-    return Path(file.name).replace(path)
+    replace_text(path, "".join(f"{line}\n" for line in lines), mode=0o600)
+    return path
 
 
 def _read(patch: Path) -> str:

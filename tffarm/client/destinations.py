@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from uuid import uuid4
 
 from tffarm.client.output_records import OutputRecords, fingerprint, link_fingerprint
+from tffarm.disk.atomic import Staged, staged
 from tffarm.errors import ConflictError, InvalidInputError
 from tffarm.results import Artifact, Build
 
@@ -62,7 +62,7 @@ class Writer:
             partials = [self._stage(download, cleanup) for download in missing]
             for download, partial in zip(missing, partials, strict=True):
                 with _errors_named(download.path):
-                    partial.replace(download.path)
+                    partial.commit(download.path)
                 records.add(download.path, download.fingerprint, is_copy=_is_copy(download.artifact, download.build))
         # make would otherwise run the download again and again.
         for download in downloads:
@@ -99,18 +99,16 @@ class Writer:
             for artifact in build.artifacts
         )
 
-    def _stage(self, download: Download, cleanup: ExitStack) -> Path:
-        partial = download.folder / f".{uuid4().hex}.partial"
+    def _stage(self, download: Download, cleanup: ExitStack) -> Staged:
         with _errors_named(download.path):
             download.folder.mkdir(parents=True, exist_ok=True)
+            partial = cleanup.enter_context(staged(download.folder))
             if download.link_name:
-                partial.symlink_to(download.file_name)
+                partial.path.symlink_to(download.file_name)
             else:
                 # A linker makes libraries executable, as it does programs.
-                partial.touch(0o666 if download.file_name.endswith((".tar.gz", ".whl")) else 0o777)
-            cleanup.callback(partial.unlink, missing_ok=True)
-            if not download.link_name:
-                self.fetch(download.artifact, partial)
+                partial.path.touch(0o666 if download.file_name.endswith((".tar.gz", ".whl")) else 0o777)
+                self.fetch(download.artifact, partial.path)
         return partial
 
 

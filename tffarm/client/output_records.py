@@ -9,6 +9,8 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
+from tffarm.disk.digests import digest_of
+
 
 @dataclass(frozen=True, kw_only=True)
 class OutputRecord:
@@ -22,8 +24,7 @@ def fingerprint(path: Path) -> str:
     """A file's SHA-256, or a link's target."""
     if path.is_symlink():
         return link_fingerprint(str(path.readlink()))
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return digest_of(path)
 
 
 def link_fingerprint(target: str) -> str:

@@ -11,6 +11,7 @@ from isal import igzip
 from pydantic import TypeAdapter
 
 from tffarm.client.output_records import fingerprint
+from tffarm.disk.atomic import Staged, replace_text
 from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError
 
@@ -44,15 +45,13 @@ def install(archive: Path, prefix: Path) -> None:
                 f"{prefix} already has {taken[0]}{more}, which tffarm did not put there, or which has changed since. "
                 "Nothing was replaced. Move that away, or choose another prefix."
             )
-        receipt.parent.mkdir(parents=True, exist_ok=True)
         # After an interruption, the next install must know the files of both.
         both = {name: earlier.get(name, []) + new.get(name, []) for name in earlier | new}
-        _write_receipt(receipt, both, unpacked)
+        _write_receipt(receipt, both)
         _remove(prefix, earlier.keys() - new.keys())
         for name in new:
-            (prefix / name).parent.mkdir(parents=True, exist_ok=True)
-            (unpacked / name).replace(prefix / name)
-        _write_receipt(receipt, new, unpacked)
+            Staged(unpacked / name).commit(prefix / name)
+        _write_receipt(receipt, new)
 
 
 def _unpack(archive: Path, folder: Path) -> list[str]:
@@ -99,9 +98,8 @@ def _unchanged(prefix: Path, listed: _Receipt) -> _Receipt:
     return unchanged
 
 
-def _write_receipt(receipt: Path, files: _Receipt, scratch: Path) -> None:
-    (scratch / receipt.name).write_text(json.dumps(files, indent=0, sort_keys=True), "utf-8")
-    (scratch / receipt.name).replace(receipt)
+def _write_receipt(receipt: Path, files: _Receipt) -> None:
+    replace_text(receipt, json.dumps(files, indent=0, sort_keys=True))
 
 
 def _remove(prefix: Path, names: set[str]) -> None:

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Lock
 from typing import IO
-from uuid import uuid4
 
+from tffarm.disk.atomic import replacing
 from tffarm.disk.lru import trim
 from tffarm.disk.space import Disk
 
@@ -43,16 +43,10 @@ class FileCache:
     def writing(self, name: str) -> Iterator[IO[bytes]]:
         """The file appears, whole, only if the block ends without an error."""
         path = self._folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{uuid4().hex}.partial")
-        try:
-            with partial.open("w+b") as file:
-                yield file
-                size = file.seek(0, os.SEEK_END)
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as partial, partial.open("w+b") as file:
+            yield file
+            size = file.seek(0, os.SEEK_END)
+            os.fsync(file.fileno())
         with self._lock:
             self._size = trim(self._files(), math.inf) if self._size is None else self._size + size
             limit = min(self.limit, self._size - Disk.of(self._folder).excess(self._size))

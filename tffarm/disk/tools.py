@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from filelock import FileLock, Timeout
 
+from tffarm.disk.atomic import replacing
 from tffarm.disk.lru import size_of, trim
 
 Progress = Callable[[str], None]
@@ -63,18 +64,15 @@ class Tools:
                 lock.acquire(timeout=_SECONDS_BETWEEN_REMINDERS)
             except Timeout:
                 progress(f"Waiting for another build to prepare {name}")
-        partial = _beside(entry, "partial")
         try:
             if not entry.exists():
-                shutil.rmtree(partial, ignore_errors=True)
-                partial.mkdir()
-                make(partial)
-                if evictable:
-                    _beside(entry, "size").write_text(str(size_of(partial)))
-                partial.touch()
-                partial.rename(entry)
+                with replacing(entry, entry.name) as partial:
+                    partial.mkdir()
+                    make(partial)
+                    if evictable:
+                        _beside(entry, "size").write_text(str(size_of(partial)))
+                    partial.touch()
         finally:
-            shutil.rmtree(partial, ignore_errors=True)
             lock.release()
         if evictable:
             self._evict()

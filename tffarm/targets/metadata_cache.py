@@ -6,11 +6,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from tffarm.disk.atomic import replace_text
 from tffarm.errors import UnavailableError
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -86,10 +86,7 @@ class FolderMetadataCache:
         return Entry(path.read_text("utf-8"), datetime.fromtimestamp(path.stat().st_mtime, UTC))
 
     def put(self, question: str, json: str) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile("w", encoding="utf-8", dir=self._folder, delete=False) as partial:
-            partial.write(json)
-        Path(partial.name).replace(self._path(question))
+        replace_text(self._path(question), json, mode=0o600)
 
     def _path(self, question: str) -> Path:
         return self._folder / f"{hashlib.sha256(question.encode()).hexdigest()}.json"

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from uuid import uuid4
 
+from tffarm.disk.atomic import staged
 from tffarm.disk.digests import Blob
 from tffarm.disk.space import Disk
 from tffarm.errors import HOW_TO_MAKE_ROOM, DiskFullError, UnavailableError
@@ -30,28 +30,23 @@ class FolderBackend:
         self._partial.mkdir(parents=True, exist_ok=True)
 
     def write(self, chunks: Iterable[bytes], reserve: Callable[[Blob], None]) -> Blob:
-        partial = self._partial / uuid4().hex
         digest = hashlib.sha256()
-        try:
-            with _on_disk("written"), partial.open("wb") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                room = 0
-                for chunk in chunks:
-                    if len(chunk) > room:
-                        room = self._room_for(len(chunk))
-                    room -= len(chunk)
-                    digest.update(chunk)
-                    file.write(chunk)
-                blob = Blob(digest.hexdigest(), file.tell())
-                file.flush()
-                os.fsync(file.fileno())
-                reserve(blob)
-                path = self._root / location(blob.sha256)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                partial.replace(path)
-                _sync_folder(path.parent)
-        finally:
-            partial.unlink(missing_ok=True)
+        with _on_disk("written"), staged(self._partial) as partial, partial.path.open("wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            room = 0
+            for chunk in chunks:
+                if len(chunk) > room:
+                    room = self._room_for(len(chunk))
+                room -= len(chunk)
+                digest.update(chunk)
+                file.write(chunk)
+            blob = Blob(digest.hexdigest(), file.tell())
+            file.flush()
+            os.fsync(file.fileno())
+            reserve(blob)
+            path = self._root / location(blob.sha256)
+            partial.commit(path)
+            _sync_folder(path.parent)
         return blob
 
     def open(self, sha256: str) -> "_FileReader":

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
+from tffarm.disk.atomic import Staged
 from tffarm.errors import UnavailableError
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.context.build import BuildContext
@@ -72,8 +73,7 @@ class Checkpoints:
             names = new[start : start + _FILES_AT_ONCE]
             self._shell.copy_out({f"{DISK_CACHE}/{name}": arriving / name for name in names})
             for name in names:
-                (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (arriving / name).replace(self._folder / name)
+                Staged(arriving / name).commit(self._folder / name)
             self._saved.update(names)
 
     def discard(self) -> None:

@@ -11,12 +11,13 @@ import posixpath
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from threading import Lock
-from uuid import uuid4
 
+from tffarm.disk.atomic import replace_text, staged
 from tffarm.disk.digests import digest_of
 from tffarm.disk.lru import trim
 from tffarm.model.flags import words_of
@@ -78,19 +79,18 @@ class ObjectCache:
             headers = self._headers((scratch / compilation.depfile).read_text("utf-8", "replace"))
             if headers is None or self._has_assembly(compilation, headers):
                 continue
-            key, partial = self._key(compilation), self._folder / f".{uuid4().hex}"
-            partial.mkdir(parents=True)
-            size += Path(shutil.copyfile(scratch / compilation.object, partial / "object")).stat().st_size
-            (partial / "output").write_text(f"{digest_of(partial / 'object')}\n{outputs[compilation.stem]}", "utf-8")
+            key, compiled = self._key(compilation), scratch / compilation.object
             entry = self._folder / self._entry(key, headers)
-            shutil.rmtree(entry, ignore_errors=True)
-            try:
-                partial.rename(entry)
-            except OSError:
-                # Another build has just stored the same.
-                shutil.rmtree(partial)
-            partial.write_text(json.dumps(headers))
-            partial.replace(self._folder / f"{key}.json")
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with staged(self._folder) as partial:
+                partial.path.mkdir()
+                size += Path(shutil.copyfile(compiled, partial.path / "object")).stat().st_size
+                (partial.path / "output").write_text(f"{digest_of(compiled)}\n{outputs[compilation.stem]}", "utf-8")
+                shutil.rmtree(entry, ignore_errors=True)
+                # This fails if another build has just stored the same.
+                with suppress(OSError):
+                    partial.commit(entry)
+            replace_text(self._folder / f"{key}.json", json.dumps(headers))
         with _trimming:
             written = _bytes_since_trim.get(self._folder, limit) + size
             _bytes_since_trim[self._folder] = written if written < limit / _TRIMS_PER_FILL else 0
