@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import IO, Literal
 
@@ -21,13 +22,42 @@ _MAX_RESULT_BYTES = 16 << 20
 _MAX_LISTING_BYTES = 64 << 20
 _EMPTY = hashlib.sha256().hexdigest()
 
-# Field numbers in Bazel's remote execution API.
-_OUTPUT_FILES, _OUTPUT_DIRECTORIES, _STDOUT, _STDERR = 2, 3, 6, 8  # ActionResult
-_TREE_DIGEST, _ROOT_DIRECTORY_DIGEST = 3, 5  # OutputDirectory
-_ROOT, _CHILDREN = 1, 2  # Tree
-_FILES, _DIRECTORIES = 1, 2  # Directory
-_DIGEST = 2  # OutputFile, FileNode and DirectoryNode
-_HASH = 1  # Digest
+
+# The field numbers of the messages in Bazel's remote_execution.proto.
+class _ActionResult(IntEnum):
+    OUTPUT_FILES = 2
+    OUTPUT_DIRECTORIES = 3
+    STDOUT_DIGEST = 6
+    STDERR_DIGEST = 8
+
+
+class _OutputFile(IntEnum):
+    DIGEST = 2
+
+
+class _OutputDirectory(IntEnum):
+    TREE_DIGEST = 3
+    ROOT_DIRECTORY_DIGEST = 5
+
+
+class _Tree(IntEnum):
+    ROOT = 1
+    CHILDREN = 2
+
+
+class _Directory(IntEnum):
+    FILES = 1
+    DIRECTORIES = 2
+
+
+class _Node(IntEnum):
+    """Both FileNode and DirectoryNode."""
+
+    DIGEST = 2
+
+
+class _Digest(IntEnum):
+    HASH = 1
 
 
 @dataclass(frozen=True)
@@ -87,7 +117,9 @@ class TeamCache:
         try:
             outputs = _outputs_of(result)
             folders = self._folders(toolchain, outputs)
-            files = outputs.files + [file for folder in folders for file in _hashes_in(fields(folder)[_FILES], _DIGEST)]
+            files = outputs.files + [
+                file for folder in folders for file in _hashes_in(fields(folder)[_Directory.FILES], _Node.DIGEST)
+            ]
         except ValueError:
             return False
         return all(self._files.touch(Entry(toolchain, "cas", digest).name) for digest in set(files))
@@ -96,13 +128,13 @@ class TeamCache:
         """The Directory messages of the output folders, at every depth."""
         for digest in set(outputs.trees):
             tree = fields(self._listing(toolchain, digest))
-            yield from tree[_ROOT] + tree[_CHILDREN]
+            yield from tree[_Tree.ROOT] + tree[_Tree.CHILDREN]
         seen = set(outputs.directories)
         ahead = list(seen)
         while ahead:
             folder = self._listing(toolchain, ahead.pop())
             yield folder
-            below = set(_hashes_in(fields(folder)[_DIRECTORIES], _DIGEST)) - seen
+            below = set(_hashes_in(fields(folder)[_Directory.DIRECTORIES], _Node.DIGEST)) - seen
             seen |= below
             ahead += below
 
@@ -119,20 +151,23 @@ class TeamCache:
 def _outputs_of(result: bytes) -> _Outputs:
     parts = fields(result)
     return _Outputs(
-        files=[*_hashes(parts[_STDOUT] + parts[_STDERR]), *_hashes_in(parts[_OUTPUT_FILES], _DIGEST)],
-        trees=_hashes_in(parts[_OUTPUT_DIRECTORIES], _TREE_DIGEST),
-        directories=_hashes_in(parts[_OUTPUT_DIRECTORIES], _ROOT_DIRECTORY_DIGEST),
+        files=[
+            *_hashes(parts[_ActionResult.STDOUT_DIGEST] + parts[_ActionResult.STDERR_DIGEST]),
+            *_hashes_in(parts[_ActionResult.OUTPUT_FILES], _OutputFile.DIGEST),
+        ],
+        trees=_hashes_in(parts[_ActionResult.OUTPUT_DIRECTORIES], _OutputDirectory.TREE_DIGEST),
+        directories=_hashes_in(parts[_ActionResult.OUTPUT_DIRECTORIES], _OutputDirectory.ROOT_DIRECTORY_DIGEST),
     )
 
 
-def _hashes_in(messages: Iterable[bytes], number: int) -> list[str]:
+def _hashes_in(messages: Iterable[bytes], field: IntEnum) -> list[str]:
     """The hashes of the digests that these messages have in that field."""
-    return _hashes(digest for message in messages for digest in fields(message)[number])
+    return _hashes(digest for message in messages for digest in fields(message)[field])
 
 
 def _hashes(digests: Iterable[bytes]) -> list[str]:
     """The empty file's is left out, since Bazel never asks for it."""
-    hashes = [text.decode() for digest in digests for text in fields(digest)[_HASH]]
+    hashes = [text.decode() for digest in digests for text in fields(digest)[_Digest.HASH]]
     if not all(re.fullmatch(DIGEST_PATTERN, text) for text in hashes):
         raise ValueError("a digest in it is not a SHA-256")
     return [text for text in hashes if text != _EMPTY]

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
@@ -24,10 +25,30 @@ _MAX_FILES = 1000
 _MAX_ADDRESSES = 10
 _MAX_LOG_BYTES = 64 << 20
 
-# Field numbers of Bazel's WorkspaceEvent: the repository, and each kind of download with that of its `integrity`.
-_CONTEXT = 2
-_DOWNLOADS = {4: 5, 5: 6}
-_URLS, _SHA256 = 1, 3
+
+# The field numbers of the messages in Bazel's workspace_log.proto.
+class _WorkspaceEvent(IntEnum):
+    CONTEXT = 2
+    DOWNLOAD_EVENT = 4
+    DOWNLOAD_AND_EXTRACT_EVENT = 5
+
+
+class _DownloadEvent(IntEnum):
+    URL = 1
+    SHA256 = 3
+    INTEGRITY = 5
+
+
+class _DownloadAndExtractEvent(IntEnum):
+    URL = 1
+    SHA256 = 3
+    INTEGRITY = 6
+
+
+_DOWNLOAD_EVENTS: dict[_WorkspaceEvent, type[_DownloadEvent | _DownloadAndExtractEvent]] = {
+    _WorkspaceEvent.DOWNLOAD_EVENT: _DownloadEvent,
+    _WorkspaceEvent.DOWNLOAD_AND_EXTRACT_EVENT: _DownloadAndExtractEvent,
+}
 
 
 @dataclass(frozen=True)
@@ -98,12 +119,13 @@ class Fetcher:
         # A Bazel that crashed leaves half an event.
         with log.open("rb") as file, suppress(ValueError):
             for event in map(fields, messages(file.read(_MAX_LOG_BYTES))):
-                repository = re.split("[ @]", _text(event[_CONTEXT]))[-1]
-                for number, integrity in _DOWNLOADS.items():
-                    for download in map(fields, event[number]):
-                        urls = tuple(_text([url]) for url in download[_URLS])
+                repository = re.split("[ @]", _text(event[_WorkspaceEvent.CONTEXT]))[-1]
+                for field, message in _DOWNLOAD_EVENTS.items():
+                    for download in map(fields, event[field]):
+                        urls = tuple(_text([url]) for url in download[message.URL])
                         if urls:
-                            yield _Wanted(repository, urls, _checksum(download[_SHA256], download[integrity]))
+                            checksum = _checksum(download[message.SHA256], download[message.INTEGRITY])
+                            yield _Wanted(repository, urls, checksum)
 
 
 def _text(values: list[bytes]) -> str:

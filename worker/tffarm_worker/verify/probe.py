@@ -3,6 +3,7 @@
 import re
 import signal
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 
 from tffarm.farm.protobuf import fields
@@ -10,11 +11,28 @@ from tffarm.linkcheck.report import LoadTest, Op
 
 _LINES_OF_REASON = 10
 _SIGNALLED = 128
-# The fields of KernelDef, of its AttrConstraint, of AttrValue and of its ListValue.
-_OP, _DEVICE, _CONSTRAINT, _LABEL, _PRIORITY = 1, 2, 3, 5, 6
-_ATTRIBUTE, _ALLOWED = 1, 2
-_LIST = 1
-_STRINGS = 2
+
+
+# The field numbers of the messages in TensorFlow's kernel_def.proto and attr_value.proto.
+class _KernelDef(IntEnum):
+    OP = 1
+    DEVICE_TYPE = 2
+    CONSTRAINT = 3
+    LABEL = 5
+    PRIORITY = 6
+
+
+class _AttrConstraint(IntEnum):
+    NAME = 1
+    ALLOWED_VALUES = 2
+
+
+class _AttrValue(IntEnum):
+    LIST = 1
+
+
+class _ListValue(IntEnum):
+    S = 2
 
 
 @dataclass(frozen=True)
@@ -25,11 +43,11 @@ class Kernel:
 
     @cached_property
     def op(self) -> str:
-        return b"".join(fields(self.message)[_OP]).decode(errors="replace")
+        return b"".join(fields(self.message)[_KernelDef.OP]).decode(errors="replace")
 
     @cached_property
     def device(self) -> str:
-        return b"".join(fields(self.message)[_DEVICE]).decode(errors="replace")
+        return b"".join(fields(self.message)[_KernelDef.DEVICE_TYPE]).decode(errors="replace")
 
     def overlaps(self, other: "Kernel") -> bool:
         """Whether some call would match both equally well, which TensorFlow then refuses."""
@@ -41,18 +59,19 @@ class Kernel:
     @cached_property
     def _slot(self) -> list[list[bytes]]:
         found = fields(self.message)
-        return [found[number] for number in (_OP, _DEVICE, _LABEL, _PRIORITY)]
+        return [found[field] for field in _KernelDef if field != _KernelDef.CONSTRAINT]
 
     @cached_property
     def _constraints(self) -> list[tuple[bytes, set[bytes]]]:
         constraints = []
-        for constraint in map(fields, fields(self.message)[_CONSTRAINT]):
-            lists = fields(b"".join(fields(b"".join(constraint[_ALLOWED]))[_LIST]))
-            values = set(lists.pop(_STRINGS, []))
+        for constraint in map(fields, fields(self.message)[_KernelDef.CONSTRAINT]):
+            allowed = fields(b"".join(constraint[_AttrConstraint.ALLOWED_VALUES]))
+            lists = fields(b"".join(allowed[_AttrValue.LIST]))
+            values = set(lists.pop(_ListValue.S, []))
             # Types, integers and truth values are packed varints.
             packed = b"".join(value for of_one_kind in lists.values() for value in of_one_kind)
             values.update(re.findall(rb"[\x80-\xff]*[\0-\x7f]", packed))
-            constraints.append((b"".join(constraint[_ATTRIBUTE]), values))
+            constraints.append((b"".join(constraint[_AttrConstraint.NAME]), values))
         return constraints
 
 
