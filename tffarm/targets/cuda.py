@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import GpuCode
-from tffarm.linkcheck.tables.cuda import parse_gpu, runs_on
+from tffarm.linkcheck.tables.cuda import architectures_of, parse_gpu, runs_on
 from tffarm.targets.releases import Release
 
 # Wheels before 1.13 do not say which CUDA they were built with.
@@ -43,9 +43,7 @@ class CudaImage(BaseModel, frozen=True):
 def toolkits() -> dict[str, Toolkit]:
     table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     return {
-        version: Toolkit(
-            **row | {"version": version, "architectures": tuple(f"sm_{sm}" for sm in row["architectures"].split())}
-        )
+        version: Toolkit(version=version, architectures=architectures_of(version), **row)
         for version, row in table.items()
     }
 

@@ -33,6 +33,17 @@ def _column(stem: str) -> str:
     return stem.removeprefix("lib").removesuffix("Lt") if stem.startswith("libcu") else ""
 
 
+def architectures_of(toolkit: str) -> tuple[str, ...]:
+    """Return the architectures that a toolkit's nvcc compiles for, oldest first, such as `sm_90a`."""
+    version = tables.numbers(toolkit)
+    return tuple(
+        f"sm_{name}"
+        for name, row in tables.load("cuda")["architectures"].items()
+        if tables.numbers(row.get("added", "0")) <= version
+        and ("dropped" not in row or version < tables.numbers(row["dropped"]))
+    )
+
+
 def toolkits_for(capability: int) -> str | None:
     """Which toolkits compile for an architecture, as a sentence."""
     row = tables.load("cuda")["architectures"].get(str(capability), {})
