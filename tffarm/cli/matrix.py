@@ -21,6 +21,7 @@ from tffarm.client.destinations import downloads_of
 from tffarm.client.http import Client
 from tffarm.client.outages import outlast
 from tffarm.errors import InvalidInputError
+from tffarm.model.names import target_folder
 from tffarm.results import Build, DryRun, State, Target
 
 Request = Mapping[str, Any]
@@ -100,9 +101,8 @@ def folder_names(builds: Sequence[Build], *, by_distribution: bool) -> dict[str,
     names: dict[str, str] = {}
     uses: Counter[str] = Counter()
     for build_id, target in {build.id: build.target for build in builds}.items():
-        variant = f"cuda-{target.cuda}" if target.cuda else "cpu"
-        prefix = target.distribution if by_distribution else "tensorflow"
-        name = f"{prefix}-{target.tensorflow}-{variant}-{target.platform}"
+        distribution = target.distribution if by_distribution else "tensorflow"
+        name = target_folder(target.tensorflow, target.cuda, distribution=distribution, platform=target.platform)
         uses[name] += 1
         names[build_id] = name if uses[name] == 1 else f"{name}-{uses[name]}"
     return names

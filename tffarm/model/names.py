@@ -1,4 +1,4 @@
-"""What the files of a libtensorflow build are called."""
+"""The names of artifacts, of targets' folders and of team caches."""
 
 import re
 
@@ -38,3 +38,14 @@ def output_named(file: str, tensorflow: str, platform: Platform) -> Output:
 def outputs_for(output: Output) -> list[Output]:
     """The archive is asked for as a request without `outputs` does, so that both share one build."""
     return ["framework", "archive"] if output == "archive" else [output]
+
+
+def target_folder(
+    tensorflow: str, cuda: str | None, *, distribution: str = "tensorflow", platform: Platform | None = None
+) -> str:
+    """Name the folder that holds one target's files, such as `tensorflow-2.19.1-cuda-12.4-linux-x86_64`.
+
+    A wheel is for one platform, so the folders inside it leave that out.
+    """
+    parts = [distribution, tensorflow, f"cuda-{cuda}" if cuda else "cpu", platform]
+    return "-".join(part for part in parts if part)

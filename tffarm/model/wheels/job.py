@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from tffarm.linkcheck.report import LinkCheck
+from tffarm.model.names import target_folder
 from tffarm.op_loader.fingerprint import AS_ON_PYPI, Fingerprint
 
 
@@ -26,7 +27,7 @@ class Variant(BaseModel, frozen=True):
 
     @property
     def folder(self) -> str:
-        return f"tensorflow-{self.tensorflow}-{f'cuda-{self.cuda}' if self.cuda else 'cpu'}"
+        return target_folder(self.tensorflow, self.cuda)
 
 
 class WheelJob(BaseModel, frozen=True):
