@@ -18,10 +18,10 @@ from tffarm.disk.lru import trim
 from tffarm.disk.space import Disk
 from tffarm.errors import DiskFullError
 from tffarm.farm import maintenance
+from tffarm.farm.db.evictions import set_pinned
 from tffarm.farm.db.metadata_cache import DatabaseMetadataCache
 from tffarm.farm.db.submissions import join
 from tffarm.farm.instance import open_farm
-from tffarm.farm.storage.eviction import set_pinned
 from tffarm.settings import MIB, Settings
 from tffarm_api.server import listening, serving
 

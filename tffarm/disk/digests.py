@@ -1,7 +1,7 @@
 """Reading files, and naming their contents by SHA-256."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,3 +21,7 @@ def chunks_of(path: Path) -> Iterator[bytes]:
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def total_size(blobs: Iterable[Blob]) -> int:
+    return sum(blob.size for blob in blobs)

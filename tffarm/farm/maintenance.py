@@ -56,8 +56,7 @@ def collect_now(farm: Farm, max_size: int | None, *, dry_run: bool) -> Collectio
     """An operator's `gc`. With no size, it keeps to the farm's own limit and makes room on a disk that is short."""
     room = 0
     if max_size is None:
-        with farm.database() as session:
-            max_size, room = farm.settings.max_storage_size, _shortage(farm, ledger.stored_bytes(session))
+        max_size, room = farm.settings.max_storage_size, _shortage(farm, ledger.stored_bytes(farm.database))
         if (disk := farm.blobs.backend.disk()) and disk.is_full and farm.settings.min_free_size != 0:
             room = max(room, 2 * disk.margin - disk.free)
     return collect(farm.database, farm.blobs, max_size, room=room, reserve=farm.reserve, dry_run=dry_run)
@@ -90,8 +89,7 @@ class _Housekeeper:
     def tidy_store(self) -> None:
         farm, limit, started = self._farm, self._settings.max_storage_size, time.monotonic()
         farm.reserve.balance()
-        with farm.database() as session:
-            stored = ledger.stored_bytes(session)
+        stored = ledger.stored_bytes(farm.database)
         # A program that goes on filling the disk takes whatever is freed, so half of the store is the most it gets.
         self._most_stored = max(self._most_stored, stored)
         room = min(_shortage(farm, stored), stored - self._most_stored // 2) if started >= self._make_room_at else 0

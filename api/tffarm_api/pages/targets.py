@@ -7,10 +7,9 @@ from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 from packaging.version import Version
-from sqlalchemy import func, select
 
 from tffarm.farm.db.database import Database
-from tffarm.farm.db.models import LIVE, BuildRow
+from tffarm.farm.db.statistics import Repack, cached_op_counts, live_repacks
 from tffarm.farm.instance import Farm
 from tffarm.farm.planning.planner import Planner
 from tffarm.model.names import artifact_name
@@ -35,14 +34,14 @@ _COLUMNS = [
 
 @dataclass
 class Cell:
-    build: BuildRow | None = None
-    """The one that has, or will have, the most of libtensorflow."""
+    build: Repack | None = None
+    """The most complete libtensorflow build that is cached or under way."""
     ops: dict[str | None, int] = field(default_factory=dict)
     """How many op builds are cached, by CUDA version."""
 
     @property
     def is_partial(self) -> bool:
-        """Whether it has only a part of what the button builds."""
+        """Whether the Build button would add something to the cache."""
         return self.build is None or (self.build.state == State.SUCCEEDED and len(self.build.artifacts) < 2)
 
 
@@ -58,15 +57,17 @@ def show_grid(request: Request, farm: TheFarm, planner: ThePlanner, caller: Page
 
 @router.post("/targets")
 async def build_cell(request: Request, farm: TheFarm, planner: ThePlanner, caller: PageReader) -> Response:
-    """As in the API, a reader may have an official wheel repacked."""
+    """Repack an official wheel. As in the API, the scope `read` is enough for that."""
     async with read_form(request, max_files=0) as form:
         given = texts(form)
     version, platform = given.get("tensorflow", ""), Platform.parse(given.get("platform", ""))
-    build_id = await run_in_threadpool(_order, farm, planner, version, platform, given.get("cuda"), caller.name)
+    build_id = await run_in_threadpool(_submit_repack, farm, planner, version, platform, given.get("cuda"), caller.name)
     return RedirectResponse(f"/builds/{build_id}", 303)
 
 
-def _order(farm: Farm, planner: Planner, version: str, platform: Platform, cuda: str | None, submitter: str) -> str:
+def _submit_repack(
+    farm: Farm, planner: Planner, version: str, platform: Platform, cuda: str | None, submitter: str
+) -> str:
     release = planner.releases.find(version, platform, cuda=cuda is not None)
     outputs = ["framework", "archive" if release.has_standalone_runtime else "framework-archive"]
     raw = RawRequest({"tensorflow": version, "platform": platform.value, "cuda": cuda, "outputs": outputs})
@@ -75,18 +76,13 @@ def _order(farm: Farm, planner: Planner, version: str, platform: Platform, cuda:
 
 def _cells(database: Database) -> dict[tuple[str, str, bool], Cell]:
     cells: dict[tuple[str, str, bool], Cell] = defaultdict(Cell)
-    place = (BuildRow.tensorflow, BuildRow.platform, BuildRow.cuda)
-    ops = select(*place, func.count()).where(LIVE, BuildRow.kind == "op", BuildRow.state == State.SUCCEEDED)
-    with database() as session:
-        for version, platform, cuda, count in session.execute(ops.group_by(*place).order_by(BuildRow.cuda)):
-            cells[version, platform, cuda is not None].ops[cuda] = count
-        for build in sorted(
-            session.scalars(select(BuildRow).where(LIVE, BuildRow.kind == "libtensorflow")), key=_worth
-        ):
-            cells[build.tensorflow, build.platform, build.cuda is not None].build = build
+    for target, count in cached_op_counts(database).items():
+        cells[target.tensorflow, target.platform, target.cuda is not None].ops[target.cuda] = count
+    for build in sorted(live_repacks(database), key=_completeness):
+        cells[build.target.tensorflow, build.target.platform, build.target.cuda is not None].build = build
     return cells
 
 
-def _worth(build: BuildRow) -> tuple[bool, bool, int]:
-    names = [artifact.name for artifact in build.artifacts]
-    return artifact_name("archive", Platform(build.platform)) in names, build.state != State.SUCCEEDED, len(names)
+def _completeness(build: Repack) -> tuple[bool, bool, int]:
+    has_archive = artifact_name("archive", Platform(build.target.platform)) in build.artifacts
+    return has_archive, build.state != State.SUCCEEDED, len(build.artifacts)

@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from tffarm.errors import DiskFullError
-from tffarm.farm.db import records
+from tffarm.farm.db import evictions, records
 from tffarm.farm.db.database import DATABASE_ERRORS, is_out_of_room
 from tffarm.farm.maintenance import collect_now
-from tffarm.farm.storage import eviction, verification
+from tffarm.farm.storage import verification
 from tffarm.results import Build, Collection, Verification
 from tffarm_api.access import Admin
 from tffarm_api.parts import TheFarm
@@ -20,14 +20,14 @@ router = APIRouter(prefix="/v1", tags=["storage"])
 def pin_build(farm: TheFarm, caller: Admin, build_id: str) -> Build:
     """A pinned build is never evicted."""
     records.get_state(farm.database, build_id)
-    eviction.set_pinned(farm.database, build_id, pinned=True)
+    evictions.set_pinned(farm.database, build_id, pinned=True)
     return records.get_build(farm.database, build_id)
 
 
 @router.delete("/builds/{build_id}/pin")
 def unpin_build(farm: TheFarm, caller: Admin, build_id: str) -> Build:
     records.get_state(farm.database, build_id)
-    eviction.set_pinned(farm.database, build_id, pinned=False)
+    evictions.set_pinned(farm.database, build_id, pinned=False)
     return records.get_build(farm.database, build_id)
 
 

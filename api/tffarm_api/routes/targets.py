@@ -1,8 +1,8 @@
-"""What can be built."""
+"""The route that lists the targets."""
 
 from fastapi import APIRouter
 
-from tffarm.farm.db.workers import cuda_images, live_workers
+from tffarm.farm.db.workers import cuda_images, served_queues
 from tffarm.model.plan import queue_name
 from tffarm.platforms import Platform
 from tffarm.results import CudaTarget, PlatformTargets, Targets
@@ -15,11 +15,10 @@ router = APIRouter(prefix="/v1", tags=["targets"])
 
 @router.get("/targets")
 def list_targets(farm: TheFarm, planner: ThePlanner, caller: Reader) -> Targets:
-    """The releases and CUDA toolkits of each platform, and how many live workers serve it."""
+    """List the releases and CUDA toolkits of each platform, and how many live workers serve it."""
     images = cuda_images(farm.database)
     toolkits = usable_toolkits(images)
-    with farm.database() as session:
-        queues = [queue for worker in live_workers(session) for queue in worker.queues]
+    queues = [queue for worker_queues in served_queues(farm.database) for queue in worker_queues]
     return Targets(
         platforms=[
             PlatformTargets(

@@ -63,8 +63,7 @@ def _try_store(farm: Farm) -> str:
     backend.delete(blob.sha256)
     if fault:
         raise fault
-    with farm.database() as session:
-        stored = readable_size(ledger.stored_bytes(session))
+    stored = readable_size(ledger.stored_bytes(farm.database))
     limit = farm.settings.max_storage_size
     return f"can be written and read; holds {stored}" + (
         ", with no limit" if limit is None else f" of {readable_size(limit)}"

@@ -57,8 +57,9 @@ def add_uses(session: Session, build_id: str, required: Collection[str], if_stor
     session.add_all(BlobUseRow(build_id=build_id, sha256=sha256) for sha256 in stored - known)
 
 
-def stored_bytes(session: Session) -> int:
-    return int(session.scalar(select(func.sum(BlobRow.size))) or 0)
+def stored_bytes(database: Database) -> int:
+    with database() as session:
+        return int(session.scalar(select(func.sum(BlobRow.size))) or 0)
 
 
 def is_used(database: Database, sha256: str) -> bool:
@@ -66,8 +67,16 @@ def is_used(database: Database, sha256: str) -> bool:
         return session.scalar(select(BlobRow.sha256).where(BlobRow.sha256 == sha256, IS_USED)) is not None
 
 
-def garbage(session: Session) -> list[Blob]:
-    return [Blob(row.sha256, row.size) for row in session.scalars(_garbage())]
+def used_blobs(database: Database, *, after: str, limit: int) -> list[Blob]:
+    """Return one page of the blobs that live builds use, in the order of their digests."""
+    page = select(BlobRow).where(BlobRow.sha256 > after, IS_USED).order_by(BlobRow.sha256).limit(limit)
+    with database() as session:
+        return [Blob(row.sha256, row.size) for row in session.scalars(page)]
+
+
+def garbage(database: Database) -> list[Blob]:
+    with database() as session:
+        return [Blob(row.sha256, row.size) for row in session.scalars(_garbage())]
 
 
 def delete_if_unused(database: Database, sha256: str, erase: Erase) -> bool:

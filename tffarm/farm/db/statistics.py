@@ -1,4 +1,4 @@
-"""The farm in figures, for metrics and the status page."""
+"""Counts and durations of builds, for the metrics and the pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from tffarm.farm.db import ledger
 from tffarm.farm.db.database import Database
-from tffarm.farm.db.models import BuildRow, SubmissionRow, now
+from tffarm.farm.db.models import LIVE, BuildRow, SubmissionRow, now
 from tffarm.farm.db.workers import live_workers
 from tffarm.results import State
 
@@ -22,9 +22,9 @@ class QueueLength:
     queued: int
     running: int
     workers: int
-    """How many live workers serve it."""
+    """The number of live workers that serve the queue."""
     waiting_since: datetime | None = None
-    """When its oldest queued build was asked for."""
+    """When the oldest queued build was submitted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +38,12 @@ class LiveWorker:
 @dataclass(frozen=True, kw_only=True)
 class FarmStatistics:
     queues: list[QueueLength]
-    """Each that has a build or a live worker."""
+    """The queues that have a build or a live worker."""
     workers: list[LiveWorker]
     requests: int
-    """In the last 24 hours."""
+    """The number of submissions in the last 24 hours."""
     hits: int
-    """Those of `requests` that started no work."""
+    """The number of those submissions that started no work."""
     stored_bytes: int
 
     @property
@@ -53,19 +53,37 @@ class FarmStatistics:
 
 @dataclass(frozen=True, kw_only=True)
 class Durations:
-    """Of all the builds of one kind that ever ended in one state."""
+    """A histogram of the durations of all builds of one kind that ended in one state."""
 
     kind: str
     state: str
     count: int
     timed: int
-    """A build that was cancelled, or that the farm gave up, has no time."""
+    """The number of builds with a duration. One that was cancelled, or ran out of attempts, has none."""
     seconds: float
     within: list[int]
-    """How many took no longer than each bound."""
+    """For each bound, the number of builds that took no longer."""
+
+
+@dataclass(frozen=True)
+class TargetKey:
+    tensorflow: str
+    platform: str
+    cuda: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repack:
+    """A libtensorflow build, with the names of its artifacts."""
+
+    id: str
+    state: State
+    target: TargetKey
+    artifacts: list[str]
 
 
 def farm_statistics(database: Database) -> FarmStatistics:
+    stored_bytes = ledger.stored_bytes(database)
     with database() as session:
         running = select(BuildRow.worker, func.count()).where(BuildRow.state == State.RUNNING).group_by(BuildRow.worker)
         busy = dict(session.execute(running).all())
@@ -83,7 +101,7 @@ def farm_statistics(database: Database) -> FarmStatistics:
             workers=workers,
             requests=requests,
             hits=hits,
-            stored_bytes=ledger.stored_bytes(session),
+            stored_bytes=stored_bytes,
         )
 
 
@@ -96,6 +114,29 @@ def build_durations(database: Database, bounds: Sequence[float]) -> list[Duratio
             Durations(kind=kind, state=state, count=count, timed=timed, seconds=seconds or 0, within=counts)
             for state, kind, count, timed, seconds, *counts in session.execute(query)
             if State(state).has_ended
+        ]
+
+
+def cached_op_counts(database: Database) -> dict[TargetKey, int]:
+    """Count the op builds in the cache for each target, in the order of their CUDA versions."""
+    target = (BuildRow.tensorflow, BuildRow.platform, BuildRow.cuda)
+    ops = select(*target, func.count()).where(LIVE, BuildRow.kind == "op", BuildRow.state == State.SUCCEEDED)
+    with database() as session:
+        rows = session.execute(ops.group_by(*target).order_by(BuildRow.cuda))
+        return {TargetKey(tensorflow, platform, cuda): count for tensorflow, platform, cuda, count in rows}
+
+
+def live_repacks(database: Database) -> list[Repack]:
+    """Return the libtensorflow builds that are cached or under way."""
+    with database() as session:
+        return [
+            Repack(
+                id=row.id,
+                state=State(row.state),
+                target=TargetKey(row.tensorflow, row.platform, row.cuda),
+                artifacts=[artifact.name for artifact in row.artifacts],
+            )
+            for row in session.scalars(select(BuildRow).where(LIVE, BuildRow.kind == "libtensorflow"))
         ]
 
 

@@ -51,6 +51,12 @@ def live_workers(session: Session) -> Sequence[WorkerRow]:
     return session.scalars(alive.order_by(WorkerRow.name)).all()
 
 
+def served_queues(database: Database) -> list[list[str]]:
+    """Return, for each live worker, the queues that it serves. A draining worker serves none."""
+    with database() as session:
+        return [worker.queues for worker in live_workers(session)]
+
+
 def gone_among(database: Database, names: Collection[str]) -> list[str]:
     """Those that are this farm's workers, have stopped answering, and hold no build any more."""
     is_busy = exists().where(BuildRow.worker == WorkerRow.name, BuildRow.state == State.RUNNING)

@@ -9,8 +9,9 @@ from tests.harness.stub_builds import HOUR, artifact, build_of, claim, finished,
 from tests.integration.farm.db.test_wheel_index import wheel_plan
 from tffarm.errors import ConflictError, UnavailableError
 from tffarm.farm.db import ledger, records
+from tffarm.farm.db.evictions import set_pinned
 from tffarm.farm.db.submissions import cancel, join
-from tffarm.farm.storage.eviction import collect, set_pinned
+from tffarm.farm.storage.eviction import collect
 from tffarm.farm.storage.verification import verify
 
 
