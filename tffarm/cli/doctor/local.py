@@ -1,4 +1,4 @@
-"""This machine, as a farm with its settings would find it."""
+"""The checks of this machine: its database, store, broker, folders and package sources."""
 
 import shutil
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def examine_machine(settings: Settings) -> Iterator[Check]:
         yield from _examine_state(farm)
     yield check("data folder", lambda: _room(settings.data_dir), otherwise="warning")
     yield check("tools folder", lambda: _room(settings.tools_dir), otherwise="warning")
-    # Whatever is prepared builds without these two.
+    # These two are only warnings, since targets that are already downloaded build without them.
     yield check("package index", lambda: _try_index(settings), otherwise="warning")
     yield check("conda channel", lambda: _try_channel(settings), otherwise="warning")
 

@@ -23,11 +23,11 @@ Database = sessionmaker[Session]
 Written = TypeVar("Written")
 
 DATABASE_ERRORS = (OperationalError, InterfaceError, InternalError, PoolTimeoutError)
-"""Those that an outage causes."""
+"""The exceptions that a database outage raises."""
 
 MIGRATIONS_DIR = Path(__file__).parents[2] / "migrations"
 _MIGRATION_LOCK = int.from_bytes(b"tffarm")
-# SQLite's names for no room for a page, for its shared index and within a quota; and PostgreSQL's `disk_full`.
+# SQLite's codes for a full disk (for a page, for its shared index, or within a quota), and PostgreSQL's `disk_full`.
 _OUT_OF_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE", "53100")
 _WRONG_ADDRESS = "TFFARM_DATABASE_URL must be like postgresql://user:password@host/name or sqlite:////path/file.db."
 
@@ -48,13 +48,13 @@ def connect(url: str | URL) -> Engine:
         connect_args={"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000},
         pool_pre_ping=True,
     )
-    # It goes before SQLAlchemy's own first look at the server, which cannot read SQL_ASCII.
+    # This listener must run before SQLAlchemy's first query, which fails on a SQL_ASCII server.
     event.listen(engine, "connect", _configure_postgresql, insert=True)
     return engine
 
 
 def shared_time(session: Session) -> datetime:
-    """For leases, which must not depend on the hosts' clocks agreeing. SQLite has only one host."""
+    """Return the database's time, so that leases do not depend on the hosts' clocks. SQLite has only one host."""
     if session.get_bind().dialect.name == "sqlite":
         return datetime.now(UTC)
     moment: datetime = session.execute(select(func.clock_timestamp())).scalar_one()
@@ -62,7 +62,7 @@ def shared_time(session: Session) -> datetime:
 
 
 def cause_of(error: Exception) -> str:
-    """Without the statement and its parameters."""
+    """Return the first line of an error's message, without the SQL statement and its parameters."""
     return str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
 
 
@@ -96,7 +96,7 @@ def unless_out_of_room() -> Iterator[None]:
 
 
 def migrate(engine: Engine) -> None:
-    """Safe when several services start at once."""
+    """Apply the migrations under a lock, so that several services may start at once."""
     config = Config()
     config.set_main_option("script_location", str(MIGRATIONS_DIR).replace("%", "%%"))
     is_sqlite = engine.name == "sqlite"

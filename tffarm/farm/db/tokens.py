@@ -13,10 +13,10 @@ from tffarm.farm.db.models import TokenRow, now
 from tffarm.results import NewToken, Scope, Token
 
 ADMIN = "admin"
-"""The name of whoever has TFFARM_ADMIN_TOKEN."""
+"""The submitter's name of a caller that presents TFFARM_ADMIN_TOKEN."""
 ANONYMOUS = "anonymous"
 
-# Every request runs one of these, so they are made once.
+# Every request runs one of these, so they are built only once.
 _BY_DIGEST = select(TokenRow).where(TokenRow.sha256 == bindparam("sha256"))
 _ANY = select(TokenRow.sha256).limit(1)
 
@@ -51,7 +51,7 @@ def revoke(database: Database, name: str) -> Token:
 
 
 def find(database: Database, secret: str) -> Token | None:
-    """Even one that has expired or been revoked."""
+    """Return the token with this secret, even if it has expired or been revoked."""
     with database() as session:
         row = session.scalar(_BY_DIGEST, {"sha256": _digest(secret)})
         return _token(row) if row else None
@@ -63,7 +63,7 @@ def every(database: Database) -> list[Token]:
 
 
 def any_made(database: Database) -> bool:
-    """Revoked ones count, so that revoking the last does not open the farm."""
+    """Whether a token was ever created. Revoked tokens count, so that revoking the last does not open the farm."""
     with database() as session:
         return session.connection().scalar(_ANY) is not None
 

@@ -1,4 +1,4 @@
-"""What a build needs of the store, and what the store needs of a place that keeps bytes."""
+"""The interfaces of the blob store and of its back ends, and their errors."""
 
 from collections.abc import Callable, Iterable
 from typing import IO, Protocol
@@ -9,7 +9,7 @@ from tffarm.errors import UnavailableError
 
 
 class LostBlobError(UnavailableError):
-    """The store answers, but not with these bytes."""
+    """The store is reachable, but a blob is missing or damaged."""
 
 
 class MissingBlobError(LostBlobError):
@@ -27,7 +27,7 @@ class BlobStore(Protocol):
         """Store the bytes durably. A reader sees all of them or none."""
 
     def open(self, sha256: str) -> IO[bytes]:
-        """The bytes, checked against their digest. Raises LostBlobError."""
+        """Open a blob, after checking it against its digest. Raises LostBlobError."""
 
 
 class Reader(Protocol):
@@ -40,34 +40,34 @@ class Reader(Protocol):
 
 
 class Backend(Protocol):
-    """It trusts whatever it reads, and does not know which blobs are needed."""
+    """Where the bytes are kept. A back end verifies nothing, and does not know which blobs are in use."""
 
     @property
     def reads_outlast_deletion(self) -> bool: ...
 
     @property
     def chunk_bytes(self) -> int:
-        """How much is best read at a time."""
+        """The best size for one read."""
 
     def write(self, chunks: Iterable[bytes], reserve: Callable[[Blob], None]) -> Blob:
-        """`reserve` is called once the digest is known, before the blob appears."""
+        """Store a blob. `reserve` is called once its digest is known, before it becomes visible."""
 
     def open(self, sha256: str) -> Reader:
-        """Raises MissingBlobError."""
+        """Open a blob for reading. Raises MissingBlobError."""
 
     def delete(self, sha256: str) -> None:
-        """It is no error if there is no such blob."""
+        """Delete a blob, if it exists."""
 
     def sweep(self) -> None:
-        """Remove what dead writers left."""
+        """Remove the partial files of writers that died."""
 
     def ping(self) -> None:
-        """Raises UnavailableError."""
+        """Raise UnavailableError unless the back end is reachable."""
 
     def disk(self) -> Disk | None:
-        """The file system that holds the blobs, if they lie on one."""
+        """Return the size and free space of the blobs' file system, or None for a bucket."""
 
 
 def location(sha256: str) -> str:
-    """The same in a folder and in a bucket, so that one can be copied to the other."""
+    """Return a blob's relative path. Folders and buckets share the layout, so one can be copied to the other."""
     return f"v1/sha256/{sha256[:2]}/{sha256}"

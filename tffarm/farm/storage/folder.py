@@ -1,4 +1,4 @@
-"""Blobs as files."""
+"""The back end that keeps blobs as files in a folder."""
 
 import errno
 import fcntl
@@ -63,7 +63,7 @@ class FolderBackend:
             (self._root / location(sha256)).unlink(missing_ok=True)
 
     def sweep(self) -> None:
-        """A live writer holds a lock on its file."""
+        """Remove the partial files that are not locked. A live writer holds a lock on its file."""
         for partial in self._partial.glob("*"):
             with suppress(OSError), partial.open("r+b") as file:
                 if time.time() - partial.stat().st_mtime > _SECONDS_TO_TAKE_A_LOCK:
@@ -79,15 +79,16 @@ class FolderBackend:
             return Disk.of(self._partial)
 
     def _room_for(self, size: int) -> int:
-        """How much may be written now, which is at least `size`."""
+        """Return how many bytes may be written now, which is at least `size`, or else raise ENOSPC."""
         disk = self.disk()
-        if (shortage := disk.margin + size - disk.free) > 0:
-            # A little more than is needed, or the disk would count as full again at once.
+        shortage = disk.margin + size - disk.free
+        if shortage > 0:
+            # Free a little more than is needed, or the disk would count as full again at once.
             self._make_room(shortage + disk.margin // 4)
             disk = self.disk()
         if disk.free - disk.margin < size:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        # Others write too, so it is asked again well before the margin is gone.
+        # Other processes write too, so the free space is measured again well before the margin is used up.
         return max(size, min(disk.free - disk.margin, disk.margin // 4))
 
 

@@ -1,4 +1,4 @@
-"""Room that the farm holds as files of no other use, and gives back when something else has filled the disk."""
+"""Ballast files, which reserve disk space for the database and are deleted when something else fills the disk."""
 
 import os
 from contextlib import suppress
@@ -8,26 +8,29 @@ from tffarm.disk.space import Disk
 
 _FILES = 16
 _LARGEST_FILE = 1 << 20
-# A service that is running leaves some for farms that start later, and those leave some for `gc`.
+# A running service leaves some files for services that start later, and those leave some for `gc`.
 _FILES_LEFT_WHILE_RUNNING = 8
 _FILES_LEFT_AT_START = 2
 _BYTES_TO_WORK_IN = 512 << 10
 
 
 class Reserve:
-    """Several processes may share one. It is given back in parts, since whatever filled the disk may take each."""
+    """The ballast in one folder, which processes may share.
+
+    It is released one file at a time, since whatever filled the disk may also take the space that is freed.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._files = [folder / f".reserve-{number:02}" for number in range(_FILES)]
 
     def balance(self, *, is_starting: bool = False) -> None:
-        """Take room while there is plenty, and give the database some when there is none."""
+        """Create ballast while the disk has plenty of space, and delete some when it has none."""
         disk = Disk.of(self.folder)
         size = min(_LARGEST_FILE, disk.total // 20 // _FILES)
         for file in self._files:
             if not file.exists() and Disk.of(self.folder).free > 2 * disk.margin + size:
-                # Random bytes take their room on a file system that compresses, too.
+                # Random bytes take up space even on a file system that compresses.
                 with suppress(OSError):
                     file.write_bytes(os.urandom(size))
         spare = self._files[_FILES_LEFT_AT_START if is_starting else _FILES_LEFT_WHILE_RUNNING :]
@@ -35,7 +38,7 @@ class Reserve:
             pass
 
     def release(self) -> bool:
-        """Give back one part, be it one of those kept for eviction. False if none is left."""
+        """Delete one ballast file, even one of those kept for `gc`. Return False if none is left."""
         return _remove_one(self._files)
 
 

@@ -1,4 +1,4 @@
-"""Blobs as objects of an S3 bucket. The endpoint and the credentials come from the usual AWS_* variables."""
+"""The back end that keeps blobs in an S3 bucket. Its endpoint and credentials come from the usual AWS_* variables."""
 
 import hashlib
 import logging
@@ -40,7 +40,9 @@ class S3Backend:
                 url, client_options=options, retry_config={"max_retries": 4, "retry_timeout": timedelta(seconds=5)}
             )
         except (BaseError, ValueError) as error:
-            raise InvalidInputError(f"TFFARM_STORAGE_URL or an AWS_* variable is wrong: {_gist(error)}") from error
+            raise InvalidInputError(
+                f"TFFARM_STORAGE_URL or an AWS_* variable is wrong: {_first_line(error)}"
+            ) from error
 
     def write(self, chunks: Iterable[bytes], reserve: Callable[[Blob], None]) -> Blob:
         digest = hashlib.sha256()
@@ -59,7 +61,7 @@ class S3Backend:
         with _in_bucket("read"):
             with suppress(FileNotFoundError, PermissionDeniedError):
                 return self._reader(sha256)
-            # A missing bucket and wrong credentials give the same answers, and have lost nothing.
+            # A missing bucket and wrong credentials give the same errors, but do not mean that a blob is lost.
             self.ping()
             missing = self._error_for_missing_keys()
             try:
@@ -72,7 +74,7 @@ class S3Backend:
             self._bucket.delete(location(sha256))
 
     def sweep(self) -> None:
-        """Unfinished multipart uploads are for the bucket's lifecycle rule."""
+        """Do nothing: the bucket's lifecycle rule removes unfinished multipart uploads."""
 
     def ping(self) -> None:
         with _in_bucket("read"):
@@ -83,13 +85,13 @@ class S3Backend:
                 self._bucket.head(_MARKER)
 
     def disk(self) -> None:
-        """A bucket has no size."""
+        """Return None, since a bucket has no fixed size."""
 
     def _reader(self, sha256: str) -> "_ObjectReader":
         return _ObjectReader(self._bucket, sha256, self._bucket.head(location(sha256))["size"])
 
     def _error_for_missing_keys(self) -> type[Exception]:
-        """Amazon S3 answers 403 in place of 404 to credentials that lack s3:ListBucket."""
+        """Return the exception for a missing key. Amazon S3 answers 403, not 404, to a caller without s3:ListBucket."""
         try:
             self._bucket.head(location(_NO_BLOB))
         except PermissionDeniedError:
@@ -112,7 +114,7 @@ class _ObjectReader:
             return bytes(self.bucket.get_range(location(self.sha256), start=offset, length=length))
 
     def close(self) -> None:
-        """Nothing is open."""
+        """Do nothing, since no connection is held."""
 
 
 @contextmanager
@@ -120,12 +122,12 @@ def _in_bucket(action: str) -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:
-        # Its text names hosts and buckets, which are the operator's business.
-        logger.warning("The object store failed: %s", _gist(error))
+        # The error names hosts and buckets, which only the operator should see.
+        logger.warning("The object store failed: %s", _first_line(error))
         if isinstance(error, PermissionDeniedError | UnauthenticatedError):
             raise UnavailableError("The object store refuses the farm's credentials.") from error
         raise UnavailableError(f"The object store cannot be {action}. The farm's log has the details.") from error
 
 
-def _gist(error: Exception) -> str:
+def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]

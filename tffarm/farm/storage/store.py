@@ -1,4 +1,4 @@
-"""The blob store: a back end for the bytes, the ledger for what is there, and a check on the way out."""
+"""The blob store: a back end holds the bytes, the database lists the blobs, and reads are verified."""
 
 import hashlib
 import logging
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class _Crc32:
-    """Used as a hash of hashlib is."""
+    """A CRC-32 with the interface of hashlib's hashes."""
 
     value: int = 0
 
@@ -38,7 +38,7 @@ class Store:
         self._database = database
 
     def put(self, chunks: Iterable[bytes]) -> Blob:
-        """The blob is kept for an hour, and after that for as long as a build uses it."""
+        """Store a blob. It is kept for an hour, and after that for as long as a build uses it."""
         crc32 = _Crc32()
 
         def summed() -> Iterator[bytes]:
@@ -49,7 +49,7 @@ class Store:
         return self.backend.write(summed(), lambda blob: ledger.reserve(self._database, blob, crc32.value))
 
     def open(self, sha256: str) -> IO[bytes]:
-        """A copy, so that what was checked is what is read."""
+        """Return a verified temporary copy of a blob, so that the bytes cannot change after the check."""
         copy = TemporaryFile()  # noqa: SIM115
         # A blob that one worker misses may be on a volume that it has not mounted.
         with self._retiring(sha256, DamagedBlobError), closing(self.backend.open(sha256)) as reader:
@@ -58,14 +58,14 @@ class Store:
         return copy
 
     def stream(self, blob: Blob, part: range) -> Generator[bytes, None, None]:
-        """If `part` is the whole blob, its last chunk comes only once the checksum is right."""
+        """Yield a range of a blob. For a whole blob, the last chunk is yielded only if the checksum is right."""
         # SHA-256 would be slower than the network.
         crc32 = ledger.crc32_of(self._database, blob.sha256) if len(part) > self.backend.chunk_bytes else None
         with self._retiring(blob.sha256, LostBlobError):
             yield from self._stream(blob, part, crc32)
 
     def fault(self, blob: Blob) -> LostBlobError | None:
-        """Read all of it, and change nothing."""
+        """Read a whole blob and return the error if it is missing or damaged. Nothing is changed."""
         try:
             for _ in self._stream(blob, range(blob.size)):
                 pass
@@ -74,7 +74,7 @@ class Store:
         return None
 
     def retire(self, sha256: str) -> list[str]:
-        """Forget a lost blob, and give the builds whose artifact it was. The same request builds them again."""
+        """Forget a lost blob, and evict and return the builds whose artifact it was, so that they can be rebuilt."""
         builds = ledger.retire(self._database, sha256, self.backend.delete)
         for build_id in builds:
             logger.error("The blob %s is lost, so the build is retired.", sha256, extra={"build_id": build_id})
