@@ -20,7 +20,7 @@ Variants = List[Dict[str, Any]]  # noqa: UP006
 
 
 def load_package(init_file: str) -> Ops:
-    """What the package's `__init__` exports."""
+    """Load the variant that matches the installed TensorFlow, and return what the package's `__init__` exports."""
     package = Path(init_file).parent
     tensorflow = import_module("tensorflow")
     variants = json.loads((package / MANIFEST).read_text("utf-8"))
@@ -29,14 +29,17 @@ def load_package(init_file: str) -> Ops:
 
 
 def load_variant(tensorflow: Any, name: str, variant: Any, folder: Path) -> Ops:
-    """The attributes of a module of ops. Raises ImportError, with nothing loaded, where they could go wrong."""
+    """Load a variant's libraries, and return the attributes of a module that exposes their ops.
+
+    Raise ImportError, before loading anything, if the ABI differs or another build of an op is already registered.
+    """
     libraries = [folder / file for file in variant["load"]]
     _require_abi(tensorflow, name, variant)
     # TensorFlow would load the library regardless, keep the old op, and fail when it finds two kernels for it.
-    known = _registered(variant["ops"])
-    if known and not any(map(_is_loaded, libraries)):
+    registered = _registered_ops(variant["ops"])
+    if registered and not any(map(_is_loaded, libraries)):
         raise ImportError(
-            f"This process already has another build of {', '.join(known)}, and TensorFlow cannot replace an op. "
+            f"This process already has another build of {', '.join(registered)}, and TensorFlow cannot replace an op. "
             f"Restart Python, and load only {name}.",
             name=name,
         )
@@ -45,12 +48,15 @@ def load_variant(tensorflow: Any, name: str, variant: Any, folder: Path) -> Ops:
 
 
 def choose(package: str, variants: Variants, found: str, cuda: str) -> Any:
-    """A C++ op is bound to one release. `cuda` is TensorFlow's own major version of it, or empty without a GPU."""
-    fitting = [variant for variant in variants if _release(variant["tensorflow"]) == _release(found)]
-    if not fitting:
-        held = ", ".join(dict.fromkeys(variant["tensorflow"] for variant in variants))
+    """Return the best variant for the TensorFlow version `found`. A C++ op works with only one release.
+
+    `cuda` is the major version of CUDA that TensorFlow was built with, or "" if it cannot use a GPU.
+    """
+    matching = [variant for variant in variants if _normalized(variant["tensorflow"]) == _normalized(found)]
+    if not matching:
+        versions = ", ".join(dict.fromkeys(variant["tensorflow"] for variant in variants))
         raise ImportError(
-            f"{package} has libraries for TensorFlow {held}, but found TensorFlow {found}. "
+            f"{package} has libraries for TensorFlow {versions}, but found TensorFlow {found}. "
             f"Install one of those, or build {package} for {found}.",
             name=package,
         )
@@ -58,7 +64,7 @@ def choose(package: str, variants: Variants, found: str, cuda: str) -> Any:
     def preference(variant: Any) -> Any:
         return bool(variant["cuda"]) == bool(cuda), (variant["cuda"] or "").partition(".")[0] == cuda
 
-    return max(reversed(fitting), key=preference)
+    return max(reversed(matching), key=preference)
 
 
 def _require_abi(tensorflow: Any, name: str, variant: Any) -> None:
@@ -86,9 +92,9 @@ def _framework(tensorflow: Any) -> Path:
     return paths[-1]
 
 
-def _registered(ops: Iterable[str]) -> List[str]:  # noqa: UP006
+def _registered_ops(ops: Iterable[str]) -> List[str]:  # noqa: UP006
     registry = import_module("tensorflow.python.framework.op_def_registry")
-    find = getattr(registry, "get", None) or registry.get_registered_ops().get  # The latter before 2.1.
+    find = getattr(registry, "get", None) or registry.get_registered_ops().get  # `get` is new in 2.1.
     return [op for op in ops if find(op)]
 
 
@@ -101,7 +107,7 @@ def _is_loaded(library: Path) -> bool:
 
 
 def _load_libraries(tensorflow: Any, libraries: Iterable[Path]) -> Ops:
-    """The functions that TensorFlow generates for their ops, by name."""
+    """Load the libraries, and return the Python functions that TensorFlow generates for their ops, by name."""
     modules = [tensorflow.load_op_library(str(library)) for library in libraries]
     return {
         name: value
@@ -112,12 +118,13 @@ def _load_libraries(tensorflow: Any, libraries: Iterable[Path]) -> Ops:
     }
 
 
-def _release(version: str) -> str:
-    """TensorFlow calls itself 2.20.0-rc0 where its wheel is 2.20.0rc0, and knows nothing of a post-release."""
+def _normalized(version: str) -> str:
+    """Normalize a version: `tf.__version__` is 2.20.0-rc0 where the wheel's is 2.20.0rc0, and omits `.postN`."""
     return version.replace("-", "").partition(".post")[0]
 
 
 def _usable_cuda(tensorflow: Any) -> str:
+    """Return TensorFlow's major version of CUDA, or "" for a CPU build or a machine with no NVIDIA driver."""
     if not tensorflow.test.is_built_with_cuda():
         return ""
     # Asking TensorFlow for its GPUs would start CUDA, before the program has set CUDA_VISIBLE_DEVICES or forked.
