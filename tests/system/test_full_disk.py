@@ -65,7 +65,7 @@ def test_old_builds_go_before_the_disk_fills_but_no_pin_and_no_wheel(disk):
         others = store(farm, 10)
         fill(disk, leaving=MIB * 5 // 2)
 
-        with maintenance.keeping_house(farm):
+        with maintenance.background_maintenance(farm):
             eventually(lambda: Disk.of(disk).free >= 4 * MIB, "the floor is free again")
 
         assert live(farm, [wheel, pinned, *others]) == [wheel, pinned, *others[2:]]

@@ -50,7 +50,7 @@ def serve(
     """Run a farm: the API and one worker."""
     if worker:
         _require_worker_platform()
-    from tffarm.farm.maintenance import keeping_house
+    from tffarm.farm.maintenance import background_maintenance
     from tffarm_api.server import listening, serving
 
     farm = _open(data_dir, sandbox, quiet=embedded)
@@ -62,7 +62,7 @@ def serve(
 
             own_worker = stack.enter_context(Worker(farm, is_ephemeral=embedded))
         stop = _Stop(at_end_of_input=embedded)
-        stack.enter_context(keeping_house(farm))
+        stack.enter_context(background_maintenance(farm))
         url = stack.enter_context(serving(farm, listener))
         print(url if embedded else f"tffarm is serving at {url}", flush=True)
         stop.asked.wait()
@@ -74,11 +74,11 @@ def serve(
 def worker(data_dir: DataDir = None, sandbox: SandboxOption = None) -> None:
     """Run a worker for a farm whose API runs elsewhere."""
     _require_worker_platform()
-    from tffarm.farm.maintenance import keeping_house
+    from tffarm.farm.maintenance import background_maintenance
     from tffarm_worker.service.worker import Worker
 
     farm = _open(data_dir, sandbox)
-    with Worker(farm) as running, keeping_house(farm):
+    with Worker(farm) as running, background_maintenance(farm):
         stop = _Stop()
         logger.info("The worker is ready.")
         stop.asked.wait()
@@ -87,7 +87,7 @@ def worker(data_dir: DataDir = None, sandbox: SandboxOption = None) -> None:
 
 @contextmanager
 def local_admin(data_dir: Path | None, *, may_create: bool) -> Iterator["Client"]:
-    """An API of this process's own, with no worker. Whoever can open a farm's database is its admin."""
+    """Serve an API in this process, with no worker, and yield its admin client. Database access implies admin."""
     from pydantic import SecretStr
 
     from tffarm.client.http import Client
@@ -108,7 +108,7 @@ def local_admin(data_dir: Path | None, *, may_create: bool) -> Iterator["Client"
 
 
 def working_sandbox(settings: "Settings") -> str:
-    """The name of the sandbox that a worker would use here."""
+    """Return the name of the sandbox that a worker would use on this machine."""
     _require_worker_platform()
     from tempfile import TemporaryDirectory
 
@@ -121,7 +121,7 @@ def working_sandbox(settings: "Settings") -> str:
 
 
 def _require_worker_platform() -> None:
-    """This comes before any import of the worker, some of which would fail on another system."""
+    """Refuse a machine that cannot run a worker. Call this before importing the worker, which could fail there."""
     system, machine = platform.system(), platform.machine()
     if (system, machine) != ("Linux", "x86_64"):
         raise InvalidInputError(
@@ -136,7 +136,7 @@ def _open(data_dir: Path | None, sandbox: Sandbox | None, *, quiet: bool = False
 
     settings = read_settings(data_dir=data_dir, sandbox=sandbox and sandbox.value)
     if quiet:
-        # Whoever started it is shown the build's own log, and a failure's cause.
+        # The command that started an embedded farm already shows the build's log and the cause of a failure.
         start_logging(logging.ERROR, as_json=False)
     else:
         start_logging(settings.log_level.upper(), as_json=settings.log_format == "json")
@@ -144,7 +144,7 @@ def _open(data_dir: Path | None, sandbox: Sandbox | None, *, quiet: bool = False
 
 
 class _Stop:
-    """SIGTERM lets builds end first. Ctrl-C, or a second SIGTERM, does not."""
+    """Turns signals into events. SIGTERM sets `asked`, and Ctrl-C or a second SIGTERM also sets `hurry`."""
 
     def __init__(self, *, at_end_of_input: bool = False) -> None:
         self.asked = Event()

@@ -1,4 +1,4 @@
-"""The stateful parts that the API and the workers share."""
+"""The state that the API and the workers share: the database, the blob store and the broker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +8,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from celery import Celery
-from sqlalchemy import URL
-from sqlalchemy.orm import sessionmaker
 
 from tffarm.errors import FarmError
-from tffarm.farm.db.database import Database, connect, making_room, migrate
+from tffarm.farm.db.database import Database, making_room, migrate, open_database, sqlite_folder
 from tffarm.farm.queue import celery_app
 from tffarm.farm.storage.blobs import Backend
 from tffarm.farm.storage.eviction import collect
@@ -26,16 +24,18 @@ DATABASE_FILE = "tffarm.db"
 
 @dataclass(frozen=True, kw_only=True)
 class Farm:
+    """One process's connections to the farm's state."""
+
     settings: Settings
     database: Database
     blobs: Store
     reserve: Reserve
-    """It lies beside SQLite's file, or else in the data folder."""
+    """Disk space that is set aside for the database, beside SQLite's file or else in the data folder."""
     celery: Celery
 
 
 def open_farm(settings: Settings) -> Farm:
-    """Create what is missing, and apply the migrations."""
+    """Connect to the farm's state, creating any missing folders and applying the migrations."""
 
     def make_room(size: int) -> None:
         if settings.min_free_size != 0:
@@ -43,8 +43,8 @@ def open_farm(settings: Settings) -> Farm:
             collect(database, blobs, None, room=size, spare=spare, reserve=reserve)
 
     data_dir = settings.data_dir.resolve()
-    engine = connect(settings.database_url or URL.create("sqlite", database=str(data_dir / DATABASE_FILE)))
-    reserve = Reserve(Path(str(engine.url.database)).parent if engine.name == "sqlite" else data_dir)
+    database = open_database(settings.database_url, data_dir / DATABASE_FILE)
+    reserve = Reserve(sqlite_folder(database) or data_dir)
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         backend = _backend(settings.storage_url, data_dir, make_room)
@@ -53,8 +53,7 @@ def open_farm(settings: Settings) -> Farm:
         raise FarmError(
             f"Cannot use {error.filename} for the farm's data: {error.strerror}. TFFARM_DATA_DIR names another folder."
         ) from error
-    making_room(partial(migrate, engine), reserve.release)
-    database = sessionmaker(engine)
+    making_room(partial(migrate, database), reserve.release)
     blobs = Store(backend, database)
     celery = celery_app(settings.broker_url)
     return Farm(settings=settings, database=database, blobs=blobs, reserve=reserve, celery=celery)

@@ -1,4 +1,4 @@
-"""A service's own log: lines of text or of JSON, each with the build that it is about."""
+"""The log of the API or of a worker, as text or as JSON. Each line names the build that it is about."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ _build_id: ContextVar[str | None] = ContextVar("build_id", default=None)
 
 
 def start_logging(level: int | str, *, as_json: bool) -> None:
-    """Other libraries log only their warnings."""
+    """Log to standard error. `level` applies to tffarm's loggers, and libraries log only warnings and errors."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if as_json else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
@@ -22,7 +22,7 @@ def start_logging(level: int | str, *, as_json: bool) -> None:
 
 @contextmanager
 def about_build(build_id: str) -> Iterator[None]:
-    """For all that this thread logs meanwhile. One line names its build with `extra={"build_id": ...}`."""
+    """Name this build in all that the thread logs in the block. For a single line, use `extra={"build_id": ...}`."""
     before = _build_id.set(build_id)
     try:
         yield
@@ -36,7 +36,8 @@ def _build_of(record: logging.LogRecord) -> str | None:
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        about = f"build {build_id}: " if (build_id := _build_of(record)) else ""
+        build_id = _build_of(record)
+        about = f"build {build_id}: " if build_id else ""
         return f"{self.formatTime(record)} {record.levelname} {about}{super().format(record)}"
 
 

@@ -1,4 +1,4 @@
-"""Whether the farm's parts answer, and have room."""
+"""The readiness check: whether the database, the store and the broker answer, and whether a disk is full."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,8 +6,8 @@ from typing import Literal
 
 from tffarm.disk.space import Disk
 from tffarm.errors import UnavailableError
-from tffarm.farm.db.database import DATABASE_ERRORS
-from tffarm.farm.db.workers import live_workers
+from tffarm.farm.db.database import DATABASE_ERRORS, sqlite_folder
+from tffarm.farm.db.workers import served_queues
 from tffarm.farm.instance import Farm
 from tffarm.farm.queue import broker_fault
 from tffarm.results import Readiness
@@ -25,9 +25,9 @@ def check_readiness(farm: Farm) -> Readiness:
 
 
 def _count_workers(farm: Farm) -> int | None:
+    """Return the number of workers that take builds, or None if the database does not answer."""
     try:
-        with farm.database() as session:
-            return sum(1 for worker in live_workers(session) if worker.queues)
+        return sum(1 for queues in served_queues(farm.database) if queues)
     except DATABASE_ERRORS:
         return None
 
@@ -41,10 +41,12 @@ def _store_answers(farm: Farm) -> bool:
 
 
 def _full_disks(farm: Farm) -> Iterator[Literal["database", "storage"]]:
-    """PostgreSQL's disk and a bucket cannot be seen from here."""
+    """Yield the parts whose disk is full. The free space of PostgreSQL or of an S3 bucket cannot be measured."""
     with suppress(OSError):
-        if farm.database.kw["bind"].name == "sqlite" and Disk.of(farm.reserve.folder).is_full:
+        folder = sqlite_folder(farm.database)
+        if folder and Disk.of(folder).is_full:
             yield "database"
     with suppress(UnavailableError):
-        if (disk := farm.blobs.backend.disk()) and disk.is_full:
+        disk = farm.blobs.backend.disk()
+        if disk and disk.is_full:
             yield "storage"

@@ -1,4 +1,4 @@
-"""A worker's hold on a build: claimed in the database, kept by a lease, and the only way to publish a result."""
+"""Attempts: a worker claims a build, renews its lease while it works, and publishes the result through the claim."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ from tffarm.disk.digests import Blob
 from tffarm.farm.db import ledger
 from tffarm.farm.db.database import Database, shared_time
 from tffarm.farm.db.models import ArtifactRow, BuildRow, LogChunkRow, now
-from tffarm.farm.db.scheduling import is_ready, next_turn
+from tffarm.farm.db.scheduling import is_ready, next_build
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.results import Failure, FailureKind, Provenance, State, Step
 
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """What an attempt has to tell so far. `log` is only what is new."""
+    """An attempt's progress so far. `log` holds only the text that has not been stored yet."""
 
     log: str
     steps: Sequence[Step]
@@ -42,7 +42,10 @@ class StoredArtifact:
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """Each method returns False, and changes nothing, once the build is cancelled or has gone to another attempt."""
+    """One worker's claim on a build.
+
+    Each method returns False, and changes nothing, once the build is cancelled or has gone to another attempt.
+    """
 
     database: Database
     build_id: str
@@ -87,12 +90,12 @@ class Attempt:
             return self._write(session, report, **values)
 
     def retry(self, report: Report, reason: str, max_attempts: int, pause: timedelta) -> bool:
-        """The farm was at fault, not the request. Each pause is four times the one before."""
+        """Queue the build again after an infrastructure failure. Each pause is four times the one before."""
         with self.database.begin() as session:
             return self._write(session, report) and _retry(session, self._current(), reason, max_attempts, pause)
 
     def hand_back(self, report: Report) -> bool:
-        """The worker is leaving. That does not count against the build."""
+        """Queue the build again because the worker is stopping. This does not count as a failed attempt."""
         with self.database.begin() as session:
             return self._write(session, report, state=State.QUEUED, lease_expires_at=None)
 
@@ -117,19 +120,20 @@ class Attempt:
 
 
 def claim_next(database: Database, queues: Sequence[str], worker: str, lease: timedelta) -> Attempt | None:
+    """Claim the next ready build of these queues, or return None if there is none."""
     while True:
         with database.begin() as session:
             moment = shared_time(session)
-            turn = next_turn(session, queues, moment)
-            if turn is None:
+            chosen = next_build(session, queues, moment)
+            if chosen is None:
                 return None
             claimed = session.execute(
                 update(BuildRow)
-                .where(BuildRow.id == turn.build_id, *is_ready(queues, moment))
+                .where(BuildRow.id == chosen.build_id, *is_ready(queues, moment))
                 .values(
                     state=State.RUNNING,
                     attempt=BuildRow.attempt + 1,
-                    submitter=turn.submitter,
+                    submitter=chosen.submitter,
                     worker=worker,
                     started_at=moment,
                     lease_expires_at=shared_time(session) + lease,
@@ -138,18 +142,18 @@ def claim_next(database: Database, queues: Sequence[str], worker: str, lease: ti
             ).first()
         if claimed:
             return Attempt(
-                database=database, build_id=turn.build_id, number=claimed.attempt, plan=claimed.plan, lease=lease
+                database=database, build_id=chosen.build_id, number=claimed.attempt, plan=claimed.plan, lease=lease
             )
 
 
 def abandoned(database: Database) -> Sequence[str]:
-    """The builds whose worker has stopped renewing its lease."""
+    """Return the ids of the running builds whose lease has expired."""
     with database() as session:
         return session.scalars(select(BuildRow.id).where(*_expired(session))).all()
 
 
 def reclaim(database: Database, build_id: str, max_attempts: int) -> None:
-    """Queue the build again, unless its lease has been renewed after all."""
+    """Queue an abandoned build again, unless its lease has been renewed in the meantime."""
     with database.begin() as session:
         which = [BuildRow.id == build_id, *_expired(session)]
         _retry(session, which, "The worker stopped answering.", max_attempts, timedelta(0))
@@ -171,7 +175,8 @@ def _retry(
     if build is None:
         return False
     if build.failed_attempts >= max_attempts:
-        outcome = f"Gave up after {build.failed_attempts} attempt{'s' * (build.failed_attempts > 1)}."
+        noun = "attempt" if build.failed_attempts == 1 else "attempts"
+        outcome = f"Gave up after {build.failed_attempts} {noun}."
         failure = Failure(kind=FailureKind.INFRASTRUCTURE, message=f"{reason} {outcome}")
         values = _ended(State.FAILED) | {"failure": failure.model_dump(mode="json")}
     else:

@@ -32,6 +32,17 @@ _OUT_OF_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE", "53
 _WRONG_ADDRESS = "TFFARM_DATABASE_URL must be like postgresql://user:password@host/name or sqlite:////path/file.db."
 
 
+def open_database(url: str | None, default_file: Path) -> Database:
+    """Return the database at `url`, or else the SQLite database in `default_file`. Nothing is read or written yet."""
+    return sessionmaker(connect(url or URL.create("sqlite", database=str(default_file))))
+
+
+def sqlite_folder(database: Database) -> Path | None:
+    """Return the folder of a SQLite database's file, or None for PostgreSQL."""
+    engine: Engine = database.kw["bind"]
+    return Path(str(engine.url.database)).parent if engine.name == "sqlite" else None
+
+
 def connect(url: str | URL) -> Engine:
     try:
         address = make_url(url)
@@ -95,8 +106,9 @@ def unless_out_of_room() -> Iterator[None]:
             raise
 
 
-def migrate(engine: Engine) -> None:
+def migrate(database: Database) -> None:
     """Apply the migrations under a lock, so that several services may start at once."""
+    engine: Engine = database.kw["bind"]
     config = Config()
     config.set_main_option("script_location", str(MIGRATIONS_DIR).replace("%", "%%"))
     is_sqlite = engine.name == "sqlite"

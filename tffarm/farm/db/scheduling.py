@@ -1,4 +1,4 @@
-"""Which build goes next: submitters take turns, and each one's builds go in the order asked."""
+"""Fair scheduling: round-robin between submitters, and first come, first served among each submitter's builds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,30 +13,35 @@ from tffarm.results import State
 
 
 @dataclass(frozen=True)
-class Turn:
+class ScheduledBuild:
+    """The build to start next, and the submitter whose share it counts against."""
+
     build_id: str
     submitter: str
 
 
-def next_turn(session: Session, queues: Sequence[str], moment: datetime) -> Turn | None:
-    """The turn of whoever was served longest ago. A shared build goes with the first turn of any who want it."""
+def next_build(session: Session, queues: Sequence[str], moment: datetime) -> ScheduledBuild | None:
+    """Return the oldest ready build of the least recently served submitter.
+
+    A build that several submitters share is scheduled as soon as any one of them is next.
+    """
     # Written as a subquery, so that both databases start from the few queued builds and not from the submissions.
     queued = select(BuildRow.id).where(*is_ready(queues, moment))
-    wishes = (
+    waiting = (
         select(SubmissionRow.submitter, func.min(SubmissionRow.id).label("first"))
         .where(SubmissionRow.build_id.in_(queued), SubmissionRow.cancelled_at.is_(None))
         .group_by(SubmissionRow.submitter)
         .subquery()
     )
     theirs = aliased(BuildRow)
-    served = select(func.max(theirs.started_at)).where(theirs.submitter == wishes.c.submitter).scalar_subquery()
-    wish = session.execute(
+    served = select(func.max(theirs.started_at)).where(theirs.submitter == waiting.c.submitter).scalar_subquery()
+    chosen = session.execute(
         select(SubmissionRow.build_id, SubmissionRow.submitter)
-        .join(wishes, wishes.c.first == SubmissionRow.id)
-        .order_by(served.asc().nulls_first(), wishes.c.first)
+        .join(waiting, waiting.c.first == SubmissionRow.id)
+        .order_by(served.asc().nulls_first(), waiting.c.first)
         .limit(1)
     ).first()
-    return Turn(*wish) if wish else None
+    return ScheduledBuild(*chosen) if chosen else None
 
 
 def has_ready(database: Database, queues: Sequence[str]) -> bool:
@@ -45,6 +50,7 @@ def has_ready(database: Database, queues: Sequence[str]) -> bool:
 
 
 def is_ready(queues: Sequence[str], moment: datetime) -> list[ColumnElement[bool]]:
+    """Return the conditions that a build is queued in one of these queues, and is not in a pause before a retry."""
     return [
         BuildRow.state == State.QUEUED,
         BuildRow.queue.in_(queues),

@@ -1,4 +1,4 @@
-"""Which workers are alive, and what they can build."""
+"""The registry of workers: which are alive, and what each can build."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +24,7 @@ class Registration:
 
 
 def announce(database: Database, registration: Registration, lease: timedelta) -> None:
+    """Record that a worker is alive for another `lease`."""
     with database.begin() as session:
         session.merge(
             WorkerRow(
@@ -37,7 +38,7 @@ def announce(database: Database, registration: Registration, lease: timedelta) -
 
 
 def withdraw(database: Database, name: str) -> None:
-    """The worker has ended. Builds that it still holds need not wait for their leases to run out."""
+    """Record that a worker has ended, and expire the leases of its builds so that they are queued again at once."""
     held = update(BuildRow).where(BuildRow.worker == name, BuildRow.state == State.RUNNING)
     with database.begin() as session:
         moment = shared_time(session)
@@ -58,7 +59,7 @@ def served_queues(database: Database) -> list[list[str]]:
 
 
 def gone_among(database: Database, names: Collection[str]) -> list[str]:
-    """Those that are this farm's workers, have stopped answering, and hold no build any more."""
+    """Return the names that belong to this farm's workers which have stopped answering and hold no build."""
     is_busy = exists().where(BuildRow.worker == WorkerRow.name, BuildRow.state == State.RUNNING)
     with database() as session:
         silent = select(WorkerRow.name).where(WorkerRow.name.in_(names), WorkerRow.alive_until <= shared_time(session))
@@ -66,7 +67,10 @@ def gone_among(database: Database, names: Collection[str]) -> list[str]:
 
 
 def cuda_images(database: Database) -> dict[str, CudaImage]:
-    """Those of the live workers. While none is alive the last one's stand, so that cache keys outlast a restart."""
+    """Return the CUDA images of the live workers, by CUDA version.
+
+    While no worker is alive, return those of the last one seen, so that cache keys do not change during a restart.
+    """
     with database() as session:
         last_seen = select(WorkerRow).order_by(WorkerRow.alive_until.desc()).limit(1)
         workers = live_workers(session) or session.scalars(last_seen).all()

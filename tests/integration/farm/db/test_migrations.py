@@ -62,7 +62,7 @@ def test_a_database_of_a_newer_release_is_refused(state):
     with state.database.begin() as session:
         session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(FarmError, match="newer tffarm"):
-        migrate(state.database.kw["bind"])
+        migrate(state.database)
 
 
 @pytest.mark.parametrize("url", ["nonsense", "mysql://host/name", "sqlite://", "postgresql://host:port/name"])
