@@ -107,13 +107,13 @@ class Checker:
 
     def _against(self, release: Release, unpacked: UnpackedRelease) -> Against:
         request = self._request
-        own_cuda = release.cuda.version if release.cuda else None
+        release_cuda = release.cuda.version if release.cuda else None
         return Against.release(
             unpacked.package_dir,
             version=unpacked.version,
             distribution=unpacked.distribution,
             platform=self._platform.value,
-        ).on_machine(cuda=own_cuda if request.cuda == "auto" else request.cuda, gpu=request.gpu, os=request.os)
+        ).on_machine(cuda=release_cuda if request.cuda == "auto" else request.cuda, gpu=request.gpu, os=request.os)
 
 
 def _may_need_more_of_tensorflow(report: LinkCheck) -> bool:

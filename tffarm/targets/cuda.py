@@ -52,7 +52,7 @@ def usable_toolkits(images: Mapping[str, CudaImage]) -> list[Toolkit]:
     return [toolkit for toolkit in toolkits().values() if toolkit.packaged or toolkit.version in images]
 
 
-def own_cuda(release: Release) -> str:
+def release_cuda(release: Release) -> str:
     """The CUDA version that a CUDA build of TensorFlow was made with."""
     if release.cuda and release.cuda.version:
         return release.cuda.version
@@ -65,7 +65,7 @@ def own_cuda(release: Release) -> str:
 def parse_cuda(wanted: str, release: Release) -> tuple[int, int | None]:
     """The major version that a request's `cuda` stands for, and the minor if it names one."""
     if wanted == "auto":
-        return Version(own_cuda(release)).major, None
+        return Version(release_cuda(release)).major, None
     parts = re.fullmatch(r"(\d{1,3})(?:\.(\d{1,3})(?:\.\d+)?)?", wanted)
     if not parts:
         raise InvalidInputError(f"{wanted!r} is not a CUDA version. Write auto, 12 or 12.4, or leave `cuda` out.")
@@ -75,7 +75,7 @@ def parse_cuda(wanted: str, release: Release) -> tuple[int, int | None]:
 def choose_toolkit(wanted: str, release: Release, images: Mapping[str, CudaImage]) -> Toolkit:
     """The toolkit named; or, within one major version, the nearest to the release's own, and of two the newer."""
     major, minor = parse_cuda(wanted, release)
-    own = Version(own_cuda(release))
+    own = Version(release_cuda(release))
     usable = usable_toolkits(images)
     fitting = {
         version: toolkit
@@ -132,7 +132,7 @@ def _architecture(text: str) -> str:
     return f"sm_{number if re.fullmatch(r'[0-9]+[af]?', number) else parse_gpu(text)}"
 
 
-def refuse_beyond_clang(toolkit: Toolkit, architectures: Sequence[str]) -> None:
+def require_clang_support(toolkit: Toolkit, architectures: Sequence[str]) -> None:
     """The farm's clang can read the headers of CUDA 12, and knows the GPUs up to Hopper."""
     newer = [sm for sm in architectures if sm not in toolkits()["12.0"].architectures]
     if newer or Version(toolkit.version).major != 12:

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from tffarm.disk.atomic import replace_text
 from tffarm.errors import UnavailableError
 
-Answer = TypeVar("Answer", bound=BaseModel)
+Value = TypeVar("Value", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -26,50 +26,50 @@ class Entry:
 
 
 class MetadataCache(Protocol):
-    def get(self, question: str) -> Entry | None: ...
+    def get(self, key: str) -> Entry | None: ...
 
-    def put(self, question: str, json: str) -> None: ...
+    def put(self, key: str, json: str) -> None: ...
 
 
-_being_asked: dict[tuple[MetadataCache, str], Future[str]] = {}
+_in_flight: dict[tuple[MetadataCache, str], Future[str]] = {}
 
 
 def get_or_fetch(
-    answers: MetadataCache, question: str, kind: type[Answer], ask: Callable[[], Answer], *, max_age: timedelta | None
-) -> Answer:
+    cache: MetadataCache, key: str, model: type[Value], fetch: Callable[[], Value], *, max_age: timedelta | None
+) -> Value:
     """The stored answer, or a new one if it is older than `max_age`. While asking fails, the stored one stands.
 
     Threads that have the same question at once share one asking, which spares the index a flood.
     """
-    stored = answers.get(question)
+    stored = cache.get(key)
     if stored and stored.is_younger_than(max_age):
-        return kind.model_validate_json(stored.json)
+        return model.model_validate_json(stored.json)
     ours: Future[str] = Future()
-    asking = _being_asked.setdefault((answers, question), ours)
-    if asking is ours:
+    shared = _in_flight.setdefault((cache, key), ours)
+    if shared is ours:
         try:
-            ours.set_result(_renew(answers, question, ask, max_age))
+            ours.set_result(_refresh(cache, key, fetch, max_age))
         except BaseException as error:
             ours.set_exception(error)
         finally:
-            del _being_asked[answers, question]
+            del _in_flight[cache, key]
     elif stored:
-        return kind.model_validate_json(stored.json)
-    return kind.model_validate_json(asking.result())
+        return model.model_validate_json(stored.json)
+    return model.model_validate_json(shared.result())
 
 
-def _renew(answers: MetadataCache, question: str, ask: Callable[[], BaseModel], max_age: timedelta | None) -> str:
-    stored = answers.get(question)
+def _refresh(cache: MetadataCache, key: str, fetch: Callable[[], BaseModel], max_age: timedelta | None) -> str:
+    stored = cache.get(key)
     if stored and stored.is_younger_than(max_age):
         return stored.json
     try:
-        json = ask().model_dump_json()
+        json = fetch().model_dump_json()
     except UnavailableError:
         if stored is None:
             raise
         # Storing it again spares the requests that follow from each waiting for the same time-out.
         json = stored.json
-    answers.put(question, json)
+    cache.put(key, json)
     return json
 
 
@@ -79,14 +79,14 @@ class FolderMetadataCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def get(self, question: str) -> Entry | None:
-        path = self._path(question)
+    def get(self, key: str) -> Entry | None:
+        path = self._path(key)
         if not path.exists():
             return None
         return Entry(path.read_text("utf-8"), datetime.fromtimestamp(path.stat().st_mtime, UTC))
 
-    def put(self, question: str, json: str) -> None:
-        replace_text(self._path(question), json, mode=0o600)
+    def put(self, key: str, json: str) -> None:
+        replace_text(self._path(key), json, mode=0o600)
 
-    def _path(self, question: str) -> Path:
-        return self._folder / f"{hashlib.sha256(question.encode()).hexdigest()}.json"
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"

@@ -21,8 +21,8 @@ def python_minor(filename: str) -> int | None:
     return int(tag[1]) if tag else None
 
 
-def fitting_pythons(
-    index: Index, answers: MetadataCache, chosen: ListedWheel, others: Sequence[ListedWheel]
+def compatible_pythons(
+    index: Index, cache: MetadataCache, chosen: ListedWheel, others: Sequence[ListedWheel]
 ) -> list[str] | None:
     """The Pythons whose wheels have the ABI of `chosen`, or None if all do. `others` ends with the newest.
 
@@ -31,18 +31,18 @@ def fitting_pythons(
     """
 
     def size(wheel: ListedWheel) -> int:
-        def ask() -> RootModel[int]:
+        def fetch() -> RootModel[int]:
             with index.browse(wheel) as archive:
                 member = framework_member(archive)
                 return RootModel[int](member.file_size if member else 0)
 
-        return get_or_fetch(answers, f"framework size {wheel.filename}", RootModel[int], ask, max_age=None).root
+        return get_or_fetch(cache, f"framework size {wheel.filename}", RootModel[int], fetch, max_age=None).root
 
     def fingerprint(wheel: ListedWheel) -> Fingerprint:
-        def ask() -> RootModel[Fingerprint]:
+        def fetch() -> RootModel[Fingerprint]:
             return RootModel[Fingerprint](_fetch_fingerprint(index, wheel))
 
-        return get_or_fetch(answers, f"fingerprint {wheel.filename}", RootModel[Fingerprint], ask, max_age=None).root
+        return get_or_fetch(cache, f"fingerprint {wheel.filename}", RootModel[Fingerprint], fetch, max_age=None).root
 
     def fits(wheel: ListedWheel) -> bool:
         return size(wheel) == size(chosen) or not differences(fingerprint(chosen), fingerprint(wheel))

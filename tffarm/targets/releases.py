@@ -15,7 +15,7 @@ from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.platforms import Platform
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import MetadataCache, get_or_fetch
-from tffarm.targets.pythons import fitting_pythons, python_minor
+from tffarm.targets.pythons import compatible_pythons, python_minor
 from tffarm.targets.wheel import ListedWheel, Wheel
 
 # The first release with a framework library for ops to link against.
@@ -59,9 +59,9 @@ _Pythons = RootModel[list[str] | None]
 
 
 class Releases:
-    def __init__(self, index: Index, answers: MetadataCache, refresh: timedelta) -> None:
+    def __init__(self, index: Index, cache: MetadataCache, refresh: timedelta) -> None:
         self._index = index
-        self._answers = answers
+        self._cache = cache
         self._refresh = refresh
 
     def versions(self, platform: Platform, distribution: str | None = None, *, yanked: bool = False) -> list[Version]:
@@ -96,35 +96,35 @@ class Releases:
     def pythons(self, wheel: Wheel, platform: Platform) -> list[str] | None:
         """The Pythons that a build against this wheel fits, or None unless another's wheel is known to differ."""
 
-        def ask() -> _Pythons:
+        def fetch() -> _Pythons:
             filenames = self._listing(wheel.distribution, platform).filenames.get(wheel.version, [])
             others = [
                 ListedWheel(distribution=wheel.distribution, version=wheel.version, filename=filename)
                 for filename in filenames
                 if filename != wheel.filename
             ]
-            return _Pythons(fitting_pythons(self._index, self._answers, ListedWheel(**dict(wheel)), others))
+            return _Pythons(compatible_pythons(self._index, self._cache, ListedWheel(**dict(wheel)), others))
 
-        question = f"pythons {wheel.filename}"
+        key = f"pythons {wheel.filename}"
         try:
-            return get_or_fetch(self._answers, question, _Pythons, ask, max_age=self._refresh).root
+            return get_or_fetch(self._cache, key, _Pythons, fetch, max_age=self._refresh).root
         except UnavailableError:
             # A mirror may hold only the wheel that is built against. The loaders still refuse another ABI.
-            self._answers.put(question, _Pythons(None).model_dump_json())
+            self._cache.put(key, _Pythons(None).model_dump_json())
             return None
 
     def _exact(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
         """The first choice stands for ever, so that cache keys do, unless its wheel is yanked."""
 
-        def chosen(question: str, max_age: timedelta | None) -> Release:
-            ask = partial(self._choose, version, platform, cuda, distribution)
-            release = get_or_fetch(self._answers, question, Release, ask, max_age=max_age)
+        def chosen(key: str, max_age: timedelta | None) -> Release:
+            fetch = partial(self._choose, version, platform, cuda, distribution)
+            release = get_or_fetch(self._cache, key, Release, fetch, max_age=max_age)
             reasons = self._listing(release.wheel.distribution, platform).yanked
             return release.model_copy(update={"yanked": reasons.get(release.wheel.filename)})
 
-        question = f"release {version} {platform} {'cuda' if cuda else 'cpu'} {distribution or 'smallest'}"
-        first = chosen(question, None)
-        return first if first.yanked is None else chosen(f"{question} once yanked", self._refresh)
+        key = f"release {version} {platform} {'cuda' if cuda else 'cpu'} {distribution or 'smallest'}"
+        first = chosen(key, None)
+        return first if first.yanked is None else chosen(f"{key} once yanked", self._refresh)
 
     def _choose(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
         found, yanked = False, None
@@ -149,10 +149,10 @@ class Releases:
         if listed is None:
             return None
         identify = partial(self._index.identify, listed)
-        question = f"digest {listed.filename}"
-        wheel = identify() if listed.sha256 else get_or_fetch(self._answers, question, Wheel, identify, max_age=None)
+        key = f"digest {listed.filename}"
+        wheel = identify() if listed.sha256 else get_or_fetch(self._cache, key, Wheel, identify, max_age=None)
         contents = get_or_fetch(
-            self._answers, f"contents {wheel.sha256}", _Contents, lambda: self._inspect(wheel), max_age=None
+            self._cache, f"contents {wheel.sha256}", _Contents, lambda: self._inspect(wheel), max_age=None
         )
         if contents.release:
             return contents.release.model_copy(update={"yanked": listed.yanked})
@@ -177,7 +177,7 @@ class Releases:
             return _Contents(release=release, requirements=[])
 
     def _listing(self, distribution: str, platform: Platform) -> _Listing:
-        def ask() -> _Listing:
+        def fetch() -> _Listing:
             listed = self._index.wheels(distribution)
             listing = _Listing(wheels={})
             for wheel in sorted(listed, key=_python_order):
@@ -193,7 +193,7 @@ class Releases:
                     listing.filenames.setdefault(wheel.version, []).append(wheel.filename)
             return listing
 
-        return get_or_fetch(self._answers, f"wheels {distribution} {platform}", _Listing, ask, max_age=self._refresh)
+        return get_or_fetch(self._cache, f"wheels {distribution} {platform}", _Listing, fetch, max_age=self._refresh)
 
     def _unknown(self, version: Version, platform: Platform, distribution: str | None) -> InvalidInputError:
         stable = [v for v in self.versions(platform, distribution) if not v.is_prerelease]

@@ -7,7 +7,14 @@ from tffarm.linkcheck.report import GpuCode
 from tffarm.linkcheck.tables.cuda import parse_gpu, runs_on
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
-from tffarm.targets.cuda import CudaImage, choose_architectures, choose_toolkit, own_cuda, ptx_architecture, toolkits
+from tffarm.targets.cuda import (
+    CudaImage,
+    choose_architectures,
+    choose_toolkit,
+    ptx_architecture,
+    release_cuda,
+    toolkits,
+)
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.packages import pinned
@@ -44,7 +51,7 @@ def test_the_smallest_real_distribution_is_chosen_past_any_stub(find, version, p
 def test_auto_is_the_nearest_toolkit_and_of_two_the_newer(find, version, own, nearest):
     release = find(version, cuda=True)
 
-    assert (own_cuda(release), choose_toolkit("auto", release, {}).version) == (own, nearest)
+    assert (release_cuda(release), choose_toolkit("auto", release, {}).version) == (own, nearest)
 
 
 def test_auto_never_crosses_a_major_version(find):

@@ -69,10 +69,10 @@ def test_answers_that_were_stored_with_no_word_on_yanking_stand_while_the_index_
     with serving() as gone:
         pass
     stored = {"distribution": "tensorflow", "version": "2.19.1", "filename": NEW, "sha256": "0" * 64}
-    answers = FolderMetadataCache(tmp_path / "answers")
-    answers.put(f"wheels tensorflow {LINUX}", json.dumps({"wheels": {"2.19.1": stored}}))
+    cache = FolderMetadataCache(tmp_path / "answers")
+    cache.put(f"wheels tensorflow {LINUX}", json.dumps({"wheels": {"2.19.1": stored}}))
     release = {"wheel": stored, "cuda": None, "has_standalone_runtime": True}
-    answers.put(f"release 2.19.1 {LINUX} cpu tensorflow", json.dumps(release))
+    cache.put(f"release 2.19.1 {LINUX} cpu tensorflow", json.dumps(release))
     releases, _ = gone.releases(tmp_path, refresh=timedelta(hours=1))
 
     found = releases.find("2.19", LINUX, distribution="tensorflow")

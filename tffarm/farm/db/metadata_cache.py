@@ -7,26 +7,26 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.exc import IntegrityError
 
 from tffarm.farm.db.database import Database, unless_out_of_room
-from tffarm.farm.db.models import AnswerRow, now
+from tffarm.farm.db.models import MetadataRow, now
 from tffarm.targets.metadata_cache import Entry
 
-_BY_QUESTION = select(AnswerRow.json, AnswerRow.stored_at).where(AnswerRow.question_sha256 == bindparam("sha256"))
+_BY_KEY = select(MetadataRow.json, MetadataRow.stored_at).where(MetadataRow.question_sha256 == bindparam("sha256"))
 
 
 class DatabaseMetadataCache:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def get(self, question: str) -> Entry | None:
+    def get(self, key: str) -> Entry | None:
         with self._database() as session:
-            row = session.connection().execute(_BY_QUESTION, {"sha256": _digest(question)}).first()
+            row = session.connection().execute(_BY_KEY, {"sha256": _digest(key)}).first()
             return Entry(row.json, row.stored_at) if row else None
 
-    def put(self, question: str, json: str) -> None:
+    def put(self, key: str, json: str) -> None:
         # Whoever stored an answer at the same moment got the same one.
         with suppress(IntegrityError), unless_out_of_room(), self._database.begin() as session:
-            session.merge(AnswerRow(question_sha256=_digest(question), json=json, stored_at=now()))
+            session.merge(MetadataRow(question_sha256=_digest(key), json=json, stored_at=now()))
 
 
-def _digest(question: str) -> str:
-    return hashlib.sha256(question.encode()).hexdigest()
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()

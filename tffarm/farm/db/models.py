@@ -189,7 +189,7 @@ class TokenRow(Base):
     revoked_at: Mapped[datetime | None]
 
 
-class AnswerRow(Base):
+class MetadataRow(Base):
     """What `2.19`, `auto` or a list of packages resolved to."""
 
     __tablename__ = "answers"

@@ -42,7 +42,7 @@ class _Archive(BaseModel):
 @dataclass(frozen=True, kw_only=True)
 class SourcePlanner:
     settings: BazelSettings
-    answers: MetadataCache
+    metadata: MetadataCache
     refresh: timedelta
     solve: Callable[[Sequence[str]], PackageSet]
 
@@ -102,7 +102,7 @@ class SourcePlanner:
     def _source_digest(self, version: str) -> str:
         location = source_location(self.settings, version)
 
-        def ask() -> _Archive:
+        def fetch() -> _Archive:
             digest = hashlib.sha256()
             try:
                 for chunk in read_location(location):
@@ -114,7 +114,7 @@ class SourcePlanner:
                 ) from error
             return _Archive(sha256=digest.hexdigest())
 
-        return get_or_fetch(self.answers, f"source {location}", _Archive, ask, max_age=self.refresh).sha256
+        return get_or_fetch(self.metadata, f"source {location}", _Archive, fetch, max_age=self.refresh).sha256
 
 
 def built_release(request: BuildRequest, build: Build) -> Release:

@@ -28,9 +28,9 @@ from tffarm.targets.cuda import (
     Toolkit,
     choose_architectures,
     choose_toolkit,
-    own_cuda,
     parse_cuda,
-    refuse_beyond_clang,
+    release_cuda,
+    require_clang_support,
 )
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import get_or_fetch
@@ -59,13 +59,13 @@ class Planner:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._channel = settings.conda_channel
         self._refresh = timedelta(seconds=settings.refresh_seconds)
-        self._answers = answers = DatabaseMetadataCache(database)
+        self._metadata = metadata = DatabaseMetadataCache(database)
         self._database = database
         index = Index(settings.index_url, Tools(settings.tools_dir, settings.max_tools_size))
-        self.releases = Releases(index, answers, self._refresh)
+        self.releases = Releases(index, metadata, self._refresh)
         self._from_source = SourcePlanner(
             settings=settings.bazel,
-            answers=answers,
+            metadata=metadata,
             refresh=self._refresh,
             solve=lambda specs: self._solve(specs, Platform.LINUX_X86_64, glibc="2.28"),
         )
@@ -128,7 +128,7 @@ class Planner:
             architectures = choose_architectures(request.gpu_architectures, release, toolkit)
             warnings = _other_major(toolkit, release)
             if request.cuda_compiler == "clang":
-                refuse_beyond_clang(toolkit, architectures)
+                require_clang_support(toolkit, architectures)
         return Plan(
             target=_target(release, platform, cuda.version if cuda else None, architectures),
             wheel=release.wheel,
@@ -156,21 +156,21 @@ class Planner:
         if foreign := [spec for spec in specs if "/" in spec or "::" in spec or "[" in spec]:
             raise InvalidInputError(f"`packages` takes a name and a version, such as 'zlib 1.3.*', not {foreign[0]!r}.")
 
-        def ask() -> PackageSet:
+        def fetch() -> PackageSet:
             from tffarm.targets.conda import solve_packages
 
             packages = solve_packages(specs, platform.traits.conda_subdir, self._channel, glibc=glibc)
             return PackageSet(name="requested", packages=packages)
 
-        question = f"packages {platform} {specs}" + (f" glibc {glibc}" if glibc else "")
-        return get_or_fetch(self._answers, question, PackageSet, ask, max_age=self._refresh)
+        key = f"packages {platform} {specs}" + (f" glibc {glibc}" if glibc else "")
+        return get_or_fetch(self._metadata, key, PackageSet, fetch, max_age=self._refresh)
 
 
 def _plan_libtensorflow(request: BuildRequest, platform: Platform, release: Release) -> Plan:
     version = release.wheel.version
-    if request.cuda and parse_cuda(request.cuda, release)[0] != Version(own_cuda(release)).major:
+    if request.cuda and parse_cuda(request.cuda, release)[0] != Version(release_cuda(release)).major:
         raise InvalidInputError(
-            f"TensorFlow {version} was built with CUDA {own_cuda(release)}, and its libraries are repacked as they "
+            f"TensorFlow {version} was built with CUDA {release_cuda(release)}, and its libraries are repacked as they "
             f'are, so they cannot be had for CUDA {request.cuda}. Set `cuda` to "auto", or use `from_source`.'
         )
     outputs = sorted(set(request.outputs or ["framework", "archive"]), reverse=True)
@@ -180,7 +180,7 @@ def _plan_libtensorflow(request: BuildRequest, platform: Platform, release: Rele
             "a Python extension. TensorFlow's site has official archives of these releases. `outputs` may be "
             '"framework", or "framework-archive" for that library with its headers.'
         )
-    cuda = own_cuda(release) if request.cuda else None
+    cuda = release_cuda(release) if request.cuda else None
     return Plan(
         target=_target(release, platform, cuda, release.cuda.architectures if cuda and release.cuda else []),
         wheel=release.wheel,
@@ -229,12 +229,12 @@ def _refuse_old_toolkit(toolkit: Toolkit, release: Release) -> None:
     if toolkit.newest_cxx < needed:
         raise InvalidInputError(
             f"TensorFlow {version} needs C++{needed}, which the nvcc of CUDA {toolkit.version} lacks. "
-            f"It was built with CUDA {own_cuda(release)}."
+            f"It was built with CUDA {release_cuda(release)}."
         )
 
 
 def _other_major(toolkit: Toolkit, release: Release) -> list[Finding]:
-    own = own_cuda(release)
+    own = release_cuda(release)
     if Version(own).major == Version(toolkit.version).major:
         return []
     return [
