@@ -15,7 +15,7 @@ from tffarm.errors import AccessError
 from tffarm.farm.db import tokens
 from tffarm.farm.instance import Farm
 from tffarm.results import Scope
-from tffarm_api.parts import TheFarm
+from tffarm_api.dependencies import TheFarm
 
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 

@@ -13,11 +13,11 @@ from tffarm.farm.db.database import Database
 from tffarm.farm.db.tokens import ANONYMOUS
 from tffarm.model.plan import Job
 from tffarm.results import Build, Scope, State
+from tffarm_api.dependencies import TheFarm
 from tffarm_api.downloads import send_artifact
 from tffarm_api.pages.rendering import HEADERS, fragment, page
 from tffarm_api.pages.routing import page_router
 from tffarm_api.pages.visitors import PageBuilder, PageReader
-from tffarm_api.parts import TheFarm
 from tffarm_api.polls import stream_log
 
 router = page_router()

@@ -20,10 +20,10 @@ from tffarm.model.parsing import parse_object, split_list
 from tffarm.platforms import Platform
 from tffarm.sources.archive_formats import is_archive
 from tffarm_api.bodies import read_form
+from tffarm_api.dependencies import TheFarm, ThePlanner
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageBuilder, PageReader
-from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.routes.checks import CHECKS_AT_ONCE
 from tffarm_api.submissions import RawRequest, submit_request
 

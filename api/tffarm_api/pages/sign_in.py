@@ -8,10 +8,10 @@ from fastapi.responses import RedirectResponse
 
 from tffarm.results import Scope
 from tffarm_api.access import authorise
+from tffarm_api.dependencies import TheFarm
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import COOKIE, get_or_fetch
-from tffarm_api.parts import TheFarm
 
 router = page_router()
 

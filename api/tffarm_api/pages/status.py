@@ -3,10 +3,10 @@
 from fastapi import Request, Response
 
 from tffarm.farm.db.statistics import farm_statistics
+from tffarm_api.dependencies import TheFarm
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router
 from tffarm_api.pages.visitors import PageReader
-from tffarm_api.parts import TheFarm
 
 router = page_router()
 

@@ -16,10 +16,10 @@ from tffarm.model.names import artifact_name
 from tffarm.platforms import Platform
 from tffarm.results import State
 from tffarm_api.bodies import read_form
+from tffarm_api.dependencies import TheFarm, ThePlanner
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import page_router, texts
 from tffarm_api.pages.visitors import PageReader
-from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.submissions import RawRequest, submit_request
 
 router = page_router()

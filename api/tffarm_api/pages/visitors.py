@@ -8,7 +8,7 @@ from fastapi import Depends, Request, Response
 from tffarm.farm.instance import Farm
 from tffarm.results import Scope
 from tffarm_api.access import Caller, authorise
-from tffarm_api.parts import TheFarm
+from tffarm_api.dependencies import TheFarm
 
 COOKIE = "tffarm-token"
 

@@ -13,8 +13,8 @@ from tffarm.model.names import artifact_name, output_named, outputs_for
 from tffarm.platforms import Platform
 from tffarm.results import State
 from tffarm_api.access import Reader
+from tffarm_api.dependencies import TheFarm, ThePlanner
 from tffarm_api.downloads import send_artifact
-from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.polls import wait_for_end
 from tffarm_api.submissions import RawRequest, submit_request
 

@@ -16,7 +16,7 @@ from tffarm.farm.instance import Farm
 from tffarm.model.names import TOOLCHAIN_PATTERN
 from tffarm.results import Scope
 from tffarm_api.access import authorise, token_or_password
-from tffarm_api.parts import TheFarm
+from tffarm_api.dependencies import TheFarm
 from tffarm_api.team_cache import DIGEST_PATTERN, Entry, Section, TeamCache
 
 _ENTRY = "/{toolchain}/{section}/{digest}"

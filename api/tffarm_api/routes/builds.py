@@ -13,7 +13,7 @@ from tffarm.model.request import BuildRequest
 from tffarm.results import Build, BuildPage, DryRun, Scope
 from tffarm_api.access import Builder, Reader
 from tffarm_api.bodies import documented
-from tffarm_api.parts import TheFarm, ThePlanner
+from tffarm_api.dependencies import TheFarm, ThePlanner
 from tffarm_api.polls import stream_log, wait_for_end
 from tffarm_api.submissions import plan_request, read_allowed_request, submit_request
 

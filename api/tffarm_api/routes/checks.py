@@ -11,7 +11,7 @@ from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.model.parsing import RequestModel, parse_object
 from tffarm_api.access import Reader
 from tffarm_api.bodies import documented, read_body, read_form, read_part
-from tffarm_api.parts import TheFarm
+from tffarm_api.dependencies import TheFarm
 
 router = APIRouter(prefix="/v1", tags=["checks"])
 

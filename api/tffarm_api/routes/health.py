@@ -6,8 +6,8 @@ from fastapi.responses import PlainTextResponse
 from tffarm.farm.readiness import check_readiness
 from tffarm.results import Readiness
 from tffarm_api.access import Reader
+from tffarm_api.dependencies import TheFarm
 from tffarm_api.metrics import render_metrics
-from tffarm_api.parts import TheFarm
 
 router = APIRouter(tags=["operations"])
 

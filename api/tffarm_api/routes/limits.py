@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from tffarm.results import UploadLimits
 from tffarm_api.access import Reader
-from tffarm_api.parts import TheFarm
+from tffarm_api.dependencies import TheFarm
 
 router = APIRouter(prefix="/v1", tags=["builds"])
 

@@ -11,7 +11,7 @@ from tffarm.farm.maintenance import collect_now
 from tffarm.farm.storage import verification
 from tffarm.results import Build, Collection, Verification
 from tffarm_api.access import Admin
-from tffarm_api.parts import TheFarm
+from tffarm_api.dependencies import TheFarm
 
 router = APIRouter(prefix="/v1", tags=["storage"])
 

@@ -8,7 +8,7 @@ from tffarm.platforms import Platform
 from tffarm.results import CudaTarget, PlatformTargets, Targets
 from tffarm.targets.cuda import usable_toolkits
 from tffarm_api.access import Reader
-from tffarm_api.parts import TheFarm, ThePlanner
+from tffarm_api.dependencies import TheFarm, ThePlanner
 
 router = APIRouter(prefix="/v1", tags=["targets"])
 

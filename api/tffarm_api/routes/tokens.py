@@ -13,7 +13,7 @@ from tffarm.model.parsing import RequestModel, spelled
 from tffarm.results import NewToken, Scope, Token, TokenList
 from tffarm_api.access import Admin
 from tffarm_api.bodies import documented, read_fields
-from tffarm_api.parts import TheFarm
+from tffarm_api.dependencies import TheFarm
 
 router = APIRouter(prefix="/v1", tags=["tokens"])
 

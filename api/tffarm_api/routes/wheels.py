@@ -19,8 +19,8 @@ from tffarm.model.wheels.request import WheelRequest
 from tffarm.results import Build, Scope
 from tffarm_api.access import Builder, authorise, token_or_password
 from tffarm_api.bodies import documented, read_fields
+from tffarm_api.dependencies import TheFarm, ThePlanner
 from tffarm_api.downloads import send_artifact
-from tffarm_api.parts import TheFarm, ThePlanner
 from tffarm_api.submissions import submit_plan
 
 router = APIRouter(tags=["wheels"])
