@@ -15,7 +15,7 @@ from tffarm.errors import AccessError
 from tffarm.farm.db import tokens
 from tffarm.farm.instance import Farm
 from tffarm.results import Scope
-from tffarm_api.dependencies import TheFarm
+from tffarm_api.dependencies import FarmDep
 
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -80,7 +80,7 @@ def _unauthorised(cause: str) -> HTTPException:
 
 
 def _needing(scope: Scope) -> Callable[..., Caller]:
-    def admit(farm: TheFarm, bearer: _Bearer) -> Caller:
+    def admit(farm: FarmDep, bearer: _Bearer) -> Caller:
         return authorise(farm, bearer.credentials if bearer else None, scope)
 
     return admit

@@ -12,7 +12,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from tffarm.errors import TooLargeError
 from tffarm.model.parsing import parse_object
 
-SMALL_BYTES = 64 << 10
+SMALL_BODY_BYTES = 64 << 10
 
 _FILE_BYTES_IN_MEMORY = 16 << 20
 
@@ -21,7 +21,7 @@ def is_multipart(headers: Headers) -> bool:
     return headers.get("content-type", "").partition(";")[0].strip().lower() == "multipart/form-data"
 
 
-def too_much_text(limit: int) -> TooLargeError:
+def text_limit_error(limit: int) -> TooLargeError:
     return TooLargeError(
         f"The request's JSON or text passes the limit of {limit:,} bytes (TFFARM_MAX_TEXT_SIZE). "
         "Send large sources as an archive: with curl, -F sources=@ops.tar.gz."
@@ -51,7 +51,7 @@ async def read_part(request: Request, part: str | UploadFile) -> bytes:
         return part.encode()
     limit = _text_limit(request)
     if (part.size or 0) > limit:
-        raise too_much_text(limit)
+        raise text_limit_error(limit)
     return await part.read()
 
 
@@ -72,7 +72,7 @@ class _FormParser(MultiPartParser):
         if self._current_part.file is None:
             self._text_bytes += end - start
             if self._text_bytes > self.max_part_size:
-                raise too_much_text(self.max_part_size)
+                raise text_limit_error(self.max_part_size)
         super().on_part_data(data, start, end)
 
 
@@ -85,12 +85,12 @@ async def read_body(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
-async def read_fields(request: Request, example: str) -> dict[str, Any]:
+async def read_json_object(request: Request, example: str) -> dict[str, Any]:
     """Of a small JSON body."""
-    return parse_object(await read_body(request, SMALL_BYTES), "The request", example)
+    return parse_object(await read_body(request, SMALL_BODY_BYTES), "The request", example)
 
 
-def documented(
+def openapi_body(
     json: type[BaseModel] | None = None, *, parts: dict[str, Any] | None = None, text: bool = False
 ) -> dict[str, Any]:
     """A route's `openapi_extra`, for the forms that its body may have."""

@@ -16,5 +16,5 @@ async def _planner(request: Request) -> Planner:
     return cast(Planner, request.app.state.planner)
 
 
-TheFarm = Annotated[Farm, Depends(_farm)]
-ThePlanner = Annotated[Planner, Depends(_planner)]
+FarmDep = Annotated[Farm, Depends(_farm)]
+PlannerDep = Annotated[Planner, Depends(_planner)]

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tffarm.settings import Settings
-from tffarm_api.bodies import is_multipart, too_much_text
+from tffarm_api.bodies import is_multipart, text_limit_error
 from tffarm_api.problems import problem
 
 
@@ -42,7 +42,7 @@ class RequestGuard:
         if has_files or self._upload_limit <= self._text_limit:
             limit = self._upload_limit
             return limit, f"The upload passes the limit of {limit:,} bytes. Leave out data and build products."
-        return self._text_limit, str(too_much_text(self._text_limit))
+        return self._text_limit, str(text_limit_error(self._text_limit))
 
     def _refusal(self, scope: Scope, limit: int, too_large: str) -> Response | None:
         headers = Headers(scope=scope)

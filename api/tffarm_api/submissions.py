@@ -22,7 +22,7 @@ from tffarm.sources.file_names import PROJECT_FILE
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_archive, read_inline
 from tffarm_api.access import Caller
-from tffarm_api.bodies import SMALL_BYTES, is_multipart, read_body, read_form, read_part
+from tffarm_api.bodies import SMALL_BODY_BYTES, is_multipart, read_body, read_form, read_part
 from tffarm_api.metrics import SUBMISSIONS
 
 _FIELDS_OF_A_REPACK = {"kind", "tensorflow", "cuda", "platform", "distribution", "outputs"}
@@ -63,7 +63,7 @@ async def read_allowed_request(request: Request, caller: Caller) -> AsyncIterato
     fields: Mapping[str, Any] = {}
     if not is_multipart(request.headers):
         with suppress(TooLargeError):
-            fields = parse_object(await read_body(request, SMALL_BYTES), "The request")
+            fields = parse_object(await read_body(request, SMALL_BODY_BYTES), "The request")
     given = {name for name, value in fields.items() if value is not None}
     if not given or not given <= _FIELDS_OF_A_REPACK or fields.get("kind") not in (None, "libtensorflow"):
         caller.require(Scope.BUILD)

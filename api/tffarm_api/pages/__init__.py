@@ -3,10 +3,10 @@
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from tffarm_api.pages import builds, forms, sign_in, status, targets
+from tffarm_api.pages import authentication, builds, forms, status, targets
 
 
 def install(app: FastAPI) -> None:
-    for module in (builds, forms, targets, status, sign_in):
+    for module in (builds, forms, targets, status, authentication):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(packages=[(__name__, "static")]))

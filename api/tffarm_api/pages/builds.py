@@ -13,11 +13,11 @@ from tffarm.farm.db.database import Database
 from tffarm.farm.db.tokens import ANONYMOUS
 from tffarm.model.plan import Job
 from tffarm.results import Build, Scope, State
-from tffarm_api.dependencies import TheFarm
+from tffarm_api.dependencies import FarmDep
 from tffarm_api.downloads import send_artifact
+from tffarm_api.pages.authentication import PageBuilder, PageReader
 from tffarm_api.pages.rendering import HEADERS, fragment, page
 from tffarm_api.pages.routing import page_router
-from tffarm_api.pages.visitors import PageBuilder, PageReader
 from tffarm_api.polls import stream_log
 
 router = page_router()
@@ -41,7 +41,7 @@ class Bar:
 @router.get("/")
 def list_builds(
     request: Request,
-    farm: TheFarm,
+    farm: FarmDep,
     caller: PageReader,
     state: State | Literal[""] = "",
     kind: str = "",
@@ -59,7 +59,7 @@ def list_builds(
 
 
 @router.get("/builds/{build_id}")
-def show_build(request: Request, farm: TheFarm, caller: PageReader, build_id: str) -> Response:
+def show_build(request: Request, farm: FarmDep, caller: PageReader, build_id: str) -> Response:
     build = records.get_build(farm.database, build_id)
     log, position = _end_of_log(farm.database, build_id)
     values = {"log": log, "position": position, "log_limit": _CHARACTERS_OF_LOG, "bars": timeline(build)}
@@ -69,7 +69,7 @@ def show_build(request: Request, farm: TheFarm, caller: PageReader, build_id: st
 
 @router.get("/builds/{build_id}/news")
 def tell_news(
-    farm: TheFarm, caller: PageReader, build_id: str, position: Annotated[int, Query(ge=0, lt=2**63)] = 0
+    farm: FarmDep, caller: PageReader, build_id: str, position: Annotated[int, Query(ge=0, lt=2**63)] = 0
 ) -> Response:
     """Asked for again and again: a browser allows six connections to a host, which open streams would use up."""
     part = records.read_log(farm.database, build_id, position)
@@ -84,18 +84,18 @@ def tell_news(
 
 
 @router.get("/builds/{build_id}/log")
-def send_log(farm: TheFarm, caller: PageReader, build_id: str) -> Response:
+def send_log(farm: FarmDep, caller: PageReader, build_id: str) -> Response:
     records.get_state(farm.database, build_id)
     return StreamingResponse(stream_log(farm.database, build_id, follow=False), 200, HEADERS, "text/plain")
 
 
 @router.get("/builds/{build_id}/artifacts/{name}")
-def download(request: Request, farm: TheFarm, caller: PageReader, build_id: str, name: str) -> Response:
+def download(request: Request, farm: FarmDep, caller: PageReader, build_id: str, name: str) -> Response:
     return send_artifact(request, farm, records.get_build(farm.database, build_id), name, name)
 
 
 @router.post("/builds/{build_id}/cancel")
-def cancel(request: Request, farm: TheFarm, caller: PageBuilder, build_id: str) -> Response:
+def cancel(request: Request, farm: FarmDep, caller: PageBuilder, build_id: str) -> Response:
     submissions.cancel(farm.database, build_id, caller.name, is_admin=caller.may(Scope.ADMIN))
     goes_on = not records.get_state(farm.database, build_id).has_ended
     return RedirectResponse(f"/builds/{quote(build_id)}" + "?shared" * goes_on, 303)

@@ -20,45 +20,45 @@ from tffarm.model.parsing import parse_object, split_list
 from tffarm.platforms import Platform
 from tffarm.sources.archive_formats import is_archive
 from tffarm_api.bodies import read_form
-from tffarm_api.dependencies import TheFarm, ThePlanner
+from tffarm_api.dependencies import FarmDep, PlannerDep
+from tffarm_api.pages.authentication import PageBuilder, PageReader
 from tffarm_api.pages.rendering import page
-from tffarm_api.pages.routing import page_router, texts
-from tffarm_api.pages.visitors import PageBuilder, PageReader
-from tffarm_api.routes.checks import CHECKS_AT_ONCE
+from tffarm_api.pages.routing import filled_fields, page_router
+from tffarm_api.routes.checks import CHECK_LIMITER
 from tffarm_api.submissions import RawRequest, submit_request
 
 router = page_router()
 
 
 @router.get("/submit")
-def offer_submit(request: Request, planner: ThePlanner, caller: PageBuilder) -> Response:
+def offer_submit(request: Request, planner: PlannerDep, caller: PageBuilder) -> Response:
     return page(request, "submit", versions=_suggestions(planner))
 
 
 @router.post("/submit")
-async def submit(request: Request, farm: TheFarm, planner: ThePlanner, caller: PageBuilder) -> Response:
+async def submit(request: Request, farm: FarmDep, planner: PlannerDep, caller: PageBuilder) -> Response:
     async with read_form(request, max_files=farm.settings.max_files) as form:
         try:
             build_id = await to_thread.run_sync(_submit_form, farm, planner, form, caller.name)
         except FarmError as error:
-            return page(request, "submit", error.status, error=str(error), given=texts(form))
+            return page(request, "submit", error.status, error=str(error), given=filled_fields(form))
     return RedirectResponse(f"/builds/{build_id}", 303)
 
 
 @router.get("/check")
-def offer_check(request: Request, planner: ThePlanner, caller: PageReader) -> Response:
+def offer_check(request: Request, planner: PlannerDep, caller: PageReader) -> Response:
     return page(request, "check", versions=_suggestions(planner))
 
 
 @router.post("/check")
-async def check(request: Request, farm: TheFarm, caller: PageReader) -> Response:
+async def check(request: Request, farm: FarmDep, caller: PageReader) -> Response:
     async with read_form(request, max_files=1) as form:
-        given = texts(form)
+        given = filled_fields(form)
         try:
             if not (uploads := _chosen(form, "file")):
                 raise InvalidInputError("Choose a binary to check.")
             checker, upload = Checker(CheckRequest.parse(given), farm.settings), uploads[0]
-            found = await to_thread.run_sync(checker.check_upload, upload.file, upload.filename, limiter=CHECKS_AT_ONCE)
+            found = await to_thread.run_sync(checker.check_upload, upload.file, upload.filename, limiter=CHECK_LIMITER)
         except FarmError as error:
             return page(request, "check", error.status, error=str(error), given=given)
     return page(request, "check", reports=found, given=given)
@@ -72,10 +72,10 @@ def offer_explain(request: Request, caller: PageReader) -> Response:
 @router.post("/explain")
 async def explain_error(request: Request, caller: PageReader) -> Response:
     async with read_form(request, max_files=0) as form:
-        given = texts(form)
+        given = filled_fields(form)
     if "text" not in given:
         return page(request, "explain", 422, error="Paste an error message or a log.")
-    findings = await to_thread.run_sync(explain, given["text"], limiter=CHECKS_AT_ONCE)
+    findings = await to_thread.run_sync(explain, given["text"], limiter=CHECK_LIMITER)
     return page(request, "explain", findings=findings, given=given)
 
 
@@ -91,7 +91,7 @@ def _chosen(form: FormData, name: str) -> list[UploadFile]:
 
 
 def _submit_form(farm: Farm, planner: Planner, form: FormData, submitter: str) -> str:
-    fields, uploads = _fields(texts(form)), _chosen(form, "sources")
+    fields, uploads = _fields(filled_fields(form)), _chosen(form, "sources")
     if not uploads:
         raise InvalidInputError("Choose the source files, a folder or an archive.")
     with TemporaryFile() as scratch:

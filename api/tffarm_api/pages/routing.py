@@ -18,7 +18,7 @@ def page_router() -> APIRouter:
     return APIRouter(route_class=_PageRoute, include_in_schema=False)
 
 
-def texts(form: FormData) -> dict[str, str]:
+def filled_fields(form: FormData) -> dict[str, str]:
     """The fields that were filled in. A browser sends the blank ones too."""
     return {name: value.strip() for name, value in form.items() if isinstance(value, str) and value.strip()}
 

@@ -16,10 +16,10 @@ from tffarm.model.names import artifact_name
 from tffarm.platforms import Platform
 from tffarm.results import State
 from tffarm_api.bodies import read_form
-from tffarm_api.dependencies import TheFarm, ThePlanner
+from tffarm_api.dependencies import FarmDep, PlannerDep
+from tffarm_api.pages.authentication import PageReader
 from tffarm_api.pages.rendering import page
-from tffarm_api.pages.routing import page_router, texts
-from tffarm_api.pages.visitors import PageReader
+from tffarm_api.pages.routing import filled_fields, page_router
 from tffarm_api.submissions import RawRequest, submit_request
 
 router = page_router()
@@ -46,7 +46,7 @@ class Cell:
 
 
 @router.get("/targets")
-def show_grid(request: Request, farm: TheFarm, planner: ThePlanner, caller: PageReader) -> Response:
+def show_grid(request: Request, farm: FarmDep, planner: PlannerDep, caller: PageReader) -> Response:
     released = {platform: {str(version) for version in planner.releases.versions(platform)} for platform in Platform}
     cells = _cells(farm.database)
     stable = sorted(version for version in map(Version, set().union(*released.values())) if not version.is_prerelease)
@@ -56,10 +56,10 @@ def show_grid(request: Request, farm: TheFarm, planner: ThePlanner, caller: Page
 
 
 @router.post("/targets")
-async def build_cell(request: Request, farm: TheFarm, planner: ThePlanner, caller: PageReader) -> Response:
+async def build_cell(request: Request, farm: FarmDep, planner: PlannerDep, caller: PageReader) -> Response:
     """Repack an official wheel. As in the API, the scope `read` is enough for that."""
     async with read_form(request, max_files=0) as form:
-        given = texts(form)
+        given = filled_fields(form)
     version, platform = given.get("tensorflow", ""), Platform.parse(given.get("platform", ""))
     build_id = await run_in_threadpool(_submit_repack, farm, planner, version, platform, given.get("cuda"), caller.name)
     return RedirectResponse(f"/builds/{build_id}", 303)

@@ -13,7 +13,7 @@ from tffarm.model.names import artifact_name, output_named, outputs_for
 from tffarm.platforms import Platform
 from tffarm.results import State
 from tffarm_api.access import Reader
-from tffarm_api.dependencies import TheFarm, ThePlanner
+from tffarm_api.dependencies import FarmDep, PlannerDep
 from tffarm_api.downloads import send_artifact
 from tffarm_api.polls import wait_for_end
 from tffarm_api.submissions import RawRequest, submit_request
@@ -26,7 +26,7 @@ _BY_RELEASE = "/tensorflow/{version}/{platform}/{variant}/{file}"
 
 @router.get(_BY_BUILD)
 @router.head(_BY_BUILD, include_in_schema=False)
-def download_artifact(request: Request, farm: TheFarm, caller: Reader, build_id: str, name: str) -> Response:
+def download_artifact(request: Request, farm: FarmDep, caller: Reader, build_id: str, name: str) -> Response:
     """The `ETag` is the SHA-256 of the bytes."""
     return send_artifact(request, farm, records.get_build(farm.database, build_id), name, name)
 
@@ -35,8 +35,8 @@ def download_artifact(request: Request, farm: TheFarm, caller: Reader, build_id:
 @router.head(_BY_RELEASE, include_in_schema=False)
 async def download_tensorflow(
     request: Request,
-    farm: TheFarm,
-    planner: ThePlanner,
+    farm: FarmDep,
+    planner: PlannerDep,
     caller: Reader,
     version: str,
     platform: str,

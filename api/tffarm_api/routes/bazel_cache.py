@@ -16,7 +16,7 @@ from tffarm.farm.instance import Farm
 from tffarm.model.names import TOOLCHAIN_PATTERN
 from tffarm.results import Scope
 from tffarm_api.access import authorise, token_or_password
-from tffarm_api.dependencies import TheFarm
+from tffarm_api.dependencies import FarmDep
 from tffarm_api.team_cache import DIGEST_PATTERN, Entry, Section, TeamCache
 
 _ENTRY = "/{toolchain}/{section}/{digest}"
@@ -41,7 +41,7 @@ _TheEntry = Annotated[Entry, Depends(_entry)]
 
 @router.get(_ENTRY, response_class=Response, responses={200: {"content": {_BYTES: {}}}})
 @router.head(_ENTRY, include_in_schema=False)
-def get_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> Response:
+def get_cache_entry(request: Request, farm: FarmDep, entry: _TheEntry) -> Response:
     """An action's result (`ac`) or a file (`cas`). A miss is 404."""
     authorise(farm, token_or_password(request), Scope.READ)
     if not (file := _cache(farm).open(entry)):
@@ -54,7 +54,7 @@ def get_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> Respon
 
 
 @router.put(_ENTRY, response_class=Response)
-async def put_cache_entry(request: Request, farm: TheFarm, entry: _TheEntry) -> Response:
+async def put_cache_entry(request: Request, farm: FarmDep, entry: _TheEntry) -> Response:
     """A file must have the SHA-256 of its address."""
     await run_in_threadpool(authorise, farm, token_or_password(request), Scope.BUILD)
     store, body = _cache(farm), request.stream()

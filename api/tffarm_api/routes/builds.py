@@ -12,8 +12,8 @@ from tffarm.farm.db import records, submissions
 from tffarm.model.request import BuildRequest
 from tffarm.results import Build, BuildPage, DryRun, Scope
 from tffarm_api.access import Builder, Reader
-from tffarm_api.bodies import documented
-from tffarm_api.dependencies import TheFarm, ThePlanner
+from tffarm_api.bodies import openapi_body
+from tffarm_api.dependencies import FarmDep, PlannerDep
 from tffarm_api.polls import stream_log, wait_for_end
 from tffarm_api.submissions import plan_request, read_allowed_request, submit_request
 
@@ -21,7 +21,7 @@ router = APIRouter(prefix="/v1", tags=["builds"])
 
 Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for the build to end")]
 
-_ORDER = documented(
+_ORDER = openapi_body(
     BuildRequest,
     parts={
         "request": {"type": "string", "description": "The request, as JSON"},
@@ -36,7 +36,7 @@ _ORDER = documented(
 
 @router.post("/builds", responses={202: {"model": Build, "description": "Not ended yet"}}, openapi_extra=_ORDER)
 async def submit_build(
-    request: Request, response: Response, farm: TheFarm, planner: ThePlanner, caller: Reader, wait: Wait = 0
+    request: Request, response: Response, farm: FarmDep, planner: PlannerDep, caller: Reader, wait: Wait = 0
 ) -> Build:
     """Queue a build, or share the one that the same request has already started or finished.
 
@@ -51,7 +51,7 @@ async def submit_build(
 
 
 @router.post("/dry-runs", openapi_extra=_ORDER)
-async def dry_run(request: Request, farm: TheFarm, planner: ThePlanner, caller: Reader) -> DryRun:
+async def dry_run(request: Request, farm: FarmDep, planner: PlannerDep, caller: Reader) -> DryRun:
     """Say what a request resolves to and whether it is cached, and build nothing."""
     async with read_allowed_request(request, caller) as raw:
         plan = await run_in_threadpool(plan_request, farm, planner, raw)
@@ -62,7 +62,7 @@ async def dry_run(request: Request, farm: TheFarm, planner: ThePlanner, caller: 
 @router.get("/builds")
 def list_builds(
     request: Request,
-    farm: TheFarm,
+    farm: FarmDep,
     caller: Reader,
     only: Annotated[records.BuildFilter, Depends()],
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
@@ -76,12 +76,12 @@ def list_builds(
 
 
 @router.get("/builds/{build_id}")
-async def get_build(request: Request, farm: TheFarm, caller: Reader, build_id: str, wait: Wait = 0) -> Build:
+async def get_build(request: Request, farm: FarmDep, caller: Reader, build_id: str, wait: Wait = 0) -> Build:
     return await wait_for_end(request, farm.database, build_id, wait)
 
 
 @router.get("/builds/{build_id}/log", response_class=PlainTextResponse)
-def get_log(farm: TheFarm, caller: Reader, build_id: str, follow: bool = False) -> StreamingResponse:
+def get_log(farm: FarmDep, caller: Reader, build_id: str, follow: bool = False) -> StreamingResponse:
     """With `follow`, the answer stays open until the build ends."""
     records.get_state(farm.database, build_id)
     return StreamingResponse(
@@ -93,7 +93,7 @@ def get_log(farm: TheFarm, caller: Reader, build_id: str, follow: bool = False) 
 
 @router.post("/builds/{build_id}/cancel")
 def cancel_build(
-    farm: TheFarm,
+    farm: FarmDep,
     caller: Builder,
     build_id: str,
     force: Annotated[bool, Query(description="Withdraw everybody's requests. For admins")] = False,

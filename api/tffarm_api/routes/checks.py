@@ -10,13 +10,13 @@ from tffarm.linkcheck.explain import explain
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.model.parsing import RequestModel, parse_object
 from tffarm_api.access import Reader
-from tffarm_api.bodies import documented, read_body, read_form, read_part
-from tffarm_api.dependencies import TheFarm
+from tffarm_api.bodies import openapi_body, read_body, read_form, read_part
+from tffarm_api.dependencies import FarmDep
 
 router = APIRouter(prefix="/v1", tags=["checks"])
 
 # These run in the API's own process. More at once would take the threads and the memory of its other routes.
-CHECKS_AT_ONCE = CapacityLimiter(4)
+CHECK_LIMITER = CapacityLimiter(4)
 
 
 class ErrorText(RequestModel):
@@ -30,19 +30,19 @@ _PARTS = {
 }
 
 
-@router.post("/checks", openapi_extra=documented(parts=_PARTS))
-async def check_upload(request: Request, farm: TheFarm, caller: Reader) -> list[LinkCheck]:
+@router.post("/checks", openapi_extra=openapi_body(parts=_PARTS))
+async def check_upload(request: Request, farm: FarmDep, caller: Reader) -> list[LinkCheck]:
     """A report for each binary of the upload. It is read, never run, and not kept."""
     async with read_form(request, max_files=2) as form:
         upload = form.get("file")
         if not isinstance(upload, UploadFile):
             raise InvalidInputError("Send the binary as a multipart file named `file`: with curl, -F file=@op.so.")
         checker = Checker(await _read_fields(request, form), farm.settings)
-        return await to_thread.run_sync(checker.check_upload, upload.file, upload.filename, limiter=CHECKS_AT_ONCE)
+        return await to_thread.run_sync(checker.check_upload, upload.file, upload.filename, limiter=CHECK_LIMITER)
 
 
-@router.post("/explanations", openapi_extra=documented(ErrorText, text=True))
-async def explain_text(request: Request, farm: TheFarm, caller: Reader) -> list[Finding]:
+@router.post("/explanations", openapi_extra=openapi_body(ErrorText, text=True))
+async def explain_text(request: Request, farm: FarmDep, caller: Reader) -> list[Finding]:
     """The causes that an error message or a log shows. Empty if none is known."""
     body = await read_body(request, farm.settings.max_log_size)
     text = body.decode(errors="replace")
@@ -50,7 +50,7 @@ async def explain_text(request: Request, farm: TheFarm, caller: Reader) -> list[
         text = ErrorText.parse(parse_object(body, "The request", '{"text": "the error"}')).text
     if not text.strip():
         raise InvalidInputError("The text is empty. Send an error message or a log.")
-    return await to_thread.run_sync(explain, text, limiter=CHECKS_AT_ONCE)
+    return await to_thread.run_sync(explain, text, limiter=CHECK_LIMITER)
 
 
 async def _read_fields(request: Request, form: FormData) -> CheckRequest:

@@ -6,7 +6,7 @@ from fastapi.responses import PlainTextResponse
 from tffarm.farm.readiness import check_readiness
 from tffarm.results import Readiness
 from tffarm_api.access import Reader
-from tffarm_api.dependencies import TheFarm
+from tffarm_api.dependencies import FarmDep
 from tffarm_api.metrics import render_metrics
 
 router = APIRouter(tags=["operations"])
@@ -23,7 +23,7 @@ async def health() -> dict[str, str]:
     responses={503: {"model": Readiness, "description": "The database or the store is down, or its disk is full"}},
     response_model_exclude_defaults=True,
 )
-def readiness(farm: TheFarm, response: Response) -> Readiness:
+def readiness(farm: FarmDep, response: Response) -> Readiness:
     """No token is needed. Without the broker builds only start later, and without workers hits are still served."""
     parts = check_readiness(farm)
     response.status_code = 200 if parts.database and parts.storage and not parts.full else 503
@@ -31,6 +31,6 @@ def readiness(farm: TheFarm, response: Response) -> Readiness:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(farm: TheFarm, caller: Reader) -> Response:
+def metrics(farm: FarmDep, caller: Reader) -> Response:
     """For Prometheus."""
     return Response(render_metrics(farm), media_type="text/plain; version=0.0.4")

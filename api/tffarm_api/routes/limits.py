@@ -4,13 +4,13 @@ from fastapi import APIRouter
 
 from tffarm.results import UploadLimits
 from tffarm_api.access import Reader
-from tffarm_api.dependencies import TheFarm
+from tffarm_api.dependencies import FarmDep
 
 router = APIRouter(prefix="/v1", tags=["builds"])
 
 
 @router.get("/limits")
-def get_limits(farm: TheFarm, caller: Reader) -> UploadLimits:
+def get_limits(farm: FarmDep, caller: Reader) -> UploadLimits:
     """The limits on sources, in bytes and files, so that a client can refuse a folder before it packs it."""
     settings = farm.settings
     return UploadLimits(

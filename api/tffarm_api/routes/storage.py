@@ -11,13 +11,13 @@ from tffarm.farm.maintenance import collect_now
 from tffarm.farm.storage import verification
 from tffarm.results import Build, Collection, Verification
 from tffarm_api.access import Admin
-from tffarm_api.dependencies import TheFarm
+from tffarm_api.dependencies import FarmDep
 
 router = APIRouter(prefix="/v1", tags=["storage"])
 
 
 @router.put("/builds/{build_id}/pin")
-def pin_build(farm: TheFarm, caller: Admin, build_id: str) -> Build:
+def pin_build(farm: FarmDep, caller: Admin, build_id: str) -> Build:
     """A pinned build is never evicted."""
     records.get_state(farm.database, build_id)
     evictions.set_pinned(farm.database, build_id, pinned=True)
@@ -25,7 +25,7 @@ def pin_build(farm: TheFarm, caller: Admin, build_id: str) -> Build:
 
 
 @router.delete("/builds/{build_id}/pin")
-def unpin_build(farm: TheFarm, caller: Admin, build_id: str) -> Build:
+def unpin_build(farm: FarmDep, caller: Admin, build_id: str) -> Build:
     records.get_state(farm.database, build_id)
     evictions.set_pinned(farm.database, build_id, pinned=False)
     return records.get_build(farm.database, build_id)
@@ -33,7 +33,7 @@ def unpin_build(farm: TheFarm, caller: Admin, build_id: str) -> Build:
 
 @router.post("/storage/gc")
 def collect_garbage(
-    farm: TheFarm,
+    farm: FarmDep,
     caller: Admin,
     max_size: Annotated[int | None, Query(ge=0, description="Bytes. By default the farm's own limits")] = None,
     dry_run: bool = False,
@@ -49,7 +49,7 @@ def collect_garbage(
 
 @router.post("/storage/verify")
 def verify_store(
-    farm: TheFarm,
+    farm: FarmDep,
     caller: Admin,
     after: Annotated[str, Query(description="The `next` of the answer before")] = "",
     dry_run: bool = False,

@@ -8,13 +8,13 @@ from tffarm.platforms import Platform
 from tffarm.results import CudaTarget, PlatformTargets, Targets
 from tffarm.targets.cuda import usable_toolkits
 from tffarm_api.access import Reader
-from tffarm_api.dependencies import TheFarm, ThePlanner
+from tffarm_api.dependencies import FarmDep, PlannerDep
 
 router = APIRouter(prefix="/v1", tags=["targets"])
 
 
 @router.get("/targets")
-def list_targets(farm: TheFarm, planner: ThePlanner, caller: Reader) -> Targets:
+def list_targets(farm: FarmDep, planner: PlannerDep, caller: Reader) -> Targets:
     """List the releases and CUDA toolkits of each platform, and how many live workers serve it."""
     images = cuda_images(farm.database)
     toolkits = usable_toolkits(images)

@@ -12,8 +12,8 @@ from tffarm.farm.db import tokens
 from tffarm.model.parsing import RequestModel, spelled
 from tffarm.results import NewToken, Scope, Token, TokenList
 from tffarm_api.access import Admin
-from tffarm_api.bodies import documented, read_fields
-from tffarm_api.dependencies import TheFarm
+from tffarm_api.bodies import openapi_body, read_json_object
+from tffarm_api.dependencies import FarmDep
 
 router = APIRouter(prefix="/v1", tags=["tokens"])
 
@@ -28,10 +28,10 @@ class TokenRequest(RequestModel):
     expires_in: float | None = Field(default=None, ge=0.001, le=_CENTURY.total_seconds(), description="Seconds")
 
 
-@router.post("/tokens", status_code=201, openapi_extra=documented(TokenRequest))
-async def create_token(request: Request, farm: TheFarm, caller: Admin) -> NewToken:
+@router.post("/tokens", status_code=201, openapi_extra=openapi_body(TokenRequest))
+async def create_token(request: Request, farm: FarmDep, caller: Admin) -> NewToken:
     """The first token closes an open farm."""
-    wanted = TokenRequest.parse(await read_fields(request, '{"name": "ci"}'))
+    wanted = TokenRequest.parse(await read_json_object(request, '{"name": "ci"}'))
     lifetime = timedelta(seconds=wanted.expires_in) if wanted.expires_in else None
     token = await run_in_threadpool(tokens.create, farm.database, wanted.name, wanted.scope, lifetime)
     logger.info("%s made the token %r, with the scope %s.", caller.name, token.name, token.scope)
@@ -39,12 +39,12 @@ async def create_token(request: Request, farm: TheFarm, caller: Admin) -> NewTok
 
 
 @router.get("/tokens")
-def list_tokens(farm: TheFarm, caller: Admin) -> TokenList:
+def list_tokens(farm: FarmDep, caller: Admin) -> TokenList:
     return TokenList(tokens=tokens.every(farm.database))
 
 
 @router.delete("/tokens/{name}")
-def revoke_token(farm: TheFarm, caller: Admin, name: str) -> Token:
+def revoke_token(farm: FarmDep, caller: Admin, name: str) -> Token:
     token = tokens.revoke(farm.database, name)
     logger.info("%s revoked the token %r.", caller.name, name)
     return token

@@ -18,8 +18,8 @@ from tffarm.farm.planning.wheel import plan_wheels
 from tffarm.model.wheels.request import WheelRequest
 from tffarm.results import Build, Scope
 from tffarm_api.access import Builder, authorise, token_or_password
-from tffarm_api.bodies import documented, read_fields
-from tffarm_api.dependencies import TheFarm, ThePlanner
+from tffarm_api.bodies import openapi_body, read_json_object
+from tffarm_api.dependencies import FarmDep, PlannerDep
 from tffarm_api.downloads import send_artifact
 from tffarm_api.submissions import submit_plan
 
@@ -28,7 +28,7 @@ router = APIRouter(tags=["wheels"])
 _FILE = "/simple/{project}/{filename}"
 
 
-def _installer(request: Request, farm: TheFarm) -> None:
+def _installer(request: Request, farm: FarmDep) -> None:
     """pip asks for a password only when it is told to use Basic authentication."""
     try:
         authorise(farm, token_or_password(request), Scope.READ)
@@ -41,25 +41,25 @@ def _installer(request: Request, farm: TheFarm) -> None:
 _INSTALLER = [Depends(_installer)]
 
 
-@router.post("/v1/wheels", openapi_extra=documented(WheelRequest), responses={202: {"model": list[Build]}})
+@router.post("/v1/wheels", openapi_extra=openapi_body(WheelRequest), responses={202: {"model": list[Build]}})
 async def pack_wheels(
-    request: Request, response: Response, farm: TheFarm, planner: ThePlanner, caller: Builder
+    request: Request, response: Response, farm: FarmDep, planner: PlannerDep, caller: Builder
 ) -> list[Build]:
     """Queue a build of kind `wheel` for each platform among `builds`, or share the one that exists."""
-    wanted = WheelRequest.parse(await read_fields(request, '{"builds": ["ID"]}'))
+    wanted = WheelRequest.parse(await read_json_object(request, '{"builds": ["ID"]}'))
     builds = await run_in_threadpool(_order, farm, planner, wanted, caller.name)
     response.status_code = 200 if all(build.state.has_ended for build in builds) else 202
     return builds
 
 
 @router.get("/simple/", dependencies=_INSTALLER, response_class=HTMLResponse)
-def list_projects(farm: TheFarm) -> str:
+def list_projects(farm: FarmDep) -> str:
     """The index, in the form of PEP 503."""
     return _listing((f"{name}/", name) for name in wheel_index.projects(farm.database))
 
 
 @router.get("/simple/{project}/", dependencies=_INSTALLER, response_class=HTMLResponse)
-def list_wheels(farm: TheFarm, project: str) -> str:
+def list_wheels(farm: FarmDep, project: str) -> str:
     wheels = wheel_index.stored_wheels(farm.database, canonicalize_name(project))
     if not wheels:
         raise NotFoundError(f"This farm has no wheel of {project!r}. `tffarm build --wheel` makes one.")
@@ -68,7 +68,7 @@ def list_wheels(farm: TheFarm, project: str) -> str:
 
 @router.get(_FILE, dependencies=_INSTALLER, response_class=FileResponse)
 @router.head(_FILE, dependencies=_INSTALLER, include_in_schema=False)
-def download_wheel(request: Request, farm: TheFarm, project: str, filename: str) -> Response:
+def download_wheel(request: Request, farm: FarmDep, project: str, filename: str) -> Response:
     wheel = wheel_index.stored_wheels(farm.database, canonicalize_name(project)).get(filename)
     if not wheel:
         raise NotFoundError(f"This farm has no wheel {filename!r}.")
