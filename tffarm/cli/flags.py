@@ -48,7 +48,7 @@ def flags(
 
 def _fetched(target: dict[str, object], library: Library) -> Path:
     """Programs are linked with this folder as their run path, so once it is there it never changes."""
-    from tffarm.client.download_cache import downloaded
+    from tffarm.client.download_cache import download_cache
 
     is_whole = library != Library.FRAMEWORK
 
@@ -61,4 +61,4 @@ def _fetched(target: dict[str, object], library: Library) -> Path:
             raise typer.Exit(1)
 
     name = "-".join(["libtensorflow" if is_whole else "framework", *(str(value) for value in target.values() if value)])
-    return downloaded().ensure(f"native/{quote(name, safe='')[:200]}", fetch, lambda message: None)
+    return download_cache().ensure(f"native/{quote(name, safe='')[:200]}", fetch, lambda message: None)

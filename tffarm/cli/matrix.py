@@ -19,7 +19,7 @@ from tffarm.cli.progress import cancelling_on_interrupt, print_build, write
 from tffarm.cli.reports import CONTROLS
 from tffarm.client.destinations import downloads_of
 from tffarm.client.http import Client
-from tffarm.client.outages import outlast
+from tffarm.client.outages import retry_with_backoff
 from tffarm.errors import InvalidInputError
 from tffarm.model.names import target_folder
 from tffarm.results import Build, DryRun, State, Target
@@ -118,7 +118,7 @@ def _ask_each(
         try:
             # A submission can be repeated, since it joins its build. The first finds out whether there is a farm.
             seconds = client.outage_seconds if answers else 0
-            answers.append(outlast(partial(ask, request), seconds, also_refusals=False))
+            answers.append(retry_with_backoff(partial(ask, request), seconds, retry_farm_errors=False))
         except InvalidInputError as error:
             refusals.append(Refusal(request, str(error)))
     if not answers:

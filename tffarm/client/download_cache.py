@@ -7,6 +7,6 @@ from tffarm.disk.tools import Tools
 _MAX_BYTES_OF_OPS = 2 << 30
 
 
-def downloaded() -> Tools:
+def download_cache() -> Tools:
     """Apart from a worker's tools folder, which every sandbox can read."""
     return Tools(user_cache_path("tffarm-downloads"), _MAX_BYTES_OF_OPS)

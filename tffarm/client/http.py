@@ -16,7 +16,7 @@ import httpx
 from pydantic import BaseModel, RootModel, ValidationError
 
 from tffarm.client.destinations import Download, Writer
-from tffarm.client.outages import OUTAGE_STATUSES, OutageError, outlast
+from tffarm.client.outages import OUTAGE_STATUSES, OutageError, retry_with_backoff
 from tffarm.client.packing.upload import packed
 from tffarm.errors import FarmError, InvalidInputError, NotFoundError, UnavailableError, error_for
 from tffarm.linkcheck.report import Finding, LinkCheck
@@ -104,7 +104,7 @@ class Client:
     def poll(self, build: Build | str, *, wait: float = 0) -> Build:
         """`get`, for a caller that is waiting, and so also waits out an outage."""
         options = {"params": {"wait": wait}, "timeout": httpx.Timeout(wait + _SECONDS_OF_ONE_WAIT, connect=10)}
-        return outlast(lambda: self.call(Build, "GET", _build_path(build), **options), self.outage_seconds)
+        return retry_with_backoff(lambda: self.call(Build, "GET", _build_path(build), **options), self.outage_seconds)
 
     def builds(self, *, limit: int = 50, after: str | None = None, **filters: str | None) -> BuildPage:
         """Newest first. The filters are `state`, `kind`, `tensorflow`, `platform` and `cuda`."""
@@ -166,10 +166,10 @@ class Client:
     ) -> list[Build]:
         """Pack builds that succeeded into one wheel for each platform, and wait for those."""
         request = {"builds": [*map(_id, builds)], "name": name, "version": version, "distribution": distribution}
-        packing = outlast(
+        packing = retry_with_backoff(
             lambda: self.call(RootModel[list[Build]], "POST", "/v1/wheels", json=request).root,
             self.outage_seconds,
-            also_refusals=False,
+            retry_farm_errors=False,
         )
         return [self.wait(build) for build in packing]
 
@@ -209,9 +209,11 @@ class Client:
             return self.builds(kind=kind, state="succeeded", limit=_MOST_RECENT_BUILDS).builds
 
         Writer(
-            fetch=lambda artifact, file: outlast(lambda: self._fetch(artifact, file, progress), self.outage_seconds),
+            fetch=lambda artifact, file: retry_with_backoff(
+                lambda: self._fetch(artifact, file, progress), self.outage_seconds
+            ),
             was_asked_for=lambda build: build.id in self._submitted,
-            recent_builds=cache(lambda kind: outlast(lambda: recent_builds(kind), self.outage_seconds)),
+            recent_builds=cache(lambda kind: retry_with_backoff(lambda: recent_builds(kind), self.outage_seconds)),
         ).write(downloads)
         return [download.path for download in downloads]
 

@@ -19,7 +19,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
-from tffarm.client.download_cache import downloaded
+from tffarm.client.download_cache import download_cache
 from tffarm.client.packing.upload import packed
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.linkcheck.report import Finding
@@ -79,7 +79,7 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
     except ImportError as error:
         raise InvalidInputError(f"load_op builds for the TensorFlow of this Python, and found none: {error}") from error
     name = Path(sources).absolute().name.partition(".")[0]
-    with packed(Path(sources), request, partial(_upload_limits, client), ask_lazily=client is None) as archive:
+    with packed(Path(sources), request, partial(_upload_limits, client), lazy_limits=client is None) as archive:
         result = _obtain(client, running_target(tensorflow), request, archive)
     with _loading:
         module = _load(tensorflow, result, name)
@@ -132,12 +132,12 @@ def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
 
 def _obtain(client: "Client | None", found: dict[str, Any], request: dict[str, Any], archive: IO[bytes]) -> _Result:
     """The kept result, unless a farm that was named would now give another, as after its upgrade."""
-    latest, key = FolderMetadataCache(downloaded().path("latest-ops")), _key(found | request, archive)
+    latest, key = FolderMetadataCache(download_cache().path("latest-ops")), _key(found | request, archive)
     kept = None
     if stored := latest.get(key):
         with suppress(ValidationError):
             result = _Result.model_validate_json(stored.json)
-            kept = result if downloaded().find(result.entry) else None
+            kept = result if download_cache().find(result.entry) else None
     if kept and not _is_superseded(kept, client, archive):
         return kept
     try:
@@ -209,12 +209,12 @@ def _fetch(farm: "Client", build: Build, request: dict[str, Any]) -> _Result:
         for artifact in build.artifacts:
             farm.download(artifact, folder)
 
-    downloaded().ensure(result.entry, download, lambda message: None, evictable=True)
+    download_cache().ensure(result.entry, download, lambda message: None, evictable=True)
     return result
 
 
 def _load(tensorflow: ModuleType, result: _Result, name: str) -> ModuleType:
-    folder = downloaded().path(result.entry)
+    folder = download_cache().path(result.entry)
     if folder not in _loaded:
         try:
             attributes = load_variant(tensorflow, name, result.variant.model_dump(), folder)

@@ -23,7 +23,7 @@ class OutageError(UnavailableError):
         self.is_from_the_farm = is_from_the_farm
 
 
-def outlast(ask: Callable[[], Answer], seconds: float, *, also_refusals: bool = True) -> Answer:
+def retry_with_backoff(ask: Callable[[], Answer], seconds: float, *, retry_farm_errors: bool = True) -> Answer:
     """Ask until there is an answer, for that long after the first failure.
 
     Without `also_refusals`, the farm's own 503 is raised at once: it names a cause, such as the package index.
@@ -33,7 +33,7 @@ def outlast(ask: Callable[[], Answer], seconds: float, *, also_refusals: bool = 
         try:
             return ask()
         except OutageError as error:
-            if seconds <= 0 or (error.is_from_the_farm and not also_refusals):
+            if seconds <= 0 or (error.is_from_the_farm and not retry_farm_errors):
                 raise
             if deadline is None:
                 deadline = time.monotonic() + seconds

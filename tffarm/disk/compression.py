@@ -12,7 +12,7 @@ from tffarm.disk.backports import zstd
 MAX_XZ_MEMORY = 128 << 20
 """Twice what `xz -9` needs. Zstandard's own limit on its window is the same."""
 
-DAMAGE = (zlib.error, lzma.LZMAError, zstd.ZstdError, EOFError, OSError)
+DECOMPRESSION_ERRORS = (zlib.error, lzma.LZMAError, zstd.ZstdError, EOFError, OSError)
 """What a `Read` raises for data that is damaged or cut short."""
 
 Read = Callable[[int], bytes]

@@ -18,7 +18,7 @@ def size_of(entry: Path) -> int:
 
 
 def trim(
-    entries: Iterable[Path], limit: float, *, spare_seconds: float = 0, measure: Callable[[Path], int] = size_of
+    entries: Iterable[Path], limit: float, *, grace_seconds: float = 0, measure: Callable[[Path], int] = size_of
 ) -> int:
     """Remove the least recently used files or folders, but none used within `spare_seconds`. Returns the size left.
 
@@ -37,7 +37,7 @@ def trim(
             break
         with suppress(FileNotFoundError):
             # Somebody may have used it since it was listed.
-            if entry.stat().st_mtime > time.time() - spare_seconds:
+            if entry.stat().st_mtime > time.time() - grace_seconds:
                 continue
             _remove(entry)
         total -= size

@@ -84,19 +84,19 @@ class Tools:
         for ending in ("lock", "size"):
             _beside(entry, ending).unlink(missing_ok=True)
 
-    def keep(self) -> None:
+    def touch_used(self) -> None:
         """Count all that was asked of this object as used again. Work that lasts calls this now and then."""
         for entry in list(self._used):
             _touch(entry)
 
     def _evict(self) -> None:
-        self.keep()
+        self.touch_used()
         layout, spare = self.root / _LAYOUT, SECONDS_SAFE_FROM_EVICTION
         entries = (size.with_name(size.stem[1:]) for size in layout.glob("*/.*.size"))
-        trim(entries, self._limit, spare_seconds=spare, measure=lambda e: int(_beside(e, "size").read_text() or 0))
+        trim(entries, self._limit, grace_seconds=spare, measure=lambda e: int(_beside(e, "size").read_text() or 0))
         installed = {record.stem for record in layout.glob("*/*/conda-meta/*.json")}
         unused = (package for package in self.package_cache.glob("[!.]*/") if package.name not in installed)
-        trim(unused, 0, spare_seconds=spare)
+        trim(unused, 0, grace_seconds=spare)
 
 
 def _beside(entry: Path, ending: str) -> Path:

@@ -23,7 +23,7 @@ MAX_FOLDER_DEPTH = 100
 NESTED_SUFFIXES = (".whl", ".jar", ".war")
 SHARED_LIBRARY = re.compile(r"\.so(\.\d+){0,5}$")
 WHEEL_DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, ValueError, RuntimeError, *compression.DAMAGE)
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, ValueError, RuntimeError, *compression.DECOMPRESSION_ERRORS)
 
 
 @dataclass(kw_only=True)

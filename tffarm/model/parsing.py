@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
 
-MOST_PROBLEMS = 10
+MAX_PROBLEMS = 10
 
 
 class RequestModel(BaseModel):
@@ -21,11 +21,11 @@ class RequestModel(BaseModel):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            problems = error.errors()[:MOST_PROBLEMS]
+            problems = error.errors()[:MAX_PROBLEMS]
             raise InvalidInputError(" ".join(describe_problem(problem, cls) for problem in problems)) from error
 
 
-def spelled(pattern: str, advice: str) -> AfterValidator:
+def matching(pattern: str, advice: str) -> AfterValidator:
     """For a field's annotation. pydantic's own `pattern` would show the user a regular expression."""
 
     def check(text: str) -> str:

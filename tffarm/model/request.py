@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
-from tffarm.model.parsing import MOST_PROBLEMS, RequestModel, describe_problem, spelled
+from tffarm.model.parsing import MAX_PROBLEMS, RequestModel, describe_problem, matching
 from tffarm.platforms import Platform
 from tffarm.sources.file_names import PROJECT_FILE
 
@@ -31,7 +31,7 @@ Word = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_print
 Words = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]], Field(max_length=2000)
 ]
-CpuFlag = Annotated[str, spelled(r"-m[A-Za-z0-9_.=+-]{1,100}", "write one -m flag, such as -mavx2")]
+CpuFlag = Annotated[str, matching(r"-m[A-Za-z0-9_.=+-]{1,100}", "write one -m flag, such as -mavx2")]
 
 
 class Override(RequestModel):
@@ -41,7 +41,7 @@ class Override(RequestModel):
 
 
 class Library(RequestModel):
-    name: Annotated[str, spelled(r"\w[\w .+-]{0,99}", "use up to 100 letters, digits, spaces and . _ + -")]
+    name: Annotated[str, matching(r"\w[\w .+-]{0,99}", "use up to 100 letters, digits, spaces and . _ + -")]
     srcs: Words = Field(min_length=1)
     exclude: Words = []
     include_dirs: Words = []
@@ -58,7 +58,7 @@ class InlineSources(RequestModel):
 
 
 class FromSource(RequestModel):
-    cudnn: Annotated[str, spelled(r"[0-9]{1,2}(\.[0-9]{1,3}){0,3}", "write a version such as 9.3.0")] | None = None
+    cudnn: Annotated[str, matching(r"[0-9]{1,2}(\.[0-9]{1,3}){0,3}", "write a version such as 9.3.0")] | None = None
     cpu_flags: list[CpuFlag] = Field(["-mavx"], max_length=100)
     cxx11_abi: bool = True
     monolithic: bool = False
@@ -108,7 +108,7 @@ def parse_request(fields: Mapping[str, Any], project_file: bytes | None = None) 
         raise InvalidInputError(
             " ".join(
                 f"In {PROJECT_FILE}, " * bool(from_file.intersection(problem["loc"][:1])) + _describe(problem)
-                for problem in error.errors()[:MOST_PROBLEMS]
+                for problem in error.errors()[:MAX_PROBLEMS]
             )
         ) from error
 

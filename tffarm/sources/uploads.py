@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Mapping
 from typing import IO, Any, cast
 
-from tffarm.disk.compression import DAMAGE, DECOMPRESSORS, Read
+from tffarm.disk.compression import DECOMPRESSION_ERRORS, DECOMPRESSORS, Read
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.sources.archive_formats import HEAD_BYTES, READABLE, refuse_other_formats
 from tffarm.sources.file_names import is_code
@@ -88,7 +88,7 @@ class _BoundedStream:
             raise TooLargeError(f"A header in the archive passes the limit of {_MAX_HEADER_BYTES:,} bytes.")
         try:
             data = self._read(size)
-        except DAMAGE as error:
+        except DECOMPRESSION_ERRORS as error:
             raise ValueError(error) from error
         self._position += len(data)
         if self._position > self._most_bytes:

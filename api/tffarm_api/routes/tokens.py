@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 from tffarm.farm.db import tokens
-from tffarm.model.parsing import RequestModel, spelled
+from tffarm.model.parsing import RequestModel, matching
 from tffarm.results import NewToken, Scope, Token, TokenList
 from tffarm_api.access import Admin
 from tffarm_api.bodies import openapi_body, read_json_object
@@ -23,7 +23,7 @@ _CENTURY = timedelta(days=36_525)
 
 
 class TokenRequest(RequestModel):
-    name: Annotated[str, spelled(r"\w[\w .@+-]{0,99}", "use up to 100 letters, digits, spaces and . _ @ + -")]
+    name: Annotated[str, matching(r"\w[\w .@+-]{0,99}", "use up to 100 letters, digits, spaces and . _ @ + -")]
     scope: Scope = Scope.BUILD
     expires_in: float | None = Field(default=None, ge=0.001, le=_CENTURY.total_seconds(), description="Seconds")
 

@@ -37,7 +37,7 @@ def test_what_a_long_build_keeps_outlasts_the_limit(tmp_path):
     add(long_build, "a")
     add(Tools(tmp_path), "b")
     let_time_pass(tmp_path)
-    long_build.keep()
+    long_build.touch_used()
     add(Tools(tmp_path, 0), "c")
     assert names(tmp_path) == ["a", "c"]
 

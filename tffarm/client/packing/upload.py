@@ -31,7 +31,11 @@ USUAL_LIMITS = UploadLimits(max_upload_size=512 << 20, max_unpacked_size=1 << 30
 
 @contextmanager
 def packed(
-    path: Path, request: Mapping[str, object], ask_limits: AskLimits = lambda: USUAL_LIMITS, *, ask_lazily: bool = False
+    path: Path,
+    request: Mapping[str, object],
+    ask_limits: AskLimits = lambda: USUAL_LIMITS,
+    *,
+    lazy_limits: bool = False,
 ) -> Iterator[IO[bytes]]:
     """Yield the upload for `path`: an archive as it is, or a tar of one file or of a folder.
 
@@ -44,7 +48,7 @@ def packed(
             else:
                 selection = select_folder(path, request) if path.is_dir() else select_file(path, request)
                 _refuse_empty(selection)
-                _refuse_oversized(selection, ask_limits, ask_lazily=ask_lazily)
+                _refuse_oversized(selection, ask_limits, lazy_limits=lazy_limits)
                 upload = _pack(selection, archive)
         except OSError as error:
             raise InvalidInputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
@@ -71,9 +75,9 @@ def _refuse_empty(selection: Selection) -> None:
         )
 
 
-def _refuse_oversized(selection: Selection, ask_limits: AskLimits, *, ask_lazily: bool) -> None:
+def _refuse_oversized(selection: Selection, ask_limits: AskLimits, *, lazy_limits: bool) -> None:
     sizes = {name: file.stat().st_size for name, file in selection.files.items()} | dict.fromkeys(selection.links, 0)
-    if ask_lazily and not _excess(sizes, USUAL_LIMITS):
+    if lazy_limits and not _excess(sizes, USUAL_LIMITS):
         return
     limits = ask_limits()
     if limits and (excess := _excess(sizes, limits)):

@@ -101,7 +101,7 @@ def _cuda_answers(context: BuildContext, shell: Shell, cuda: SourceCuda) -> dict
     toolkit = shell.work / "cuda"
     # find_cuda_config.py lists the loader's cache even when it is told where CUDA is. A sandbox has no such cache.
     shell.copy_into({"compiler/ldconfig": "#!/bin/sh\n"})
-    shell.must(["sh", "-c", _JOIN_TOOLKIT, context.tools.path(context.tools.packages(cuda.packages)), toolkit])
+    shell.run_checked(["sh", "-c", _JOIN_TOOLKIT, context.tools.path(context.tools.packages(cuda.packages)), toolkit])
     return {
         "TF_CUDA_CLANG": "1",
         "TF_CUDA_PATHS": str(toolkit),

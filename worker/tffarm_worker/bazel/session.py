@@ -55,7 +55,9 @@ class Bazel:
         self._context = context
         self._shell = shell
         self._fetcher = dependencies.Fetcher(context, shell)
-        shell.must(["sh", "-c", _MIRROR_INSTALLATION, installation.install_base, installation.prefix, _INSTALL_BASE])
+        shell.run_checked(
+            ["sh", "-c", _MIRROR_INSTALLATION, installation.install_base, installation.prefix, _INSTALL_BASE]
+        )
         path, work = installation.search_path, shell.work
         self._environment = {"PATH": path, "USER": "builder", "JAVA_HOME": str(installation.java_home), **environment}
         heap, jobs = _heap_and_jobs(context.settings)

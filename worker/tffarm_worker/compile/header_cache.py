@@ -137,7 +137,7 @@ def make_header(context: BuildContext, recipe: Recipe) -> None:
         folder = context.tools.folder.ensure(recipe.name, make, context.journal.progress)
         folder.with_name(f".{folder.name}.{_WANTED}").unlink(missing_ok=True)
         limit = context.settings.max_header_cache_size
-        trim(folder.parent.glob("[!.]*"), limit, spare_seconds=SECONDS_SAFE_FROM_EVICTION)
+        trim(folder.parent.glob("[!.]*"), limit, grace_seconds=SECONDS_SAFE_FROM_EVICTION)
     context.journal.check()
 
 

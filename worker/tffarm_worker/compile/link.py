@@ -112,7 +112,7 @@ class Linker:
             soname = library.soname or runtime.name
         shell.copy_into({"stand_in.s": "".join(f'.globl "{symbol}"\n"{symbol}":\n' for symbol in symbols)})
         link = ["-shared", "-nostdlib", f"-Wl,-soname,{soname}", "stand_in.s", "-o", runtime.name]
-        shell.must([*self._toolchain.clang.link, *link])
+        shell.run_checked([*self._toolchain.clang.link, *link])
         return shell.work / runtime.name
 
     def _naming(self, library: PurePosixPath) -> list[str]:

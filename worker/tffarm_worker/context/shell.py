@@ -61,7 +61,7 @@ class Shell:
         self._journal.note_command(words)
         return self._execute(words, cwd, env or {}, stdin, stdout)
 
-    def must(self, argv: Sequence[str | PurePosixPath], *, cwd: str = ".") -> None:
+    def run_checked(self, argv: Sequence[str | PurePosixPath], *, cwd: str = ".") -> None:
         """Run a command of the farm's own, on no submitted input."""
         outcome = self.run(argv, cwd=cwd)
         if not outcome.succeeded:

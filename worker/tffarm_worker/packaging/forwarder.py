@@ -41,7 +41,7 @@ def link_forwarder(
             }
         )
         stub = ["-shared", "-nostdlib", f"-Wl,-soname,{release.runtime.name},--version-script,real.map"]
-        shell.must([*clang.link, "real.s", *stub, "-o", "real.so"])
+        shell.run_checked([*clang.link, "real.s", *stub, "-o", "real.so"])
         # Naming the bundled libraries first loads them from here, whatever run path TensorFlow has for them.
         needed = [
             *(str(context.tools.path(path)) for path in (*release.bundled_libraries, release.framework)),
@@ -49,7 +49,7 @@ def link_forwarder(
         ]
         flags = ["-shared", "-nostdlib", f"-Wl,-soname,{soname},-rpath,$ORIGIN,--disable-new-dtags,-z,defs"]
         flags += ["-Wl,-z,noexecstack,--version-script,forward.map", *needed]
-    shell.must([*clang.link, "forward.s", *flags, "-o", output])
+    shell.run_checked([*clang.link, "forward.s", *flags, "-o", output])
 
 
 def _c_api(libraries: list[Path]) -> tuple[list[str], str]:

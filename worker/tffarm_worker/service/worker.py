@@ -251,7 +251,7 @@ class Worker:
 
     def _keep_tools(self) -> None:
         for tools in list(self._tools_in_use):
-            tools.keep()
+            tools.touch_used()
 
     def _look_for_builds(self) -> None:
         if not self._is_fit:

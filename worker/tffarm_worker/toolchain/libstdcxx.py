@@ -50,8 +50,8 @@ def prepare_libstdcxx(context: BuildContext, clang: Clang, release: UnpackedRele
         with context.sandboxes.shell() as shell:
             shell.copy_into({"old.s": assembly, "old.map": versions, "marker.s": marker})
             link = ["-shared", "-nostdlib", f"-Wl,-soname,{SONAME},--version-script,old.map"]
-            shell.must([*clang.link, *link, "old.s", "-o", SONAME])
-            shell.must([*clang.compile, "-Qunused-arguments", "-Wa,--noexecstack", "-c", "marker.s"])
+            shell.run_checked([*clang.link, *link, "old.s", "-o", SONAME])
+            shell.run_checked([*clang.compile, "-Qunused-arguments", "-Wa,--noexecstack", "-c", "marker.s"])
             shell.copy_out({name: folder / name for name in (SONAME, "marker.o")})
 
     label = "-".join(".".join(map(str, version)) for version in floor.values())

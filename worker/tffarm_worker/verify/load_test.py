@@ -141,7 +141,9 @@ class LoadTester:
             clang = prepare_clang(self._context)
             with self._context.sandboxes.shell() as shell:
                 shell.copy_into({"probe.c": Path(__file__).with_name("probe.c")})
-                shell.must([*clang.link, "-O1", "probe.c", "-ldl", "-Wl,--no-as-needed", "-lpthread", "-o", "probe"])
+                shell.run_checked(
+                    [*clang.link, "-O1", "probe.c", "-ldl", "-Wl,--no-as-needed", "-lpthread", "-o", "probe"]
+                )
                 shell.copy_out({"probe": folder / "probe"})
             (folder / "probe").chmod(0o755)
 
@@ -157,7 +159,7 @@ class LoadTester:
             clang = prepare_clang(self._context)
             with self._context.sandboxes.shell() as shell:
                 shell.copy_into({"python.c": "".join(f"char {symbol}[1024];\n" for symbol in symbols)})
-                shell.must([*clang.link, "-shared", "-fPIC", "python.c", "-o", "python.so"])
+                shell.run_checked([*clang.link, "-shared", "-fPIC", "python.c", "-o", "python.so"])
                 shell.copy_out({"python.so": folder / "python.so"})
 
         return self._context.tools.path(

@@ -173,6 +173,6 @@ def test_a_folder_is_measured_against_the_farms_own_limit(tmp_path):
         write(folder, {}, "truncate -s 1T model.bin")
         with (
             pytest.raises(TooLargeError, match="limit of 100,000 bytes"),
-            packed(folder, REQUEST, small.client.limits, ask_lazily=True),
+            packed(folder, REQUEST, small.client.limits, lazy_limits=True),
         ):
             pass
