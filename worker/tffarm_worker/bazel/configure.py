@@ -73,7 +73,7 @@ def configure(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: In
 
 def _put_compiler(context: BuildContext, shell: Shell, job: FromSourceJob) -> PurePosixPath:
     """TensorFlow takes one path for its compiler, so a script aims clang at the farm's C and C++ libraries."""
-    farm = prepare_clang(context)
+    farm = prepare_clang(context.tools, context.plan.target.platform)
     program = context.tools.path(next(context.tools.packages(job.clang).glob("bin/clang-[0-9][0-9]")))
     runtime = context.tools.path(context.tools.packages("cpu/root")) / "lib"
     # Left to itself, clang finds only the static libstdc++, and each library would get a copy of its own.

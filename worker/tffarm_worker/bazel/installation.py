@@ -1,13 +1,14 @@
 """A pinned Bazel, and the programs that builds expect to find beside it."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from tffarm.targets.packages import pinned
-from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import OtherVersionError
+from tffarm_worker.context.tools import BuildTools
 
 BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "readelf", "strip")
 
@@ -30,6 +31,10 @@ class Installation:
         return self.programs / "python3"
 
     @property
+    def patchelf(self) -> PurePosixPath:
+        return self.programs / "patchelf"
+
+    @property
     def java_home(self) -> PurePosixPath:
         return self.prefix / "lib/jvm"
 
@@ -41,11 +46,11 @@ class Installation:
         return self.aliases / name
 
 
-def install_bazel(context: BuildContext, version: str) -> Installation:
-    planned = {name: digest for name, digest in context.plan.toolchain.items() if name.startswith("bazel/")}
-    if any(pinned(name).digest != digest for name, digest in planned.items()):
+def install_bazel(tools: BuildTools, version: str, planned_digests: Mapping[str, str]) -> Installation:
+    """Install a version of Bazel, provided that this worker pins the same packages as the plan."""
+    if any(name.startswith("bazel/") and pinned(name).digest != digest for name, digest in planned_digests.items()):
         raise OtherVersionError
-    prefix, programs = context.tools.packages(f"bazel/{version}"), context.tools.packages("bazel/programs")
+    prefix, programs = tools.packages(f"bazel/{version}"), tools.packages("bazel/programs")
     # Unpacked anywhere else, Bazel's helper programs would not find their libraries.
     install_base = next(prefix.glob("share/bazel/install/*"))
     postdate(install_base)
@@ -58,10 +63,10 @@ def install_bazel(context: BuildContext, version: str) -> Installation:
 
     return Installation(
         version=version,
-        prefix=context.tools.path(prefix),
-        install_base=context.tools.path(install_base),
-        programs=context.tools.path(programs) / "bin",
-        aliases=context.tools.path(context.tools.once(f"bazel-aliases/{prefix.name}-{programs.name}", make)),
+        prefix=tools.path(prefix),
+        install_base=tools.path(install_base),
+        programs=tools.path(programs) / "bin",
+        aliases=tools.path(tools.once(f"bazel-aliases/{prefix.name}-{programs.name}", make)),
     )
 
 

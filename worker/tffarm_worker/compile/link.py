@@ -9,6 +9,7 @@ from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.report import Finding
 from tffarm.model.plan import LibraryPlan
 from tffarm.results import FailureKind
+from tffarm_worker.compile.link_inputs import LinkInputs
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Outcome, Shell
@@ -16,10 +17,10 @@ from tffarm_worker.toolchain import libstdcxx
 from tffarm_worker.toolchain.abi import stamp_flags
 from tffarm_worker.toolchain.compilation import Compilation
 from tffarm_worker.toolchain.cuda import prepare_cuda_libraries
-from tffarm_worker.toolchain.link_inputs import OUTPUTS, LinkInputs
 from tffarm_worker.toolchain.macos import prepare_libcxx_stub
 from tffarm_worker.toolchain.symbol_table import linkable_framework
 from tffarm_worker.toolchain.toolchain import Toolchain
+from tffarm_worker.verify.binaries import OUTPUTS
 
 _UNDEFINED = re.compile(r"error: undefined (\w+ )?symbol")
 

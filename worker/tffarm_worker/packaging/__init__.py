@@ -1,1 +1,1 @@
-"""Packing libraries into archives."""
+"""Collecting a build's binaries, and packing libraries into archives."""

@@ -39,13 +39,13 @@ def library_entries(library: Path, stem: str, version: str, platform: Platform) 
     return {f"lib/{file}": library, f"lib/{soname}": Link(file), f"lib/{plain}": Link(soname)}
 
 
-def check_unpacked(context: BuildContext, libraries: Entries, name: str) -> LinkCheck:
-    """The link check of one of the libraries as they will lie when unpacked, with nothing else to draw on."""
-    folder = context.scratch / f"{name}.unpacked"
+def check_unpacked(scratch: Path, platform: Platform, libraries: Entries, name: str) -> LinkCheck:
+    """Link-check one of the libraries, laid out as they will be when unpacked and with no TensorFlow installed."""
+    folder = scratch / f"{name}.unpacked"
     (folder / "lib").mkdir(parents=True)
     for path, content in libraries.items():
         (folder / path).symlink_to(content.target if isinstance(content, Link) else content)
-    against = Against.standalone(platform=context.plan.target.platform)
+    against = Against.standalone(platform=platform)
     return require_links(check_binary(folder / "lib" / name, against))
 
 

@@ -7,26 +7,23 @@ from pathlib import Path
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import Shell
+from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.clang import Clang
 
 _PREFIXES = ("TF_", "TFE_")
 
 
-def link_forwarder(
-    context: BuildContext, shell: Shell, clang: Clang, release: UnpackedRelease, soname: str, output: str
-) -> None:
-    platform = context.plan.target.platform
+def link_forwarder(tools: BuildTools, shell: Shell, clang: Clang, release: UnpackedRelease, soname: str) -> None:
+    """Link the forwarding library as the file `soname` of the sandbox."""
+    platform = clang.platform
     libraries = [release.runtime, release.framework]
     if platform.system.binary_format == "Mach-O":
         shell.copy_into({"forward.s": ""})
         flags = ["-dynamiclib", "-install_name", f"@rpath/{soname}", "-Wl,-rpath,@loader_path,-adhoc_codesign"]
         # Named first, the C library is where the linker looks for the system's own symbols.
         flags.append("-lSystem")
-        flags += [
-            word for path in libraries for word in ("-Xlinker", "-reexport_library", str(context.tools.path(path)))
-        ]
+        flags += [word for path in libraries for word in ("-Xlinker", "-reexport_library", str(tools.path(path)))]
     else:
         # A forwarder and its real function have one name, so they need versions that tell them apart. Some real ones
         # have none. The loader takes those for any version, but the linker does not, so it is shown a stub.
@@ -44,12 +41,12 @@ def link_forwarder(
         shell.run_checked([*clang.link, "real.s", *stub, "-o", "real.so"])
         # Naming the bundled libraries first loads them from here, whatever run path TensorFlow has for them.
         needed = [
-            *(str(context.tools.path(path)) for path in (*release.bundled_libraries, release.framework)),
+            *(str(tools.path(path)) for path in (*release.bundled_libraries, release.framework)),
             "real.so",
         ]
         flags = ["-shared", "-nostdlib", f"-Wl,-soname,{soname},-rpath,$ORIGIN,--disable-new-dtags,-z,defs"]
         flags += ["-Wl,-z,noexecstack,--version-script,forward.map", *needed]
-    shell.run_checked([*clang.link, "forward.s", *flags, "-o", output])
+    shell.run_checked([*clang.link, "forward.s", *flags, "-o", soname])
 
 
 def _c_api(libraries: list[Path]) -> tuple[list[str], str]:

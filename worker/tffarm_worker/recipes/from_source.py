@@ -18,13 +18,13 @@ from tffarm_worker.bazel.checkpoints import DISK_CACHE, Checkpoints
 from tffarm_worker.bazel.configure import configure
 from tffarm_worker.bazel.downloads import Checksum, Downloads
 from tffarm_worker.bazel.installation import Installation, install_bazel
-from tffarm_worker.bazel.outputs import take_binaries
 from tffarm_worker.bazel.session import Bazel
 from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.built_releases import merge_headers
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.packaging.archives import check_unpacked, library_entries, pack_archive
+from tffarm_worker.packaging.build_tree import BuildTree
 from tffarm_worker.recipes.libtensorflow import repack_libtensorflow
 from tffarm_worker.sandboxes.choice import sandbox_spec
 from tffarm_worker.verify.load_test import LoadTester
@@ -45,7 +45,7 @@ def build_tensorflow(context: BuildContext, job: FromSourceJob) -> list[OutputFi
 
     with context.sandboxes.shell(replace(sandbox_spec(context.settings), on_disk=True, disk=_LARGEST_OUTPUTS)) as shell:
         with step("prepare", FailureKind.DEPENDENCY):
-            installation = install_bazel(context, job.bazel)
+            installation = install_bazel(context.tools, job.bazel, context.plan.toolchain)
             _put_source(context, shell, installation, job, settings)
         with step("configure", FailureKind.COMPILE):
             _apply_patches(context, shell, installation, job.patches)
@@ -61,8 +61,8 @@ def build_tensorflow(context: BuildContext, job: FromSourceJob) -> list[OutputFi
                 bazel.run("build", targets)
             major = context.plan.target.tensorflow.partition(".")[0]
             libraries = {f"{stem}.so.{major}": f"{_BIN}/{stem}.so" for stem in stems}
-            take_binaries(
-                context, shell, installation, libraries | ({_JNI: f"{_BIN}/java/{_JNI}"} if job.jni else {}), built
+            BuildTree(shell, installation.patchelf).copy_out(
+                libraries | ({_JNI: f"{_BIN}/java/{_JNI}"} if job.jni else {}), built
             )
             _take_headers(context, shell, context.scratch / "headers.tar")
 
@@ -148,23 +148,22 @@ def _as_release(
 
 
 def _pack_monolith(context: BuildContext, release: UnpackedRelease, soname: str) -> OutputFile:
-    library = release.package_dir / soname
-    entries = library_entries(library, "libtensorflow", release.version, context.plan.target.platform)
+    library, platform = release.package_dir / soname, context.plan.target.platform
+    entries = library_entries(library, "libtensorflow", release.version, platform)
     with context.journal.step("check libtensorflow", FailureKind.LOAD), context.sandboxes.shell() as shell:
-        report = check_unpacked(context, entries, "libtensorflow.so")
-        report = require_loads(
-            report, LoadTester(context, library, library).open_c_api(shell, context.tools.path(library))
-        )
+        report = check_unpacked(context.scratch, platform, entries, "libtensorflow.so")
+        tester = LoadTester(context.tools, context.sandboxes, platform, library, library)
+        report = require_loads(report, tester.open_c_api(shell, context.tools.path(library)))
     return pack_archive(context, release, "archive", entries, report)
 
 
 def _check_jni(context: BuildContext, release: UnpackedRelease, beside: list[str]) -> OutputFile:
-    jni = release.package_dir / _JNI
+    jni, platform = release.package_dir / _JNI, context.plan.target.platform
+    entries = {f"lib/{name}": release.package_dir / name for name in (*beside, _JNI)}
     with context.journal.step("check the JNI library", FailureKind.LOAD), context.sandboxes.shell() as shell:
-        report = check_unpacked(context, {f"lib/{name}": release.package_dir / name for name in (*beside, _JNI)}, _JNI)
-        return OutputFile(
-            _JNI, jni, require_loads(report, LoadTester(context, jni, None).open_alone(shell, context.tools.path(jni)))
-        )
+        report = check_unpacked(context.scratch, platform, entries, _JNI)
+        tester = LoadTester(context.tools, context.sandboxes, platform, jni, None)
+        return OutputFile(_JNI, jni, require_loads(report, tester.open_alone(shell, context.tools.path(jni))))
 
 
 def _kept(context: BuildContext, output: OutputFile) -> OutputFile:

@@ -25,14 +25,13 @@ def repack_libtensorflow(context: BuildContext, job: LibtensorflowJob) -> list[O
         else:
             release = context.release()
 
-    outputs = []
+    outputs, platform = [], context.plan.target.platform
     libraries = _libraries(context, release, release.framework)
     with context.journal.step("check the framework library", FailureKind.LOAD), context.sandboxes.shell() as shell:
-        name = artifact_name("framework", context.plan.target.platform)
-        report = check_unpacked(context, libraries, name)
-        load_test = LoadTester(context, release.framework, None).open_alone(
-            shell, context.tools.path(release.framework)
-        )
+        name = artifact_name("framework", platform)
+        report = check_unpacked(context.scratch, platform, libraries, name)
+        tester = LoadTester(context.tools, context.sandboxes, platform, release.framework, None)
+        load_test = tester.open_alone(shell, context.tools.path(release.framework))
         report = require_loads(report, load_test)
     if "framework" in job.outputs:
         outputs.append(OutputFile(name, release.framework, report))
@@ -48,14 +47,14 @@ def _complete(context: BuildContext, release: UnpackedRelease) -> tuple[Entries,
     platform = context.plan.target.platform
     _, soname, plain = library_names("libtensorflow", release.version, platform)
     with context.journal.step("link libtensorflow", FailureKind.LINK):
-        clang = prepare_clang(context)
-        tester = LoadTester.of(context, release)
+        clang = prepare_clang(context.tools, platform)
+        tester = LoadTester(context.tools, context.sandboxes, platform, release.framework, release.runtime)
         with context.sandboxes.shell() as shell:
-            link_forwarder(context, shell, clang, release, soname, soname)
+            link_forwarder(context.tools, shell, clang, release, soname)
             shell.copy_out({soname: context.scratch / soname})
     libraries = _libraries(context, release, release.framework, release.runtime, context.scratch / soname)
     with context.journal.step("check libtensorflow", FailureKind.LOAD), context.sandboxes.shell() as shell:
-        report = check_unpacked(context, libraries, plain)
+        report = check_unpacked(context.scratch, platform, libraries, plain)
         shell.copy_into(
             {
                 name: Link(context.tools.path(file))

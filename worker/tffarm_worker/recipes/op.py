@@ -1,84 +1,69 @@
-"""Op libraries, from C, C++ and CUDA sources."""
+"""The recipe for op libraries from C, C++ and CUDA sources."""
 
 import re
 from contextlib import ExitStack
-from pathlib import Path
 
-from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.plan import LibraryPlan, OpJob
 from tffarm.results import FailureKind
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.compile.commands import plan_compilations
-from tffarm_worker.compile.link import Linked, Linker
+from tffarm_worker.compile.link import Linker
+from tffarm_worker.compile.link_inputs import LinkInputs
 from tffarm_worker.compile.objects import compile_all
 from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.context.failures import BuildFailedError, failed
 from tffarm_worker.context.shell import SOURCES
-from tffarm_worker.toolchain.bundled_libraries import Bundle
+from tffarm_worker.packaging.collection import Collection
+from tffarm_worker.packaging.prebuilt import PrebuiltLibraries
 from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda_libraries
-from tffarm_worker.toolchain.link_inputs import OUTPUTS, LinkInputs
-from tffarm_worker.toolchain.toolchain import Toolchain, prepare_toolchain
-from tffarm_worker.verify.load_test import LoadTester
-from tffarm_worker.verify.verdicts import check_bundled, check_op, require_links, require_registers
+from tffarm_worker.toolchain.toolchain import prepare_toolchain
+from tffarm_worker.verify.binaries import OUTPUTS, check_links
+from tffarm_worker.verify.load_test import LoadSession, LoadTester
+from tffarm_worker.verify.verdicts import require_all_link, require_all_load
 
 
 def build_op(context: BuildContext, job: OpJob) -> list[OutputFile]:
-    step, outputs = context.journal.step, context.scratch / OUTPUTS
+    journal, tools, sandboxes, target = context.journal, context.tools, context.sandboxes, context.plan.target
+    collection = Collection(context.scratch / OUTPUTS, target.platform, journal)
+
     with ExitStack() as stack:
-        with step("prepare", FailureKind.DEPENDENCY):
+        with journal.step("prepare", FailureKind.DEPENDENCY):
+            release = context.release()
             toolchain = prepare_toolchain(context)
             linker = Linker(context, toolchain)
-            tester = LoadTester.of(context, toolchain.release)
+            tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime)
             tree = stack.enter_context(context.sources())
-            shell = stack.enter_context(context.sandboxes.shell())
-            of_cuda = sorted({name for library in job.libraries for name in library.cuda_libraries})
-            library_path = cuda_run_path(shell, prepare_cuda_libraries(context, toolchain.cuda, of_cuda))
-            load = stack.enter_context(tester.ahead(shell, library_path))
+            shell = stack.enter_context(sandboxes.shell())
+            cuda_libraries = sorted({name for library in job.libraries for name in library.cuda_libraries})
+            library_path = cuda_run_path(shell, prepare_cuda_libraries(context, toolchain.cuda, cuda_libraries))
+            session = stack.enter_context(LoadSession(tester, shell, library_path))
+            session.preload_tensorflow()
             shell.copy_tar_into(tree.tar_chunks(), SOURCES, also_make=OUTPUTS)
             units = plan_compilations(context, shell, tree, toolchain, job.libraries)
-            bundle = Bundle(context, tree, job.libraries)
+            prebuilt = PrebuiltLibraries(collection, tree, tools, job.libraries)
 
-        with step("compile", FailureKind.COMPILE):
+        with journal.step("compile", FailureKind.COMPILE):
             compile_all(context, shell, tree, [unit for of_library in units for unit in of_library])
 
-        with step("link", FailureKind.LINK):
-            inputs = LinkInputs(context, shell, tree, bundle.sonames)
+        with journal.step("link", FailureKind.LINK):
+            inputs = LinkInputs(context, shell, tree, prebuilt.sonames)
             ops = [linker.link(shell, *pair, inputs) for pair in zip(job.libraries, units, strict=True)]
             # The libraries leave the sandbox before any of their code runs, so what is checked is what is stored.
-            shell.copy_out({f"{OUTPUTS}/{op.name}": outputs / op.name for op in ops})
-            bundled = {
-                path: number
-                for number, library in enumerate(job.libraries)
-                for path in bundle.add_needs(library, outputs / ops[number].name)
-            }
-            shell.copy_into({f"{OUTPUTS}/{path.name}": path for path in bundled})
+            shell.copy_out({f"{OUTPUTS}/{name}": collection.folder / name for name in collection.binaries.built})
+            for library in job.libraries:
+                prebuilt.bundle_for(library)
+            binaries = collection.binaries
+            shell.copy_into({f"{OUTPUTS}/{name}": binaries.folder / name for name in binaries.bundled})
 
-        with step("link check", FailureKind.LINK_CHECK):
-            reports = [_check(context, toolchain, op, outputs / op.name) for op in ops]
-            reports_of_bundled = [
-                require_links(check_bundled(context, toolchain.release, path, reports[n]))
-                for path, n in bundled.items()
-            ]
+        with journal.step("link check", FailureKind.LINK_CHECK):
+            reports = check_links(binaries, release, target.platform, journal.warnings)
+            require_all_link(reports, {op.name: op.undefined.output for op in ops if op.undefined})
 
-        with step("load test", FailureKind.LOAD):
-            trials = load([f"{OUTPUTS}/{op.name}" for op in ops])
+        with journal.step("load test", FailureKind.LOAD):
             including = {f"{one.name}.so" for one in job.libraries if _includes_tensorflow(tree, one)}
-            reports = require_registers(context, reports, trials, including)
+            reports = require_all_load(session, binaries, reports, target, journal, including)
 
-    # A bundled library was loaded with the op that needs it.
-    loaded = reports[0].load_test.model_copy(update={"ops": []})
-    reports += [report.with_load_test(loaded) for report in reports_of_bundled]
-    return [OutputFile(report.path, outputs / report.path, report) for report in reports]
+    return [OutputFile(name, binaries.folder / name, report) for name, report in reports.items()]
 
 
 def _includes_tensorflow(tree: SourceTree, library: LibraryPlan) -> bool:
     return any(re.search(rb'include\s*["<]tensorflow/core/', tree.read(unit.path)) for unit in library.units)
-
-
-def _check(context: BuildContext, toolchain: Toolchain, op: Linked, path: Path) -> LinkCheck:
-    report = check_op(context, toolchain.release, path)
-    if op.undefined:
-        failure = failed(FailureKind.LINK, f"{op.name} does not link.", op.undefined.output).failure
-        findings = report.findings if report.verdict == "fail" else failure.findings
-        raise BuildFailedError(failure.model_copy(update={"findings": findings, "link_check": report}))
-    return require_links(report)

@@ -30,7 +30,8 @@ def warm_up(context: BuildContext) -> list[OutputFile]:
     with context.journal.step("prepare", FailureKind.DEPENDENCY):
         toolchain = prepare_toolchain(context)
         Linker(context, toolchain)
-        LoadTester.of(context, toolchain.release)
+        release, platform = toolchain.release, context.plan.target.platform
+        LoadTester(context.tools, context.sandboxes, platform, release.framework, release.runtime)
     with context.journal.step("precompile headers", FailureKind.COMPILE):
         recipes = _usual_headers(toolchain)
         with ThreadPoolExecutor(compilers_at_once(context.settings)) as pool:

@@ -10,26 +10,29 @@ from tffarm.linkcheck.binary import read_binary
 from tffarm.targets.packages import macos_sdk_wheel
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.build import BuildContext
+from tffarm_worker.context.tools import BuildTools
 
 _LIBCXX = "/usr/lib/libc++.1.dylib"
 _FOLDERS = {"ziglang/lib/libc/include/any-macos-any/": "usr/include", "ziglang/lib/libc/darwin/": "usr/lib"}
 
 
-def prepare_sdk(context: BuildContext) -> Path:
+def prepare_sdk(tools: BuildTools) -> Path:
+    """Return a folder for `-isysroot`, with the headers and the link stub of libSystem."""
     wheel = macos_sdk_wheel()
-    context.journal.note_input(wheel.filename, wheel.sha256)
+    tools.journal.note_input(wheel.filename, wheel.sha256)
 
     def make(sdk: Path) -> None:
-        download = context.scratch / wheel.filename
-        context.tools.index.download(wheel, download, context.journal.progress)
+        download = sdk / wheel.filename
+        tools.index.download(wheel, download, tools.journal.progress)
         with ZipFile(download) as archive:
             for member in archive.infolist():
                 for start, folder in _FOLDERS.items():
                     if member.filename.startswith(start) and not member.is_dir():
                         member.filename = member.filename.removeprefix(start)
                         archive.extract(member, sdk / folder)
+        download.unlink()
 
-    return context.tools.once(f"macos-sdk/{wheel.label}", make)
+    return tools.once(f"macos-sdk/{wheel.label}", make)
 
 
 def prepare_libcxx_stub(context: BuildContext, libcxx: Path, release: UnpackedRelease) -> Path:

@@ -38,7 +38,7 @@ class Toolchain:
 def prepare_toolchain(context: BuildContext) -> Toolchain:
     release = context.release()
     abi = read_abi(release.framework, context.plan.target.platform)
-    clang = prepare_clang(context)
+    clang = prepare_clang(context.tools, context.plan.target.platform)
     cuda = prepare_cuda(context, context.plan.cuda, clang, release) if context.plan.cuda else None
     includes = [release.include_dir, release.include_dir / "external/nsync/public"]
     c_flags = [

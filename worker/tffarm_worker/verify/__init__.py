@@ -1,1 +1,1 @@
-"""Showing that a library links and loads."""
+"""The checks that a build's binaries must pass: the link check, the load test and the rules about registrations."""

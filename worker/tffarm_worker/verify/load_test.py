@@ -1,105 +1,93 @@
-"""The load test: opening a library in the sandbox, with the real loader and the real TensorFlow."""
+"""The load test: opening a binary in the sandbox, with the real loader and the real TensorFlow."""
 
+import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path, PurePosixPath
 from threading import Thread
+from typing import Self
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.report import LoadTest
 from tffarm.linkcheck.tables.libraries import known_library
 from tffarm.platforms import MACOS, Platform
-from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
+from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.shell import Shell
+from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.clang import prepare_clang
 from tffarm_worker.verify.probe import Trials, failed_load, read_trials
 
-_MAX_ANSWER_BYTES = 64 << 20
+_MAX_OUTPUT_BYTES = 64 << 20
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2"}
+_NATIVE_LOADER = "/lib64/ld-linux-x86-64.so.2"
 
 
 class LoadTester:
-    """`framework` and `runtime` are TensorFlow's two libraries. Without a `runtime`, only `open_alone` works."""
+    """Runs load tests against one TensorFlow, under an emulator if the platform needs one.
 
-    def __init__(self, context: BuildContext, framework: Path, runtime: Path | None) -> None:
-        self._context = context
-        self._platform = context.plan.target.platform
-        self._tensorflow = [framework, *([runtime] if runtime else [])]
-        self._not_run = _obstacle(self._platform, *self._tensorflow)
-        if self._not_run:
+    `framework` and `runtime` are TensorFlow's two libraries. Without a `runtime`, only `open_alone` works.
+    """
+
+    def __init__(
+        self, tools: BuildTools, sandboxes: Sandboxes, platform: Platform, framework: Path, runtime: Path | None
+    ) -> None:
+        self._tools = tools
+        self._sandboxes = sandboxes
+        self._platform = platform
+        tensorflow = [framework, runtime] if runtime else [framework]
+        self._tensorflow = [tools.path(library) for library in tensorflow]
+        self._not_run = _reason_not_to_run(platform, *tensorflow)
+        traits = platform.traits
+        if platform.system is MACOS:
             return
-        traits = self._platform.traits
         if traits.emulator:
-            qemu = context.tools.packages("cpu/qemu")
-            self._system = context.tools.path(qemu) / traits.triple / "sysroot"
-            self._emulator = [str(context.tools.path(qemu) / "bin" / traits.emulator), "-L", str(self._system)]
-            cxx_runtime = next(
-                context.tools.packages(f"cpu/{self._platform}").glob("lib/gcc/*/*/libstdc++.so.6")
-            ).parent
+            qemu = tools.path(tools.packages("cpu/qemu"))
+            self._sysroot = qemu / traits.triple / "sysroot"
+            self._emulator = [str(qemu / "bin" / traits.emulator), "-L", str(self._sysroot)]
+            cxx_runtime = next(tools.packages(f"cpu/{platform}").glob("lib/gcc/*/*/libstdc++.so.6")).parent
         else:
-            root = context.tools.packages("cpu/root")
-            self._system = context.tools.path(root) / traits.triple / "sysroot"
+            root = tools.packages("cpu/root")
+            self._sysroot = tools.path(root) / traits.triple / "sysroot"
             self._emulator, cxx_runtime = [], root / "lib"
-        self._library_path = [context.tools.path(cxx_runtime)]
-        if runtime:
-            self._probe = context.tools.path(self._prepare_probe())
-            self._python = self._prepare_python_stand_in(runtime)
-
-    @classmethod
-    def of(cls, context: BuildContext, release: UnpackedRelease) -> "LoadTester":
-        return cls(context, release.framework, release.runtime)
-
-    @contextmanager
-    def ahead(
-        self, shell: Shell, library_path: Sequence[PurePosixPath] = ()
-    ) -> Iterator[Callable[[Sequence[str]], Trials | LoadTest]]:
-        """Start loading TensorFlow now, and give the function that then tries op libraries, named by their paths.
-
-        That returns one load test for them all if TensorFlow itself cannot be run.
-        """
-        if not_run := self._not_run:
-            yield lambda ops: not_run
-            return
-        chosen: Future[bytes] = Future()
-        result: Future[Trials | LoadTest] = Future()
-
-        def run() -> None:
-            try:
-                libraries = [self._context.tools.path(library) for library in self._tensorflow]
-                result.set_result(self._run_probe(shell, libraries, library_path, (chosen.result() for _ in "1")))
-            except Exception as error:
-                result.set_exception(error)
-
-        def test(ops: Sequence[str]) -> Trials | LoadTest:
-            chosen.set_result(b"\n".join(bytes(shell.work / op) for op in ops))
-            return result.result()
-
-        Thread(target=run, name="probe", daemon=True).start()
-        try:
-            yield test
-        finally:
-            if not chosen.done():
-                chosen.set_result(b"")
+        self._cxx_runtime = tools.path(cxx_runtime)
+        if runtime and not self._not_run:
+            self._probe = tools.path(self._prepare_probe())
+            self._python = self._prepare_python_stub(runtime)
 
     def open_c_api(self, shell: Shell, library: PurePosixPath) -> LoadTest:
-        """As a binding does: `dlopen` that library alone, and call the C API through its handle."""
-        answer = self._not_run or self._run_probe(shell, [library], [], iter([]))
-        return answer if isinstance(answer, LoadTest) else LoadTest(status="passed")
+        """Do as a language binding does: `dlopen` that library alone, and call the C API through its handle."""
+        result = self._not_run or self._run_probe(shell, [library], [], iter([]))
+        return result if isinstance(result, LoadTest) else LoadTest(status="passed")
 
     def open_alone(self, shell: Shell, library: PurePosixPath) -> LoadTest:
-        """Bind every symbol and run the initialisers. This needs no compiler."""
+        """Bind every symbol of a library and run its initialisers. This needs no compiler."""
         if self._not_run:
             return self._not_run
         settings = {"LD_BIND_NOW": "1", "LD_PRELOAD": library.name, **_QUIET}
-        command = self._command([self._system / "usr/bin/getconf", "PAGESIZE"], [library.parent], settings)
+        command = self._command([self._sysroot / "usr/bin/getconf", "PAGESIZE"], [library.parent], settings)
         outcome = shell.run(command, stdout=lambda data: None)
         passed = outcome.succeeded and "cannot be preloaded" not in outcome.output
         return LoadTest(status="passed") if passed else failed_load(outcome.output, outcome.status)
+
+    def open_ops(self, shell: Shell, library_path: Sequence[PurePosixPath], ops: Iterator[bytes]) -> Trials | LoadTest:
+        """Load TensorFlow, and then try the op libraries whose paths `ops` yields, one on each line.
+
+        If TensorFlow itself cannot be run, the result is one load test for them all.
+        """
+        return self._not_run or self._run_probe(shell, self._tensorflow, library_path, ops)
+
+    def open_program(self, shell: Shell, library_path: Sequence[PurePosixPath], program: str) -> LoadTest:
+        """Do as `ldd -r` does: have the loader bind every symbol of a program, and stop before the program starts."""
+        settings = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
+        folders = [*library_path, self._tensorflow[0].parent]
+        outcome = shell.run(self._command([_NATIVE_LOADER, program], folders, settings))
+        problems = re.findall(r"^.*(?:not found|undefined symbol).*$", outcome.output, re.MULTILINE)
+        if outcome.succeeded and not problems:
+            return LoadTest(status="passed")
+        return LoadTest(status="failed", reason="\n".join(problems[:10]) or outcome.output[-4000:])
 
     def _run_probe(
         self,
@@ -108,29 +96,26 @@ class LoadTester:
         library_path: Sequence[PurePosixPath],
         ops: Iterator[bytes],
     ) -> Trials | LoadTest:
-        answer = bytearray()
+        output = bytearray()
 
         def keep(data: bytes) -> None:
-            answer.extend(data)
-            if len(answer) > _MAX_ANSWER_BYTES:
-                raise failed(
-                    self._context.journal.failure_kind, f"Loading printed more than {_MAX_ANSWER_BYTES:,} bytes."
-                )
+            output.extend(data)
+            if len(output) > _MAX_OUTPUT_BYTES:
+                kind = self._sandboxes.journal.failure_kind
+                raise failed(kind, f"Loading printed more than {_MAX_OUTPUT_BYTES:,} bytes.")
 
         command = self._command([self._probe, self._python, *libraries], library_path, _QUIET)
         outcome = shell.run(command, stdin=ops, stdout=keep)
-        trials = read_trials(answer.decode(errors="replace"), outcome.output)
-        blames_a_library = any(kind == "load" and not trial.passed for (kind, _), trial in trials.items())
-        return (
-            trials
-            if trials and (outcome.succeeded or blames_a_library)
-            else failed_load(outcome.output, outcome.status)
-        )
+        trials = read_trials(output.decode(errors="replace"), outcome.output)
+        has_failed_library = any(kind == "load" and not trial.passed for (kind, _), trial in trials.items())
+        if trials and (outcome.succeeded or has_failed_library):
+            return trials
+        return failed_load(outcome.output, outcome.status)
 
     def _command(
         self, argv: Sequence[str | PurePosixPath], library_path: Sequence[PurePosixPath], settings: dict[str, str]
     ) -> list[str | PurePosixPath]:
-        path = ":".join(map(str, [*library_path, *self._library_path]))
+        path = ":".join(map(str, [*library_path, self._cxx_runtime]))
         pairs = [f"{name}={value}" for name, value in (settings | {"LD_LIBRARY_PATH": path}).items()]
         if self._emulator:
             return [*self._emulator, *(word for pair in pairs for word in ("-E", pair)), *argv]
@@ -138,8 +123,8 @@ class LoadTester:
 
     def _prepare_probe(self) -> Path:
         def make(folder: Path) -> None:
-            clang = prepare_clang(self._context)
-            with self._context.sandboxes.shell() as shell:
+            clang = prepare_clang(self._tools, self._platform)
+            with self._sandboxes.shell() as shell:
                 shell.copy_into({"probe.c": Path(__file__).with_name("probe.c")})
                 shell.run_checked(
                     [*clang.link, "-O1", "probe.c", "-ldl", "-Wl,--no-as-needed", "-lpthread", "-o", "probe"]
@@ -147,28 +132,72 @@ class LoadTester:
                 shell.copy_out({"probe": folder / "probe"})
             (folder / "probe").chmod(0o755)
 
-        return self._context.tools.once(f"probe/{self._platform}", make) / "probe"
+        return self._tools.once(f"probe/{self._platform}", make) / "probe"
 
-    def _prepare_python_stand_in(self, runtime: Path) -> PurePosixPath | str:
-        """Up to 2.11 the C API is inside a Python extension, which loads once something defines Python's symbols."""
-        symbols = _python_symbols(runtime)
-        if not symbols:
+    def _prepare_python_stub(self, runtime: Path) -> PurePosixPath | str:
+        """Return a library that defines the symbols that TensorFlow needs of Python, or "" if it needs none.
+
+        Up to 2.11 the C API is inside a Python extension, which loads once something defines those symbols.
+        """
+        source = "".join(f"char {symbol}[1024];\n" for symbol in _python_symbols(runtime))
+        if not source:
             return ""
 
         def make(folder: Path) -> None:
-            clang = prepare_clang(self._context)
-            with self._context.sandboxes.shell() as shell:
-                shell.copy_into({"python.c": "".join(f"char {symbol}[1024];\n" for symbol in symbols)})
+            clang = prepare_clang(self._tools, self._platform)
+            with self._sandboxes.shell() as shell:
+                shell.copy_into({"python.c": source})
                 shell.run_checked([*clang.link, "-shared", "-fPIC", "python.c", "-o", "python.so"])
                 shell.copy_out({"python.so": folder / "python.so"})
 
-        return self._context.tools.path(
-            self._context.tools.once(f"python/{self._context.plan.wheel.label}", make) / "python.so"
-        )
+        name = f"python/{self._platform}-{hashlib.sha256(source.encode()).hexdigest()[:12]}"
+        return self._tools.path(self._tools.once(name, make) / "python.so")
+
+
+class LoadSession:
+    """The load tests of one build's binaries, in one sandbox. Paths are relative to the sandbox's work folder."""
+
+    def __init__(self, tester: LoadTester, shell: Shell, library_path: Sequence[PurePosixPath]) -> None:
+        self._tester = tester
+        self._shell = shell
+        self._library_path = library_path
+        self._libraries: Future[bytes] = Future()
+        self._result: Future[Trials | LoadTest] = Future()
+        self._probe = Thread(target=self._run_probe, name="probe", daemon=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if not self._libraries.done():
+            self._libraries.set_result(b"")
+
+    def preload_tensorflow(self) -> None:
+        """Start loading TensorFlow in the background, so that `load_libraries` need not wait for it."""
+        if self._probe.ident is None:
+            self._probe.start()
+
+    def load_libraries(self, libraries: Sequence[str]) -> Trials | LoadTest:
+        """Try these op libraries in TensorFlow. A session does this only once."""
+        self.preload_tensorflow()
+        self._libraries.set_result(b"\n".join(bytes(self._shell.work / library) for library in libraries))
+        return self._result.result()
+
+    def load_program(self, program: str) -> LoadTest:
+        return self._tester.open_program(self._shell, self._library_path, program)
+
+    def _run_probe(self) -> None:
+        def wait_for_libraries() -> Iterator[bytes]:
+            yield self._libraries.result()
+
+        try:
+            self._result.set_result(self._tester.open_ops(self._shell, self._library_path, wait_for_libraries()))
+        except Exception as error:
+            self._result.set_exception(error)
 
 
 @cache
-def _obstacle(platform: Platform, *tensorflow: Path) -> LoadTest | None:
+def _reason_not_to_run(platform: Platform, *tensorflow: Path) -> LoadTest | None:
     if platform.system is MACOS:
         return LoadTest(status="not-run", reason="a Linux worker cannot run macOS code")
     for path in tensorflow:

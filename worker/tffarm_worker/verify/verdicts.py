@@ -1,50 +1,22 @@
-"""A library that fails the link check or the load test fails its build."""
+"""Failing a build whose binaries do not pass the link check or the load test."""
 
-from collections.abc import Container, Sequence
-from pathlib import Path
+from collections.abc import Container, Mapping, Sequence
 
-from tffarm.linkcheck.against import Against
-from tffarm.linkcheck.check import check_binary
+from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.explain import explain
-from tffarm.linkcheck.report import Finding, LinkCheck, LoadTest, verdict_of
+from tffarm.linkcheck.report import Finding, LinkCheck, LoadTest
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
-from tffarm.results import Failure, FailureKind
-from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext
-from tffarm_worker.context.failures import BuildFailedError
+from tffarm.results import Failure, FailureKind, Target
+from tffarm_worker.context.failures import BuildFailedError, failed
+from tffarm_worker.context.journal import Journal
+from tffarm_worker.verify.binaries import OUTPUTS, Binaries, with_findings
+from tffarm_worker.verify.load_test import LoadSession
 from tffarm_worker.verify.probe import Trials
 from tffarm_worker.verify.registrations import LoadedLibrary, Registrations
 
-_ABOUT_RESOLVING = ("library-not-found", "missing-symlink", "undefined-symbol", "framework-not-linked")
-
-
-def check_op(context: BuildContext, release: UnpackedRelease, library: Path) -> LinkCheck:
-    """The report also carries the build's own warnings, since it travels with the library."""
-    against = Against.release(
-        release.package_dir,
-        version=release.version,
-        distribution=release.distribution,
-        platform=context.plan.target.platform,
-    )
-    report = check_binary(library, against, confine_to=library.parent)
-    known = {finding.code for finding in report.findings}
-    findings = [*report.findings, *(warning for warning in context.journal.warnings if warning.code not in known)]
-    return report.model_copy(update={"findings": findings, "verdict": verdict_of(findings)})
-
-
-def check_bundled(context: BuildContext, release: UnpackedRelease, library: Path, op: LinkCheck) -> LinkCheck:
-    """It is only ever loaded through an op, whose run path it inherits, and whose report has resolved its symbols."""
-    alone = check_op(context, release, library)
-    found = {dependency.name: dependency for dependency in op.dependencies}
-    dependencies = [
-        found.get(one.name, one).model_copy(update={"needed_by": one.needed_by}) for one in alone.dependencies
-    ]
-    findings = [finding for finding in alone.findings if finding.code not in _ABOUT_RESOLVING]
-    update = {"dependencies": dependencies, "unresolved": [], "findings": findings, "verdict": verdict_of(findings)}
-    return alone.model_copy(update=update)
-
 
 def require_links(report: LinkCheck) -> LinkCheck:
+    """Return the report, or fail the build if its verdict is `fail`."""
     if report.verdict == "fail":
         errors = [finding.message for finding in report.findings if finding.severity == "error"]
         message = "\n".join([f"{report.path} fails the link check.", *errors])
@@ -54,7 +26,22 @@ def require_links(report: LinkCheck) -> LinkCheck:
     return report
 
 
+def require_all_link(reports: Mapping[str, LinkCheck], linker_errors: Mapping[str, str] = {}) -> None:
+    """Fail the build at the first binary that does not link.
+
+    `linker_errors` has the linker's output for each library with undefined symbols. Such a library was linked again
+    without that rule, only so that the link check could name the cause.
+    """
+    for name, report in reports.items():
+        if name in linker_errors:
+            failure = failed(FailureKind.LINK, f"{name} does not link.", linker_errors[name]).failure
+            findings = report.findings if report.verdict == "fail" else failure.findings
+            raise BuildFailedError(failure.model_copy(update={"findings": findings, "link_check": report}))
+        require_links(report)
+
+
 def require_loads(report: LinkCheck, load_test: LoadTest) -> LinkCheck:
+    """Return the report with its load test, or fail the build if that test failed."""
     report = report.with_load_test(load_test)
     if load_test.status == "failed":
         message = f"{report.path} does not load.\n{load_test.reason}"
@@ -64,16 +51,48 @@ def require_loads(report: LinkCheck, load_test: LoadTest) -> LinkCheck:
     return report
 
 
-def require_registers(
-    context: BuildContext,
+def require_all_load(
+    session: LoadSession,
+    binaries: Binaries,
+    link_checks: Mapping[str, LinkCheck],
+    target: Target,
+    journal: Journal,
+    include_tensorflow: Container[str] = (),
+) -> dict[str, LinkCheck]:
+    """Load-test the binaries, which are also in the sandbox's `OUTPUTS`, and return their completed reports.
+
+    `include_tensorflow` names the libraries whose sources include TensorFlow's headers, whether or not they link it.
+    """
+    reports, libraries = dict(link_checks), []
+    for name in binaries.built:
+        with read_binary(binaries.folder / name, platform=target.platform) as binary:
+            is_program, is_static = binary.is_executable, not binary.needed
+        if not is_program:
+            libraries.append(name)
+        elif is_static:
+            not_run = LoadTest(status="not-run", reason="a static program has nothing to load")
+            reports[name] = reports[name].with_load_test(not_run)
+        else:
+            reports[name] = require_loads(reports[name], session.load_program(f"{OUTPUTS}/{name}"))
+    if libraries:
+        trials = session.load_libraries([f"{OUTPUTS}/{name}" for name in libraries])
+        loaded = _require_libraries_load([reports[n] for n in libraries], trials, target, journal, include_tensorflow)
+        reports.update(zip(libraries, loaded, strict=True))
+    for name in binaries.bundled:
+        # It was loaded with the binary that needs it.
+        load_test = reports[binaries.built[0]].load_test.model_copy(update={"ops": []})
+        reports[name] = reports[name].with_load_test(load_test)
+    return reports
+
+
+def _require_libraries_load(
     reports: Sequence[LinkCheck],
     trials: Trials | LoadTest,
-    include_tensorflow: Container[str] = (),
+    target: Target,
+    journal: Journal,
+    include_tensorflow: Container[str],
 ) -> list[LinkCheck]:
-    """The reports of op libraries that were tried together, with their load tests and what their registrations lack.
-
-    `include_tensorflow` names those whose sources include TensorFlow's headers, whether or not they then link it.
-    """
+    """Complete the reports of libraries that were loaded together, and check what each registers."""
     if isinstance(trials, LoadTest):
         return [require_loads(report, trials) for report in reports]
     reports = [require_loads(report, trials["load", number].as_load_test()) for number, report in enumerate(reports)]
@@ -92,20 +111,20 @@ def require_registers(
         tensorflow=trials["tensorflow", 0],
         libraries=libraries,
         together=trials.get(("together", 0)),
-        is_cuda_build=bool(context.plan.cuda),
+        is_cuda_build=bool(target.cuda),
     )
     return [
-        _with_findings(context, report, registrations.findings(library))
+        _require_registers(report, registrations.findings(library), journal)
         for report, library in zip(reports, libraries, strict=True)
     ]
 
 
-def _with_findings(context: BuildContext, report: LinkCheck, more: list[Finding]) -> LinkCheck:
-    findings = [*report.findings, *more]
-    report = report.model_copy(update={"findings": findings, "verdict": verdict_of(findings)})
-    if errors := [finding for finding in more if finding.severity == "error"]:
+def _require_registers(report: LinkCheck, findings: list[Finding], journal: Journal) -> LinkCheck:
+    """Add the findings about a library's registrations to its report. An error among them fails the build."""
+    report = with_findings(report, [*report.findings, *findings])
+    if errors := [finding for finding in findings if finding.severity == "error"]:
         message = "\n".join(f"{error.message} {error.fix}" for error in errors)
         raise BuildFailedError(Failure(kind=FailureKind.LOAD, message=message, findings=errors, link_check=report))
-    for finding in more:
-        context.journal.warn(finding)
+    for finding in findings:
+        journal.warn(finding)
     return report

@@ -7,12 +7,10 @@ from pathlib import Path, PurePosixPath
 from tffarm.disk.tar import Link
 from tffarm.model.plan import LibraryPlan
 from tffarm.sources.tree import SourceTree
+from tffarm_worker.compile.registrars import THIN_ARCHIVE, registrars
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import SOURCES, Shell
-from tffarm_worker.toolchain.registrars import THIN_ARCHIVE, registrars
-
-OUTPUTS = "out"
-"""The folder of the sandbox that holds the libraries to deliver."""
+from tffarm_worker.verify.binaries import OUTPUTS
 
 _WITHOUT_SONAME = "prebuilt"
 

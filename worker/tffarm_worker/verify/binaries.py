@@ -1,0 +1,94 @@
+"""The binaries that a build delivers, and their link check. It only reads files, so it also serves stored artifacts."""
+
+import posixpath
+from collections.abc import Collection, Container, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.binary import read_binary
+from tffarm.linkcheck.check import check_binary
+from tffarm.linkcheck.report import Finding, LinkCheck, verdict_of
+from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
+from tffarm.platforms import Platform
+from tffarm.targets.unpacked import UnpackedRelease
+
+OUTPUTS = "out"
+"""The folder of a sandbox that holds the binaries to deliver."""
+
+_ABOUT_RESOLVING = ("library-not-found", "missing-symlink", "undefined-symbol", "framework-not-linked")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binaries:
+    """The file names of a build's shared libraries and programs, which all lie in one folder of this machine."""
+
+    folder: Path
+    built: Sequence[str]
+    """The binaries that the build linked."""
+    bundled: Sequence[str] = ()
+    """The prebuilt libraries that are delivered because the built binaries need them."""
+
+    @classmethod
+    def of_stored(cls, folder: Path, names: Collection[str], inputs: Container[str]) -> Self:
+        """Sort a finished build's artifacts into built and bundled, by the `inputs` of its provenance."""
+        bundled = [name for name in names if bundled_input(name) in inputs]
+        return cls(folder=folder, built=[name for name in names if name not in bundled], bundled=bundled)
+
+
+def bundled_input(name: str) -> str:
+    """Return the name under which a build's provenance records a bundled library."""
+    return f"bundled/{name}"
+
+
+def check_links(
+    binaries: Binaries, release: UnpackedRelease, platform: Platform, warnings: Sequence[Finding] = ()
+) -> dict[str, LinkCheck]:
+    """Link-check each binary against a release, and return the reports by file name, the built binaries first.
+
+    The reports also carry the build's `warnings`, since a report is delivered with its library.
+    """
+    against = Against.release(
+        release.package_dir, version=release.version, distribution=release.distribution, platform=platform
+    )
+
+    def check(name: str) -> LinkCheck:
+        report = check_binary(binaries.folder / name, against, confine_to=binaries.folder)
+        known = {finding.code for finding in report.findings}
+        return with_findings(report, [*report.findings, *(one for one in warnings if one.code not in known)])
+
+    built = {}
+    for name in binaries.built:
+        path = binaries.folder / name
+        if _is_program_without_tensorflow(path, platform):
+            built[name] = check_binary(path, Against.standalone(platform=platform), confine_to=binaries.folder)
+        else:
+            built[name] = check(name)
+    return built | {name: _as_dependency(check(name), built.values()) for name in binaries.bundled}
+
+
+def with_findings(report: LinkCheck, findings: list[Finding]) -> LinkCheck:
+    """Return a copy of the report with these findings, and the verdict that follows from them."""
+    return report.model_copy(update={"findings": findings, "verdict": verdict_of(findings)})
+
+
+def _is_program_without_tensorflow(path: Path, platform: Platform) -> bool:
+    with read_binary(path, platform=platform) as binary:
+        return binary.is_executable and not any(map(TENSORFLOW_LIBRARY.match, binary.needed))
+
+
+def _as_dependency(alone: LinkCheck, built: Collection[LinkCheck]) -> LinkCheck:
+    """Correct a bundled library's report with that of the first built binary that loads it.
+
+    The library inherits that binary's run path, and that binary's check has already resolved the library's symbols.
+    """
+    for report in built:
+        found = {dependency.name: dependency for dependency in report.dependencies}
+        if alone.path in map(posixpath.basename, found):
+            dependencies = [
+                found.get(one.name, one).model_copy(update={"needed_by": one.needed_by}) for one in alone.dependencies
+            ]
+            findings = [finding for finding in alone.findings if finding.code not in _ABOUT_RESOLVING]
+            return with_findings(alone, findings).model_copy(update={"dependencies": dependencies, "unresolved": []})
+    return alone
