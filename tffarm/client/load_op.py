@@ -88,7 +88,7 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
     return module
 
 
-def _upload_limits(client: Client | None) -> UploadLimits | None:
+def _upload_limits(client: "Client | None") -> UploadLimits | None:
     if client:
         return client.limits(timeout=_SECONDS_TO_CONNECT)
     from tffarm.client.connection import connect

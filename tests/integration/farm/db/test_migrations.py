@@ -54,7 +54,7 @@ def test_services_that_start_at_once_migrate_once(database_url):
 
 
 def _migrate_elsewhere(url):
-    program = "import sys; from tffarm.builds.database import connect, migrate; migrate(connect(sys.argv[1]))"
+    program = "import sys; from tffarm.farm.db.database import connect, migrate; migrate(connect(sys.argv[1]))"
     return subprocess.run([sys.executable, "-c", program, url], capture_output=True, text=True, timeout=120)
 
 
