@@ -9,6 +9,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
+from sqlalchemy.orm import sessionmaker
 
 from tests.harness.farms import serve
 from tffarm.disk.backports import tarfile
@@ -37,7 +38,7 @@ def what_alembic_does_not_compare(engine):
 
 def test_the_migrations_make_the_tables_of_the_models(database_url):
     engine = connect(database_url)
-    migrate(engine)
+    migrate(sessionmaker(engine))
     with engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
     migrated = what_alembic_does_not_compare(engine)
@@ -54,7 +55,7 @@ def test_services_that_start_at_once_migrate_once(database_url):
 
 
 def _migrate_elsewhere(url):
-    program = "import sys; from tffarm.farm.db.database import connect, migrate; migrate(connect(sys.argv[1]))"
+    program = "import sys; from tffarm.farm.db import database as db; db.migrate(db.open_database(sys.argv[1], None))"
     return subprocess.run([sys.executable, "-c", program, url], capture_output=True, text=True, timeout=120)
 
 
