@@ -1,1 +1,1 @@
-"""What can be built: TensorFlow releases, CUDA toolkits and platforms."""
+"""Resolving what a build is made against: TensorFlow releases, CUDA toolkits, Bazel versions and conda packages."""

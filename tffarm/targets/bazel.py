@@ -1,4 +1,4 @@
-"""Which of the pinned Bazels a `.bazelversion` gets."""
+"""Choosing the pinned Bazel version for a workspace's `.bazelversion`."""
 
 import re
 
@@ -19,18 +19,20 @@ def bazel_versions() -> list[Version]:
 
 
 def choose_bazel(wanted: str) -> tuple[str, list[Finding]]:
-    """The nearest version, staying in the major version if possible, and a note if that is not what was wanted."""
+    """Return the newest matching version, or else the nearest (in the same major version if possible) and a note."""
     versions = bazel_versions()
     if _NEWEST.fullmatch(wanted):
         return str(versions[-1]), []
-    if not (match := _NUMBERS.fullmatch(wanted)):
+    match = _NUMBERS.fullmatch(wanted)
+    if not match:
         raise InvalidInputError(f".bazelversion holds {wanted[:80]!r}, which is not a Bazel version such as {DEFAULT}.")
     numbers = tuple(int(number) for number in match.groups() if number)
-    if fitting := [version for version in versions if version.release[: len(numbers)] == numbers]:
-        return str(fitting[-1]), []
+    matching = [version for version in versions if version.release[: len(numbers)] == numbers]
+    if matching:
+        return str(matching[-1]), []
     major = min((version.major for version in versions), key=lambda major: abs(major - numbers[0]))
     series = [version for version in versions if version.major == major]
-    # Within a major version, a newer Bazel reads what an older one did, but not the other way round.
+    # Within a major version, a newer Bazel builds the workspaces of an older one, but not the other way round.
     chosen = next((version for version in series if version.release > numbers), series[-1])
     note = Finding(
         code="bazel-version-mismatch",

@@ -26,8 +26,8 @@ from tffarm.disk.tools import Progress, Tools
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.targets.packages import PackageSet
 
-# The oldest systems that TensorFlow's own wheels run on, so that a package never asks for more.
-_SYSTEMS = {
+# Virtual packages for the oldest systems that TensorFlow's wheels run on, so that no solution needs a newer one.
+_VIRTUAL_PACKAGES = {
     "linux": {"__unix": "0", "__linux": "3.10", "__glibc": "2.17"},
     "osx": {"__unix": "0", "__osx": "12.0"},
 }
@@ -40,8 +40,8 @@ _CHECK_SETTINGS = "Check the network, TFFARM_CONDA_CHANNEL and SSL_CERT_FILE."
 def solve_packages(
     specs: Sequence[str], subdir: str, channel: str, *, dependencies: bool = True, glibc: str | None = None
 ) -> tuple[str, ...]:
-    """The pins of the newest packages that satisfy `specs`."""
-    system = _SYSTEMS[subdir.partition("-")[0]] | ({"__glibc": glibc} if glibc else {})
+    """Return the pins (`subdir/filename#sha256`) of the newest packages that satisfy `specs`."""
+    system = _VIRTUAL_PACKAGES[subdir.partition("-")[0]] | ({"__glibc": glibc} if glibc else {})
     try:
         wanted = [MatchSpec(spec) for spec in specs]
         records = asyncio.run(
@@ -70,7 +70,7 @@ def solve_packages(
 
 
 def install_packages(packages: PackageSet, channel: str, tools: Tools, progress: Progress) -> Path:
-    """The prefix that holds exactly these packages."""
+    """Return the prefix in the tools folder that holds exactly these packages, installing them if necessary."""
     name = f"packages/{packages.label}"
 
     def make(prefix: Path) -> None:
@@ -95,6 +95,7 @@ def install_packages(packages: PackageSet, channel: str, tools: Tools, progress:
 
 
 def record_of(pin: str, channel_address: str) -> RepoDataRecord:
+    """Return the repodata record that rattler needs to install a pinned package."""
     parts = _PIN.fullmatch(pin)
     assert parts, pin
     package = PackageRecord(

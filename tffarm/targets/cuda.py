@@ -1,4 +1,4 @@
-"""CUDA toolkits: which one a request gets, and for which GPUs."""
+"""Choosing the CUDA toolkit and the GPU architectures for a request."""
 
 import re
 import tomllib
@@ -33,7 +33,7 @@ class Toolkit:
 
 
 class CudaImage(BaseModel, frozen=True):
-    """An operator's `nvidia/cuda` devel image, as a worker found it."""
+    """An `nvidia/cuda` devel image that the operator configured: its image id and the major version of its gcc."""
 
     id: str
     gcc: int | None
@@ -49,11 +49,12 @@ def toolkits() -> dict[str, Toolkit]:
 
 
 def usable_toolkits(images: Mapping[str, CudaImage]) -> list[Toolkit]:
+    """Return the toolkits that conda-forge packages, or that the operator has an image for."""
     return [toolkit for toolkit in toolkits().values() if toolkit.packaged or toolkit.version in images]
 
 
 def release_cuda(release: Release) -> str:
-    """The CUDA version that a CUDA build of TensorFlow was made with."""
+    """Return the CUDA version that a CUDA build of TensorFlow was made with."""
     if release.cuda and release.cuda.version:
         return release.cuda.version
     for before, cuda in _UNSTATED_CUDA:
@@ -63,7 +64,7 @@ def release_cuda(release: Release) -> str:
 
 
 def parse_cuda(wanted: str, release: Release) -> tuple[int, int | None]:
-    """The major version that a request's `cuda` stands for, and the minor if it names one."""
+    """Return the major version that a request's `cuda` stands for, and the minor version if it names one."""
     if wanted == "auto":
         return Version(release_cuda(release)).major, None
     parts = re.fullmatch(r"(\d{1,3})(?:\.(\d{1,3})(?:\.\d+)?)?", wanted)
@@ -73,16 +74,17 @@ def parse_cuda(wanted: str, release: Release) -> tuple[int, int | None]:
 
 
 def choose_toolkit(wanted: str, release: Release, images: Mapping[str, CudaImage]) -> Toolkit:
-    """The toolkit named; or, within one major version, the nearest to the release's own, and of two the newer."""
+    """Return the toolkit that `wanted` names.
+
+    For `auto` or a bare major version, this is the toolkit of that major version nearest to the release's CUDA. A tie
+    goes to the newer one.
+    """
     major, minor = parse_cuda(wanted, release)
     own = Version(release_cuda(release))
     usable = usable_toolkits(images)
-    fitting = {
-        version: toolkit
-        for toolkit in usable
-        if (version := Version(toolkit.version)).major == major and minor in (None, version.minor)
-    }
-    if not fitting:
+    by_version = {Version(toolkit.version): toolkit for toolkit in usable}
+    candidates = [version for version in by_version if version.major == major and minor in (None, version.minor)]
+    if not candidates:
         raise InvalidInputError(
             f"CUDA {f'{major}.x' if minor is None else wanted} is not available here; TensorFlow "
             f"{release.wheel.version} was built with {own}. Possible: {', '.join(t.version for t in usable)}. "
@@ -92,7 +94,7 @@ def choose_toolkit(wanted: str, release: Release, images: Mapping[str, CudaImage
     def distance(version: Version) -> tuple[int, int]:
         return abs((version.major - own.major) * 100 + version.minor - own.minor), -version.minor
 
-    toolkit = fitting[min(fitting, key=distance)]
+    toolkit = by_version[min(candidates, key=distance)]
     if toolkit.newest_gcc and (images[toolkit.version].gcc or 1000) > toolkit.newest_gcc:
         raise InvalidInputError(
             f"CUDA {toolkit.version} needs gcc {toolkit.newest_gcc} or older as its host compiler, but the operator's "
@@ -102,14 +104,18 @@ def choose_toolkit(wanted: str, release: Release, images: Mapping[str, CudaImage
 
 
 def choose_architectures(wanted: Sequence[str] | None, release: Release, toolkit: Toolkit) -> list[str]:
-    """Oldest first. By default, enough for every GPU that the release has machine code for and the toolkit knows."""
+    """Return the GPU architectures to compile for, oldest first.
+
+    The default covers every GPU that the release has machine code for and that the toolkit supports.
+    """
     if wanted is None:
         own = (release.cuda and release.cuda.architectures) or _UNSTATED_ARCHITECTURES
-        # CUDA 13 lacks sm_70, whose code is what runs on a T4. Its sm_75 then takes that place.
-        nearest = {next((sm for sm in toolkit.architectures if _serves(one, sm)), None) for one in own}
+        # CUDA 13 lacks sm_70, whose code is what runs on a T4. sm_75 is then used instead.
+        nearest = {next((sm for sm in toolkit.architectures if _code_runs_on(one, sm)), None) for one in own}
         return [sm for sm in toolkit.architectures if sm in nearest] or [toolkit.architectures[0]]
     names = {_architecture(text): text for text in wanted}
-    if unknown := [text for name, text in names.items() if name not in toolkit.architectures]:
+    unknown = [text for name, text in names.items() if name not in toolkit.architectures]
+    if unknown:
         raise InvalidInputError(
             f"CUDA {toolkit.version} cannot compile for {', '.join(unknown)}. "
             f"Possible: {', '.join(toolkit.architectures)}."
@@ -117,23 +123,26 @@ def choose_architectures(wanted: Sequence[str] | None, release: Release, toolkit
     return [sm for sm in toolkit.architectures if sm in names]
 
 
-def _serves(architecture: str, gpu: str) -> bool:
+def _code_runs_on(architecture: str, gpu: str) -> bool:
     return runs_on(GpuCode(cubin=[architecture]), parse_gpu(gpu))
 
 
 def ptx_architecture(architectures: Sequence[str]) -> str:
-    """The one whose PTX is kept for later GPUs. That of sm_90a or sm_100f would serve none of a later generation."""
+    """Return the architecture whose PTX is embedded for future GPUs.
+
+    The suffix is dropped, since the PTX of sm_90a or sm_100f would not run on a later generation.
+    """
     return architectures[-1].rstrip("af")
 
 
 def _architecture(text: str) -> str:
-    """Of `sm_90a`, `compute_90`, `9.0` or a GPU's name."""
+    """Return the `sm_NN` name for `sm_90a`, `compute_90`, `9.0` or a GPU's name."""
     number = re.sub("^(sm|compute)_", "", text).replace(".", "")
     return f"sm_{number if re.fullmatch(r'[0-9]+[af]?', number) else parse_gpu(text)}"
 
 
 def require_clang_support(toolkit: Toolkit, architectures: Sequence[str]) -> None:
-    """The farm's clang can read the headers of CUDA 12, and knows the GPUs up to Hopper."""
+    """Raise unless the pinned clang can compile this: it supports CUDA 12, and the GPUs up to Hopper."""
     newer = [sm for sm in architectures if sm not in toolkits()["12.0"].architectures]
     if newer or Version(toolkit.version).major != 12:
         raise InvalidInputError(

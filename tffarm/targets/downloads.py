@@ -9,16 +9,16 @@ import httpx
 from tffarm.disk.digests import chunks_of
 
 _MAX_REDIRECTS = 10
-_SECONDS_OF_SILENCE = 60
+_TIMEOUT_SECONDS = 60
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class DownloadError(Exception):
-    """Its message completes a sentence that starts with the address."""
+    """A download failed. The message completes a sentence that starts with the file's address."""
 
 
 def read_location(location: str) -> Iterator[bytes]:
-    """A file or an address of the operator's own choosing."""
+    """Yield the bytes of a path or URL that the operator configured. It is trusted, so no host is checked."""
     if location.startswith(("http://", "https://")):
         yield from read_url(location, lambda url: None)
         return
@@ -28,14 +28,15 @@ def read_location(location: str) -> Iterator[bytes]:
         raise DownloadError(f"cannot be read: {error.strerror}") from error
 
 
-def read_url(url: str, vet: Callable[[httpx.URL], None]) -> Iterator[bytes]:
+def read_url(url: str, check_url: Callable[[httpx.URL], None]) -> Iterator[bytes]:
+    """Yield the body of a URL. `check_url` is called before each request, redirects included, and may raise."""
     try:
-        with httpx.Client(timeout=_SECONDS_OF_SILENCE, headers={"Accept-Encoding": "identity"}) as client:
+        with httpx.Client(timeout=_TIMEOUT_SECONDS, headers={"Accept-Encoding": "identity"}) as client:
             request = client.build_request("GET", url)
             for _ in range(_MAX_REDIRECTS):
                 if request.url.scheme not in DEFAULT_PORTS:
                     raise DownloadError("is not an http or https address")
-                vet(request.url)
+                check_url(request.url)
                 with closing(client.send(request, stream=True)) as response:
                     if response.is_success:
                         # Some servers label a .tar.gz as gzip-encoded. The checksum is that of the file.

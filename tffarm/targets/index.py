@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 
 _TIMEOUT_SECONDS = (5, 60)
 _SECONDS_BETWEEN_REPORTS = 1
-# A range of a compressed answer would be no range of the file.
-_AS_STORED = {"Accept-Encoding": "identity"}
-_WHOLE = "whole.whl"
+# With a content encoding, a range would count the compressed bytes and not the file's.
+_NO_ENCODING = {"Accept-Encoding": "identity"}
+_CACHED_WHEEL = "whole.whl"
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,10 @@ class _Link:
 
 
 class Index:
-    """Any simple index. The HTTP libraries are imported on first use: most requests are answered from what is stored.
+    """A client of a simple index (PEP 503). It imports its HTTP libraries lazily, since most lookups are cache hits.
 
-    A wheel is fetched whole to be read where the index answers no ranges or lists no digests. `tools` then keeps it.
+    If the index supports no range requests or lists no digests, a wheel is downloaded whole in order to be read, and is
+    cached in `tools`.
     """
 
     def __init__(self, url: str | None, tools: Tools | None = None) -> None:
@@ -54,35 +55,38 @@ class Index:
     def wheels(self, distribution: str) -> list[ListedWheel]:
         wheels = []
         for file in self._files(distribution):
-            if wheel := _as_wheel(distribution, file):
+            wheel = _as_wheel(distribution, file)
+            if wheel:
                 self._links[wheel.filename] = _Link(file.url, wheel.sha256)
                 wheels.append(wheel)
         return wheels
 
     def identify(self, listed: ListedWheel) -> Wheel:
-        """The wheel with its digest."""
-        if not (sha256 := listed.sha256):
-            with self._whole(listed) as path:
+        """Return the wheel with its SHA-256, downloading it if the index lists none."""
+        sha256 = listed.sha256
+        if not sha256:
+            with self._local_copy(listed) as path:
                 sha256 = digest_of(path)
         return Wheel(distribution=listed.distribution, version=listed.version, filename=listed.filename, sha256=sha256)
 
     @contextmanager
     def browse(self, wheel: Wheel | ListedWheel) -> Iterator[ZipFile]:
-        """Open a wheel where it lies. Only the members that are read are fetched, each checked by its CRC."""
-        with _reaching(f"read {wheel.filename}"), ExitStack() as stack:
-            remote = None if self._kept(wheel) else self._open_by_ranges(wheel)
-            yield stack.enter_context(remote or ZipFile(stack.enter_context(self._whole(wheel))))
+        """Open a remote wheel as a zip. Only the members that are read are fetched, each checked by its CRC."""
+        with _index_errors(f"read {wheel.filename}"), ExitStack() as stack:
+            remote = None if self._cached_copy(wheel) else self._open_by_ranges(wheel)
+            yield stack.enter_context(remote or ZipFile(stack.enter_context(self._local_copy(wheel))))
 
     def download(self, wheel: Wheel | ListedWheel, destination: Path, progress: Progress) -> None:
-        """Fetch what `destination` still lacks of the wheel. A file with the wrong digest is removed."""
-        if kept := self._kept(wheel):
-            shutil.copyfile(kept, destination)
+        """Download the wheel, resuming if `destination` holds a part of it. A file with the wrong digest is removed."""
+        cached = self._cached_copy(wheel)
+        if cached:
+            shutil.copyfile(cached, destination)
         if destination.exists():
-            # What an earlier download left may be whole, or damaged, so the rest gets one try on top of it.
-            if digest_of(destination) == wheel.sha256 or self._complete(wheel, destination, progress):
+            # The existing file may be complete, partial or damaged. Try once to resume it before starting over.
+            if digest_of(destination) == wheel.sha256 or self._resume(wheel, destination, progress):
                 return
             progress(f"What was kept of {wheel.filename} is damaged. Starting again.")
-        if not self._complete(wheel, destination, progress):
+        if not self._resume(wheel, destination, progress):
             raise UnavailableError(f"{wheel.filename} arrived damaged: its SHA-256 is not the one that it should have.")
 
     @cached_property
@@ -102,7 +106,7 @@ class Index:
     def _files(self, distribution: str) -> list["DistributionPackage"]:
         from pypi_simple import ACCEPT_ANY, ProjectPage
 
-        with _reaching(f"list {distribution}"):
+        with _index_errors(f"list {distribution}"):
             url = f"{self._endpoint}/{canonicalize_name(distribution)}/"
             response = self._session.get(url, headers={"Accept": ACCEPT_ANY}, timeout=_TIMEOUT_SECONDS)
             if response.status_code == HTTPStatus.NOT_FOUND:
@@ -110,7 +114,7 @@ class Index:
             response.raise_for_status()
             if "json" not in response.headers.get("Content-Type", ""):
                 return ProjectPage.from_html(distribution, response.content, response.url).packages
-            # Like pip, this takes a file that lacks the key for one with no digests.
+            # Like pip, treat a file with no "hashes" key as one with no digests.
             page = response.json(object_hook=lambda item: {"hashes": {}} | item if "filename" in item else item)
             return ProjectPage.from_json_data(page, response.url).packages
 
@@ -121,20 +125,24 @@ class Index:
 
         if not known():
             self.wheels(wheel.distribution)
-        if not (link := known()):
+        link = known()
+        if not link:
             raise UnavailableError(f"The package index no longer lists {wheel.filename} with the same digest.")
         return link
 
     def _open_by_ranges(self, wheel: Wheel | ListedWheel) -> ZipFile | None:
-        """None if the index answers no ranges. It is asked for the size: not all know suffix ranges, or HEAD."""
+        """Open the wheel with range requests, or return None if the index does not support them.
+
+        The size comes from a request for the first byte, since not every server supports suffix ranges or HEAD.
+        """
         from remotezip import RangeNotSupported, RemoteFetcher, RemoteZip
 
-        url, first_byte = self._link(wheel).url, {"Range": "bytes=0-0", **_AS_STORED}
+        url, first_byte = self._link(wheel).url, {"Range": "bytes=0-0", **_NO_ENCODING}
         with self._session.get(url, headers=first_byte, stream=True, timeout=_TIMEOUT_SECONDS) as response:
             size = re.fullmatch(r"bytes 0-0/(\d+)", response.headers.get("Content-Range", ""))
             if not size:
                 return None
-            response.content  # noqa: B018 (a response that was read leaves its connection for the next)
+            response.content  # noqa: B018 (reading the body lets the connection be reused)
 
         def sized_fetcher(*arguments: Any, **options: Any) -> Any:
             fetcher = RemoteFetcher(*arguments, **options)
@@ -142,37 +150,42 @@ class Index:
             return fetcher
 
         with suppress(RangeNotSupported):
-            options = {"headers": _AS_STORED, "timeout": _TIMEOUT_SECONDS, "support_suffix_range": False}
+            options = {"headers": _NO_ENCODING, "timeout": _TIMEOUT_SECONDS, "support_suffix_range": False}
             archive: ZipFile = RemoteZip(url, session=self._session, fetcher=sized_fetcher, **options)
             return archive
         return None
 
-    def _entry(self, wheel: Wheel | ListedWheel) -> str:
-        """The name in the tools folder of a wheel that was fetched whole."""
+    def _cache_name(self, wheel: Wheel | ListedWheel) -> str:
+        """Return the name under which the tools folder caches the whole wheel."""
         origin = self._link(wheel).sha256 or hashlib.sha256(self._endpoint.encode()).hexdigest()
         return f"wheels/{origin[:12]}-{wheel.filename}"
 
-    def _kept(self, wheel: Wheel | ListedWheel) -> Path | None:
-        folder = self._tools.find(self._entry(wheel)) if self._tools else None
-        return folder / _WHOLE if folder else None
+    def _cached_copy(self, wheel: Wheel | ListedWheel) -> Path | None:
+        folder = self._tools.find(self._cache_name(wheel)) if self._tools else None
+        return folder / _CACHED_WHEEL if folder else None
 
     @contextmanager
-    def _whole(self, wheel: Wheel | ListedWheel) -> Iterator[Path]:
+    def _local_copy(self, wheel: Wheel | ListedWheel) -> Iterator[Path]:
         def make(folder: Path) -> None:
-            self.download(wheel, folder / _WHOLE, lambda message: None)
-            # With no digest to hold it against, it could be a login page.
-            with _reaching(f"read {wheel.filename}"):
-                ZipFile(folder / _WHOLE).close()
+            self.download(wheel, folder / _CACHED_WHEEL, lambda message: None)
+            # With no digest to compare, the file could be a login page. Check that it is a zip.
+            with _index_errors(f"read {wheel.filename}"):
+                ZipFile(folder / _CACHED_WHEEL).close()
 
         if self._tools:
-            yield self._tools.ensure(self._entry(wheel), make, lambda message: None, evictable=True) / _WHOLE
+            yield (
+                self._tools.ensure(self._cache_name(wheel), make, lambda message: None, evictable=True) / _CACHED_WHEEL
+            )
             return
         with TemporaryDirectory(prefix="tffarm-wheel-") as folder:
             make(Path(folder))
-            yield Path(folder, _WHOLE)
+            yield Path(folder, _CACHED_WHEEL)
 
-    def _complete(self, wheel: Wheel | ListedWheel, destination: Path, progress: Progress) -> bool:
-        """A connection that breaks is taken up again for as long as each one gets further."""
+    def _resume(self, wheel: Wheel | ListedWheel, destination: Path, progress: Progress) -> bool:
+        """Download the rest of the wheel and return whether its digest is right, removing it if not.
+
+        A broken connection is retried for as long as each attempt makes progress.
+        """
         with destination.open("ab") as file:
             while True:
                 size = file.tell()
@@ -182,24 +195,24 @@ class Index:
                 except UnavailableError:
                     if file.tell() <= size:
                         raise
-        is_sound = (wheel.sha256 or self._link(wheel).sha256) in (digest, None)
-        if not is_sound:
+        is_intact = (wheel.sha256 or self._link(wheel).sha256) in (digest, None)
+        if not is_intact:
             destination.unlink()
-        return is_sound
+        return is_intact
 
     def _fetch_rest(self, wheel: Wheel | ListedWheel, destination: Path, file: IO[bytes], progress: Progress) -> str:
-        """The digest of the whole file."""
+        """Append the missing bytes to the file with one request, and return the SHA-256 of the whole file."""
         url = self._link(wheel).url
         resume = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
         with (
-            _reaching(f"download {wheel.filename}"),
-            self._session.get(url, headers=resume | _AS_STORED, stream=True, timeout=_TIMEOUT_SECONDS) as response,
+            _index_errors(f"download {wheel.filename}"),
+            self._session.get(url, headers=resume | _NO_ENCODING, stream=True, timeout=_TIMEOUT_SECONDS) as response,
         ):
             if response.status_code == HTTPStatus.OK:
                 file.truncate(file.seek(0))
             file.flush()
-            with destination.open("rb") as kept:
-                digest = hashlib.file_digest(kept, "sha256")
+            with destination.open("rb") as existing:
+                digest = hashlib.file_digest(existing, "sha256")
             if resume and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return digest.hexdigest()
             response.raise_for_status()
@@ -216,7 +229,7 @@ class Index:
 
 
 def _as_wheel(distribution: str, file: "DistributionPackage") -> ListedWheel | None:
-    # A web server's own listing of a folder shortens the names that it shows.
+    # A web server's directory listing truncates long names in the link's text, so fall back on the URL.
     filename = file.filename if file.filename.endswith(".whl") else unquote(urlsplit(file.url).path)
     filename = filename.rpartition("/")[2]
     try:
@@ -236,23 +249,24 @@ def _as_wheel(distribution: str, file: "DistributionPackage") -> ListedWheel | N
 
 
 @contextmanager
-def _reaching(action: str) -> Iterator[None]:
+def _index_errors(action: str) -> Iterator[None]:
+    """Turn any failure of the index into an `UnavailableError` that says what to check."""
     from pypi_simple import UnsupportedRepoVersionError
     from remotezip import RemoteZipError
     from requests import HTTPError as StatusError
     from requests import RequestException
     from urllib3.exceptions import HTTPError
 
-    faults = (RequestException, HTTPError, RemoteZipError, UnsupportedRepoVersionError, BadZipFile, zlib.error)
+    errors = (RequestException, HTTPError, RemoteZipError, UnsupportedRepoVersionError, BadZipFile, zlib.error)
     try:
         yield
-    except (*faults, EOFError, ValueError) as error:
+    except (*errors, EOFError, ValueError) as error:
         status = error.response.status_code if isinstance(error, StatusError) and error.response is not None else None
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             advice = "Check the user name and password in TFFARM_INDEX_URL, which only its own host and port are sent."
         else:
             advice = "Check the network, TFFARM_INDEX_URL and SSL_CERT_FILE."
-        # The error's own text holds the address, where a mirror may have a token. So it stays out of tracebacks too.
+        # The original error quotes the URL, which may hold a mirror's token, so it is kept out of the traceback too.
         raise UnavailableError(
             f"Cannot {action}: the package index failed with {status or type(error).__name__}. {advice}"
         ) from None

@@ -1,4 +1,4 @@
-"""HTTP to the package index. Its password goes to its own server and to no other, whatever links and redirects say."""
+"""The HTTP session for the package index, which sends the index's credentials to its origin and to no other."""
 
 import base64
 import os
@@ -9,12 +9,12 @@ from requests import PreparedRequest, Response, Session
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
-_PASSING_FAULTS = (429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 _PORTS = {"http": 80, "https": 443}
 
 
 def open_session(index_url: str) -> Session:
-    """The session for addresses that hold no credentials, as `without_credentials` gives them."""
+    """Return a session that adds the credentials of `index_url` itself. Give it URLs `without_credentials`."""
     session = Session()
     adapter = _IndexAdapter(urlsplit(index_url))
     for scheme in _PORTS:
@@ -29,17 +29,17 @@ def without_credentials(url: str) -> str:
 
 
 class _IndexAdapter(HTTPAdapter):
-    """Every request passes here, also each one of a chain of redirects."""
+    """Retries transient errors, and decides for each request, redirects included, whether it gets credentials."""
 
     def __init__(self, index: SplitResult) -> None:
-        again = Retry(
+        retry = Retry(
             2,
             backoff_factor=0.5,
-            status_forcelist=_PASSING_FAULTS,
+            status_forcelist=_TRANSIENT_STATUSES,
             respect_retry_after_header=False,
             raise_on_status=False,
         )
-        super().__init__(max_retries=again)
+        super().__init__(max_retries=retry)
         self._index = index
         self._origins = {_origin(index)}
         if _origin(index) == ("http", index.hostname, 80):

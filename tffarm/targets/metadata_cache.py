@@ -1,4 +1,4 @@
-"""Answers from package indexes, kept so that asking again needs no network."""
+"""A cache of metadata from package indexes, so that a repeated lookup needs no network."""
 
 import hashlib
 from collections.abc import Callable
@@ -22,10 +22,13 @@ class Entry:
     stored_at: datetime
 
     def is_younger_than(self, age: timedelta | None) -> bool:
+        """Return whether the entry is still fresh. With an `age` of None, it never expires."""
         return age is None or datetime.now(UTC) - self.stored_at < age
 
 
 class MetadataCache(Protocol):
+    """A store of JSON documents by key, which remembers when each was stored."""
+
     def get(self, key: str) -> Entry | None: ...
 
     def put(self, key: str, json: str) -> None: ...
@@ -37,9 +40,10 @@ _in_flight: dict[tuple[MetadataCache, str], Future[str]] = {}
 def get_or_fetch(
     cache: MetadataCache, key: str, model: type[Value], fetch: Callable[[], Value], *, max_age: timedelta | None
 ) -> Value:
-    """The stored answer, or a new one if it is older than `max_age`. While asking fails, the stored one stands.
+    """Return the cached value, or fetch and store a new one if it is missing or older than `max_age`.
 
-    Threads that have the same question at once share one asking, which spares the index a flood.
+    If the index is unavailable, the stale value is returned. Threads that want the same key at once share one fetch, so
+    that the index is not flooded; those that have a stale value return it without waiting.
     """
     stored = cache.get(key)
     if stored and stored.is_younger_than(max_age):
@@ -67,14 +71,14 @@ def _refresh(cache: MetadataCache, key: str, fetch: Callable[[], BaseModel], max
     except UnavailableError:
         if stored is None:
             raise
-        # Storing it again spares the requests that follow from each waiting for the same time-out.
+        # Store the stale value again, so that later requests do not each wait for the same time-out.
         json = stored.json
     cache.put(key, json)
     return json
 
 
 class FolderMetadataCache:
-    """For commands that run without a farm's database."""
+    """A metadata cache with one file for each key, for commands that run without a farm's database."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -15,7 +15,7 @@ IMAGES_DIR = Path(__file__).parent.parent / "images"
 class PackageSet(BaseModel, frozen=True):
     name: str
     packages: tuple[str, ...]
-    """Each is `subdir/filename#sha256`, relative to the channel."""
+    """The pins, each as `subdir/filename#sha256` relative to the channel."""
 
     @property
     def digest(self) -> str:
@@ -28,13 +28,13 @@ class PackageSet(BaseModel, frozen=True):
 
 @cache
 def pinned_sets(image: str) -> dict[str, PackageSet]:
-    """The sets of images/<image>.lock."""
+    """Return the package sets of images/<image>.lock, by name."""
     lock = tomllib.loads((IMAGES_DIR / f"{image}.lock").read_text("utf-8"))
     return {part: PackageSet(name=f"{image}/{part}", packages=packages) for part, packages in lock.items()}
 
 
 def pinned(name: str) -> PackageSet:
-    """A set by its full name, such as `cuda-12.4/cublas`."""
+    """Return the package set with this full name, such as `cuda-12.4/cublas`."""
     image, _, part = name.partition("/")
     return pinned_sets(image)[part]
 

@@ -1,4 +1,7 @@
-"""Which Pythons a build fits. Each has its own wheel of a release, and a few of those were compiled differently."""
+"""Finding the Python versions that a build is compatible with.
+
+A TensorFlow release has a wheel for each Python, and a few of those were compiled with another C++ ABI.
+"""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +19,7 @@ from tffarm.targets.wheel import ListedWheel
 
 
 def python_minor(filename: str) -> int | None:
-    """The Python 3 that a wheel is for, such as 11."""
+    """Return the minor version of the Python 3 that a wheel is for, such as 11."""
     tag = re.search(r"-cp3(\d+)-", filename)
     return int(tag[1]) if tag else None
 
@@ -24,10 +27,10 @@ def python_minor(filename: str) -> int | None:
 def compatible_pythons(
     index: Index, cache: MetadataCache, chosen: ListedWheel, others: Sequence[ListedWheel]
 ) -> list[str] | None:
-    """The Pythons whose wheels have the ABI of `chosen`, or None if all do. `others` ends with the newest.
+    """Return the Pythons whose wheels have the ABI of `chosen`, or None if all do. `others` ends with the newest.
 
-    A compiler is changed for a new Python, so the rest are read only if the newest differs. Framework libraries of one
-    size are taken to be alike, which needs nothing of a wheel but its list of files.
+    TensorFlow changes its compiler only for a new Python, so the rest are read only if the newest differs. Framework
+    libraries of equal size are assumed to have the same ABI, so that usually only each zip's directory is read.
     """
 
     def size(wheel: ListedWheel) -> int:
@@ -44,23 +47,24 @@ def compatible_pythons(
 
         return get_or_fetch(cache, f"fingerprint {wheel.filename}", RootModel[Fingerprint], fetch, max_age=None).root
 
-    def fits(wheel: ListedWheel) -> bool:
+    def has_same_abi(wheel: ListedWheel) -> bool:
         return size(wheel) == size(chosen) or not differences(fingerprint(chosen), fingerprint(wheel))
 
     if not others:
         return None
     with ThreadPoolExecutor() as pool:
         list(pool.map(size, [chosen, others[-1]]))
-        if fits(others[-1]):
+        if has_same_abi(others[-1]):
             return None
-        fitting = [wheel for wheel, fit in zip(others, pool.map(fits, others), strict=True) if fit]
-    return [f"3.{minor}" for minor in sorted({python_minor(wheel.filename) or 0 for wheel in (chosen, *fitting)})]
+        compatible = [wheel for wheel, is_same in zip(others, pool.map(has_same_abi, others), strict=True) if is_same]
+    return [f"3.{minor}" for minor in sorted({python_minor(wheel.filename) or 0 for wheel in (chosen, *compatible)})]
 
 
 def _fetch_fingerprint(index: Index, wheel: ListedWheel) -> Fingerprint:
-    """It is empty for a stub."""
+    """Return the ABI fingerprint of the wheel's framework library. It is empty for a stub wheel, which has none."""
     with index.browse(wheel) as archive, TemporaryDirectory(prefix="tffarm-framework-") as folder:
-        if not (member := framework_member(archive)):
+        member = framework_member(archive)
+        if not member:
             return {}
         extract_member(archive, member, Path(folder, "framework"))
         return read_fingerprint(Path(folder, "framework"))

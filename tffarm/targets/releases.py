@@ -1,4 +1,4 @@
-"""From a version as people write it to the one wheel that holds TensorFlow's binaries."""
+"""Resolving a TensorFlow version, as a user writes it, to the wheel that holds its binaries."""
 
 import re
 from datetime import timedelta
@@ -23,7 +23,7 @@ OLDEST = Version("1.4")
 
 
 class ReleaseCuda(BaseModel, frozen=True):
-    """What a CUDA build of TensorFlow was made with, as far as its wheel says."""
+    """The CUDA version and GPU architectures of a CUDA build of TensorFlow, as far as its wheel states them."""
 
     version: str | None
     architectures: list[str]
@@ -35,12 +35,12 @@ class Release(BaseModel, frozen=True):
     has_standalone_runtime: bool
     """Whether the C API is in a library that loads without Python."""
     yanked: str | None = None
-    """The reason, which may be empty, if its publisher has withdrawn the wheel."""
+    """The reason, which may be empty, if the wheel is yanked from the index. Otherwise None."""
 
 
 class _Contents(BaseModel):
     release: Release | None
-    """None for a stub, which only requires another distribution."""
+    """None for a stub wheel, which has no binaries and only requires another distribution."""
     requirements: list[str]
 
 
@@ -48,30 +48,32 @@ class _Listing(BaseModel):
     """One distribution's wheels for one platform."""
 
     wheels: dict[str, ListedWheel]
-    """The one to build against, by version."""
+    """The wheel to build against, by version."""
     filenames: dict[str, list[str]] = {}
-    """Those for Python 3, oldest first, by version."""
+    """The file names of the wheels for Python 3, oldest Python first, by version."""
     yanked: dict[str, str] = {}
-    """The reasons, by file name."""
+    """The reason that each yanked wheel was yanked, by file name."""
 
 
 _Pythons = RootModel[list[str] | None]
 
 
 class Releases:
+    """Looks up TensorFlow releases in the package index, through the metadata cache."""
+
     def __init__(self, index: Index, cache: MetadataCache, refresh: timedelta) -> None:
         self._index = index
         self._cache = cache
         self._refresh = refresh
 
     def versions(self, platform: Platform, distribution: str | None = None, *, yanked: bool = False) -> list[Version]:
-        """Oldest first. Those that were yanked count only with `yanked`."""
+        """Return the available versions, oldest first. Yanked versions are included only with `yanked`."""
         names = [distribution] if distribution else platform.traits.distributions
         wheels = (wheel for name in names for wheel in self._listing(name, platform).wheels.values())
         return sorted({Version(wheel.version) for wheel in wheels if yanked or wheel.yanked is None})
 
     def find(self, version: str, platform: Platform, *, cuda: bool = False, distribution: str | None = None) -> Release:
-        """`version` is exact, or a minor such as 2.19 for its newest patch that is not yanked."""
+        """Return the release for an exact `version`, or the newest patch that is not yanked for one such as 2.19."""
         wanted = _parse_version(version)
         if distribution is not None:
             distribution = _parse_distribution(distribution, platform)
@@ -84,17 +86,19 @@ class Releases:
 
         for patch in reversed(patches(yanked=False)):
             # Its CUDA build may be yanked while its CPU build is not.
-            if (release := self._exact(patch, platform, cuda, distribution)).yanked is None:
+            release = self._exact(patch, platform, cuda, distribution)
+            if release.yanked is None:
                 return release
-        if withdrawn := patches(yanked=True):
+        withdrawn = patches(yanked=True)
+        if withdrawn:
             raise InvalidInputError(
                 f"Every release of {distribution or 'TensorFlow'} {wanted} that would do for {platform} is yanked. "
                 f"To use one regardless, name it exactly: {', '.join(map(str, withdrawn))}."
             )
-        raise self._unknown(wanted, platform, distribution)
+        raise self._not_found_error(wanted, platform, distribution)
 
     def pythons(self, wheel: Wheel, platform: Platform) -> list[str] | None:
-        """The Pythons that a build against this wheel fits, or None unless another's wheel is known to differ."""
+        """Return the Pythons that a build against this wheel is compatible with, or None if no limit is known."""
 
         def fetch() -> _Pythons:
             filenames = self._listing(wheel.distribution, platform).filenames.get(wheel.version, [])
@@ -114,7 +118,11 @@ class Releases:
             return None
 
     def _exact(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
-        """The first choice stands for ever, so that cache keys do, unless its wheel is yanked."""
+        """Return the release of an exact version.
+
+        The first choice of wheel is cached for ever, which keeps builds' cache keys stable. Only if that wheel is
+        yanked is another chosen.
+        """
 
         def chosen(key: str, max_age: timedelta | None) -> Release:
             fetch = partial(self._choose, version, platform, cuda, distribution)
@@ -129,7 +137,8 @@ class Releases:
     def _choose(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
         found, yanked = False, None
         for name in [distribution] if distribution else platform.traits.distributions:
-            if release := self._follow(name, str(version), platform):
+            release = self._follow(name, str(version), platform)
+            if release:
                 if release.cuda or not cuda:
                     if release.yanked is None:
                         return release
@@ -142,9 +151,10 @@ class Releases:
                 f"{distribution or 'TensorFlow'} {version} has no CUDA build for {platform}. Leave out "
                 f"{'`distribution` or ' if distribution else ''}`cuda`."
             )
-        raise self._unknown(version, platform, distribution)
+        raise self._not_found_error(version, platform, distribution)
 
     def _follow(self, distribution: str, version: str, platform: Platform) -> Release | None:
+        """Return the distribution's release, following a stub wheel to the distribution that it requires."""
         listed = self._listing(distribution, platform).wheels.get(version)
         if listed is None:
             return None
@@ -195,9 +205,10 @@ class Releases:
 
         return get_or_fetch(self._cache, f"wheels {distribution} {platform}", _Listing, fetch, max_age=self._refresh)
 
-    def _unknown(self, version: Version, platform: Platform, distribution: str | None) -> InvalidInputError:
+    def _not_found_error(self, version: Version, platform: Platform, distribution: str | None) -> InvalidInputError:
         stable = [v for v in self.versions(platform, distribution) if not v.is_prerelease]
-        if patches := [str(v) for v in stable if v.release[:2] == version.release[:2] and v != version]:
+        patches = [str(v) for v in stable if v.release[:2] == version.release[:2] and v != version]
+        if patches:
             possible = f"That series has {', '.join(patches)}."
         else:
             possible = f"Possible: {', '.join(dict.fromkeys(f'{v.major}.{v.minor}' for v in stable)) or 'none'}."
