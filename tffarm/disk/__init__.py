@@ -1,1 +1,1 @@
-"""Files on disk: digests, atomic writes, archives, and caches that keep within a size."""
+"""Files on disk: digests, atomic writes, archives, and size-limited caches."""

@@ -15,7 +15,7 @@ class Staged:
     path: Path
 
     def commit(self, destination: Path) -> None:
-        """Rename it to the destination, which must be on the same file system. A file that is there is replaced."""
+        """Rename the path to the destination, which must be on the same file system, replacing any file there."""
         destination.parent.mkdir(parents=True, exist_ok=True)
         self.path.replace(destination)
 

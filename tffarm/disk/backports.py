@@ -1,4 +1,4 @@
-"""Two modules of Python 3.14's standard library, on every Python that tffarm runs on.
+"""Python 3.14's `tarfile` and `zstd`, on every Python that tffarm runs on.
 
 Code that extracts a tar takes `tarfile` from here: Debian 12's Python, 3.11.2, has no extraction filters.
 """

@@ -1,4 +1,4 @@
-"""Decompressing what somebody else sent, in bounded memory."""
+"""Decompressing untrusted data in bounded memory."""
 
 import bz2
 import gzip
@@ -10,16 +10,16 @@ from typing import IO
 from tffarm.disk.backports import zstd
 
 MAX_XZ_MEMORY = 128 << 20
-"""Twice what `xz -9` needs. Zstandard's own limit on its window is the same."""
+"""The xz decoder's memory limit: twice what `xz -9` needs, and the same as Zstandard's limit on its window."""
 
 DECOMPRESSION_ERRORS = (zlib.error, lzma.LZMAError, zstd.ZstdError, EOFError, OSError)
-"""What a `Read` raises for data that is damaged or cut short."""
+"""The exceptions that a `Read` raises for corrupt or truncated data."""
 
 Read = Callable[[int], bytes]
 
 
 class _XzFile:
-    """Reads one or more xz streams. lzma.open would give a file all the memory that its header asks for."""
+    """Reads one or more xz streams within `MAX_XZ_MEMORY`. lzma.open allocates whatever a file's header asks for."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -56,4 +56,4 @@ DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Read]] = {
     # pzstd starts with a frame that decoders skip.
     b"\x50\x2a\x4d\x18": lambda file: zstd.ZstdFile(file).read,
 }
-"""By the first bytes of each format."""
+"""The function that opens each format, by the format's magic number."""

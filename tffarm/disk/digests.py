@@ -1,4 +1,4 @@
-"""Reading files, and naming their contents by SHA-256."""
+"""Reading files in chunks, and identifying their contents by SHA-256."""
 
 import hashlib
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""A folder of files within a size limit. Those unused for longest go first."""
+"""A size-limited cache of files, which evicts the least recently used."""
 
 import math
 import os
@@ -12,12 +12,12 @@ from tffarm.disk.atomic import replacing
 from tffarm.disk.lru import trim
 from tffarm.disk.space import Disk
 
-# Trimming to below the limit spares the writes that follow from each walking the folder.
+# Trim to this fraction of the limit, so that the next writes do not each have to walk the folder.
 _TRIMMED_TO = 0.9
 
 
 class FileCache:
-    """Several processes may share the folder. Each notices the others' files when it next trims."""
+    """A folder of cached files that several processes may share. Each counts the others' files when it next trims."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.limit = limit
@@ -26,14 +26,14 @@ class FileCache:
         self._size: int | None = None
 
     def open(self, name: str) -> IO[bytes] | None:
-        """An open file stays readable even if it is evicted."""
+        """Open a file and mark it as used, or return None on a miss. It stays readable even if it is then evicted."""
         with suppress(FileNotFoundError):
             os.utime(self._folder / name)
             return (self._folder / name).open("rb")
         return None
 
     def touch(self, name: str) -> bool:
-        """Count the file as used. False if it is not there."""
+        """Mark a file as used, and return whether it exists."""
         with suppress(FileNotFoundError):
             os.utime(self._folder / name)
             return True
@@ -41,7 +41,7 @@ class FileCache:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[IO[bytes]]:
-        """The file appears, whole, only if the block ends without an error."""
+        """Yield a file to write. It enters the cache atomically, and only if the block ends without an error."""
         path = self._folder / name
         with replacing(path) as partial, partial.open("w+b") as file:
             yield file

@@ -1,4 +1,4 @@
-"""Keeping a cache within its size. An entry's modification time is when it was last used."""
+"""Least-recently-used eviction of files and folders. An entry's modification time is the time of its last use."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from tffarm.disk.space import Disk
 
 
 def size_of(entry: Path) -> int:
-    """Of a file, or of all in a folder. Links are not followed."""
+    """Return the size of a file, or the total size of the files in a folder. Links are not followed."""
     files = (Path(parent, name) for parent, _, names in os.walk(entry) for name in names) if entry.is_dir() else [entry]
     return sum(file.lstat().st_size for file in files)
 
@@ -20,9 +20,10 @@ def size_of(entry: Path) -> int:
 def trim(
     entries: Iterable[Path], limit: float, *, grace_seconds: float = 0, measure: Callable[[Path], int] = size_of
 ) -> int:
-    """Remove the least recently used files or folders, but none used within `spare_seconds`. Returns the size left.
+    """Remove the least recently used entries until the rest are within `limit`, and return their size.
 
-    On a disk that is running short, more go than `limit` asks for.
+    No entry that was used within `grace_seconds` is removed. If the disk is low on space, the limit is lowered by
+    `Disk.excess`.
     """
     found = []
     for entry in entries:
@@ -46,7 +47,7 @@ def trim(
 
 def _remove(entry: Path) -> None:
     if entry.is_dir():
-        # It goes out of sight first, so that nobody finds half of it.
+        # Rename it first, so that no reader finds a half-deleted folder.
         shutil.rmtree(entry.rename(entry.with_name(f".{uuid4().hex}.gone")))
     else:
         entry.unlink()

@@ -1,4 +1,4 @@
-"""How much room a file system has, and how much of it the farm leaves alone."""
+"""A file system's free space, and the thresholds at which caches evict and writes are refused."""
 
 import shutil
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ class Disk:
 
     @property
     def floor(self) -> int:
-        """The free space below which the store and the caches evict."""
+        """The low-water mark of free space, below which the store and the caches evict."""
         return min(_LARGEST_FLOOR, self.total // 10)
 
     @property
     def margin(self) -> int:
-        """The free space that no blob may take, so that a database on the same disk can still be written."""
+        """The free space that blobs may never use, so that a database on the same disk can still be written."""
         return min(_LARGEST_MARGIN, self.total // 40)
 
     @property
@@ -34,9 +34,9 @@ class Disk:
         return self.free < self.margin
 
     def excess(self, size: int, min_free: int | None = None) -> int:
-        """How much a cache of this size should evict, to leave `min_free` free or else the floor.
+        """Return how many bytes a cache of this size should evict to leave `min_free` free, by default `floor`.
 
-        A cache may always be as large as the floor: a disk that is short with so little in it is not its doing.
+        A cache is never asked to shrink below `floor` bytes: one that small is not the reason that the disk is full.
         """
         shortage = (self.floor if min_free is None else min_free) - self.free
         return max(0, min(shortage, size - self.floor))

@@ -39,7 +39,7 @@ class Stream:
 
 
 Content = str | Path | Stream | Link | Folder
-"""A `str` is a file's text, and a `Path` a file of this machine."""
+"""What a member holds. A `str` is a file's text, and a `Path` is a local file to read."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Member:
     content: Content
     mode: int = 0o644
     owner: int = 0
-    """The id of both its user and its group."""
+    """The member's user id, which is also its group id."""
 
 
 def tar_chunks(members: Iterable[Member]) -> Iterator[bytes]:

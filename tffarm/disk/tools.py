@@ -1,4 +1,4 @@
-"""The folder of things that are public and never change: TensorFlow releases, toolchains and what is made from them."""
+"""The tools folder: a cache of public, immutable TensorFlow releases, toolchains and files derived from them."""
 
 import math
 import os
@@ -13,30 +13,30 @@ from tffarm.disk.atomic import replacing
 from tffarm.disk.lru import size_of, trim
 
 Progress = Callable[[str], None]
-"""Told what slow work is going on. It may raise, to stop that work."""
+"""A callback that receives status messages during slow work. It may raise, to cancel that work."""
 
 MOUNT_POINT = PurePosixPath("/opt/tffarm")
-"""Where every sandbox sees the folder, read-only."""
+"""The path at which every sandbox mounts the tools folder, read-only."""
 
 SECONDS_SAFE_FROM_EVICTION = 600
-"""An entry that was used this recently may be in use still."""
+"""The grace period after an entry's last use, during which a build may still be using it."""
 
 _LAYOUT = "v1"
-_SECONDS_BETWEEN_REMINDERS = 2
+_SECONDS_BETWEEN_REPORTS = 2
 
 
 class Tools:
-    """Each entry is made once, whoever asks at the same time, and appears whole or not at all."""
+    """A cache of named folders. Each is created once and atomically, even if several processes need it at once."""
 
     def __init__(self, root: Path, limit: float = math.inf) -> None:
-        """`limit` is for the evictable entries together. The least recently used go when a new one passes it."""
+        """`limit` is the total size of the evictable entries. Beyond it, the least recently used are evicted."""
         self.root = root.resolve()
         self._limit = limit
         self._used: set[Path] = set()
 
     @property
     def package_cache(self) -> Path:
-        """Each conda package, unpacked once. The entries that install it have hard links to its files."""
+        """The folder in which each conda package is unpacked once. Entries that install it hard-link its files."""
         return self.path("conda")
 
     def path(self, name: str) -> Path:
@@ -46,22 +46,23 @@ class Tools:
         return MOUNT_POINT / path.relative_to(self.root)
 
     def find(self, name: str) -> Path | None:
-        """The entry's folder, if it has been made. That counts as a use."""
+        """Return the entry's folder and mark it as used, or return None if it does not exist."""
         entry = self.path(name)
         self._used.add(entry)
         _touch(entry)
         return entry if entry.exists() else None
 
     def ensure(self, name: str, make: Callable[[Path], None], progress: Progress, *, evictable: bool = False) -> Path:
-        """The entry's folder. If it is missing, `make` first fills an empty one."""
-        if entry := self.find(name):
-            return entry
+        """Return the entry's folder. If it is missing, first call `make` to fill an empty one."""
+        found = self.find(name)
+        if found:
+            return found
         entry = self.path(name)
         entry.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(_beside(entry, "lock"))
+        lock = FileLock(_sidecar(entry, "lock"))
         while not lock.is_locked:
             try:
-                lock.acquire(timeout=_SECONDS_BETWEEN_REMINDERS)
+                lock.acquire(timeout=_SECONDS_BETWEEN_REPORTS)
             except Timeout:
                 progress(f"Waiting for another build to prepare {name}")
         try:
@@ -70,7 +71,7 @@ class Tools:
                     partial.mkdir()
                     make(partial)
                     if evictable:
-                        _beside(entry, "size").write_text(str(size_of(partial)))
+                        _sidecar(entry, "size").write_text(str(size_of(partial)))
                     partial.touch()
         finally:
             lock.release()
@@ -79,31 +80,32 @@ class Tools:
         return entry
 
     def remove(self, name: str) -> None:
-        """For an entry whose name nobody else knows."""
-        shutil.rmtree(entry := self.path(name))
+        """Remove an entry. This takes no lock, so no other process may know the entry's name."""
+        entry = self.path(name)
+        shutil.rmtree(entry)
         for ending in ("lock", "size"):
-            _beside(entry, ending).unlink(missing_ok=True)
+            _sidecar(entry, ending).unlink(missing_ok=True)
 
     def touch_used(self) -> None:
-        """Count all that was asked of this object as used again. Work that lasts calls this now and then."""
+        """Mark every entry that this object has looked up as used again. Long builds call this periodically."""
         for entry in list(self._used):
             _touch(entry)
 
     def _evict(self) -> None:
         self.touch_used()
-        layout, spare = self.root / _LAYOUT, SECONDS_SAFE_FROM_EVICTION
+        layout, grace = self.root / _LAYOUT, SECONDS_SAFE_FROM_EVICTION
         entries = (size.with_name(size.stem[1:]) for size in layout.glob("*/.*.size"))
-        trim(entries, self._limit, grace_seconds=spare, measure=lambda e: int(_beside(e, "size").read_text() or 0))
+        trim(entries, self._limit, grace_seconds=grace, measure=lambda e: int(_sidecar(e, "size").read_text() or 0))
         installed = {record.stem for record in layout.glob("*/*/conda-meta/*.json")}
         unused = (package for package in self.package_cache.glob("[!.]*/") if package.name not in installed)
-        trim(unused, 0, grace_seconds=spare)
+        trim(unused, 0, grace_seconds=grace)
 
 
-def _beside(entry: Path, ending: str) -> Path:
+def _sidecar(entry: Path, ending: str) -> Path:
     return entry.with_name(f".{entry.name}.{ending}")
 
 
 def _touch(entry: Path) -> None:
-    # It may not be there, or be another user's.
+    # The entry may not exist, or may belong to another user.
     with suppress(OSError):
         os.utime(entry)

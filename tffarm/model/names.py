@@ -7,7 +7,7 @@ from tffarm.model.request import Output
 from tffarm.platforms import Platform
 
 TOOLCHAIN_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,99}$"
-"""The name of a toolchain, which is a part of its team cache's address."""
+"""The pattern of a toolchain's name, which is a path segment in the URL of its team cache."""
 
 
 def artifact_name(output: Output, platform: Platform) -> str:
@@ -19,7 +19,7 @@ def artifact_name(output: Output, platform: Platform) -> str:
 
 
 def output_named(file: str, tensorflow: str, platform: Platform) -> Output:
-    """The framework library goes by its plain name and by its soname."""
+    """Return the output that a file name stands for. The framework library's soname is accepted too."""
     major = re.sub(r"^v|\..*", "", tensorflow)
     soname = platform.library_name("libtensorflow_framework", major)
     outputs: dict[str, Output] = {
@@ -36,7 +36,7 @@ def output_named(file: str, tensorflow: str, platform: Platform) -> Output:
 
 
 def outputs_for(output: Output) -> list[Output]:
-    """The archive is asked for as a request without `outputs` does, so that both share one build."""
+    """Return the `outputs` to request for one output. For the archive they are the default, so the build is shared."""
     return ["framework", "archive"] if output == "archive" else [output]
 
 

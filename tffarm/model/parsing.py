@@ -1,4 +1,4 @@
-"""From what a user sent to typed values, or to a refusal that names the field."""
+"""Parsing user input into typed values, with error messages that name the field."""
 
 import json
 import re
@@ -14,6 +14,8 @@ MAX_PROBLEMS = 10
 
 
 class RequestModel(BaseModel):
+    """The base of the request models: frozen, with unknown fields refused and validation errors reworded."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     @classmethod
@@ -26,7 +28,7 @@ class RequestModel(BaseModel):
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
-    """For a field's annotation. pydantic's own `pattern` would show the user a regular expression."""
+    """Return a validator that requires the pattern. Pydantic's `pattern` would show the user a regular expression."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -37,7 +39,7 @@ def matching(pattern: str, advice: str) -> AfterValidator:
 
 
 def parse_object(text: str | bytes, name: str, example: str = '{"tensorflow": "2.19.1"}') -> dict[str, Any]:
-    """`name` starts the sentence that refuses it."""
+    """Parse a JSON object. `name` is the subject of any error message, such as "The request"."""
     if not text.strip():
         raise InvalidInputError(f"{name} is empty. Send a JSON object, such as {example}.")
     try:
@@ -50,7 +52,7 @@ def parse_object(text: str | bytes, name: str, example: str = '{"tensorflow": "2
 
 
 def describe_problem(problem: ErrorDetails, owner: type[BaseModel] | None = None) -> str:
-    """`owner` is the model that has the field, or lacks it."""
+    """Return a sentence for one validation error. `owner` is the model being validated, whose fields it may list."""
     field = ".".join(map(str, problem["loc"]))
     match problem["type"]:
         case "extra_forbidden" if owner:
@@ -67,5 +69,5 @@ def describe_problem(problem: ErrorDetails, owner: type[BaseModel] | None = None
 
 
 def split_list(text: str) -> list[str]:
-    """As people type one: with commas, spaces or both."""
+    """Split a list that a user typed with commas, spaces or both."""
     return text.replace(",", " ").split()

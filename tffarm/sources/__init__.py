@@ -1,1 +1,1 @@
-"""Submitted sources: from any upload to one tree with one digest."""
+"""Submitted sources: reading any kind of upload into a canonical tree, whose digest identifies it."""

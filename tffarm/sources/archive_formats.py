@@ -1,15 +1,15 @@
-"""Recognising archives: those that the farm reads, and those that it only names."""
+"""Recognising archive formats: the supported ones, and others that an error message can name."""
 
 import re
 from typing import IO
 
 from tffarm.errors import InvalidInputError
 
-READABLE = "tar, tar.gz, tar.bz2, tar.xz, tar.zst or zip"
+SUPPORTED_FORMATS = "tar, tar.gz, tar.bz2, tar.xz, tar.zst or zip"
 HEAD_BYTES = 512
 
-_ENDINGS = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".gz", ".bz2", ".xz", ".zst", ".zip")
-_READABLE = re.compile(
+_EXTENSIONS = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".gz", ".bz2", ".xz", ".zst", ".zip")
+_SUPPORTED_MAGIC = re.compile(
     rb"PK\x03\x04|\x1f\x8b|BZh[1-9]1AY&SY|\xfd7zXZ\0|\x28\xb5\x2f\xfd|.{257}ustar(\0| {2}\0)", re.DOTALL
 )
 _OTHER_FORMATS = {
@@ -34,15 +34,15 @@ _OTHER_FORMATS = {
 
 
 def is_archive(name: str, file: IO[bytes]) -> bool:
-    """Whether a file is to be read as an archive, by its ending or by its first bytes. Other formats are refused."""
+    """Return whether a file is an archive, by its extension or magic number. Raise if its format is unsupported."""
     head = file.read(HEAD_BYTES)
     file.seek(0)
     refuse_other_formats(head)
-    return name.lower().endswith(_ENDINGS) or bool(_READABLE.match(head))
+    return name.lower().endswith(_EXTENSIONS) or bool(_SUPPORTED_MAGIC.match(head))
 
 
 def refuse_other_formats(head: bytes) -> None:
     # A tar starts with its first file's name, which may be anything.
     for magic, name in _OTHER_FORMATS.items():
-        if head.startswith(magic) and not _READABLE.match(head):
-            raise InvalidInputError(f"The sources are {name}. Send a {READABLE}.")
+        if head.startswith(magic) and not _SUPPORTED_MAGIC.match(head):
+            raise InvalidInputError(f"The sources are {name}. Send a {SUPPORTED_FORMATS}.")

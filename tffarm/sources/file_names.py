@@ -1,4 +1,4 @@
-"""What a file of the sources is, going by its name. The packer and the planner must agree on this."""
+"""Classifying source files by name. The client's packing and the planner must agree on this."""
 
 import posixpath
 import re
@@ -20,9 +20,9 @@ SUFFIXES: dict[str, Language] = {
     ".cp": "c++",
     ".c": "c",
 }
-"""In any case, but for those of `_BY_CASE`."""
+"""The language of each suffix. Case is ignored, but `_CASE_SENSITIVE` takes precedence."""
 
-_BY_CASE: dict[str, Language] = {
+_CASE_SENSITIVE: dict[str, Language] = {
     ".C": "c++",
     ".S": "assembler-with-cpp",
     ".sx": "assembler-with-cpp",
@@ -32,7 +32,7 @@ _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp",
 
 
 def language_of(path: str) -> Language | None:
-    by_case = _BY_CASE.get(posixpath.splitext(path)[1])
+    by_case = _CASE_SENSITIVE.get(posixpath.splitext(path)[1])
     return by_case or next((language for suffix, language in SUFFIXES.items() if path.lower().endswith(suffix)), None)
 
 
@@ -45,5 +45,5 @@ def is_header(path: str) -> bool:
 
 
 def is_code(path: str) -> bool:
-    """Whether it is a source or a header."""
+    """Return whether the path is a source file or a header."""
     return is_header(path) or bool(language_of(path))

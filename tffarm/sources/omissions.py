@@ -1,10 +1,10 @@
-"""The names of files that stayed on the user's machine, which travel with the sources so that a finding can say so."""
+"""Files that the client left out of an upload. Their names are sent along, so that a finding can mention them."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 OMISSIONS_FILE = ".tffarm-omissions.json"
-"""A list of `Omission` at the top of a packed folder. The farm takes it out, so it is no part of the sources."""
+"""A JSON list of `Omission` at the top of an upload. The farm removes it, so it is not part of the sources."""
 
 Reason = Literal[
     "ignored", "perhaps-tracked", "outside", "earlier-output", "broken-link", "link-into-ignored", "empty-submodule"
@@ -16,4 +16,4 @@ class Omission:
     path: str
     reason: Reason
     is_used: bool = False
-    """Whether an #include or the request names it. Any other matters only if `srcs` would have matched it."""
+    """Whether an #include or the request names the file. If not, it matters only if `srcs` would have matched it."""

@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 
 from tffarm.disk.compression import DECOMPRESSION_ERRORS, DECOMPRESSORS, Read
 from tffarm.errors import InvalidInputError, TooLargeError
-from tffarm.sources.archive_formats import HEAD_BYTES, READABLE, refuse_other_formats
+from tffarm.sources.archive_formats import HEAD_BYTES, SUPPORTED_FORMATS, refuse_other_formats
 from tffarm.sources.file_names import is_code
 from tffarm.sources.tree import SourceTree, TreeLimits
 
@@ -31,7 +31,7 @@ def read_inline(files: Mapping[str, str], tree: SourceTree) -> None:
 
 
 def read_archive(upload: IO[bytes], tree: SourceTree, fields: Mapping[str, Any]) -> None:
-    """A folder that encloses everything is dropped, unless the request's `fields` or an #include name it."""
+    """Read an archive into the tree. A single top-level folder is stripped, unless `fields` or an #include name it."""
     head = upload.read(HEAD_BYTES)
     if not head:
         raise InvalidInputError("The uploaded sources are empty.")
@@ -49,22 +49,23 @@ def read_archive(upload: IO[bytes], tree: SourceTree, fields: Mapping[str, Any])
     except RuntimeError as error:
         raise InvalidInputError(f"The zip is encrypted, or compressed in an unusual way: {error}.") from error
     tree.validate()
-    if (folder := tree.enclosing_folder()) and not _is_named(folder, tree, fields):
-        tree.lift_out_of(folder)
+    folder = tree.enclosing_folder()
+    if folder and not _is_named(folder, tree, fields):
+        tree.strip_folder(folder)
         tree.validate()
 
 
 def _tar_stream(upload: IO[bytes], head: bytes, limits: TreeLimits) -> IO[bytes]:
     upload.seek(0)
     decompressor = next((one for magic, one in DECOMPRESSORS.items() if head.startswith(magic)), None)
-    most_bytes = limits.unpacked_bytes + limits.files * _HEADER_BYTES_PER_FILE + _MAX_PADDING_BYTES
+    max_bytes = limits.unpacked_bytes + limits.files * _HEADER_BYTES_PER_FILE + _MAX_PADDING_BYTES
     if decompressor is None or _starts_a_tar(head):
-        return cast(IO[bytes], _BoundedStream(upload.read, most_bytes))
-    content = _BoundedStream(decompressor(upload), most_bytes).read(tarfile.BLOCKSIZE)
+        return cast(IO[bytes], _BoundedStream(upload.read, max_bytes))
+    content = _BoundedStream(decompressor(upload), max_bytes).read(tarfile.BLOCKSIZE)
     if content.strip(b"\0") and not _starts_a_tar(content):
-        raise InvalidInputError(f"The sources are one compressed file, with no tar inside. Send a {READABLE}.")
+        raise InvalidInputError(f"The sources are one compressed file, with no tar inside. Send a {SUPPORTED_FORMATS}.")
     upload.seek(0)
-    return cast(IO[bytes], _BoundedStream(decompressor(upload), most_bytes))
+    return cast(IO[bytes], _BoundedStream(decompressor(upload), max_bytes))
 
 
 def _starts_a_tar(head: bytes) -> bool:
@@ -76,11 +77,11 @@ def _starts_a_tar(head: bytes) -> bool:
 
 
 class _BoundedStream:
-    """Reads forward only, and counts headers too: tarfile reads one in one piece, whatever size it claims."""
+    """A forward-only stream that limits each read and the total, since tarfile reads a header whole at any size."""
 
-    def __init__(self, read: Read, most_bytes: int) -> None:
+    def __init__(self, read: Read, max_bytes: int) -> None:
         self._read = read
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self._position = 0
 
     def read(self, size: int) -> bytes:
@@ -91,8 +92,8 @@ class _BoundedStream:
         except DECOMPRESSION_ERRORS as error:
             raise ValueError(error) from error
         self._position += len(data)
-        if self._position > self._most_bytes:
-            raise TooLargeError(f"With its headers, the archive passes the limit of {self._most_bytes:,} bytes.")
+        if self._position > self._max_bytes:
+            raise TooLargeError(f"With its headers, the archive passes the limit of {self._max_bytes:,} bytes.")
         return data
 
     def seek(self, position: int) -> None:
@@ -119,7 +120,8 @@ def read_tar(stream: IO[bytes], tree: SourceTree) -> None:
                 tree.add_file(member.name, content, member.size)
             else:
                 raise InvalidInputError(f"{member.name!r} is a device or a pipe. Sources are files, folders and links.")
-    # tarfile takes a cut at a header for the archive's end. A whole tar ends in zeros, and then a checksum.
+    # tarfile mistakes truncation at a header for the end of the archive. A complete tar ends in zeros, and reading
+    # through them also makes the decompressor verify its checksum.
     ending = b""
     while len(ending) < _MAX_PADDING_BYTES and (chunk := stream.read(1 << 20)):
         ending += chunk
@@ -148,6 +150,7 @@ def _read_zip(upload: IO[bytes], tree: SourceTree) -> None:
 
 
 def _is_named(folder: str, tree: SourceTree, fields: Mapping[str, Any]) -> bool:
+    """Return whether the request or an #include has a path that starts with the enclosing folder."""
     if tree.has_folder(f"{folder}/{folder}"):
         return False
     if re.search(rf'"(\./)?{re.escape(folder)}/', json.dumps(fields.get("libraries"), ensure_ascii=False)):

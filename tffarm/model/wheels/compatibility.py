@@ -10,7 +10,7 @@ from tffarm.model.wheels.job import Variant
 from tffarm.platforms import MACOS, Platform
 
 _OLDEST_PYTHON = 6
-"""The minor version of Python 3 that the loader needs."""
+"""The oldest minor version of Python 3 that the wheel's loader runs on."""
 
 # A manylinux tag names only a glibc, and promises the libstdc++ that every distribution with that glibc has.
 _MANYLINUX = (
@@ -25,53 +25,61 @@ _MANYLINUX = (
 
 
 def platform_tags(platform: Platform, needs: Sequence[Requirements]) -> list[str]:
-    """For the oldest system on which all of these libraries load."""
+    """Return the wheel's platform tags: those of the oldest system that meets all of these requirements."""
     if platform.system is MACOS:
         macos = _newest([platform.traits.oldest_macos, *(need.macos for need in needs)])
-        # From macOS 11 on, installers know only tags whose minor version is 0.
-        number = f"10_{macos.minor}" if macos.major == 10 else f"{macos.major + bool(macos.minor)}_0"
-        return [f"macosx_{number}_{platform.traits.machine}"]
+        major, minor = macos.major, macos.minor
+        if major != 10 and minor:
+            # From macOS 11 on, installers know only tags whose minor version is 0, so round up.
+            major, minor = major + 1, 0
+        return [f"macosx_{major}_{minor}_{platform.traits.machine}"]
     glibcxx, cxxabi = _newest(need.glibcxx for need in needs), _newest(need.cxxabi for need in needs)
-    fitting = (row for row in _MANYLINUX if _newest([row.glibcxx]) >= glibcxx and _newest([row.cxxabi]) >= cxxabi)
-    if not (floor := next(fitting, None)):
+    sufficient = (row for row in _MANYLINUX if _newest([row.glibcxx]) >= glibcxx and _newest([row.cxxabi]) >= cxxabi)
+    oldest = next(sufficient, None)
+    if not oldest:
         raise InvalidInputError(f"No manylinux tag allows a library that needs GLIBCXX_{glibcxx} and CXXABI_{cxxabi}.")
-    glibc = _newest(need.glibc for need in (floor, *needs))
-    # pip before 20.3, which old Pythons come with, knows this tag only by its first name.
-    first_name = [f"manylinux2014_{platform.traits.machine}"] * (glibc == Version("2.17"))
-    return [*first_name, f"manylinux_{glibc.major}_{glibc.minor}_{platform.traits.machine}"]
+    glibc = _newest(need.glibc for need in (oldest, *needs))
+    tag = f"manylinux_{glibc.major}_{glibc.minor}_{platform.traits.machine}"
+    if glibc == Version("2.17"):
+        # pip before 20.3, which old Pythons come with, knows this tag only by its legacy alias.
+        return [f"manylinux2014_{platform.traits.machine}", tag]
+    return [tag]
 
 
-def specifier(held: Iterable[Version], released: Iterable[Version]) -> str:
-    """Accepts the versions held and no other release. A specifier cannot say "or", so it is a range with holes."""
-    versions = sorted(set(held))
+def specifier(included: Iterable[Version], released: Iterable[Version]) -> str:
+    """Return a version specifier that accepts the `included` versions and no other release.
+
+    A specifier cannot express "or", so it is a range with exclusions.
+    """
+    versions = sorted(set(included))
     oldest, newest = versions[0], versions[-1]
     if oldest == newest:
         return f"=={oldest}"
     series = {version.release[:2] for version in versions}
-    holes = (
+    excluded = (
         f"!={version}" if version.release[:2] in series else f"!={version.major}.{version.minor}.*"
         for version in sorted(released)
         if oldest < version < newest and version not in versions and not version.is_prerelease
     )
-    return ",".join([f">={oldest}", f"<={newest}", *dict.fromkeys(holes)])
+    return ",".join([f">={oldest}", f"<={newest}", *dict.fromkeys(excluded)])
 
 
 def python_specifier(variants: Sequence[Variant]) -> str:
-    """Accepts the Pythons that the loader runs on, and that some variant fits."""
+    """Return `Requires-Python`: the Pythons that the loader runs on and that some variant is compatible with."""
     if not all(variant.pythons for variant in variants):
         return f">=3.{_OLDEST_PYTHON}"
     minors = {Version(python).minor for variant in variants for python in variant.pythons or ()}
-    holes = [f"!=3.{minor}.*" for minor in range(_OLDEST_PYTHON, max(minors)) if minor not in minors]
-    return ",".join([f">=3.{_OLDEST_PYTHON}", f"<3.{max(minors) + 1}", *holes])
+    excluded = [f"!=3.{minor}.*" for minor in range(_OLDEST_PYTHON, max(minors)) if minor not in minors]
+    return ",".join([f">=3.{_OLDEST_PYTHON}", f"<3.{max(minors) + 1}", *excluded])
 
 
 def exclusions(variants: Sequence[Variant]) -> list[str]:
-    """For each release that fits only some Pythons, a specifier with a marker that rules it out on the others."""
+    """Return a specifier for each release that suits only some Pythons, with a marker to exclude it on the others."""
     pythons = {variant.tensorflow: variant.pythons for variant in variants}
     return [
-        f"!={release}; " + " and ".join(f'python_version != "{python}"' for python in fitting)
-        for release, fitting in pythons.items()
-        if fitting and len(pythons) > 1
+        f"!={release}; " + " and ".join(f'python_version != "{python}"' for python in compatible)
+        for release, compatible in pythons.items()
+        if compatible and len(pythons) > 1
     ]
 
 

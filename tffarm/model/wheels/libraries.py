@@ -1,4 +1,4 @@
-"""What Python needs to know to load a build: which of its files, and into which TensorFlow."""
+"""What the Python loader needs to know about a build: which files to load, and into which TensorFlow."""
 
 from tffarm.errors import InvalidInputError
 from tffarm.model.wheels.job import Variant
@@ -7,7 +7,10 @@ from tffarm.results import Artifact, Build
 
 
 def op_libraries(build: Build) -> list[Artifact]:
-    """Told by what they link, not by what they register, since a build for a Mac has had no load test."""
+    """Return the build's op libraries: the shared libraries that link TensorFlow.
+
+    They are not recognised by the ops that they register, since a build for macOS has had no load test.
+    """
     return [
         artifact
         for artifact in build.artifacts
@@ -18,7 +21,7 @@ def op_libraries(build: Build) -> list[Artifact]:
 
 
 def variant_of(build: Build) -> Variant:
-    """Refuses a build whose op libraries cannot be in one process, since all of them are loaded."""
+    """Describe a build for the loader. Raise if its op libraries conflict, since all are loaded into one process."""
     libraries = op_libraries(build)
     reports = [library.link_check for library in libraries]
     conflicts = [one.message for report in reports for one in report.findings if one.code == "libraries-conflict"]

@@ -1,4 +1,4 @@
-"""What a user asks of a wheel. docs/python.md describes each field."""
+"""The request for a wheel. docs/python.md describes each field."""
 
 import keyword
 import re
@@ -12,15 +12,15 @@ from pydantic import AfterValidator, Field
 from tffarm.model.parsing import RequestModel
 from tffarm.model.request import Word
 
-# A wheel of one of these names would replace or hide what it needs in order to load.
-_TAKEN = re.compile(r"tensorflow(_(core|cpu|gpu|macos|aarch64|cpu_aws))?|tffarm")
+# A wheel of one of these names would replace or shadow a package that it needs in order to load.
+_RESERVED = re.compile(r"tensorflow(_(core|cpu|gpu|macos|aarch64|cpu_aws))?|tffarm")
 
 
 def _project(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z]([\w.-]{0,98}[A-Za-z0-9])?", name, re.ASCII):
         raise ValueError(f"{name!r} cannot name a wheel; use ASCII letters, digits, - and _, starting with a letter")
     module = canonicalize_name(name).replace("-", "_")
-    if keyword.iskeyword(module) or module in sys.stdlib_module_names or _TAKEN.fullmatch(module):
+    if keyword.iskeyword(module) or module in sys.stdlib_module_names or _RESERVED.fullmatch(module):
         raise ValueError(f"`import {module}` already means something else; choose another name for the wheel")
     return canonicalize_name(name)
 

@@ -1,4 +1,4 @@
-"""A sandbox as a recipe uses it: commands that are logged and can be stopped, and files copied in and out."""
+"""A recipe's interface to a sandbox: running logged, cancellable commands, and copying files in and out."""
 
 import codecs
 import io
@@ -21,9 +21,9 @@ from tffarm_worker.sandboxes.sandbox import Command, Resource, Sandbox, SandboxS
 SOURCES = "src"
 """The folder of the sandbox that holds the submitted files."""
 
-_KEPT_CHARACTERS = 1 << 20
-_NO_ROOM_BYTES = 64 << 10
-# In these steps, what is printed and what is written are the submitter's own doing.
+_MAX_OUTPUT_CHARACTERS = 1 << 20
+_FULL_DISK_BYTES = 64 << 10
+# These steps run the submitter's code, so their output is not trusted, and their disk use is not the farm's fault.
 _RUNNING_SUBMITTED_CODE = (FailureKind.LOAD, FailureKind.TEST)
 
 
@@ -38,7 +38,7 @@ class Outcome:
 
 
 class Shell:
-    """Paths of files in the sandbox are relative to its work folder."""
+    """Runs commands in one sandbox. Paths of files in the sandbox are relative to its work folder."""
 
     def __init__(self, sandbox: Sandbox, spec: SandboxSpec, journal: Journal, scratch: Path) -> None:
         self._sandbox = sandbox
@@ -56,19 +56,19 @@ class Shell:
         stdin: Iterable[bytes] | None = None,
         stdout: Sink | None = None,
     ) -> Outcome:
-        """Whatever does not go to `stdout` is logged, and its beginning is returned."""
+        """Run a command. Output that does not go to `stdout` is logged, and the start of it is returned."""
         words = list(map(str, argv))
         self._journal.note_command(words)
         return self._execute(words, cwd, env or {}, stdin, stdout)
 
     def run_checked(self, argv: Sequence[str | PurePosixPath], *, cwd: str = ".") -> None:
-        """Run a command of the farm's own, on no submitted input."""
+        """Run a command that takes no submitted input, so that its failure is an infrastructure failure."""
         outcome = self.run(argv, cwd=cwd)
         if not outcome.succeeded:
             raise failed(FailureKind.INFRASTRUCTURE, "A command of the farm's own failed.", outcome.output)
 
     def copy_into(self, files: Mapping[str, str | Path | Link]) -> None:
-        """Each is a text, a file of this machine, or a symbolic link."""
+        """Copy files in. Each value is a file's text, a file on the worker, or a symbolic link."""
         if files:
             self.copy_tar_into(tar_chunks(Member(name, content, 0o755) for name, content in files.items()), ".")
 
@@ -84,14 +84,14 @@ class Shell:
             return
         with TemporaryFile(dir=self._scratch) as archive:
 
-            def keep(data: bytes) -> None:
+            def append(data: bytes) -> None:
                 if archive.tell() + len(data) > self._spec.disk:
                     limit = f"{self._spec.disk:,} bytes (TFFARM_BUILD_DISK)"
                     raise failed(FailureKind.INFRASTRUCTURE, f"The outputs pass the limit of {limit}.")
                 archive.write(data)
 
             argv = ["tar", "-c", "--dereference", "--hard-dereference", "--no-recursion", "--null", "-T", "-"]
-            outcome = self._execute(argv, ".", {}, ["\0".join(files).encode()], keep)
+            outcome = self._execute(argv, ".", {}, ["\0".join(files).encode()], append)
             if not outcome.succeeded:
                 raise failed(self._journal.failure_kind, "An output is missing from the sandbox.", outcome.output)
             archive.seek(0)
@@ -112,10 +112,10 @@ class Shell:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
         def log(data: bytes) -> None:
-            # PostgreSQL stores no NUL. Errors name files as the user does.
+            # PostgreSQL cannot store NUL. Paths are made relative to the sources, as the user knows them.
             text = decoder.decode(data).replace("\0", "").replace("\r", "").replace(f"{self.work / SOURCES}/", "")
             self._journal.write(text)
-            if output.tell() < _KEPT_CHARACTERS:
+            if output.tell() < _MAX_OUTPUT_CHARACTERS:
                 output.write(text)
 
         command = Command(
@@ -134,34 +134,37 @@ class Shell:
             raise
         if status:
             self._raise_if_stopped()
-            self._raise_if_out_of_room(disks, output.getvalue())
+            self._raise_if_disk_full(disks, output.getvalue())
         return Outcome(status, output.getvalue())
 
     def _raise_if_stopped(self) -> None:
         self._journal.check()
         if resource := self._sandbox.exhausted():
-            raise self._past_limit(resource)
+            raise self._limit_error(resource)
 
-    def _raise_if_out_of_room(self, disks: Iterable[Disk], output: str) -> None:
-        """A compiler removes what it could not finish, so the disk need not be full any more."""
-        is_told = self._journal.failure_kind not in _RUNNING_SUBMITTED_CODE and tells_of_full_disk(output)
+    def _raise_if_disk_full(self, disks: Iterable[Disk], output: str) -> None:
+        """Raise if a command failed for lack of disk space.
+
+        The output counts as evidence too: a compiler deletes its unfinished files, so the disk may no longer be full.
+        """
+        reports_full_disk = self._journal.failure_kind not in _RUNNING_SUBMITTED_CODE and tells_of_full_disk(output)
         for disk in disks:
-            is_short = disk.free < self._spec.disk + _NO_ROOM_BYTES
-            if disk.free < _NO_ROOM_BYTES or (is_told and (is_short or "quota" in output)):
+            is_low = disk.free < self._spec.disk + _FULL_DISK_BYTES
+            if disk.free < _FULL_DISK_BYTES or (reports_full_disk and (is_low or "quota" in output)):
                 # Docker gives a sandbox file systems of its own, which are as large as the limit in whole pages.
-                if 0 <= disk.total - self._spec.disk < _NO_ROOM_BYTES:
-                    raise self._past_limit("disk")
+                if 0 <= disk.total - self._spec.disk < _FULL_DISK_BYTES:
+                    raise self._limit_error("disk")
                 raise DiskFullError("The worker's disk is full.")
 
     def _disks(self) -> list[Disk]:
-        """The file systems of the sandbox's work folder and temporary folder."""
-        figures = bytearray()
+        """Return the sizes of the file systems that hold the sandbox's work folder and temporary folder."""
+        output = bytearray()
         argv = ["sh", "-c", 'stat --file-system --format="%S %b %a" . "${TMPDIR:-/tmp}"']
-        self._sandbox.execute(Command(argv=argv, cwd=self.work, stdout=figures.extend, stderr=lambda data: None))
-        rows = (map(int, row) for row in re.findall(rb"^(\d{1,19}) (\d{1,19}) (\d{1,19})$", figures, re.MULTILINE))
+        self._sandbox.execute(Command(argv=argv, cwd=self.work, stdout=output.extend, stderr=lambda data: None))
+        rows = (map(int, row) for row in re.findall(rb"^(\d{1,19}) (\d{1,19}) (\d{1,19})$", output, re.MULTILINE))
         return [Disk(total=size * blocks, free=size * free) for size, blocks, free in rows if blocks]
 
-    def _past_limit(self, resource: Resource) -> BuildFailedError:
+    def _limit_error(self, resource: Resource) -> BuildFailedError:
         kind = self._journal.failure_kind
         match resource:
             case "memory":
