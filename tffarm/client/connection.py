@@ -1,4 +1,4 @@
-"""Finding a farm: the one that TFFARM_URL names, or one started for as long as it is needed."""
+"""Connecting to a farm: the one at TFFARM_URL, or else an embedded one that runs for the length of the block."""
 
 import os
 import secrets
@@ -13,13 +13,14 @@ from tffarm.errors import UnavailableError
 
 @contextmanager
 def connect() -> Iterator[Client]:
-    if url := os.environ.get("TFFARM_URL"):
+    url = os.environ.get("TFFARM_URL")
+    if url:
         with Client(url, os.environ.get("TFFARM_TOKEN")) as client:
             yield client
         return
     token = secrets.token_urlsafe()
-    # The farm ends when its standard input closes, however this process does. In a session of its own, it is still
-    # there to be told to cancel after a Ctrl-C.
+    # The farm exits when its standard input closes, so it never outlives this process. It runs in its own session so
+    # that it survives a Ctrl-C, and can then be told to cancel the build.
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "tffarm", "serve", "--port", "0", "--embedded"],
         env=os.environ | {"TFFARM_ADMIN_TOKEN": token},
@@ -29,7 +30,8 @@ def connect() -> Iterator[Client]:
         start_new_session=True,
     ) as farm:
         assert farm.stdout
-        if not (url := farm.stdout.readline().strip()):
+        url = farm.stdout.readline().strip()
+        if not url:
             raise UnavailableError("TFFARM_URL names no farm, and one could not be started here.")
         with Client(url, token) as client:
             yield client

@@ -1,4 +1,4 @@
-"""Writing artifacts to disk. Every destination is checked first, and no file or link of the user's is replaced."""
+"""Writing artifacts to disk. Every destination is checked first, so that no file or link of the user's is replaced."""
 
 import os
 import posixpath
@@ -13,7 +13,7 @@ from tffarm.errors import ConflictError, InvalidInputError
 from tffarm.results import Artifact, Build
 
 _LINKED = "linked/"
-"""Starts the name, among a build's inputs, of a prebuilt library of its sources."""
+"""The prefix that marks a prebuilt library from the sources among a build's provenance inputs."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Download:
     artifact: Artifact
     folder: Path
     link_name: str | None = None
-    """Makes this a link to the artifact, which another download writes into the same folder."""
+    """If set, write a symbolic link of this name to the artifact, which another download puts in the same folder."""
 
     @property
     def file_name(self) -> str:
@@ -43,17 +43,22 @@ def downloads_of(build: Build, folder: Path) -> list[Download]:
 
 @dataclass(frozen=True, kw_only=True)
 class Writer:
+    """Writes downloads to their destinations, replacing only the outputs of earlier builds."""
+
     fetch: Callable[[Artifact, Path], None]
-    """Fills a file with an artifact whose digest it has verified."""
-    was_asked_for: Callable[[Build], bool]
+    """Downloads an artifact to a file, and verifies its digest."""
+    was_submitted: Callable[[Build], bool]
+    """Returns whether this client submitted the build, which lets the build's op libraries replace existing files."""
     recent_builds: Callable[[str], Iterable[Build]]
-    """The farm's newest builds of a kind, which show that a file with no record is an output all the same."""
+    """Returns the farm's newest builds of a kind. They identify an earlier output that has no local record."""
 
     def write(self, downloads: Sequence[Download]) -> None:
-        """Nothing is written unless all may be, and nothing is replaced until all has arrived."""
+        """Write all the downloads or none: every path is checked and every file fetched before any is replaced."""
         records = OutputRecords()
-        missing = [download for download in _each_once(downloads) if not _is_in_place(download)]
-        if obstacles := [reason for download in missing if (reason := self._obstacle(download, records))]:
+        missing = [download for download in _deduplicate(downloads) if not _is_in_place(download)]
+        reasons = (self._obstacle(download, records) for download in missing)
+        obstacles = [reason for reason in reasons if reason]
+        if obstacles:
             raise ConflictError(
                 f"{' '.join(obstacles)} Nothing was written. Move or delete what is in the way, or choose another "
                 "folder. The build is cached."
@@ -61,34 +66,34 @@ class Writer:
         with ExitStack() as cleanup:
             partials = [self._stage(download, cleanup) for download in missing]
             for download, partial in zip(missing, partials, strict=True):
-                with _errors_named(download.path):
+                with _write_errors(download.path):
                     partial.commit(download.path)
                 records.add(download.path, download.fingerprint, is_copy=_is_copy(download.artifact, download.build))
-        # make would otherwise run the download again and again.
+        # Touch the outputs that were already in place, or `make` would keep finding them out of date.
         for download in downloads:
             if download not in missing and records.find(download.path):
                 with suppress(OSError):
                     os.utime(download.path, follow_symlinks=False)
 
     def _obstacle(self, download: Download, records: OutputRecords) -> str | None:
-        """Why the download may not take its path, if it may not."""
+        """Return the reason that the download may not replace what is at its path, or None if it may."""
         path, build = download.path, download.build
         if not os.path.lexists(path):
             return None
         if not (path.is_symlink() or path.is_file()):
             return f"{path} is a folder or a device."
-        with _errors_named(path):
+        with _write_errors(path):
             present = fingerprint(path)
         inputs = build.provenance.inputs
-        went_in = present in inputs.values()
+        is_input = present in inputs.values()
         is_named_as_input = path.name in (posixpath.basename(name) for name in inputs if name.startswith(_LINKED))
-        if records.find(path) and not (went_in and is_named_as_input):
+        if records.find(path) and not (is_input and is_named_as_input):
             return None
-        if went_in or (is_named_as_input and _is_op_library(download)):
+        if is_input or (is_named_as_input and _is_op_library(download)):
             return f"{path} is a library that the build links, and an output has the same name."
         if path.is_symlink():
             return f"{path} is a link that tffarm has no record of making."
-        if (_is_op_library(download) and self.was_asked_for(build)) or self._was_built(path.name, present, build.kind):
+        if (_is_op_library(download) and self.was_submitted(build)) or self._was_built(path.name, present, build.kind):
             return None
         return f"{path} may be yours: tffarm has no record of writing it, or it has changed since."
 
@@ -100,7 +105,7 @@ class Writer:
         )
 
     def _stage(self, download: Download, cleanup: ExitStack) -> Staged:
-        with _errors_named(download.path):
+        with _write_errors(download.path):
             download.folder.mkdir(parents=True, exist_ok=True)
             partial = cleanup.enter_context(staged(download.folder))
             if download.link_name:
@@ -112,7 +117,7 @@ class Writer:
         return partial
 
 
-def _each_once(downloads: Sequence[Download]) -> list[Download]:
+def _deduplicate(downloads: Sequence[Download]) -> list[Download]:
     by_path: dict[Path, Download] = {}
     for download in downloads:
         first = by_path.setdefault(Path(os.path.realpath(download.folder), download.path.name), download)
@@ -122,9 +127,9 @@ def _each_once(downloads: Sequence[Download]) -> list[Download]:
 
 
 def _is_in_place(download: Download) -> bool:
-    """Whether the path gives the artifact already. It is then left alone, and stays whose it was."""
+    """Return whether the path already holds the artifact. It is then not rewritten, or recorded as an output."""
     path = download.path
-    with _errors_named(path):
+    with _write_errors(path):
         if download.link_name and path.is_symlink() and fingerprint(path) == download.fingerprint:
             return True
         if not path.is_file() or path.stat().st_size != download.artifact.size:
@@ -140,17 +145,21 @@ def _is_op_library(download: Download) -> bool:
 
 
 def _is_copy(artifact: Artifact, build: Build) -> bool:
+    """Return whether the artifact is an unchanged copy of one of the build's inputs."""
     return build.kind == "op" and artifact.sha256 in build.provenance.inputs.values()
 
 
 def _may_be_a_copy(artifact: Artifact, build: Build) -> bool:
-    """Not every build lists its libraries among its inputs, but each that it bundled is needed by another file."""
+    """Return whether the artifact may be a bundled copy of an input.
+
+    Not every build lists its libraries among its inputs, but each bundled library is a dependency of another artifact.
+    """
     needed = {posixpath.basename(one.name) for other in build.artifacts for one in other.link_check.dependencies}
     return _is_copy(artifact, build) or (build.kind in ("op", "bazel") and artifact.name in needed)
 
 
 @contextmanager
-def _errors_named(path: Path) -> Iterator[None]:
+def _write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except FileExistsError as error:

@@ -1,4 +1,4 @@
-"""Where this user keeps what was built for them, so that it can be used again without a farm."""
+"""The user's cache of downloaded builds, which lets them be used again without a farm."""
 
 from platformdirs import user_cache_path
 
@@ -8,5 +8,5 @@ _MAX_BYTES_OF_OPS = 2 << 30
 
 
 def download_cache() -> Tools:
-    """Apart from a worker's tools folder, which every sandbox can read."""
+    """Return the cache. It is separate from a worker's tools folder, because every sandbox can read that."""
     return Tools(user_cache_path("tffarm-downloads"), _MAX_BYTES_OF_OPS)

@@ -1,4 +1,4 @@
-"""A farm's HTTP API, as typed Python."""
+"""The typed Python client of a farm's HTTP API."""
 
 import hashlib
 import json
@@ -37,22 +37,25 @@ from tffarm.results import (
 
 Model = TypeVar("Model", bound=BaseModel)
 Sources = Path | str | IO[bytes]
-"""A folder, a file, or an archive by its path or open."""
+"""The sources of a build: the path of a folder, a file or an archive, or an open archive."""
 
-# Below the idle time after which proxies commonly drop a connection.
-_SECONDS_OF_ONE_WAIT = 30
-# A connection may die without a word. One that is this much overdue is made again.
-_PATIENT = httpx.Timeout(2 * _SECONDS_OF_ONE_WAIT, connect=10)
-_SECONDS_BEFORE_RESUMING_A_LOG = 0.5
-_TRIES_FOR_A_FINISHED_LOG = 10
-_MOST_RECENT_BUILDS = 500
+# This is shorter than the idle time after which proxies commonly drop a connection.
+_LONG_POLL_SECONDS = 30
+# A connection may die silently. A stream that is idle for this long is reconnected.
+_STREAM_TIMEOUT = httpx.Timeout(2 * _LONG_POLL_SECONDS, connect=10)
+_LOG_RETRY_SECONDS = 0.5
+_FINISHED_LOG_RETRIES = 10
+_MAX_RECENT_BUILDS = 500
 
 
 class Client:
-    """Every method raises a `FarmError` whose message names the cause. A build that failed is not an error."""
+    """A client of one farm.
+
+    Every method raises a `FarmError` whose message names the cause. A build that failed is a result, not an error.
+    """
 
     def __init__(self, url: str, token: str | None = None, *, outage_seconds: float = 120) -> None:
-        """Whatever waits for a build, or downloads it, outlasts an outage of `outage_seconds`."""
+        """Methods that wait for a build or download it keep retrying through an outage of up to `outage_seconds`."""
         self.url = url
         self.outage_seconds = outage_seconds
         self._submitted: set[str] = set()
@@ -76,11 +79,11 @@ class Client:
 
     @property
     def admin(self) -> "AdminClient":
-        """Tokens, pins, eviction and verification."""
+        """The client for the admin routes: tokens, pins, eviction and verification."""
         return AdminClient(self)
 
     def submit(self, request: Mapping[str, Any], sources: Sources | None = None, *, wait: float = 0) -> Build:
-        """`request` has the fields of docs/requests.md."""
+        """Submit a build, and wait up to `wait` seconds for it. docs/requests.md lists the fields of `request`."""
         build = self._post_request(Build, "/v1/builds", request, sources, {"wait": wait})
         self._submitted.add(build.id)
         return build
@@ -89,71 +92,72 @@ class Client:
         return self._post_request(DryRun, "/v1/dry-runs", request, sources, {})
 
     def build(self, request: Mapping[str, Any], sources: Sources | None = None) -> Build:
-        """Submit, and wait for the end."""
+        """Submit a build, and return it once it has ended."""
         return self.wait(self.submit(request, sources))
 
     def wait(self, build: Build | str) -> Build:
         latest = build = self.poll(build) if isinstance(build, str) else build
         while not latest.state.has_ended:
-            latest = self.poll(build.id, wait=_SECONDS_OF_ONE_WAIT)
+            latest = self.poll(build.id, wait=_LONG_POLL_SECONDS)
         return latest.model_copy(update={"cached": build.cached})
 
     def get(self, build: Build | str, *, wait: float = 0) -> Build:
         return self.call(Build, "GET", _build_path(build), params={"wait": wait})
 
     def poll(self, build: Build | str, *, wait: float = 0) -> Build:
-        """`get`, for a caller that is waiting, and so also waits out an outage."""
-        options = {"params": {"wait": wait}, "timeout": httpx.Timeout(wait + _SECONDS_OF_ONE_WAIT, connect=10)}
+        """Like `get`, but retry during an outage."""
+        options = {"params": {"wait": wait}, "timeout": httpx.Timeout(wait + _LONG_POLL_SECONDS, connect=10)}
         return retry_with_backoff(lambda: self.call(Build, "GET", _build_path(build), **options), self.outage_seconds)
 
     def builds(self, *, limit: int = 50, after: str | None = None, **filters: str | None) -> BuildPage:
-        """Newest first. The filters are `state`, `kind`, `tensorflow`, `platform` and `cuda`."""
+        """Return a page of builds, newest first. Filter by `state`, `kind`, `tensorflow`, `platform` or `cuda`."""
         params = {
             name: value for name, value in {"limit": limit, "after": after, **filters}.items() if value is not None
         }
         return self.call(BuildPage, "GET", "/v1/builds", params=params)
 
     def log(self, build: Build | str, *, follow: bool = False) -> Iterator[str]:
-        """The log in pieces. With `follow` it goes on to the build's end, and resumes after a broken connection."""
-        path, given, tries_left = f"{_build_path(build)}/log", 0, _TRIES_FOR_A_FINISHED_LOG
+        """Yield the log in chunks. With `follow`, continue until the build ends, reconnecting if necessary."""
+        path, yielded, tries_left = f"{_build_path(build)}/log", 0, _FINISHED_LOG_RETRIES
         while True:
             position = 0
             try:
-                with self.stream("GET", path, params={"follow": follow}, timeout=_PATIENT) as response:
+                with self.stream("GET", path, params={"follow": follow}, timeout=_STREAM_TIMEOUT) as response:
                     for text in response.iter_text():
-                        if news := text[given - position :]:
-                            given += len(news)
-                            yield news
+                        unseen = text[yielded - position :]
+                        if unseen:
+                            yielded += len(unseen)
+                            yield unseen
                         position += len(text)
                 return
             except OutageError:
                 if not follow or not tries_left:
                     raise
-            time.sleep(_SECONDS_BEFORE_RESUMING_A_LOG)
+            time.sleep(_LOG_RETRY_SECONDS)
             if self.poll(build).state.has_ended:
                 tries_left -= 1
 
     def cancel(self, build: Build | str, *, force: bool = False) -> Build:
-        """Withdraw your own request, or with `force`, as an admin, everybody's."""
+        """Withdraw your request for a build. With `force`, an admin cancels the build for all who requested it."""
         return self.call(Build, "POST", f"{_build_path(build)}/cancel", params={"force": force})
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
 
     def limits(self, **options: Any) -> UploadLimits | None:
-        """The most sources that the farm takes. None if it does not say, which the request after will explain."""
+        """Return the farm's upload limits, or None on an error, which the next request will then report."""
         with suppress(FarmError):
             return self.call(RootModel[UploadLimits], "GET", "/v1/limits", **options).root
         return None
 
     def readiness(self) -> Readiness:
-        """Which of the farm's parts work. A farm that is not ready answers this too."""
+        """Return which of the farm's components work. This also succeeds for a farm that is not ready."""
         try:
             return Readiness.model_validate_json(self._http.get("/readyz").content)
         except httpx.HTTPError as error:
             raise UnavailableError(f"No answer from a farm at {self.url}: {error}") from error
         except ValidationError:
-            # Asked again for the refusal: a wrong Host, or a proxy's page.
+            # This is some other error, such as a wrong Host or a proxy's page. Repeat the request to raise it.
             return self.call(Readiness, "GET", "/readyz")
 
     def wheels(
@@ -164,7 +168,7 @@ class Client:
         version: str | None = None,
         distribution: str | None = None,
     ) -> list[Build]:
-        """Pack builds that succeeded into one wheel for each platform, and wait for those."""
+        """Pack successful builds into one wheel for each platform, and return the wheels' builds once they end."""
         request = {"builds": [*map(_id, builds)], "name": name, "version": version, "distribution": distribution}
         packing = retry_with_backoff(
             lambda: self.call(RootModel[list[Build]], "POST", "/v1/wheels", json=request).root,
@@ -174,7 +178,7 @@ class Client:
         return [self.wait(build) for build in packing]
 
     def check(self, file: Path | str, **against: str) -> list[LinkCheck]:
-        """A report for each binary in the file. `against` takes the options of `tffarm check`, such as `gpu`."""
+        """Link-check each binary in the file. `against` takes the options of `tffarm check`, such as `gpu`."""
         try:
             upload = Path(file).open("rb")  # noqa: SIM115
         except OSError as error:
@@ -184,41 +188,43 @@ class Client:
             return self.call(RootModel[list[LinkCheck]], "POST", "/v1/checks", **form).root
 
     def explain(self, text: str) -> list[Finding]:
-        """The known causes that an error message or a log shows."""
+        """Return the known causes of the errors in an error message or a log."""
         content = text.encode(errors="replace")
         return self.call(RootModel[list[Finding]], "POST", "/v1/explanations", content=content).root
 
     def download(
         self, artifact: Artifact, folder: Path | str, progress: Callable[[int], object] = lambda size: None
     ) -> Path:
-        """The file appears only when it is whole and has its digest. `progress` is told the size of each piece.
+        """Download an artifact into a folder, and return its path. `progress` is called with each chunk's size.
 
-        It replaces only an earlier output, or the op library of a build that this client asked for. Anything else in
-        its place is a `ConflictError`.
+        The file appears only once it is complete and its digest is verified. It replaces an existing file only if that
+        is an earlier output, or if the artifact is an op library of a build that this client submitted. Anything else
+        raises `ConflictError`.
         """
-        if not (address := re.fullmatch(r"/v1/builds/([^/]+)/artifacts/.+", artifact.url)):
+        address = re.fullmatch(r"/v1/builds/([^/]+)/artifacts/.+", artifact.url)
+        if not address:
             raise NotFoundError(f"{artifact.url} is not the address of a build's artifact.")
         return self.download_all([Download(self.poll(address[1]), artifact, Path(folder))], progress)[0]
 
     def download_all(
         self, downloads: Sequence[Download], progress: Callable[[int], object] = lambda size: None
     ) -> list[Path]:
-        """Write all of them, or none."""
+        """Write all the downloads or none, and return their paths."""
 
         def recent_builds(kind: str) -> list[Build]:
-            return self.builds(kind=kind, state="succeeded", limit=_MOST_RECENT_BUILDS).builds
+            return self.builds(kind=kind, state="succeeded", limit=_MAX_RECENT_BUILDS).builds
 
         Writer(
             fetch=lambda artifact, file: retry_with_backoff(
                 lambda: self._fetch(artifact, file, progress), self.outage_seconds
             ),
-            was_asked_for=lambda build: build.id in self._submitted,
+            was_submitted=lambda build: build.id in self._submitted,
             recent_builds=cache(lambda kind: retry_with_backoff(lambda: recent_builds(kind), self.outage_seconds)),
         ).write(downloads)
         return [download.path for download in downloads]
 
     def call(self, model: type[Model], method: str, path: str, **options: Any) -> Model:
-        """Any route, with httpx's options."""
+        """Call any route, and parse the response as `model`. `options` are passed to httpx."""
         with self.stream(method, path, **options) as response:
             try:
                 return model.model_validate_json(response.read())
@@ -230,7 +236,7 @@ class Client:
         try:
             with self._http.stream(method, path, **options) as response:
                 if not response.is_success:
-                    raise self._refusal(response)
+                    raise self._error_from(response)
                 yield response
         except (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError, httpx.ProxyError) as error:
             raise OutageError(f"No answer from a farm at {self.url}: {error}") from error
@@ -241,7 +247,7 @@ class Client:
         digest = hashlib.sha256()
         with path.open("wb") as file:
             try:
-                with self.stream("GET", artifact.url, timeout=_PATIENT) as response:
+                with self.stream("GET", artifact.url, timeout=_STREAM_TIMEOUT) as response:
                     for chunk in response.iter_bytes(1 << 20):
                         digest.update(chunk)
                         progress(file.write(chunk))
@@ -268,7 +274,7 @@ class Client:
             form = {"data": {"request": json.dumps(request)}, "files": {"sources": ("sources", archive)}}
             return self.call(model, "POST", path, params=params, **form)
 
-    def _refusal(self, response: httpx.Response) -> FarmError:
+    def _error_from(self, response: httpx.Response) -> FarmError:
         status = response.status_code
         if response.headers.get("Content-Type") != "application/problem+json":
             answer = f"{status} {response.reason_phrase}"
@@ -294,7 +300,7 @@ class AdminClient:
     client: Client
 
     def create_token(self, name: str, scope: str = "build", *, expires_in: float | None = None) -> NewToken:
-        """`expires_in` is in seconds."""
+        """Create a token, which expires after `expires_in` seconds if that is given."""
         wanted = {"name": name, "scope": scope, "expires_in": expires_in}
         return self.client.call(NewToken, "POST", "/v1/tokens", json=wanted)
 
@@ -315,9 +321,10 @@ class AdminClient:
         return self.client.call(Collection, "POST", "/v1/storage/gc", params=params)
 
     def verify(self, *, dry_run: bool = False) -> Iterator[Verification]:
-        """A report for each part of the store, which is checked only as the reports are read."""
+        """Yield a report for each batch of stored blobs. A batch is verified only when its report is requested."""
         after: str | None = ""
         while after is not None:
             params = {"after": after, "dry_run": dry_run}
-            yield (part := self.client.call(Verification, "POST", "/v1/storage/verify", params=params))
-            after = part.next
+            report = self.client.call(Verification, "POST", "/v1/storage/verify", params=params)
+            yield report
+            after = report.next

@@ -1,4 +1,4 @@
-"""Waiting out a short outage of the farm, such as a restart."""
+"""Retrying requests during a short outage of the farm, such as a restart."""
 
 import logging
 import time
@@ -12,26 +12,27 @@ OUTAGE_STATUSES = (502, 503, 504)
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 3
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 
 class OutageError(UnavailableError):
-    """The farm did not answer, or a proxy or the farm itself said that it cannot for now."""
+    """The farm could not be reached, or it or a proxy answered that it is temporarily unavailable."""
 
     def __init__(self, message: str, *, is_from_the_farm: bool = False) -> None:
         super().__init__(message)
         self.is_from_the_farm = is_from_the_farm
 
 
-def retry_with_backoff(ask: Callable[[], Answer], seconds: float, *, retry_farm_errors: bool = True) -> Answer:
-    """Ask until there is an answer, for that long after the first failure.
+def retry_with_backoff(call: Callable[[], Result], seconds: float, *, retry_farm_errors: bool = True) -> Result:
+    """Return the result of `call`, retrying an `OutageError` with exponential backoff for `seconds` after the first.
 
-    Without `also_refusals`, the farm's own 503 is raised at once: it names a cause, such as the package index.
+    Without `retry_farm_errors`, a 503 from the farm itself is raised at once, since it names a cause such as an
+    unreachable package index.
     """
     deadline, pause = None, _FIRST_PAUSE_SECONDS
     while True:
         try:
-            return ask()
+            return call()
         except OutageError as error:
             if seconds <= 0 or (error.is_from_the_farm and not retry_farm_errors):
                 raise

@@ -1,4 +1,4 @@
-"""This user's records of what downloads wrote, which tell an earlier output from a file of their own."""
+"""Per-user records of the files that downloads wrote, which distinguish earlier outputs from the user's own files."""
 
 import hashlib
 import json
@@ -17,11 +17,11 @@ class OutputRecord:
     path: str
     fingerprint: str
     is_copy: bool
-    """Whether it is a copy of a library that went into the build, and so not the build's own work."""
+    """Whether the file is a bundled copy of an input library, rather than something that the build made."""
 
 
 def fingerprint(path: Path) -> str:
-    """A file's SHA-256, or a link's target."""
+    """Return what identifies the path's content: a file's SHA-256, or a link's target."""
     if path.is_symlink():
         return link_fingerprint(str(path.readlink()))
     return digest_of(path)
@@ -32,13 +32,13 @@ def link_fingerprint(target: str) -> str:
 
 
 class OutputRecords:
-    """Each path has a small file, so that downloads need no lock. A file with no record counts as the user's."""
+    """The records, with one small file for each path so that no lock is needed. A file with no record is the user's."""
 
     def __init__(self) -> None:
         self._root = user_state_path("tffarm") / "outputs"
 
     def find(self, path: Path) -> OutputRecord | None:
-        """The record of this file or link, unless it has changed since it was written."""
+        """Return the record of this file or link, or None if it has none or has changed since it was written."""
         record = _read(self._file(path))
         with suppress(OSError):
             if record and (path.is_symlink() or path.is_file()) and record.fingerprint == fingerprint(path):
@@ -49,7 +49,7 @@ class OutputRecords:
         return os.path.isdir(self._folder(folder))  # noqa: PTH112
 
     def add(self, path: Path, its_fingerprint: str, *, is_copy: bool) -> None:
-        """Record what was written. Where that cannot be done, as in a read-only home, the download still stands."""
+        """Record a written file. Failure, as in a read-only home, is ignored, since the download itself succeeded."""
         file = self._file(path)
         record = OutputRecord(path=str(path.parent.resolve() / path.name), fingerprint=its_fingerprint, is_copy=is_copy)
         with suppress(OSError):

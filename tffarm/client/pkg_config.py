@@ -1,4 +1,4 @@
-"""An installed archive's flags, read from its pkg-config files on machines that have no pkg-config."""
+"""Reading an installed archive's flags from its .pc files, without needing pkg-config."""
 
 import os
 import re

@@ -16,15 +16,15 @@ from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError
 
 RECEIPT = "share/tffarm/installed.json"
-"""Lists the files of the last install with their fingerprints. The next may replace those that are unchanged."""
+"""The file that lists the last install's files with their fingerprints. The next may replace the unchanged ones."""
 
 _Receipt = dict[str, list[str]]
-"""Each file's fingerprint. While an install is under way, a file may have the old one or the new."""
+"""The accepted fingerprints of each file. During an install, a file may have its old one or its new one."""
 
 
 @contextmanager
 def staging(prefix: Path) -> Iterator[Path]:
-    """An empty folder from which files can be moved into the prefix."""
+    """Yield an empty temporary folder inside the prefix, so that its files can be renamed into place."""
     try:
         prefix.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".tffarm-", dir=prefix) as folder:
@@ -34,18 +34,22 @@ def staging(prefix: Path) -> Iterator[Path]:
 
 
 def install(archive: Path, prefix: Path) -> None:
-    """An earlier install is replaced whole, since headers of two releases do not mix. No other file is touched."""
+    """Install the archive into the prefix, touching no file but those of an earlier install.
+
+    An earlier install is replaced whole, since the headers of two releases must not be mixed.
+    """
     with staging(prefix) as unpacked:
         new = {name: [fingerprint(unpacked / name)] for name in _unpack(archive, unpacked)}
         receipt = prefix / RECEIPT
         earlier = _unchanged(prefix, _read_receipt(receipt))
-        if taken := sorted({obstacle for name in new for obstacle in _obstacles(prefix, name)} - earlier.keys()):
+        taken = sorted({obstacle for name in new for obstacle in _obstacles(prefix, name)} - earlier.keys())
+        if taken:
             more = f" and {len(taken) - 1:,} more" if len(taken) > 1 else ""
             raise InvalidInputError(
                 f"{prefix} already has {taken[0]}{more}, which tffarm did not put there, or which has changed since. "
                 "Nothing was replaced. Move that away, or choose another prefix."
             )
-        # After an interruption, the next install must know the files of both.
+        # If this install is interrupted, the next must recognise both the old files and the new.
         both = {name: earlier.get(name, []) + new.get(name, []) for name in earlier | new}
         _write_receipt(receipt, both)
         _remove(prefix, earlier.keys() - new.keys())
@@ -67,15 +71,15 @@ def _obstacles(prefix: Path, name: str) -> Iterator[str]:
     if os.path.lexists(prefix / name):
         yield name
     elif not (prefix / name).parent.is_dir():
-        yield from (str(above) for above in Path(name).parents if _is_no_folder(prefix / above))
+        yield from (str(above) for above in Path(name).parents if _is_non_folder(prefix / above))
 
 
-def _is_no_folder(path: Path) -> bool:
+def _is_non_folder(path: Path) -> bool:
     return os.path.lexists(path) and not path.is_dir()
 
 
 def _read_receipt(receipt: Path) -> _Receipt:
-    """The first receipts list only names, whose files have no fingerprint here."""
+    """Read a receipt. The oldest format lists only names, so its files get no fingerprints."""
     if not os.path.lexists(receipt):
         return {}
     try:
@@ -86,7 +90,7 @@ def _read_receipt(receipt: Path) -> _Receipt:
 
 
 def _unchanged(prefix: Path, listed: _Receipt) -> _Receipt:
-    """The files that are as they were installed. One with no fingerprint is, unless it is newer than the receipt."""
+    """Return the listed files that are unchanged. Without a fingerprint, that means no newer than the receipt."""
     unchanged = {}
     for name, known in listed.items():
         path = prefix / name

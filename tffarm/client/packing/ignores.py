@@ -1,4 +1,4 @@
-"""Which files of a folder Git ignores, and which a .tffarmignore excludes or asks for."""
+"""Deciding which files of a folder are ignored, by Git's rules and by .tffarmignore files."""
 
 import os
 import subprocess
@@ -14,31 +14,33 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec, Pattern
 
 _GENERATED_FOLDERS = ("__pycache__", "CMakeFiles")
-_MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
-# Git sets these for a hook, and they would point every repository at the hook's own.
-_OF_ONE_REPOSITORY = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+# Git sets these when it runs a hook. If inherited, they would point every Git command at that hook's repository.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 _Rules = list[tuple[Path, "GitIgnoreSpec"]]
 
 
 class Status(Enum):
+    """How the ignore rules treat a path."""
+
     VISIBLE = auto()
-    ASKED_FOR = auto()
-    """By a line with `!` in a .tffarmignore."""
+    INCLUDED = auto()
+    """Included by a negated (`!`) pattern in a .tffarmignore."""
     IGNORED = auto()
-    """By Git, which does not track it."""
-    CLUTTER = auto()
-    """A virtual environment or the like, which is not even searched."""
+    """Ignored by Git, and not tracked."""
+    GENERATED = auto()
+    """Part of a virtual environment or a similar generated folder, which is not even searched for inputs."""
     EXCLUDED = auto()
-    """By a .tffarmignore, and so on purpose."""
+    """Excluded on purpose, by a .tffarmignore. The .git folder has this status too."""
 
     @property
     def is_sent(self) -> bool:
-        return self in (Status.VISIBLE, Status.ASKED_FOR)
+        return self in (Status.VISIBLE, Status.INCLUDED)
 
 
 class Ignores:
-    """A .tffarmignore has the last word, then what Git tracks, then .gitignore."""
+    """The ignore rules of a folder. A .tffarmignore takes precedence, then what Git tracks, then .gitignore."""
 
     def __init__(self, top: Path) -> None:
         self._top = top
@@ -48,68 +50,73 @@ class Ignores:
         self._repository_of = cache(self._find_repository)
         self._folder_status = cache(lambda folder: self._untracked_status(folder, is_folder=True))
         self.git_failed = False
-        """Whether there is a repository that Git did not list, being absent or refusing it."""
+        """Whether Git failed to list a repository's files, because it is not installed or refused the repository."""
 
     def status(self, path: Path, *, is_folder: bool = False) -> Status:
-        """The status of a path below the top. A folder that is not sent may hold files that are."""
+        """Return the status of a path below the top folder. A folder that is not sent may hold files that are."""
         status = self._folder_status(path) if is_folder else self._untracked_status(path, is_folder=False)
-        if status in (Status.IGNORED, Status.CLUTTER) and self.is_tracked(path):
+        if status in (Status.IGNORED, Status.GENERATED) and self.is_tracked(path):
             return Status.VISIBLE
         return status
 
     def is_tracked(self, path: Path) -> bool:
-        """Whether Git tracks this file or submodule, or anything in this folder."""
+        """Return whether Git tracks this file or submodule, or anything in this folder."""
         return path in self._tracked(self._repository_of(path.parent))
 
-    def has_exceptions_in(self, folder: Path) -> bool:
-        """Whether a line with `!` in a .tffarmignore spells out this folder's path."""
-        return any(line.startswith(f"{folder}/") for line, _, _ in self._exceptions(folder.parent))
+    def has_negations_in(self, folder: Path) -> bool:
+        """Return whether a negated pattern in a .tffarmignore starts with this folder's path."""
+        return any(line.startswith(f"{folder}/") for line, _, _ in self._negations(folder.parent))
 
-    def _exceptions(self, folder: Path) -> Iterator[tuple[str, Path, "Pattern"]]:
-        """Each line with `!` that holds in a folder: as an absolute path, with its own folder, and compiled."""
+    def _negations(self, folder: Path) -> Iterator[tuple[str, Path, "Pattern"]]:
+        """Yield each negated pattern that applies in a folder, as (absolute pattern, base folder, compiled pattern)."""
         for base, spec in self._rules(folder, ".tffarmignore"):
             for pattern in spec.patterns:
                 if pattern.include is False:
                     yield f"{base}/{str(pattern.pattern).removeprefix('!').lstrip('/')}", base, pattern
 
-    def _is_spelled_out(self, path: Path) -> bool:
-        """A line such as `!*.json` does not reach into an ignored folder. One that starts with its path does."""
+    def _is_included_by_path(self, path: Path) -> bool:
+        """Return whether a negated pattern includes this path although it is inside an ignored folder.
+
+        The pattern must start with that folder's path: one such as `!*.json` does not reach into it.
+        """
         ignored = path.parent
         while ignored.parent != self._top and not self._folder_status(ignored.parent).is_sent:
             ignored = ignored.parent
         return any(
             line.startswith(f"{ignored}/") and pattern.match_file(str(path.relative_to(base)))
-            for line, base, pattern in self._exceptions(path.parent)
+            for line, base, pattern in self._negations(path.parent)
         )
 
     def _untracked_status(self, path: Path, *, is_folder: bool) -> Status:
         inherited = Status.VISIBLE if path.parent == self._top else self._folder_status(path.parent)
         if path.name == ".git" or inherited == Status.EXCLUDED:
             return Status.EXCLUDED
-        is_excluded = _verdict(self._rules(path.parent, ".tffarmignore"), path, is_folder)
+        is_excluded = _is_ignored_by(self._rules(path.parent, ".tffarmignore"), path, is_folder)
         if is_excluded:
             return Status.EXCLUDED
-        if is_excluded is False and (inherited.is_sent or self._is_spelled_out(path)):
-            return Status.ASKED_FOR
-        if inherited == Status.CLUTTER:
+        if is_excluded is False and (inherited.is_sent or self._is_included_by_path(path)):
+            return Status.INCLUDED
+        if inherited == Status.GENERATED:
             return inherited
-        is_ignored = inherited == Status.IGNORED or _verdict(self._rules(path.parent, ".gitignore"), path, is_folder)
-        if is_ignored is not False and _is_clutter(path, is_folder, bool(is_ignored)):
-            return Status.CLUTTER
+        is_ignored = inherited == Status.IGNORED or _is_ignored_by(
+            self._rules(path.parent, ".gitignore"), path, is_folder
+        )
+        if is_ignored is not False and _is_generated(path, is_folder, bool(is_ignored)):
+            return Status.GENERATED
         return Status.IGNORED if is_ignored else Status.VISIBLE
 
     def _read_rules(self, folder: Path, name: str) -> _Rules:
-        """The rules that hold in a folder, outermost first. A line that ignores the top itself does not hold."""
+        """Return the rules that apply in a folder, outermost first, without patterns that ignore the top folder."""
         if folder != self._repository:
             above = self._rules(folder.parent, name)
         else:
             above = [(folder, _read_spec(file)) for file in (_exclude_files(folder) if name == ".gitignore" else [])]
         if folder == self._top:
-            above = [(base, _without_lines_on(spec, base, folder)) for base, spec in above]
+            above = [(base, _without_patterns_ignoring(spec, base, folder)) for base, spec in above]
         return [*above, (folder, _read_spec(folder / name))] if os.path.isfile(folder / name) else above  # noqa: PTH113
 
     def _tracked_files(self, folder: Path) -> set[Path]:
-        """The files that Git tracks below a folder, with their folders. Outside a repository there are none."""
+        """Return the files that Git tracks below a folder, and their folders. Outside a repository there are none."""
         listing = _git(folder, "ls-files", "-z")
         self.git_failed |= listing is None and (self._repository / ".git").exists()
         tracked = {folder}
@@ -121,28 +128,28 @@ class Ignores:
         return tracked
 
     def _find_repository(self, folder: Path) -> Path:
-        """The nearest folder to ask Git in: a submodule, a clone inside the sources, or their top."""
+        """Return the nearest folder to run Git in: a submodule, a clone inside the sources, or the top folder."""
         return folder if folder == self._top or os.path.lexists(folder / ".git") else self._repository_of(folder.parent)
 
 
 def is_environment(folder: Path) -> bool:
-    return any(os.path.lexists(folder / mark) for mark in _MARKS_OF_AN_ENVIRONMENT)
+    return any(os.path.lexists(folder / mark) for mark in _ENVIRONMENT_MARKERS)
 
 
-def _verdict(rules: _Rules, path: Path, is_folder: bool) -> bool | None:
-    """Whether the rules ignore a path, or None where they say nothing of it."""
+def _is_ignored_by(rules: _Rules, path: Path, is_folder: bool) -> bool | None:
+    """Return whether the rules ignore a path, or None if no pattern matches it."""
     for folder, spec in reversed(rules):
         name = str(path)[len(str(folder)) :].lstrip("/")
-        verdict = spec.check_file(f"{name}/" if is_folder else name).include
-        if verdict is not None:
-            return verdict
+        is_ignored = spec.check_file(f"{name}/" if is_folder else name).include
+        if is_ignored is not None:
+            return is_ignored
     return None
 
 
-def _is_clutter(path: Path, is_folder: bool, is_ignored: bool) -> bool:
+def _is_generated(path: Path, is_folder: bool, is_ignored: bool) -> bool:
     if not (is_folder or path.is_symlink()):
         return False
-    # Bazel's links to its outputs, and the locks of Emacs.
+    # These are Bazel's convenience symlinks and Emacs's lock files.
     if not is_folder and path.name.startswith(("bazel-", ".#")):
         return True
     if path.name in _GENERATED_FOLDERS or (is_ignored and path.name in ("node_modules", "site-packages")):
@@ -159,7 +166,7 @@ def _read_spec(file: Path) -> "GitIgnoreSpec":
         raise InvalidInputError(f"{file} has a line that cannot be used: {error}") from error
 
 
-def _without_lines_on(spec: "GitIgnoreSpec", base: Path, folder: Path) -> "GitIgnoreSpec":
+def _without_patterns_ignoring(spec: "GitIgnoreSpec", base: Path, folder: Path) -> "GitIgnoreSpec":
     name = f"{folder.relative_to(base)}/"
     if folder == base:
         return spec
@@ -167,7 +174,7 @@ def _without_lines_on(spec: "GitIgnoreSpec", base: Path, folder: Path) -> "GitIg
 
 
 def _exclude_files(repository: Path) -> list[Path]:
-    """The user's own list of what Git ignores, and the repository's unversioned one."""
+    """Return Git's other ignore files: the user's `core.excludesFile` and the repository's `info/exclude`."""
     if not (repository / ".git").exists():
         return []
     usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
@@ -177,13 +184,13 @@ def _exclude_files(repository: Path) -> list[Path]:
 
 
 def _git(folder: Path, *arguments: str) -> str | None:
-    """What a Git command prints, or None if it fails or there is no Git."""
+    """Return the output of a Git command, or None if it fails or Git is not installed."""
     try:
         output = subprocess.check_output(
             # A repository's own configuration may name any program as its fsmonitor.
             ["git", "-c", "core.fsmonitor=", *arguments],
             cwd=folder,
-            env={name: value for name, value in os.environ.items() if name not in _OF_ONE_REPOSITORY},
+            env={name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES},
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )

@@ -1,4 +1,4 @@
-"""The files that a request may mean, judged from its words alone, so that no spelling of a flag is missed."""
+"""Guessing which files a request refers to, from its words rather than by parsing flags, so that none is missed."""
 
 import os
 import re
@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tffarm.sources.file_names import PROJECT_FILE
 
-_FIELDS_OF_NO_INPUT = ("name", "exclude")
-_LINKED_BY_THE_FARM = ("tensorflow_framework", "tensorflow_cc", "omp", "gomp")
-_BETWEEN_WORDS = re.compile(r"""[\s,="'()@]+""")
+_NON_INPUT_FIELDS = ("name", "exclude")
+_SUPPLIED_LIBRARIES = ("tensorflow_framework", "tensorflow_cc", "omp", "gomp")
+_SEPARATORS = re.compile(r"""[\s,="'()@]+""")
 _OPTION = re.compile(r"^(-l:?|-[ILT]|-i(system|quote|dirafter|nclude|macros))")
 _SHORT_NAME = re.compile(r"lib(.+)\.(so|dylib|a)")
 _QUOTED = re.compile(r"""(\bname\s*=\s*)?["']([^"'\n]+)["']""")
@@ -19,24 +19,27 @@ _MAX_TEXT_BYTES = 1 << 20
 
 
 class Mentions:
-    """A word too many only sends or names a file in vain. What is wrong with a request is for the farm to say."""
+    """The paths and library names that appear in a request, in its tffarm.toml and, for Bazel, in BUILD files.
+
+    A false match is harmless: it only sends or reports a file needlessly. Validating the request is left to the farm.
+    """
 
     def __init__(self, top: Path, request: Mapping[str, object], files: Iterable[Path]) -> None:
         fields = {**_project_fields(top), **request}
         self.is_bazel = fields.get("kind") == "bazel"
         self.paths: set[Path] = set()
-        """Files and folders that a word spells out."""
+        """The files and folders that a word may be the path of."""
         self.targets: set[Path] = set()
-        """The files that a BUILD file's targets are named as."""
+        """The paths that have the name of a target in a BUILD file."""
         self.has_packages = False
         self._top = top
         self._words: set[str] = set()
-        self._made: set[str] = set()
+        self._output_names: set[str] = set()
 
         libraries = fields.get("libraries")
         for library in libraries if isinstance(libraries, list | tuple) else []:
             if isinstance(library, Mapping):
-                self._made.add(f"{str(library.get('name')).removesuffix('.so')}.so")
+                self._output_names.add(f"{str(library.get('name')).removesuffix('.so')}.so")
                 self.has_packages |= bool(library.get("packages"))
         for text in _strings([libraries, fields.get("from_source")]):
             self.add_words(text)
@@ -49,16 +52,16 @@ class Mentions:
             self.paths -= self.targets
 
     def add_words(self, text: str) -> None:
-        for word in (text, *_BETWEEN_WORDS.split(text), *re.findall(r"""["'](.+?)["']""", text)):
+        for word in (text, *_SEPARATORS.split(text), *re.findall(r"""["'](.+?)["']""", text)):
             plain = _OPTION.sub("", word).strip().replace("\\", "/")
             if plain and "\0" not in plain:
                 self._words.add(plain)
                 self.paths.add(Path(os.path.normpath(self._top / plain)))
 
     def may_link(self, name: str) -> bool:
-        """Whether `-l` may mean a file of this name. It does not where the farm has or makes that library."""
+        """Return whether an `-l` flag may refer to this file. It cannot if the farm supplies or builds that library."""
         short = _SHORT_NAME.fullmatch(name)
-        if short and (short[1] in _LINKED_BY_THE_FARM or self._made & {f"{short[1]}.so", f"lib{short[1]}.so"}):
+        if short and (short[1] in _SUPPLIED_LIBRARIES or self._output_names & {f"{short[1]}.so", f"lib{short[1]}.so"}):
             return False
         return name in self._words or bool(short and short[1] in self._words)
 
@@ -70,7 +73,7 @@ class Mentions:
 
 
 def read_text(file: Path) -> str:
-    """The start of a file, or nothing if it is none or cannot be read."""
+    """Return the start of a file, or "" if the path is not a readable file."""
     with suppress(OSError, ValueError):
         if file.is_file():
             with file.open("rb") as opened:
@@ -89,7 +92,7 @@ def _strings(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping):
-        yield from _strings([one for field, one in value.items() if field not in _FIELDS_OF_NO_INPUT])
+        yield from _strings([one for field, one in value.items() if field not in _NON_INPUT_FIELDS])
     elif isinstance(value, list | tuple):
         for one in value:
             yield from _strings(one)

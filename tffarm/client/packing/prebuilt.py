@@ -1,4 +1,4 @@
-"""Which shared libraries and earlier outputs of a folder are inputs of the next build."""
+"""Deciding which shared libraries and earlier outputs in a folder are inputs of the next build."""
 
 import posixpath
 import re
@@ -12,14 +12,15 @@ from tffarm.client.packing.mentions import Mentions, read_text
 from tffarm.errors import InvalidInputError
 from tffarm.sources.file_names import SHARED_LIBRARY
 
-_FOLDER_OF_A_MATRIX = re.compile(r"tensorflow[a-z\d-]*-\d[\w.]*-(cpu|cuda-[\d.]+)-(linux|macos)-\w+(-\d+)?")
+_TARGET_FOLDER = re.compile(r"tensorflow[a-z\d-]*-\d[\w.]*-(cpu|cuda-[\d.]+)-(linux|macos)-\w+(-\d+)?")
 
 
 class Prebuilt:
-    """An earlier output would make the next build miss the cache, and could be linked in place of its original.
+    """Finds the binaries to leave out of an upload.
 
-    An output is known by its record. One with no record is still left out unless the request may link it or a linked
-    library needs it.
+    An earlier output would make the next build miss the cache, and could be linked in place of its original. Outputs
+    are recognised by their download records. A library with no record is left out too, unless the request may link it
+    or a linked library needs it.
     """
 
     def __init__(self, top: Path, mentions: Mentions) -> None:
@@ -29,49 +30,49 @@ class Prebuilt:
         self._has_records = cache(self._records.has_any_in)
         self._record = cache(lambda path: self._records.find(path) if self._has_records(path.parent) else None)
         self.needed: set[str] = set()
-        """The names that linked libraries need, and that none of them has as its soname."""
+        """The dependencies (DT_NEEDED) of the linked libraries, except those that are the soname of one of them."""
 
     def is_output(self, path: Path) -> bool:
         is_library = bool(SHARED_LIBRARY.fullmatch(path.name))
-        return bool(self._record(path) or (is_library and _FOLDER_OF_A_MATRIX.fullmatch(path.parent.name)))
+        return bool(self._record(path) or (is_library and _TARGET_FOLDER.fullmatch(path.parent.name)))
 
-    def unused(self, files: Collection[Path], asked_for: Collection[Path]) -> set[Path]:
-        """The files to leave out. `asked_for` are those that a .tffarmignore sends."""
-        doubtful = {
+    def unused(self, files: Collection[Path], included: Collection[Path]) -> set[Path]:
+        """Return the files to leave out. `included` are those that a negated pattern in a .tffarmignore includes."""
+        candidates = {
             path
             for path in files
             if SHARED_LIBRARY.fullmatch(path.name) or path.name.endswith(".whl") or self.is_output(path)
         }
-        spelled = {path.parent.resolve() / path.name for path in self._mentions.paths if doubtful}
-        used = {path for path in doubtful if path in spelled or (path in asked_for and not self.is_output(path))}
+        mentioned = {path.parent.resolve() / path.name for path in self._mentions.paths if candidates}
+        used = {path for path in candidates if path in mentioned or (path in included and not self.is_output(path))}
         if self._mentions.is_bazel:
-            return {path for path in doubtful - used if self.is_output(path) or self._is_named_as_a_target(path)}
+            return {path for path in candidates - used if self.is_output(path) or self._is_named_as_a_target(path)}
 
         own, built = defaultdict(list), defaultdict(list)
         for path in files:
-            if path not in doubtful or not self.is_output(path):
+            if path not in candidates or not self.is_output(path):
                 own[path.name].append(path)
             elif (record := self._record(path)) and not record.is_copy:
                 built[path.name].append(path)
 
         def named(name: str) -> list[Path]:
-            """A library that the farm built for another project serves only where the user has none of their own."""
+            """Return the files with this name. An earlier output counts only if the user has no such library."""
             has_archive = f"{posixpath.splitext(name)[0]}.a" in own
             return own.get(name) or ([] if has_archive else built.get(name, []))
 
-        names, provided, read = {path.name for path in doubtful}, set[str](), set[Path]()
+        names, provided, read = {path.name for path in candidates}, set[str](), set[Path]()
         while True:
             used |= {path for name in names if self._mentions.may_link(name) for path in named(name)}
             if used == read:
                 used |= {path for name in self.needed - provided for path in named(name)}
             if used == read:
                 self.needed -= provided
-                return doubtful - used
+                return candidates - used
             provided |= {self._read(path) for path in used - read}
             read |= used
 
     def _read(self, library: Path) -> str:
-        """Note what a library needs, and return its soname."""
+        """Add a library's dependencies to `needed`, and return its soname."""
         from tffarm.linkcheck.binary import read_binary
         from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 
@@ -86,5 +87,8 @@ class Prebuilt:
             return library.name
 
     def _is_named_as_a_target(self, path: Path) -> bool:
-        """A glob can take in any file, so only a target's own name gives away an output with no record."""
+        """Return whether a file has a Bazel target's name, the only sign of an output that has no record.
+
+        That no BUILD file names a file proves nothing, since a glob can match it.
+        """
         return path in self._mentions.targets or self._top / path.name in self._mentions.targets

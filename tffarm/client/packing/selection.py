@@ -1,4 +1,4 @@
-"""What to send of a user's folder, and the names of what stays behind though the build might have used it."""
+"""Selecting the files of a folder to upload, and listing the omitted files that the build might have needed."""
 
 import filecmp
 import os
@@ -18,7 +18,7 @@ from tffarm.sources.file_names import LIBRARY_FILE, PROJECT_FILE, is_code, langu
 from tffarm.sources.omissions import OMISSIONS_FILE, Omission, Reason
 
 MAX_SEARCHED_ENTRIES = 50_000
-"""How many entries of each ignored folder are looked at, nearest first. It may hold a data set."""
+"""The limit on the breadth-first search of each ignored folder, which may hold a whole data set."""
 
 _DIRECTIVE = re.compile(rb"(?:#[ \t]*(?:include|define|embed)|__has_include)[^\n]*")
 _COMPUTED_INCLUDE = re.compile(rb"(?:#[ \t]*include[ \t]+|__has_include[ \t]*\([ \t]*)\w")
@@ -27,7 +27,7 @@ _FILE_NAME = re.compile(rb'"([^"\0]{1,1000})"|<([^<>\0]{1,1000})>')
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """Paths are relative to the top of the sources."""
+    """The files and links to upload, and the omissions to report. Names are relative to the top of the sources."""
 
     files: dict[str, Path]
     links: dict[str, str]
@@ -35,6 +35,7 @@ class Selection:
 
 
 def select_file(file: Path, request: Mapping[str, object]) -> Selection:
+    """Select a single file. Any local headers that it includes are reported as omissions."""
     top = file.parent.resolve()
     folders = _include_folders(top, Mentions(top, request, []))
     beside = {path for path in _included([top / file.name], folders, {file.resolve()}) if path != top / file.name}
@@ -60,8 +61,8 @@ class _FolderSelector:
         self._enter_linked_folders()
         mentions = Mentions(self._top, request, self._sent)
         prebuilt = Prebuilt(self._top, mentions)
-        asked_for = {path for path, status in self._sent.items() if status == Status.ASKED_FOR}
-        unused = prebuilt.unused(self._sent, asked_for)
+        included = {path for path, status in self._sent.items() if status == Status.INCLUDED}
+        unused = prebuilt.unused(self._sent, included)
         for path in unused:
             del self._sent[path]
         self._follow_links(unused)
@@ -78,13 +79,13 @@ class _FolderSelector:
             for path in self._omitted
             if LIBRARY_FILE.fullmatch(path.name)
             and (mentions.may_link(path.name) or path.name in prebuilt.needed)
-            and (not _has_a_twin(path, sent_names.get(path.name, [])) or path.parent in mentions.paths)
-            # A copy stood for a library of the sources only if that is gone, and no package brings one.
+            and (not _has_identical_copy(path, sent_names.get(path.name, [])) or path.parent in mentions.paths)
+            # An earlier output is reported only if no file of its name is sent, and no package could supply one.
             and not (prebuilt.is_output(path) and (path.name in sent_names or mentions.has_packages))
         }
-        used |= self._omit_what_is_named(mentions)
+        used |= self._omit_named_files(mentions)
         omissions = [
-            Omission(path=_name(path, self._top), reason=self._precisely(reason), is_used=path in used)
+            Omission(path=_name(path, self._top), reason=self._refine_reason(reason), is_used=path in used)
             for path, reason in self._omitted.items()
             if path in used or language_of(path.name) or (reason != "ignored" and not os.path.isfile(path))  # noqa: PTH113
         ]
@@ -94,7 +95,7 @@ class _FolderSelector:
             omissions=sorted(omissions),
         )
 
-    def _precisely(self, reason: Reason) -> Reason:
+    def _refine_reason(self, reason: Reason) -> Reason:
         return "perhaps-tracked" if reason == "ignored" and self._ignores.git_failed else reason
 
     def _walk(self, folder: Path) -> None:
@@ -110,14 +111,14 @@ class _FolderSelector:
                 self._walk(path)
             elif is_folder and self._is_searched(path):
                 for below in self._search(path):
-                    self._note(below, self._ignores.status(below))
-            elif is_folder and status == Status.CLUTTER and is_environment(path):
+                    self._record(below, self._ignores.status(below))
+            elif is_folder and status == Status.GENERATED and is_environment(path):
                 # `python -m venv src` puts an environment around a user's own files.
                 self._ignored.update(file for file in path.iterdir() if language_of(file.name))
             elif (entry.is_symlink() or entry.is_file()) and entry.name != OMISSIONS_FILE:
-                self._note(path, status)
+                self._record(path, status)
 
-    def _note(self, path: Path, status: Status) -> None:
+    def _record(self, path: Path, status: Status) -> None:
         if status.is_sent:
             self._sent[path] = status
         elif status == Status.IGNORED:
@@ -125,27 +126,27 @@ class _FolderSelector:
 
     def _is_searched(self, folder: Path) -> bool:
         status = self._ignores.status(folder, is_folder=True)
-        return status != Status.EXCLUDED and (status != Status.CLUTTER or self._ignores.has_exceptions_in(folder))
+        return status != Status.EXCLUDED and (status != Status.GENERATED or self._ignores.has_negations_in(folder))
 
     def _search(self, ignored: Path) -> Iterator[Path]:
-        """The files and links in an ignored folder that may matter."""
-        has_exceptions = self._ignores.has_exceptions_in(ignored)
-        ahead, seen = deque([ignored]), 0
-        while ahead and (has_exceptions or seen < MAX_SEARCHED_ENTRIES):
+        """Yield the files and links in an ignored folder that may be build inputs, or match a negated pattern."""
+        has_negations = self._ignores.has_negations_in(ignored)
+        pending, seen = deque([ignored]), 0
+        while pending and (has_negations or seen < MAX_SEARCHED_ENTRIES):
             entries = []
-            # An ignored folder is often another user's, such as a container's.
+            # An ignored folder is often unreadable, for example if a container made it as another user.
             with suppress(OSError):
-                entries = sorted(os.scandir(ahead.popleft()), key=lambda entry: entry.name)
+                entries = sorted(os.scandir(pending.popleft()), key=lambda entry: entry.name)
             seen += len(entries)
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     if self._is_searched(Path(entry.path)):
-                        ahead.append(Path(entry.path))
-                elif (has_exceptions or _is_build_input(entry.name)) and (entry.is_symlink() or entry.is_file()):
+                        pending.append(Path(entry.path))
+                elif (has_negations or _is_build_input(entry.name)) and (entry.is_symlink() or entry.is_file()):
                     yield Path(entry.path)
 
     def _enter_linked_folders(self) -> None:
-        """A link to an ignored folder makes its code and libraries part of the sources, and nothing else of it."""
+        """Select the code and libraries, but no other files, of each ignored folder that a selected link points to."""
         for link in list(filter(_is_linked_folder, self._sent)):
             real = link.resolve()
             if self._top in real.parents and self._ignores.status(real, is_folder=True) == Status.IGNORED:
@@ -154,7 +155,7 @@ class _FolderSelector:
                         self._sent[path] = Status.VISIBLE
 
     def _follow_links(self, unused: set[Path]) -> None:
-        """Point each link straight at its end, which is sent too if it is code or a library."""
+        """Point each link directly at its final target, and select that target too if it is code or a library."""
         moved: dict[Path, Path] = {}
         for link in sorted(path for path in self._sent if path.is_symlink()):
             real = Path(os.path.realpath(link))
@@ -168,14 +169,14 @@ class _FolderSelector:
                 )
             elif real.is_dir():
                 if real != self._top and self._ignores.status(real, is_folder=True) in (
-                    Status.CLUTTER,
+                    Status.GENERATED,
                     Status.EXCLUDED,
                 ):
                     reason = "link-into-ignored"
             elif real in self._sent:
                 pass
             elif language_of(link.name) and self._may_be_sent_through(link, real):
-                # It goes under the link's name, since that is where a compiler looks for its headers.
+                # Send the file at the link's path, since a compiler looks for its headers beside that path.
                 self._ignored.discard(real)
                 real = moved.setdefault(real, link)
             elif real in unused or self._may_be_sent_through(link, real):
@@ -192,8 +193,8 @@ class _FolderSelector:
         is_input = _is_build_input(link.name) and _is_build_input(real.name) and real.is_file()
         return is_input and self._ignores.status(real) != Status.EXCLUDED
 
-    def _omit_what_is_named(self, mentions: Mentions) -> set[Path]:
-        """The files that the request or an #include names, and that are not sent."""
+    def _omit_named_files(self, mentions: Mentions) -> set[Path]:
+        """Record as omitted, and return, the unselected files that the request or an #include names."""
         code = [path for path in self._sent if is_code(path.name)]
         named = set(_included(code, _include_folders(self._top, mentions), self._sent))
         named |= {path for path in mentions.paths if self._top in path.parents and os.path.isfile(path)}  # noqa: PTH113
@@ -205,7 +206,7 @@ class _FolderSelector:
             if self._top not in entry.parents:
                 self._omitted[entry] = "outside"
             elif entry not in self._omitted:
-                if self._ignores.status(entry) not in (Status.IGNORED, Status.CLUTTER):
+                if self._ignores.status(entry) not in (Status.IGNORED, Status.GENERATED):
                     continue
                 self._omitted[entry] = "ignored"
             missing.add(entry)
@@ -218,7 +219,10 @@ def _include_folders(top: Path, mentions: Mentions) -> list[Path]:
 
 
 def _included(code: Iterable[Path], folders: list[Path], sent: Container[Path]) -> Iterator[Path]:
-    """The files on this machine that the code's directives may mean, but for those beside it that are sent."""
+    """Yield the local files that the code's directives may refer to.
+
+    A file that is found relative to the including file is skipped if it is in `sent`.
+    """
     is_file = cache(os.path.isfile)
     searched: set[str] = set()
     for file in code:
@@ -226,10 +230,10 @@ def _included(code: Iterable[Path], folders: list[Path], sent: Container[Path]) 
         includes_a_macro = _COMPUTED_INCLUDE.search(text)
         for directive in _DIRECTIVE.findall(text):
             # A macro's string may be meant for an #include, but more often it is only a string.
-            is_doubtful = directive.lstrip(b"# \t").startswith(b"define") and not includes_a_macro
+            is_plain_define = directive.lstrip(b"# \t").startswith(b"define") and not includes_a_macro
             for quoted, angled in _FILE_NAME.findall(directive):
                 name = os.fsdecode(quoted or angled)
-                if name.startswith("/") or (is_doubtful and not is_code(name)):
+                if name.startswith("/") or (is_plain_define and not is_code(name)):
                     continue
                 if quoted and is_file(f"{file.parent}/{name}"):
                     if file.parent / name not in sent:
@@ -239,7 +243,7 @@ def _included(code: Iterable[Path], folders: list[Path], sent: Container[Path]) 
                     yield from (folder / name for folder in folders if is_file(f"{folder}/{name}"))
 
 
-def _has_a_twin(file: Path, others: Iterable[Path]) -> bool:
+def _has_identical_copy(file: Path, others: Iterable[Path]) -> bool:
     return any(file.is_file() and other.is_file() and filecmp.cmp(file, other, shallow=False) for other in others)
 
 

@@ -17,29 +17,29 @@ from tffarm.results import UploadLimits
 from tffarm.sources.archive_formats import is_archive
 from tffarm.sources.omissions import OMISSIONS_FILE
 
-# The farm drops one enclosing folder. With this one around them, it is never one of the user's.
+# The farm strips a single top-level folder. Wrapping the files in this one keeps it from stripping one of the user's.
 _ENCLOSING = "sources"
 _IN_MEMORY_BYTES = 32 << 20
-_MOST_NAMED = 5
+_MAX_NAMES_IN_MESSAGE = 5
 
 
-AskLimits = Callable[[], UploadLimits | None]
-"""Asks the farm that will get the upload, which may not say."""
+FetchLimits = Callable[[], UploadLimits | None]
+"""Fetches the limits of the farm that will get the upload, or returns None if they are unknown."""
 
-USUAL_LIMITS = UploadLimits(max_upload_size=512 << 20, max_unpacked_size=1 << 30, max_files=100_000)
+DEFAULT_LIMITS = UploadLimits(max_upload_size=512 << 20, max_unpacked_size=1 << 30, max_files=100_000)
 
 
 @contextmanager
 def packed(
     path: Path,
     request: Mapping[str, object],
-    ask_limits: AskLimits = lambda: USUAL_LIMITS,
+    fetch_limits: FetchLimits = lambda: DEFAULT_LIMITS,
     *,
     lazy_limits: bool = False,
 ) -> Iterator[IO[bytes]]:
     """Yield the upload for `path`: an archive as it is, or a tar of one file or of a folder.
 
-    With `ask_lazily`, the farm is asked for its limits only if the sources exceed the usual ones.
+    With `lazy_limits`, the farm's limits are fetched only if the sources exceed the default limits.
     """
     with SpooledTemporaryFile(_IN_MEMORY_BYTES) as archive:
         try:
@@ -48,7 +48,7 @@ def packed(
             else:
                 selection = select_folder(path, request) if path.is_dir() else select_file(path, request)
                 _refuse_empty(selection)
-                _refuse_oversized(selection, ask_limits, lazy_limits=lazy_limits)
+                _refuse_oversized(selection, fetch_limits, lazy_limits=lazy_limits)
                 upload = _pack(selection, archive)
         except OSError as error:
             raise InvalidInputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
@@ -67,7 +67,7 @@ def _is_archive(path: Path) -> bool:
 
 def _refuse_empty(selection: Selection) -> None:
     if not selection.files:
-        names = ", ".join(omission.path for omission in selection.omissions[:_MOST_NAMED])
+        names = ", ".join(omission.path for omission in selection.omissions[:_MAX_NAMES_IN_MESSAGE])
         raise InvalidInputError(
             f"The sources are empty, but for what is ignored or leads nowhere: {names}."
             if names
@@ -75,20 +75,21 @@ def _refuse_empty(selection: Selection) -> None:
         )
 
 
-def _refuse_oversized(selection: Selection, ask_limits: AskLimits, *, lazy_limits: bool) -> None:
+def _refuse_oversized(selection: Selection, fetch_limits: FetchLimits, *, lazy_limits: bool) -> None:
     sizes = {name: file.stat().st_size for name, file in selection.files.items()} | dict.fromkeys(selection.links, 0)
-    if lazy_limits and not _excess(sizes, USUAL_LIMITS):
+    if lazy_limits and not _describe_excess(sizes, DEFAULT_LIMITS):
         return
-    limits = ask_limits()
-    if limits and (excess := _excess(sizes, limits)):
+    limits = fetch_limits()
+    excess = _describe_excess(sizes, limits) if limits else None
+    if excess:
         raise TooLargeError(f"{excess} Name what the build does not need in a .tffarmignore.")
 
 
-def _excess(sizes: Mapping[str, int], limits: UploadLimits) -> str | None:
-    """A sentence on the limit that files of these sizes pass, and one on which are most to blame."""
+def _describe_excess(sizes: Mapping[str, int], limits: UploadLimits) -> str | None:
+    """Return a message that names the limit that these files exceed and the main causes, or None if there is none."""
     if len(sizes) > limits.max_files:
         counts = Counter(name.partition("/")[0] if "/" in name else "." for name in sizes)
-        fullest = ", ".join(f"{folder}/ ({count:,})" for folder, count in counts.most_common(_MOST_NAMED))
+        fullest = ", ".join(f"{folder}/ ({count:,})" for folder, count in counts.most_common(_MAX_NAMES_IN_MESSAGE))
         return (
             f"The sources hold {len(sizes):,} files, more than the farm's limit of {limits.max_files:,} files "
             f"(TFFARM_MAX_FILES). The fullest folders are {fullest}."
@@ -100,7 +101,9 @@ def _excess(sizes: Mapping[str, int], limits: UploadLimits) -> str | None:
         (unpacked, limits.max_unpacked_size, "TFFARM_MAX_UNPACKED_SIZE"),
     ]:
         if total > limit:
-            largest = ", ".join(f"{name} ({size:,} bytes)" for name, size in Counter(sizes).most_common(_MOST_NAMED))
+            largest = ", ".join(
+                f"{name} ({size:,} bytes)" for name, size in Counter(sizes).most_common(_MAX_NAMES_IN_MESSAGE)
+            )
             return (
                 f"The sources come to {total:,} bytes, more than the farm's limit of {limit:,} bytes ({setting}). "
                 f"The largest files are {largest}."

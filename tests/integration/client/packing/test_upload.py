@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness.folders import GIT, library, write
 from tffarm.client.output_records import OutputRecords, fingerprint
-from tffarm.client.packing.upload import USUAL_LIMITS, packed
+from tffarm.client.packing.upload import DEFAULT_LIMITS, packed
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.results import UploadLimits
 from tffarm.settings import Settings
@@ -185,4 +185,4 @@ def test_an_oversized_folder_is_refused_before_it_is_read(tmp_path, limits, caus
 
 
 def test_the_usual_limits_are_the_default_settings():
-    assert vars(USUAL_LIMITS) == {name: Settings.model_fields[name].default for name in vars(USUAL_LIMITS)}
+    assert vars(DEFAULT_LIMITS) == {name: Settings.model_fields[name].default for name in vars(DEFAULT_LIMITS)}
