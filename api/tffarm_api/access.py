@@ -1,4 +1,4 @@
-"""Who is asking, and whether they may."""
+"""Authentication and authorisation: identifying the caller by a token, and checking its scope."""
 
 from base64 import b64decode
 from collections.abc import Callable
@@ -37,13 +37,17 @@ class Caller:
 
 
 def authorise(farm: Farm, token: str | None, scope: Scope) -> Caller:
+    """Return the caller that the token identifies. Raise if the token is invalid or lacks the scope."""
     caller = _identify(farm, token)
     caller.require(scope)
     return caller
 
 
 def token_or_password(request: Request) -> str | None:
-    """pip and Bazel send a token from an address or a ~/.netrc as Basic: as the password, or as a user without one."""
+    """Return the token from a Bearer or a Basic `Authorization` header.
+
+    pip and Bazel send a token from a URL or a ~/.netrc as Basic: as the password, or as a user name with no password.
+    """
     scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):
@@ -53,7 +57,7 @@ def token_or_password(request: Request) -> str | None:
 
 
 def needs_tokens(farm: Farm) -> bool:
-    """Until it has one, a farm is open to whoever reaches it, and so listens only on loopback."""
+    """Return whether the farm has any token. Until then it is open to anyone, so it may listen only on loopback."""
     return farm.settings.admin_token is not None or tokens.any_made(farm.database)
 
 
@@ -61,7 +65,8 @@ def _identify(farm: Farm, secret: str | None) -> Caller:
     admin = farm.settings.admin_token
     if secret and admin and compare_digest(secret.encode(errors="replace"), admin.get_secret_value().encode()):
         return Caller(tokens.ADMIN, Scope.ADMIN)
-    if secret and (token := tokens.find(farm.database, secret)):
+    token = tokens.find(farm.database, secret) if secret else None
+    if token:
         if token.revoked_at:
             raise _unauthorised(f"The token {token.name!r} has been revoked.")
         if token.expires_at and token.expires_at <= datetime.now(UTC):
@@ -79,13 +84,13 @@ def _unauthorised(cause: str) -> HTTPException:
     return HTTPException(401, f"{cause} {advice}", {"WWW-Authenticate": "Bearer"})
 
 
-def _needing(scope: Scope) -> Callable[..., Caller]:
-    def admit(farm: FarmDep, bearer: _Bearer) -> Caller:
+def _requiring(scope: Scope) -> Callable[..., Caller]:
+    def dependency(farm: FarmDep, bearer: _Bearer) -> Caller:
         return authorise(farm, bearer.credentials if bearer else None, scope)
 
-    return admit
+    return dependency
 
 
-Reader = Annotated[Caller, Depends(_needing(Scope.READ))]
-Builder = Annotated[Caller, Depends(_needing(Scope.BUILD))]
-Admin = Annotated[Caller, Depends(_needing(Scope.ADMIN))]
+Reader = Annotated[Caller, Depends(_requiring(Scope.READ))]
+Builder = Annotated[Caller, Depends(_requiring(Scope.BUILD))]
+Admin = Annotated[Caller, Depends(_requiring(Scope.ADMIN))]

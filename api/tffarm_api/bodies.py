@@ -1,4 +1,4 @@
-"""Request bodies, which routes read only once the caller is known. Left to FastAPI, they would be read first."""
+"""Reading request bodies. Routes do this after authentication, whereas FastAPI would read a body before it."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -30,7 +30,7 @@ def text_limit_error(limit: int) -> TooLargeError:
 
 @asynccontextmanager
 async def read_form(request: Request, *, max_files: int) -> AsyncIterator[FormData]:
-    """A form whose text fields together are within TFFARM_MAX_TEXT_SIZE. Its files are closed after the block."""
+    """Yield the form, limiting its text fields to TFFARM_MAX_TEXT_SIZE in all. Its files are closed afterwards."""
     limit = _text_limit(request)
     try:
         if is_multipart(request.headers):
@@ -46,7 +46,7 @@ async def read_form(request: Request, *, max_files: int) -> AsyncIterator[FormDa
 
 
 async def read_part(request: Request, part: str | UploadFile) -> bytes:
-    """The text of a form's field, which a client may also have sent as a file."""
+    """Return the content of a form's text field, which a client may also have sent as a file."""
     if isinstance(part, str):
         return part.encode()
     limit = _text_limit(request)
@@ -60,12 +60,12 @@ def _text_limit(request: Request) -> int:
 
 
 class _FormParser(MultiPartParser):
-    """Starlette's parser limits each field, which still lets a thousand of them fill the memory."""
+    """Limits the total size of the text fields. Starlette limits only each one, so a thousand could fill memory."""
 
     def __init__(self, request: Request, max_files: int, limit: int) -> None:
         super().__init__(request.headers, request.stream(), max_files=max_files, max_part_size=limit)
         self._text_bytes = 0
-        # A cache hit on sources of a common size then needs no room on disk.
+        # Keep uploads of a typical size in memory, so that a cache hit needs no free disk space.
         self.spool_max_size = max(self.spool_max_size, _FILE_BYTES_IN_MEMORY // max(max_files, 1))
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
@@ -86,14 +86,14 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 async def read_json_object(request: Request, example: str) -> dict[str, Any]:
-    """Of a small JSON body."""
+    """Parse a small body as a JSON object. `example` is shown in error messages."""
     return parse_object(await read_body(request, SMALL_BODY_BYTES), "The request", example)
 
 
 def openapi_body(
     json: type[BaseModel] | None = None, *, parts: dict[str, Any] | None = None, text: bool = False
 ) -> dict[str, Any]:
-    """A route's `openapi_extra`, for the forms that its body may have."""
+    """Return the `openapi_extra` that documents a route's body as JSON, multipart or plain text."""
     model = json.model_json_schema() if json else {}
     schemas = {
         "application/json": _inline(model, model.get("$defs", {})),
@@ -105,7 +105,7 @@ def openapi_body(
 
 
 def _inline(schema: Any, definitions: dict[str, Any]) -> Any:
-    """A reference would point to the wrong place inside an OpenAPI document."""
+    """Return the schema with each `$ref` inlined, since it would not resolve inside the OpenAPI document."""
     match schema:
         case {"$ref": str(reference)}:
             return _inline(definitions[reference.rpartition("/")[2]], definitions)

@@ -1,4 +1,4 @@
-"""The farm's parts, as a route asks for them."""
+"""FastAPI dependencies that give a route the farm and the planner."""
 
 from typing import Annotated, cast
 

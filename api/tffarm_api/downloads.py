@@ -1,4 +1,4 @@
-"""Sending an artifact."""
+"""Serving an artifact over HTTP, with ETags and range requests."""
 
 import logging
 import re
@@ -27,34 +27,34 @@ logger = logging.getLogger(__name__)
 
 
 def send_artifact(request: Request, farm: Farm, build: Build, name: str, filename: str) -> Response:
-    """The artifact `name`, to be saved as `filename`. This blocks: call it from a thread."""
+    """Return a response with the artifact `name`, to be saved as `filename`. This blocks: call it from a thread."""
     artifact = next((artifact for artifact in build.artifacts if artifact.name == name), None)
     if artifact is None:
         names = ", ".join(artifact.name for artifact in build.artifacts) or "none"
         raise NotFoundError(f"Build {build.id} ({build.state}) has no artifact {name!r}. It has {names}.")
     if build.evicted_at:
         raise GoneError(f"The artifacts of build {build.id} were evicted. {_BUILD_AGAIN}")
-    # A database on a full disk can still be read.
+    # On a full disk this write fails, but the database can still be read, so the download goes ahead.
     with suppress(*DATABASE_ERRORS):
         submissions.note_use(farm.database, build.id)
     blob, etag = Blob(artifact.sha256, artifact.size), f'"{artifact.sha256}"'
     headers = {"ETag": etag, "Accept-Ranges": "bytes", "X-Content-Type-Options": "nosniff"}
     if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
-    asked = (
+    requested = (
         _range(request.headers.get("range", ""), blob.size) if request.headers.get("if-range", etag) == etag else None
     )
-    part = asked or range(blob.size)
+    part = requested or range(blob.size)
     headers |= {"Content-Length": str(len(part)), "Content-Disposition": _attachment(filename)}
-    if asked:
+    if requested:
         headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{blob.size}"
     chunks = farm.blobs.stream(blob, range(0) if request.method == "HEAD" else part)
     try:
-        # The first chunk is read at once, while an error can still be answered as one.
+        # Read the first chunk before the headers are sent, while a failure can still get an error status.
         first = next(chunks)
     except LostBlobError as error:
         raise GoneError(f"{name} of build {build.id} is missing or damaged in the store. {_BUILD_AGAIN}") from error
-    status = 206 if asked else 200
+    status = 206 if requested else 200
     if len(first) < len(part) and request.method != "HEAD":
         return _Download(first, chunks, status, headers)
     chunks.close()
@@ -76,7 +76,10 @@ class _Download(StreamingResponse):
 
 
 def _range(header: str, size: int) -> range | None:
-    """HTTP lets a server send everything when it is asked for several ranges, or in a way that it does not know."""
+    """Return the bytes that a Range header asks for, or None to send the whole file.
+
+    HTTP lets a server ignore a header that has several ranges, or that it does not understand.
+    """
     match = _ONE_RANGE.fullmatch(header)
     first, last = match.groups() if match else ("", "")
     if not (first or last) or (first and last and int(first) > int(last)):

@@ -1,4 +1,4 @@
-"""What is refused before any route sees it: other sites' requests, and bodies past the limit."""
+"""Middleware that refuses requests before routing: unknown hosts, foreign origins and oversized bodies."""
 
 import re
 
@@ -37,7 +37,10 @@ class RequestGuard:
         await (self._refusal(scope, limit, too_large) or self._app)(scope, receive_within_limit, send)
 
     def _limit(self, scope: Scope) -> tuple[int, str]:
-        """The body's limit, and the refusal beyond it. Files go to disk, but parsed text takes many times its size."""
+        """Return the body's size limit, and the message for exceeding it.
+
+        Text has its own limit: files go to disk, but parsed text takes many times its size in memory.
+        """
         has_files = scope["method"] == "PUT" or is_multipart(Headers(scope=scope))
         if has_files or self._upload_limit <= self._text_limit:
             limit = self._upload_limit
@@ -47,7 +50,7 @@ class RequestGuard:
     def _refusal(self, scope: Scope, limit: int, too_large: str) -> Response | None:
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
-        # A page elsewhere can point a name of its own at this address, and so count as the same origin.
+        # This stops DNS rebinding: another site could point its own name at this address, and so be the same origin.
         if not self._hosts & {"*", re.sub(r":\d+$", "", host)}:
             return problem(400, f"This farm does not answer to the host {host!r}. See TFFARM_ALLOWED_HOSTS.")
         if "origin" in headers and headers["origin"].lower().partition("://")[2] != host:

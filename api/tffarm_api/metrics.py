@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from tffarm.farm.db.statistics import FarmStatistics, build_durations, farm_statistics
 from tffarm.farm.instance import Farm
 
-_BOUNDS = (1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 43_200)
+_DURATION_BUCKETS = (1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 43_200)
 
 SUBMISSIONS = Counter("tffarm_submissions", "Build requests that this process accepted", ["cached"], registry=None)
 for _cached in ("true", "false"):
@@ -34,18 +34,19 @@ class _FarmCollector(Collector):
         yield from self._ended_builds()
         yield GaugeMetricFamily("tffarm_workers", "Live workers", len(statistics.workers))
         yield GaugeMetricFamily("tffarm_storage_bytes", "Stored sources and artifacts", statistics.stored_bytes)
-        if (limit := self._farm.settings.max_storage_size) is not None:
+        limit, rate = self._farm.settings.max_storage_size, statistics.hit_rate
+        if limit is not None:
             yield GaugeMetricFamily("tffarm_storage_limit_bytes", "TFFARM_MAX_STORAGE_SIZE", limit)
-        if (rate := statistics.hit_rate) is not None:
+        if rate is not None:
             yield GaugeMetricFamily("tffarm_cache_hit_ratio", "The last day's requests that started no work", rate)
 
     def _ended_builds(self) -> Iterator[Metric]:
         labels = ["kind", "state"]
         ended = CounterMetricFamily("tffarm_builds", "Builds that have ended", labels=labels)
         times = HistogramMetricFamily("tffarm_build_duration_seconds", "From claim to result", labels=labels)
-        for group in build_durations(self._farm.database, _BOUNDS):
+        for group in build_durations(self._farm.database, _DURATION_BUCKETS):
             ended.add_metric([group.kind, group.state], group.count)
-            buckets = [(str(float(bound)), count) for bound, count in zip(_BOUNDS, group.within, strict=True)]
+            buckets = [(str(float(bound)), count) for bound, count in zip(_DURATION_BUCKETS, group.within, strict=True)]
             times.add_metric([group.kind, group.state], [*buckets, ("+Inf", group.timed)], group.seconds)
         yield from (ended, times)
 

@@ -1,4 +1,4 @@
-"""Following a build. The worker may be on another machine, so the database is asked again and again."""
+"""Waiting for a build and streaming its log. Both poll the database, since the worker may be on another machine."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from tffarm.results import Build
 
 
 async def wait_for_end(request: Request, database: Database, build_id: str, seconds: float) -> Build:
-    """The build once it has ended, or as it is when the time is up or the client has gone."""
+    """Return the build once it has ended, or as it is after `seconds` or when the client disconnects."""
     build = await run_in_threadpool(get_build, database, build_id)
     if build.state.has_ended or not seconds:
         return build
@@ -38,5 +38,5 @@ async def stream_log(database: Database, build_id: str, *, follow: bool) -> Asyn
 
 
 async def _pause(started: float) -> None:
-    """A fiftieth of the wait so far: short builds are answered promptly, and long ones cost little."""
+    """Sleep for a fiftieth of the wait so far, so that short builds return promptly and long ones poll rarely."""
     await asyncio.sleep(min(max((time.monotonic() - started) / 50, 0.02), 0.25))

@@ -1,4 +1,4 @@
-"""Every error as `application/problem+json`."""
+"""Exception handlers that turn every error into an `application/problem+json` response."""
 
 import logging
 from collections.abc import Mapping
@@ -18,8 +18,8 @@ from tffarm.model.parsing import describe_problem
 
 MEDIA_TYPE = "application/problem+json"
 
-_TRY_AGAIN = {"Retry-After": "5"}
-_NO_ROOM = f"The farm's disk is full. {HOW_TO_MAKE_ROOM}"
+_RETRY_AFTER = {"Retry-After": "5"}
+_DISK_FULL = f"The farm's disk is full. {HOW_TO_MAKE_ROOM}"
 
 logger = logging.getLogger(__name__)
 
@@ -41,18 +41,18 @@ def describe_parameters(error: RequestValidationError) -> str:
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    # JSON can spell half of a surrogate pair, and a refusal may quote it.
+    # A JSON request can hold a lone surrogate, which UTF-8 cannot encode, and the message may quote it.
     body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail.encode(errors="replace").decode())
     return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
 
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(FarmError)
-    async def refused(request: Request, error: FarmError) -> JSONResponse:
-        return problem(error.status, str(error), _TRY_AGAIN if isinstance(error, UnavailableError) else None)
+    async def farm_error(request: Request, error: FarmError) -> JSONResponse:
+        return problem(error.status, str(error), _RETRY_AFTER if isinstance(error, UnavailableError) else None)
 
     @app.exception_handler(HTTPException)
-    async def plain(request: Request, error: HTTPException) -> JSONResponse:
+    async def http_error(request: Request, error: HTTPException) -> JSONResponse:
         is_unrouted = error.detail == HTTPStatus.NOT_FOUND.phrase
         detail = (
             f"This farm has nothing at {request.url.path}. /docs lists its routes." if is_unrouted else error.detail
@@ -60,26 +60,26 @@ def install(app: FastAPI) -> None:
         return problem(error.status_code, detail, error.headers)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def validation_error(request: Request, error: RequestValidationError) -> JSONResponse:
         return problem(422, describe_parameters(error))
 
-    async def no_database(request: Request, error: Exception) -> JSONResponse:
+    async def database_error(request: Request, error: Exception) -> JSONResponse:
         logger.error("The database failed: %s", cause_of(error))
         if is_out_of_room(error):
-            return problem(507, _NO_ROOM, _TRY_AGAIN)
-        return problem(503, "The farm's database is not answering. Try again shortly.", _TRY_AGAIN)
+            return problem(507, _DISK_FULL, _RETRY_AFTER)
+        return problem(503, "The farm's database is not answering. Try again shortly.", _RETRY_AFTER)
 
     for kind in DATABASE_ERRORS:
-        app.add_exception_handler(kind, no_database)
+        app.add_exception_handler(kind, database_error)
 
     @app.exception_handler(OSError)
-    async def no_room(request: Request, error: OSError) -> JSONResponse:
+    async def disk_full(request: Request, error: OSError) -> JSONResponse:
         if not is_out_of_room(error):
             raise error
-        return problem(507, _NO_ROOM, _TRY_AGAIN)
+        return problem(507, _DISK_FULL, _RETRY_AFTER)
 
     @app.exception_handler(ClientDisconnect)
-    async def broken_off(request: Request, error: ClientDisconnect) -> JSONResponse:
+    async def client_disconnected(request: Request, error: ClientDisconnect) -> JSONResponse:
         return problem(400, "The upload was broken off.")
 
     @app.exception_handler(Exception)

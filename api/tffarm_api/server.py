@@ -1,4 +1,4 @@
-"""uvicorn, on a socket that is bound first so that its address is known and a clash is a clear error."""
+"""Running uvicorn. The socket is bound first, so that its address is known and a port in use is a clear error."""
 
 import ipaddress
 import socket
@@ -28,14 +28,15 @@ def listening(farm: Farm, host: str, port: int) -> Iterator[socket.socket]:
                 f"Anyone who reaches {host} could run code here. "
                 "First set TFFARM_ADMIN_TOKEN, or make a token with `tffarm token create`."
             )
-        # Connections inherit this. asyncio sets it only on sockets of its own making, and small answers stall 40 ms.
+        # Without TCP_NODELAY, small responses stall for 40 ms. asyncio sets it only on sockets that it made itself.
+        # Accepted connections inherit it from the listener.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         yield listener
 
 
 @contextmanager
 def serving(farm: Farm, listener: socket.socket) -> Iterator[str]:
-    """Answer requests in the background, and give the address."""
+    """Serve the API in a background thread, and yield its URL."""
     address, port = listener.getsockname()[:2]
     config = uvicorn.Config(
         create_app(farm), log_config=None, lifespan="off", timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS

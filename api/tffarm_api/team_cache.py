@@ -1,4 +1,7 @@
-"""The store behind Bazel's HTTP cache protocol. Developers' machines write it, so no build of the farm reads it."""
+"""The store behind Bazel's HTTP cache protocol.
+
+Developers' machines write to it, so it is not trusted, and the farm's builds never read it.
+"""
 
 import hashlib
 import os
@@ -16,7 +19,7 @@ from tffarm.farm.protobuf import fields
 DIGEST_PATTERN = r"^[0-9a-f]{64}$"
 
 Section = Literal["ac", "cas"]
-"""The results of actions, by the action's digest; and their files, by content."""
+"""The action cache (results, by the action's digest), or the content-addressed store (the results' files)."""
 
 _MAX_RESULT_BYTES = 16 << 20
 _MAX_LISTING_BYTES = 64 << 20
@@ -51,7 +54,7 @@ class _Directory(IntEnum):
 
 
 class _Node(IntEnum):
-    """Both FileNode and DirectoryNode."""
+    """The field numbers that FileNode and DirectoryNode share."""
 
     DIGEST = 2
 
@@ -73,7 +76,7 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class _Outputs:
-    """The hashes that an action's result names. A tree lists a whole folder, and a directory one level of it."""
+    """The hashes that an ActionResult refers to. A Tree lists a whole folder, and a Directory one level of it."""
 
     files: list[str]
     trees: list[str]
@@ -85,10 +88,13 @@ class TeamCache:
         self._files = FileCache(data_dir / "bazel/team-cache/v1", limit)
 
     def open(self, entry: Entry) -> IO[bytes] | None:
-        """A result whose files have been evicted is a miss: Bazel would take it, and fail later."""
+        """Open an entry, or return None on a miss.
+
+        A result whose files have been evicted is a miss too: Bazel would accept it, and fail later.
+        """
         file = self._files.open(entry.name)
         if file and entry.section == "ac":
-            if not self._is_whole(entry.toolchain, file.read()):
+            if not self._is_complete(entry.toolchain, file.read()):
                 file.close()
                 return None
             file.seek(0)
@@ -112,8 +118,8 @@ class TeamCache:
             elif digest.hexdigest() != entry.digest:
                 raise InvalidInputError(f"The body's SHA-256 is {digest.hexdigest()}, not the one in the address.")
 
-    def _is_whole(self, toolchain: str, result: bytes) -> bool:
-        """Whether every file of a result is stored, down to those in its folders. Each counts as used."""
+    def _is_complete(self, toolchain: str, result: bytes) -> bool:
+        """Return whether all of a result's files are stored, including those in its folders. Mark each as used."""
         try:
             outputs = _outputs_of(result)
             folders = self._folders(toolchain, outputs)
@@ -125,18 +131,18 @@ class TeamCache:
         return all(self._files.touch(Entry(toolchain, "cas", digest).name) for digest in set(files))
 
     def _folders(self, toolchain: str, outputs: _Outputs) -> Iterator[bytes]:
-        """The Directory messages of the output folders, at every depth."""
+        """Yield the Directory messages of the output folders, at every depth."""
         for digest in set(outputs.trees):
             tree = fields(self._listing(toolchain, digest))
             yield from tree[_Tree.ROOT] + tree[_Tree.CHILDREN]
         seen = set(outputs.directories)
-        ahead = list(seen)
-        while ahead:
-            folder = self._listing(toolchain, ahead.pop())
+        pending = list(seen)
+        while pending:
+            folder = self._listing(toolchain, pending.pop())
             yield folder
             below = set(_hashes_in(fields(folder)[_Directory.DIRECTORIES], _Node.DIGEST)) - seen
             seen |= below
-            ahead += below
+            pending += below
 
     def _listing(self, toolchain: str, digest: str) -> bytes:
         file = self._files.open(Entry(toolchain, "cas", digest).name)
@@ -161,12 +167,12 @@ def _outputs_of(result: bytes) -> _Outputs:
 
 
 def _hashes_in(messages: Iterable[bytes], field: IntEnum) -> list[str]:
-    """The hashes of the digests that these messages have in that field."""
+    """Return the hashes of the Digest messages in that field of these messages."""
     return _hashes(digest for message in messages for digest in fields(message)[field])
 
 
 def _hashes(digests: Iterable[bytes]) -> list[str]:
-    """The empty file's is left out, since Bazel never asks for it."""
+    """Return the hashes of Digest messages. The empty file's is left out, since Bazel never requests it."""
     hashes = [text.decode() for digest in digests for text in fields(digest)[_Digest.HASH]]
     if not all(re.fullmatch(DIGEST_PATTERN, text) for text in hashes):
         raise ValueError("a digest in it is not a SHA-256")

@@ -1,4 +1,4 @@
-"""Web pages, rendered on the server. Their one script only adds to what works without it."""
+"""Web pages, rendered on the server. They work without JavaScript, and one script enhances them."""
 
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles

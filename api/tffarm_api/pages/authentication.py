@@ -1,4 +1,4 @@
-"""Who is looking. A browser keeps its token in a cookie, which only the pages accept."""
+"""Signing in and out, and identifying a page's visitor. The token is kept in a cookie, which only the pages accept."""
 
 import re
 from typing import Annotated
@@ -18,7 +18,7 @@ from tffarm_api.pages.routing import filled_fields, page_router
 _COOKIE = "tffarm-token"
 
 
-def _admit(request: Request, farm: Farm, scope: Scope) -> Caller:
+def _authorise_visitor(request: Request, farm: Farm, scope: Scope) -> Caller:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     token = (bearer if scheme.lower() == "bearer" else unquote(request.cookies.get(_COOKIE, ""))) or None
     caller = request.state.visitor = authorise(farm, token, Scope.READ)
@@ -27,11 +27,11 @@ def _admit(request: Request, farm: Farm, scope: Scope) -> Caller:
 
 
 def _reader(request: Request, farm: FarmDep) -> Caller:
-    return _admit(request, farm, Scope.READ)
+    return _authorise_visitor(request, farm, Scope.READ)
 
 
 def _builder(request: Request, farm: FarmDep) -> Caller:
-    return _admit(request, farm, Scope.BUILD)
+    return _authorise_visitor(request, farm, Scope.BUILD)
 
 
 PageReader = Annotated[Caller, Depends(_reader)]
@@ -55,7 +55,7 @@ async def sign_in(request: Request, farm: FarmDep) -> Response:
         await run_in_threadpool(authorise, farm, token or None, Scope.READ)
     except HTTPException:
         return page(request, "sign_in", 401, error="That token is unknown, expired or revoked.", next=wanted)
-    # Browsers take //host and /\host for another site, and drop tabs and line breaks before they look.
+    # Prevent an open redirect. Browsers treat //host and /\host as another site, and first drop tabs and line breaks.
     response = RedirectResponse(wanted if re.fullmatch(r"/(?![/\\])[!-~]*", wanted) else "/", 303)
     _set_token_cookie(request, response, token)
     return response

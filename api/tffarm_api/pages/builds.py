@@ -1,4 +1,4 @@
-"""The list of builds, and one build."""
+"""The pages that list builds and show one build."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,8 +23,8 @@ from tffarm_api.polls import stream_log
 router = page_router()
 
 _CHOICES = {"states": list(State), "kinds": [job.model_fields["kind"].default for job in get_args(get_args(Job)[0])]}
-_BUILDS_ON_A_PAGE = 30
-_CHARACTERS_OF_LOG = 500_000
+_BUILDS_PER_PAGE = 30
+_MAX_LOG_CHARACTERS = 500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ def list_builds(
 ) -> Response:
     given = {"kind": kind, "tensorflow": tensorflow.strip(), "platform": platform, "cuda": cuda.strip().lower()}
     only = records.BuildFilter(state=state or None, **given)
-    found = records.list_builds(farm.database, only, limit=_BUILDS_ON_A_PAGE, after=after)
+    found = records.list_builds(farm.database, only, limit=_BUILDS_PER_PAGE, after=after)
     filters = {name: value for name, value in {"state": state, **given}.items() if value}
     older = found.next and f"/?{urlencode({**filters, 'after': found.next})}"
     return page(request, "builds", builds=found.builds, filters=filters, older=older, **_CHOICES)
@@ -61,17 +61,20 @@ def list_builds(
 @router.get("/builds/{build_id}")
 def show_build(request: Request, farm: FarmDep, caller: PageReader, build_id: str) -> Response:
     build = records.get_build(farm.database, build_id)
-    log, position = _end_of_log(farm.database, build_id)
-    values = {"log": log, "position": position, "log_limit": _CHARACTERS_OF_LOG, "bars": timeline(build)}
+    log, position = _log_tail(farm.database, build_id)
+    values = {"log": log, "position": position, "log_limit": _MAX_LOG_CHARACTERS, "bars": timeline(build)}
     values |= {"farm_url": str(request.base_url).rstrip("/"), "is_locked": caller.name != ANONYMOUS}
     return page(request, "build", build=build, **values)
 
 
 @router.get("/builds/{build_id}/news")
-def tell_news(
+def poll_build(
     farm: FarmDep, caller: PageReader, build_id: str, position: Annotated[int, Query(ge=0, lt=2**63)] = 0
 ) -> Response:
-    """Asked for again and again: a browser allows six connections to a host, which open streams would use up."""
+    """Return the new log text and the current steps of a build, for its page to poll.
+
+    The page polls because a browser allows six connections to a host, which open streams would use up.
+    """
     part = records.read_log(farm.database, build_id, position)
     build = records.get_build(farm.database, build_id)
     news = {
@@ -97,8 +100,9 @@ def download(request: Request, farm: FarmDep, caller: PageReader, build_id: str,
 @router.post("/builds/{build_id}/cancel")
 def cancel(request: Request, farm: FarmDep, caller: PageBuilder, build_id: str) -> Response:
     submissions.cancel(farm.database, build_id, caller.name, is_admin=caller.may(Scope.ADMIN))
-    goes_on = not records.get_state(farm.database, build_id).has_ended
-    return RedirectResponse(f"/builds/{quote(build_id)}" + "?shared" * goes_on, 303)
+    # A build that others also requested keeps running, and its page says so.
+    query = "" if records.get_state(farm.database, build_id).has_ended else "?shared"
+    return RedirectResponse(f"/builds/{quote(build_id)}{query}", 303)
 
 
 def timeline(build: Build) -> list[Bar]:
@@ -121,9 +125,9 @@ def timeline(build: Build) -> list[Bar]:
     ]
 
 
-def _end_of_log(database: Database, build_id: str) -> tuple[str, int]:
-    """With the position to read on from."""
+def _log_tail(database: Database, build_id: str) -> tuple[str, int]:
+    """Return the tail of the log, and the position from which to continue reading."""
     text, position = "", 0
     while (part := records.read_log(database, build_id, position)).position != position:
-        text, position = (text + part.text)[-_CHARACTERS_OF_LOG:], part.position
+        text, position = (text + part.text)[-_MAX_LOG_CHARACTERS:], part.position
     return text, position

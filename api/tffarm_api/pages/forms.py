@@ -1,4 +1,4 @@
-"""The forms: submitting sources, checking a binary and explaining an error. A refusal keeps what was typed."""
+"""The forms for submitting sources, checking a binary and explaining an error. Each keeps its input after an error."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -31,8 +31,8 @@ router = page_router()
 
 
 @router.get("/submit")
-def offer_submit(request: Request, planner: PlannerDep, caller: PageBuilder) -> Response:
-    return page(request, "submit", versions=_suggestions(planner))
+def show_submit_form(request: Request, planner: PlannerDep, caller: PageBuilder) -> Response:
+    return page(request, "submit", versions=_suggested_versions(planner))
 
 
 @router.post("/submit")
@@ -46,8 +46,8 @@ async def submit(request: Request, farm: FarmDep, planner: PlannerDep, caller: P
 
 
 @router.get("/check")
-def offer_check(request: Request, planner: PlannerDep, caller: PageReader) -> Response:
-    return page(request, "check", versions=_suggestions(planner))
+def show_check_form(request: Request, planner: PlannerDep, caller: PageReader) -> Response:
+    return page(request, "check", versions=_suggested_versions(planner))
 
 
 @router.post("/check")
@@ -55,7 +55,7 @@ async def check(request: Request, farm: FarmDep, caller: PageReader) -> Response
     async with read_form(request, max_files=1) as form:
         given = filled_fields(form)
         try:
-            if not (uploads := _chosen(form, "file")):
+            if not (uploads := _chosen_files(form, "file")):
                 raise InvalidInputError("Choose a binary to check.")
             checker, upload = Checker(CheckRequest.parse(given), farm.settings), uploads[0]
             found = await to_thread.run_sync(checker.check_upload, upload.file, upload.filename, limiter=CHECK_LIMITER)
@@ -65,7 +65,7 @@ async def check(request: Request, farm: FarmDep, caller: PageReader) -> Response
 
 
 @router.get("/explain")
-def offer_explain(request: Request, caller: PageReader) -> Response:
+def show_explain_form(request: Request, caller: PageReader) -> Response:
     return page(request, "explain")
 
 
@@ -79,19 +79,19 @@ async def explain_error(request: Request, caller: PageReader) -> Response:
     return page(request, "explain", findings=findings, given=given)
 
 
-def _suggestions(planner: Planner) -> list[str]:
+def _suggested_versions(planner: Planner) -> list[str]:
     with suppress(UnavailableError):
         return [str(v) for v in reversed(planner.releases.versions(Platform.LINUX_X86_64)) if not v.is_prerelease]
     return []
 
 
-def _chosen(form: FormData, name: str) -> list[UploadFile]:
-    """A file input that was left alone still sends a part, with no name."""
+def _chosen_files(form: FormData, name: str) -> list[UploadFile]:
+    """Return the files chosen in a file input. An empty input still sends a part, with no file name."""
     return [part for part in form.getlist(name) if isinstance(part, UploadFile) and part.filename]
 
 
 def _submit_form(farm: Farm, planner: Planner, form: FormData, submitter: str) -> str:
-    fields, uploads = _fields(filled_fields(form)), _chosen(form, "sources")
+    fields, uploads = _fields(filled_fields(form)), _chosen_files(form, "sources")
     if not uploads:
         raise InvalidInputError("Choose the source files, a folder or an archive.")
     with TemporaryFile() as scratch:
@@ -101,7 +101,7 @@ def _submit_form(farm: Farm, planner: Planner, form: FormData, submitter: str) -
 
 
 def _fields(given: Mapping[str, str]) -> dict[str, Any]:
-    """What is left blank is left to the sources' tffarm.toml."""
+    """Return the request's fields. Blank inputs are left out, so that the sources' tffarm.toml can supply them."""
     fields = parse_object(given.get("request", "{}"), "The box of other fields", '{"cuda_compiler": "clang"}')
     fields |= {name: given[name] for name in ("tensorflow", "platform") if name in given}
     if "cuda" in given:

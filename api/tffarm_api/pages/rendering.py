@@ -1,4 +1,4 @@
-"""Templates into responses. Whatever a template prints is escaped."""
+"""Rendering Jinja templates, with autoescaping, and the filters that they use."""
 
 import shlex
 from datetime import UTC, datetime
@@ -47,7 +47,7 @@ def _ago(moment: datetime) -> str:
 
 
 def _prose(text: str) -> Markup:
-    """The farm's messages put commands and names between backticks."""
+    """Escape a message, and render the commands and names that it has between backticks as `<code>`."""
     parts = text.split("`")
     if len(parts) % 2 == 0:
         return escape(text)
@@ -55,6 +55,7 @@ def _prose(text: str) -> Markup:
 
 
 def _branches(report: LinkCheck) -> list[Branch]:
+    """Return a report's dependencies as a tree, each under the library that needs it."""
     top: list[Branch] = []
     below: dict[str | None, list[Branch]] = {}
     for dependency in report.dependencies:

@@ -1,4 +1,4 @@
-"""What every page's route has in common: no forms from other sites, and refusals as pages."""
+"""The route class of the pages, which refuses cross-site forms and renders errors as pages."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -19,20 +19,20 @@ def page_router() -> APIRouter:
 
 
 def filled_fields(form: FormData) -> dict[str, str]:
-    """The fields that were filled in. A browser sends the blank ones too."""
+    """Return the text fields that are not blank. A browser sends the blank ones too."""
     return {name: value.strip() for name, value in form.items() if isinstance(value, str) and value.strip()}
 
 
 class _PageRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        answer = super().get_route_handler()
+        handler = super().get_route_handler()
 
-        async def answer_with_page(request: Request) -> Response:
+        async def page_handler(request: Request) -> Response:
             # RequestGuard has refused any foreign Origin. This covers a proxy or an extension that strips that header.
             if request.method == "POST" and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
                 return page(request, "refusal", 403, error="This farm takes no forms from other sites.")
             try:
-                return await answer(request)
+                return await handler(request)
             except FarmError as error:
                 return page(request, "refusal", error.status, error=str(error))
             except RequestValidationError as error:
@@ -42,11 +42,11 @@ class _PageRoute(APIRoute):
                     return _ask_for_token(request)
                 return page(request, "refusal", error.status_code, error=error.detail)
 
-        return answer_with_page
+        return page_handler
 
 
 def _ask_for_token(request: Request) -> Response:
     if request.method == "POST":
         return page(request, "sign_in", 401, error="Sign in first, then send that again.", next="/")
-    address = request.url.path + f"?{request.url.query}" * bool(request.url.query)
+    address = f"{request.url.path}?{request.url.query}" if request.url.query else request.url.path
     return page(request, "sign_in", 401, error=None, next=address)

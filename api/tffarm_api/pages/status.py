@@ -1,4 +1,4 @@
-"""Workers, queues, hit rate and storage."""
+"""The status page: workers, queues, hit rate and storage."""
 
 from fastapi import Request, Response
 

@@ -22,7 +22,7 @@ from tffarm_api.team_cache import DIGEST_PATTERN, Entry, Section, TeamCache
 _ENTRY = "/{toolchain}/{section}/{digest}"
 _BYTES = "application/octet-stream"
 _CHUNK_BYTES = 1 << 20
-# One Bazel opens a hundred connections. In the common pool of threads, its uploads would stall every other route.
+# One Bazel opens a hundred connections. In the shared thread pool, its uploads would stall every other route.
 _UPLOADS = CapacityLimiter(16)
 
 router = APIRouter(prefix="/v1/bazel-cache", tags=["bazel"])
@@ -36,13 +36,13 @@ async def _entry(
     return Entry(toolchain, section, digest)
 
 
-_TheEntry = Annotated[Entry, Depends(_entry)]
+_EntryDep = Annotated[Entry, Depends(_entry)]
 
 
 @router.get(_ENTRY, response_class=Response, responses={200: {"content": {_BYTES: {}}}})
 @router.head(_ENTRY, include_in_schema=False)
-def get_cache_entry(request: Request, farm: FarmDep, entry: _TheEntry) -> Response:
-    """An action's result (`ac`) or a file (`cas`). A miss is 404."""
+def get_cache_entry(request: Request, farm: FarmDep, entry: _EntryDep) -> Response:
+    """Return an action's result (`ac`) or a file (`cas`). A miss is 404."""
     authorise(farm, token_or_password(request), Scope.READ)
     if not (file := _cache(farm).open(entry)):
         raise NotFoundError("The cache has no such entry.")
@@ -54,8 +54,8 @@ def get_cache_entry(request: Request, farm: FarmDep, entry: _TheEntry) -> Respon
 
 
 @router.put(_ENTRY, response_class=Response)
-async def put_cache_entry(request: Request, farm: FarmDep, entry: _TheEntry) -> Response:
-    """A file must have the SHA-256 of its address."""
+async def put_cache_entry(request: Request, farm: FarmDep, entry: _EntryDep) -> Response:
+    """Store an action's result (`ac`) or a file (`cas`). A file's SHA-256 must equal the digest in the URL."""
     await run_in_threadpool(authorise, farm, token_or_password(request), Scope.BUILD)
     store, body = _cache(farm), request.stream()
 

@@ -15,7 +15,7 @@ from tffarm_api.dependencies import FarmDep
 
 router = APIRouter(prefix="/v1", tags=["checks"])
 
-# These run in the API's own process. More at once would take the threads and the memory of its other routes.
+# Checks run in the API's process. More at once would starve its other routes of threads and memory.
 CHECK_LIMITER = CapacityLimiter(4)
 
 
@@ -32,7 +32,7 @@ _PARTS = {
 
 @router.post("/checks", openapi_extra=openapi_body(parts=_PARTS))
 async def check_upload(request: Request, farm: FarmDep, caller: Reader) -> list[LinkCheck]:
-    """A report for each binary of the upload. It is read, never run, and not kept."""
+    """Return a link check for each binary in the upload. The upload is only read: it is never run or stored."""
     async with read_form(request, max_files=2) as form:
         upload = form.get("file")
         if not isinstance(upload, UploadFile):
@@ -43,7 +43,7 @@ async def check_upload(request: Request, farm: FarmDep, caller: Reader) -> list[
 
 @router.post("/explanations", openapi_extra=openapi_body(ErrorText, text=True))
 async def explain_text(request: Request, farm: FarmDep, caller: Reader) -> list[Finding]:
-    """The causes that an error message or a log shows. Empty if none is known."""
+    """Return the known causes of the errors in an error message or a log. The list is empty if none is known."""
     body = await read_body(request, farm.settings.max_log_size)
     text = body.decode(errors="replace")
     if request.headers.get("content-type", "").lower().startswith("application/json"):
@@ -54,7 +54,8 @@ async def explain_text(request: Request, farm: FarmDep, caller: Reader) -> list[
 
 
 async def _read_fields(request: Request, form: FormData) -> CheckRequest:
-    if repeated := [name for name in form if len(form.getlist(name)) > 1]:
+    repeated = [name for name in form if len(form.getlist(name)) > 1]
+    if repeated:
         raise InvalidInputError(f"The part {repeated[0]!r} comes twice. To check several binaries, send an archive.")
     fields = parse_object(await read_part(request, form.get("request") or "{}"), "`request`")
     # A browser sends a field that was left blank as an empty part.

@@ -14,7 +14,7 @@ router = APIRouter(tags=["operations"])
 
 @router.get("/healthz")
 async def health() -> dict[str, str]:
-    """The process is answering. No token is needed."""
+    """Report that the process is alive. No token is needed."""
     return {"status": "ok"}
 
 
@@ -24,7 +24,11 @@ async def health() -> dict[str, str]:
     response_model_exclude_defaults=True,
 )
 def readiness(farm: FarmDep, response: Response) -> Readiness:
-    """No token is needed. Without the broker builds only start later, and without workers hits are still served."""
+    """Report which of the farm's components work. No token is needed.
+
+    The farm counts as ready without its broker, since builds then only start later, and without workers, since it still
+    serves cache hits.
+    """
     parts = check_readiness(farm)
     response.status_code = 200 if parts.database and parts.storage and not parts.full else 503
     return parts
@@ -32,5 +36,5 @@ def readiness(farm: FarmDep, response: Response) -> Readiness:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(farm: FarmDep, caller: Reader) -> Response:
-    """For Prometheus."""
+    """Return metrics in Prometheus's text format."""
     return Response(render_metrics(farm), media_type="text/plain; version=0.0.4")

@@ -1,4 +1,4 @@
-"""How much a farm takes."""
+"""The farm's upload limits."""
 
 from fastapi import APIRouter
 
@@ -11,7 +11,7 @@ router = APIRouter(prefix="/v1", tags=["builds"])
 
 @router.get("/limits")
 def get_limits(farm: FarmDep, caller: Reader) -> UploadLimits:
-    """The limits on sources, in bytes and files, so that a client can refuse a folder before it packs it."""
+    """Return the limits on the size and number of source files, so that a client can check before it uploads."""
     settings = farm.settings
     return UploadLimits(
         max_upload_size=settings.max_upload_size,

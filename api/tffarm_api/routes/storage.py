@@ -18,7 +18,7 @@ router = APIRouter(prefix="/v1", tags=["storage"])
 
 @router.put("/builds/{build_id}/pin")
 def pin_build(farm: FarmDep, caller: Admin, build_id: str) -> Build:
-    """A pinned build is never evicted."""
+    """Pin a build, so that it is never evicted."""
     records.get_state(farm.database, build_id)
     evictions.set_pinned(farm.database, build_id, pinned=True)
     return records.get_build(farm.database, build_id)
@@ -38,7 +38,7 @@ def collect_garbage(
     max_size: Annotated[int | None, Query(ge=0, description="Bytes. By default the farm's own limits")] = None,
     dry_run: bool = False,
 ) -> Collection:
-    """Evict the builds used longest ago until the store fits, and delete the blobs that no build uses."""
+    """Evict the least recently used builds until the store is within its limit, and delete unreferenced blobs."""
     try:
         return collect_now(farm, max_size, dry_run=dry_run)
     except DATABASE_ERRORS as error:
@@ -51,8 +51,11 @@ def collect_garbage(
 def verify_store(
     farm: FarmDep,
     caller: Admin,
-    after: Annotated[str, Query(description="The `next` of the answer before")] = "",
+    after: Annotated[str, Query(description="The `next` of the previous response")] = "",
     dry_run: bool = False,
 ) -> Verification:
-    """Check some seconds' worth of blobs against their digests, and retire the builds of those that are lost."""
+    """Verify the next batch of blobs against their digests, and retire the builds whose blobs are missing or damaged.
+
+    A batch takes a few seconds. To continue, pass the response's `next` as `after`.
+    """
     return verification.verify(farm.database, farm.blobs, after=after, dry_run=dry_run)

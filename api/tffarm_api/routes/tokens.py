@@ -30,7 +30,7 @@ class TokenRequest(RequestModel):
 
 @router.post("/tokens", status_code=201, openapi_extra=openapi_body(TokenRequest))
 async def create_token(request: Request, farm: FarmDep, caller: Admin) -> NewToken:
-    """The first token closes an open farm."""
+    """Create a token. Once a farm has its first token, it requires authentication."""
     wanted = TokenRequest.parse(await read_json_object(request, '{"name": "ci"}'))
     lifetime = timedelta(seconds=wanted.expires_in) if wanted.expires_in else None
     token = await run_in_threadpool(tokens.create, farm.database, wanted.name, wanted.scope, lifetime)

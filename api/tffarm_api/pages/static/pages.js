@@ -1,9 +1,9 @@
-const MILLISECONDS_BETWEEN_LOOKS = 500;
+const POLL_INTERVAL_MS = 500;
 
 async function followBuild(log) {
   let position = log.dataset.position;
   for (;;) {
-    await new Promise((resume) => setTimeout(resume, MILLISECONDS_BETWEEN_LOOKS * (document.hidden ? 10 : 1)));
+    await new Promise((resume) => setTimeout(resume, POLL_INTERVAL_MS * (document.hidden ? 10 : 1)));
     // The farm may be restarting, and the build goes on without it.
     const response = await fetch(`${log.dataset.news}?position=${position}`).catch(() => null);
     if (!response || response.status >= 500) continue;
@@ -19,7 +19,7 @@ async function followBuild(log) {
   }
 }
 
-// A page that is loaded anew forgets which files were chosen.
+// Submit a form without reloading the page, since a reload would forget which files were chosen.
 async function sendInPlace(event) {
   event.preventDefault();
   const form = event.target;
