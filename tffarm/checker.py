@@ -1,4 +1,4 @@
-"""Link checks for the command line, the API and the web pages: fetch the release that is asked for, then check."""
+"""Runs link checks for the command line, the API and the web pages, fetching the requested release first."""
 
 import shutil
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from tffarm.linkcheck.archives import Limits
 from tffarm.linkcheck.contents import Member, open_contents, printable
 from tffarm.linkcheck.members import check_members
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, leaf
+from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, basename
 from tffarm.model.parsing import RequestModel
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
@@ -29,7 +29,7 @@ UPLOAD_SECONDS = 120
 
 
 class CheckRequest(RequestModel):
-    """What to check against. With no `tensorflow`, a binary must bring all but the system's libraries and CUDA."""
+    """What to check against. Without `tensorflow`, a binary must bundle every library but the system's and CUDA's."""
 
     tensorflow: str | None = Field(default=None, max_length=100, examples=["2.19.1"])
     distribution: str | None = Field(default=None, max_length=100, examples=["tensorflow-cpu"])
@@ -40,7 +40,7 @@ class CheckRequest(RequestModel):
 
 
 class Checker:
-    """Checks any number of inputs for one request. `place` stands in for the request's release."""
+    """Checks any number of inputs for one request. If `environment` is given, it is used instead of a release."""
 
     def __init__(
         self,
@@ -63,14 +63,14 @@ class Checker:
         self._without_release = bare.on_machine(cuda=cuda, gpu=request.gpu, os=request.os)
 
     def check_path(self, path: Path) -> list[LinkCheck]:
-        """A binary, an archive or a folder on this machine."""
+        """Check a binary, an archive or a folder on this machine."""
         limits = Limits()
         with open_contents(path, printable(path), limits) as members:
             return self._check(members, limits.seconds, trusted=True)
 
     def check_upload(self, upload: IO[bytes], filename: str | None) -> list[LinkCheck]:
-        """A binary or an archive that is not trusted. Nothing of this machine is read but the release."""
-        name = _plain_name(filename or "")
+        """Check an untrusted binary or archive. No other file of this machine is read, except the release's."""
+        name = _safe_name(filename or "")
         settings = self._settings
         limits = Limits(size=settings.max_unpacked_size, files=settings.max_files, seconds=UPLOAD_SECONDS)
         with TemporaryDirectory(prefix="tffarm-check-") as folder:
@@ -100,7 +100,7 @@ class Checker:
         refresh = timedelta(seconds=self._settings.refresh_seconds)
         releases = Releases(self._index, FolderMetadataCache(self._tools.path("answers")), refresh)
         distribution, cuda = self._request.distribution, self._request.cuda is not None
-        # Elsewhere the only choice is between a stub and what it installs, or a vendor's name for the same build.
+        # On other platforms there is only one build, whether it is named by a stub package or by its vendor.
         if distribution is None and not cuda and self._platform is Platform.LINUX_X86_64:
             distribution = "tensorflow"
         return releases.find(version, self._platform, cuda=cuda and not distribution, distribution=distribution)
@@ -118,9 +118,9 @@ class Checker:
 
 def _may_need_more_of_tensorflow(report: LinkCheck) -> bool:
     absent = (dependency for dependency in report.dependencies if dependency.path is None)
-    return bool(report.unresolved) or any(TENSORFLOW_LIBRARY.match(leaf(dependency.name)) for dependency in absent)
+    return bool(report.unresolved) or any(TENSORFLOW_LIBRARY.match(basename(dependency.name)) for dependency in absent)
 
 
-def _plain_name(filename: str) -> str:
-    name = "".join(filter(str.isprintable, leaf(filename.replace("\\", "/"))))
+def _safe_name(filename: str) -> str:
+    name = "".join(filter(str.isprintable, basename(filename.replace("\\", "/"))))
     return name if name.strip(".") and len(name.encode()) <= 255 else "upload"

@@ -1,1 +1,1 @@
-"""The link check: will a binary load beside a TensorFlow, and if not, why. It reads files and never runs them."""
+"""The link check: whether a binary will load with a given TensorFlow, and why not. It never runs the binary."""

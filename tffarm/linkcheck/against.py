@@ -1,4 +1,4 @@
-"""What a binary is checked against: a TensorFlow release, nothing at all, or a real place."""
+"""The target of a link check: a TensorFlow release, an environment on this machine, or no TensorFlow."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ PLATFORMS = tuple(platform.value for platform in Platform)
 
 @dataclass(frozen=True, kw_only=True)
 class TensorFlow:
-    """TensorFlow's native libraries. In a Python package, they are already loaded when an op is."""
+    """The native libraries of one TensorFlow. Those of a Python package are loaded before any op is."""
 
     folder: Path
     version: str | None
@@ -26,7 +26,7 @@ class TensorFlow:
     is_package: bool = True
 
     def library_paths(self) -> list[Path]:
-        """The framework library comes first."""
+        """Return the paths of TensorFlow's libraries, the framework library first."""
         paths = [*self.folder.glob("lib*"), *self.folder.glob("python/*_pywrap_tensorflow_*")]
         paths = [path for path in paths if TENSORFLOW_LIBRARY.match(path.name) and path.is_file()]
         return sorted(paths, key=lambda path: (not path.name.startswith(FRAMEWORK), len(path.parts), path.name))
@@ -39,26 +39,31 @@ class TensorFlow:
 
 @dataclass(frozen=True, kw_only=True)
 class Environment:
-    """A folder or an environment on this machine. A library that is not found from there is missing."""
+    """A library folder or Python environment on this machine. A library that cannot be found from it is missing."""
 
     location: Path
-    folders: Sequence[Path] = ()  # searched as LD_LIBRARY_PATH is
-    system_platform: str | None = None  # For any other platform, the system's libraries are assumed.
-    system_libraries: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # the loader's cache
+    folders: Sequence[Path] = ()  # searched like LD_LIBRARY_PATH
+    # This machine's platform. For any other, the system's libraries are assumed to exist.
+    system_platform: str | None = None
+    system_libraries: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # from ld.so.cache
     system_folders: Sequence[Path] = ()
-    is_folder: bool = False  # The loader looks into `location` only when told to.
+    is_folder: bool = False  # `location` is a plain folder, which a real loader searches only if it is told to.
 
     def holds(self, library: Path | None) -> bool:
-        """Whether `library` was found in the folder that the check was pointed at."""
+        """Return whether `library` was found in the plain folder that `--against` names."""
         return bool(self.is_folder and library and library.parent in self.folders and self.location in library.parents)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Against:
-    """Without a `place`, nothing of the checking machine is read, so every machine gives the same report."""
+    """What a binary is checked against.
+
+    Without an `environment`, no library of the checking machine is read, so every machine gives the same report.
+    """
 
     platform: str
-    any_platform: bool = False  # None was asked for: a binary is checked for its own, if that is a known one.
+    # No platform was requested, so each binary is checked for its own, if that is supported.
+    any_platform: bool = False
     tensorflow: TensorFlow | None = None
     environment: Environment | None = None
     cuda: str | None = None
@@ -75,23 +80,26 @@ class Against:
 
     @classmethod
     def release(cls, package_dir: Path, *, version: str, distribution: str, platform: str) -> Self:
-        """`package_dir` is the `tensorflow/` folder of an unpacked wheel."""
+        """Return the target for a release. `package_dir` is the `tensorflow/` folder of its unpacked wheel."""
         tensorflow = TensorFlow(folder=package_dir, version=version, distribution=distribution)
         return cls(platform=platform, tensorflow=tensorflow)
 
     @classmethod
     def standalone(cls, *, platform: str) -> Self:
-        """The binary must find all but the system's libraries and CUDA through its own run paths."""
+        """Return a target without TensorFlow.
+
+        The binary must find every library, except the system's and CUDA's, through its own run paths.
+        """
         return cls(platform=platform)
 
     def on_machine(self, *, cuda: str | None = None, gpu: str | None = None, os: str | None = None) -> Self:
-        """Also check for a CUDA toolkit, a GPU and an operating system release."""
+        """Return a copy that also checks for a CUDA toolkit, a GPU and an operating system release."""
         system = parse_system(os) if os else None
         platform = "macos-arm64" if self.any_platform and system and system.kernel == "macos" else self.platform
         return replace(self, platform=platform, cuda=cuda, gpu=parse_gpu(gpu) if gpu else None, system=system)
 
     def for_platform(self, platform: str) -> Self:
-        """Settle `any_platform`, as far as the operating system allows."""
+        """Return a copy with `any_platform` resolved to `platform`, if that is supported and matches `system`."""
         possible = platform in PLATFORMS and platform.startswith(self.system.kernel if self.system else "")
         return replace(self, platform=platform if possible else self.platform, any_platform=False)
 

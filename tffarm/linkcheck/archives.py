@@ -1,4 +1,4 @@
-"""Take the libraries, programs and links out of a zip or a tar. No other member reaches the disk."""
+"""Extracts from a zip or tar what the link check reads: binaries, links, nested archives and their metadata."""
 
 import io
 import os
@@ -23,12 +23,12 @@ MAX_FOLDER_DEPTH = 100
 NESTED_SUFFIXES = (".whl", ".jar", ".war")
 SHARED_LIBRARY = re.compile(r"\.so(\.\d+){0,5}$")
 WHEEL_DATA = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, ValueError, RuntimeError, *compression.DECOMPRESSION_ERRORS)
+CORRUPTION_ERRORS = (tarfile.TarError, zipfile.BadZipFile, ValueError, RuntimeError, *compression.DECOMPRESSION_ERRORS)
 
 
 @dataclass(kw_only=True)
 class Limits:
-    """What one input may cost, with all the archives inside it."""
+    """The limits on one input, including its nested archives, and how much of each has been used."""
 
     size: int = 16 << 30
     files: int = 1_000_000
@@ -38,6 +38,7 @@ class Limits:
     _started: float = field(default_factory=time.monotonic, init=False)
 
     def spend(self, name: str, *, size: int = 0, files: int = 0) -> None:
+        """Count `size` bytes and `files` files. Raise TooLargeError if any limit, including the time, is exceeded."""
         self._spent_size += size
         self._spent_files += files
         if self._spent_size > self.size:
@@ -58,17 +59,17 @@ def _is_tar(head: bytes) -> bool:
 
 
 def unpack(path: Path, head: bytes, destination: Path, name: str, limits: Limits) -> None:
-    folder = _Folder(destination.resolve(), name, limits)
+    folder = _Destination(destination.resolve(), name, limits)
     try:
         (_read_tar if _is_tar(head) else _read_zip)(path, folder)
-        folder.make_links()
-    except DAMAGE as error:
+        folder.create_symlinks()
+    except CORRUPTION_ERRORS as error:
         # The text of an OSError would show the temporary folder.
         reason = error.strerror if isinstance(error, OSError) and error.strerror else error
         raise InvalidInputError(f"Cannot unpack {name}, which may be truncated or corrupt: {reason}.") from error
 
 
-class _Folder:
+class _Destination:
     def __init__(self, root: Path, name: str, limits: Limits) -> None:
         self._root = root
         self.name = name
@@ -77,29 +78,30 @@ class _Folder:
 
     def add_file(self, member: str, content: IO[bytes], size_to_count: int) -> None:
         head = content.read(HEAD_SIZE)
-        is_read = format_of(head) or member.endswith((*NESTED_SUFFIXES, ".dist-info/WHEEL", "META-INF/MANIFEST.MF"))
-        # Any other file with a library's name can end the loader's search, which its start is enough to show.
-        if is_read or SHARED_LIBRARY.search(member):
-            self.limits.spend(self.name, size=size_to_count if is_read else 0)
+        is_needed = format_of(head) or member.endswith((*NESTED_SUFFIXES, ".dist-info/WHEEL", "META-INF/MANIFEST.MF"))
+        # A non-binary that is named like a library can end the loader's search. Its first bytes are enough to show
+        # that.
+        if is_needed or SHARED_LIBRARY.search(member):
+            self.limits.spend(self.name, size=size_to_count if is_needed else 0)
             path = self._path(member)
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 file.write(head)
-                if is_read:
+                if is_needed:
                     shutil.copyfileobj(content, file, CHUNK)
 
-    def add_copy(self, member: str, original: str) -> None:
+    def add_hard_link(self, member: str, original: str) -> None:
         source, path = self._path(original), self._path(member)
         if source.is_file() and not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.hardlink_to(source)
 
-    def add_link(self, member: str, target: str) -> None:
+    def add_symlink(self, member: str, target: str) -> None:
         if not target.startswith("/") and 0 < len(target) <= MAX_PATH:
             self._links[self._path(member)] = target
 
-    def make_links(self) -> None:
-        """Links come last, so that no file is written through one."""
+    def create_symlinks(self) -> None:
+        """Create the symbolic links. This comes last, so that no file is written through one."""
         for path, target in self._links.items():
             self.limits.spend(self.name)
             if os.path.realpath(path) == str(path) and not path.exists():
@@ -107,7 +109,7 @@ class _Folder:
                 path.symlink_to(target)
 
     def _path(self, member: str) -> Path:
-        """Where an installer puts the member."""
+        """Return the path at which pip would install the member, under the root."""
         text = os.fsencode(member).decode(errors="replace").replace("\\", "/")
         parts = PurePosixPath(WHEEL_DATA.sub("", text).lstrip("/")).parts
         if ".." in parts:
@@ -120,7 +122,7 @@ class _Folder:
 
 
 class _ZipSource(io.FileIO):
-    """zipfile reads the whole directory of members in one piece, and makes an object of each."""
+    """A zip file that refuses large reads: zipfile reads the whole central directory into memory at once."""
 
     def read(self, size: int | None = -1) -> bytes:
         if size is not None and size > MAX_ZIP_DIRECTORY:
@@ -128,7 +130,7 @@ class _ZipSource(io.FileIO):
         return super().read(size)
 
 
-def _read_zip(path: Path, folder: _Folder) -> None:
+def _read_zip(path: Path, folder: _Destination) -> None:
     with _ZipSource(path) as source, zipfile.ZipFile(source) as archive:
         for member in archive.infolist():
             folder.limits.spend(folder.name, files=1)
@@ -137,15 +139,15 @@ def _read_zip(path: Path, folder: _Folder) -> None:
                 raise InvalidInputError(f"{folder.name} is a zip that is not compressed with Deflate. Unpack it first.")
             with archive.open(member) as content:
                 if stat.S_ISLNK(member.external_attr >> 16):
-                    folder.add_link(member.filename, os.fsdecode(content.read(MAX_PATH + 1)))
+                    folder.add_symlink(member.filename, os.fsdecode(content.read(MAX_PATH + 1)))
                 else:
                     folder.add_file(member.filename, content, member.file_size)
 
 
 class _TarSource:
-    """Reads forward only, and counts what is skipped too: that also has to be decompressed."""
+    """A forward-only, decompressing reader. Skipped bytes count towards the limit, as they are decompressed too."""
 
-    def __init__(self, file: IO[bytes], folder: _Folder) -> None:
+    def __init__(self, file: IO[bytes], folder: _Destination) -> None:
         magic = file.read(6)
         file.seek(0)
         readers = (reader(file) for start, reader in compression.DECOMPRESSORS.items() if magic.startswith(start))
@@ -172,7 +174,7 @@ class _TarSource:
         return True
 
 
-def _read_tar(path: Path, folder: _Folder) -> None:
+def _read_tar(path: Path, folder: _Destination) -> None:
     with path.open("rb") as file:
         source = _TarSource(file, folder)
         with tarfile.open(fileobj=cast(IO[bytes], source), mode="r:") as archive:
@@ -180,12 +182,13 @@ def _read_tar(path: Path, folder: _Folder) -> None:
                 archive.members.clear()  # type: ignore[attr-defined]
                 folder.limits.spend(folder.name, files=1)
                 if member.issym():
-                    folder.add_link(member.name, member.linkname)
+                    folder.add_symlink(member.name, member.linkname)
                 elif member.islnk():
-                    folder.add_copy(member.name, member.linkname)
+                    folder.add_hard_link(member.name, member.linkname)
                 elif member.isfile() and (content := archive.extractfile(member)):
                     folder.add_file(member.name, content, member.size if member.issparse() else 0)
-        # tarfile takes a cut or damaged header for the end. A whole tar ends in zeros, and a gzip in its checksum.
+        # tarfile mistakes a truncated or corrupt header for the end of the archive. A complete tar ends in zeros, and a
+        # gzip stream in its checksum.
         ending = source.read(CHUNK)
         if not ending or ending.strip(b"\0"):
             raise tarfile.ReadError("it has no proper end")

@@ -1,4 +1,4 @@
-"""Recognise a binary by its content, and open it."""
+"""Recognises a binary by its content, and opens it."""
 
 import mmap
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from tffarm.linkcheck.report import Format
 
 HEAD_SIZE = 1024
 PE_MACHINES = {0x14C: "x86", 0x8664: "x86_64", 0xAA64: "arm64"}
-LOOKALIKES = {
+REJECTION_REASONS = {
     b"\x7fELF": "it is an object file or a core dump, not a linked library. Link it with -shared",
     macho.MAGIC_64: "it is an object file or holds only debugging symbols. Check the linked library",
     b"!<arch>\n": "it is a static library. Check the shared library or the program that it is linked into",
@@ -24,7 +24,7 @@ LOOKALIKES = {
 
 
 def format_of(head: bytes) -> Format | None:
-    """The format of the library or program that starts with `head`. None for any other file."""
+    """Return the format of the library or program that starts with `head`, or None for any other file."""
     magic = head[:4]
     if magic == b"\x7fELF":
         is_object, is_gpu_code = head[16:18] in (b"\1\0", b"\0\1", b"\4\0"), head[18:20] == b"\xbe\0"
@@ -49,12 +49,12 @@ def read_head(path: Path, name: str) -> bytes:
 
 @contextmanager
 def read_binary(path: Path, *, platform: str | None = None, name: str | None = None) -> Iterator[Binary]:
-    """Open a library or program. `platform` picks the slice of a universal file; `name` stands for it in errors."""
+    """Open a library or program. `platform` selects the slice of a universal binary, and errors call it `name`."""
     name = name or path.name
     head = read_head(path, name)
     format = format_of(head)
     if format is None:
-        reasons = (reason for magic, reason in LOOKALIKES.items() if head.startswith(magic))
+        reasons = (reason for magic, reason in REJECTION_REASONS.items() if head.startswith(magic))
         reason = next(reasons, "it is not an ELF, Mach-O or PE file" if head else "it is empty")
         raise InvalidInputError(f"Cannot check {name}: {reason}.")
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

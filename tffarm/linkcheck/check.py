@@ -1,4 +1,4 @@
-"""Check one binary."""
+"""The link check of one binary."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,10 +20,11 @@ def check_binary(
     confine_to: Path | None = None,
     loaded_by: Path | None = None,
 ) -> LinkCheck:
-    """Say whether the binary at `path` would load, and if not, why.
+    """Return a report on whether the binary at `path` would load, and if not, why.
 
-    `name` is what the report calls it. For a binary that is not trusted, give `confine_to`: its run paths then lead
-    to no file outside that folder. `loaded_by` is a binary that brings this one in, with its own libraries.
+    `name` is what the report calls the binary. For an untrusted binary, pass `confine_to`: its run paths then cannot
+    reach a file outside that folder. `loaded_by` is a binary that depends on this one, and whose libraries count as
+    already loaded.
     """
     name = name or path.name
     with ExitStack() as stack:
@@ -53,16 +54,16 @@ def check_binary(
         findings = diagnose(process)
         dependencies = [
             Dependency(
-                name=library.name, provider=library.provider, path=library.shown, needed_by=_name(library.parent)
+                name=library.name, provider=library.provider, path=library.shown, needed_by=_needed_by(library.parent)
             )
             for library in process.libraries[1:]
         ]
         unresolved = [
             UnresolvedSymbol(
-                symbol=symbol.wanted.symbol,
+                symbol=symbol.imported.symbol,
                 demangled=symbol.demangled,
-                version=symbol.wanted.version,
-                needed_by=_name(symbol.importer),
+                version=symbol.imported.version,
+                needed_by=_needed_by(symbol.importer),
             )
             for symbol in process.unresolved
         ]
@@ -83,5 +84,5 @@ def _tensorflow_abi(binary: Binary) -> dict[str, str] | None:
     return binary.stamp.abi if binary.stamp else None
 
 
-def _name(library: Library | None) -> str | None:
+def _needed_by(library: Library | None) -> str | None:
     return library.name if library and library.parent else None

@@ -1,4 +1,4 @@
-"""The binaries in whatever was given: a lone binary, a wheel, a jar, a tarball or a folder."""
+"""Lists the binaries in an input: a single binary, a wheel, a jar, a tarball or a folder."""
 
 import os
 import re
@@ -21,23 +21,27 @@ WHEEL_TAG = re.compile(rb"^Tag: \S+-(?:\w*(linux)|macosx)\w*?_(x86_64|aarch64|ar
 
 @dataclass(frozen=True, kw_only=True)
 class Container:
+    """A folder, or an unpacked archive, that holds binaries."""
+
     root: Path
     is_archive: bool
-    platform: str | None = None  # what a wheel's tag promises
+    platform: str | None = None  # from a wheel's platform tag
     is_jar: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Member:
+    """One binary of an input."""
+
     path: Path
     name: str
-    format: Format | None  # None only for a lone file, which the check then refuses with the reason
+    format: Format | None  # None only for a single input that is no binary; checking it raises an error with the reason
     container: Container | None = None
 
 
 @contextmanager
 def open_contents(path: Path, name: str, limits: Limits) -> Iterator[list[Member]]:
-    """An archive's members stay on disk until the block ends."""
+    """Yield the binaries in `path`. An archive's members stay on disk until the block ends."""
     with ExitStack() as stack:
         members: list[Member] = []
         for member in _members(path, name.rstrip("/"), limits, stack, 0):
@@ -50,9 +54,11 @@ def open_contents(path: Path, name: str, limits: Limits) -> Iterator[list[Member
 
 
 def _members(path: Path, name: str, limits: Limits, stack: ExitStack, depth: int) -> Iterator[Member]:
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+    head = b"" if is_folder else read_head(path, name)
+    if is_folder:
         container = Container(root=path.resolve(), is_archive=False)
-    elif format_of(head := read_head(path, name)) is None and archives.is_archive(path, head):
+    elif format_of(head) is None and archives.is_archive(path, head):
         if depth >= MAX_NESTING:
             raise TooLargeError(f"{name} lies inside more than {MAX_NESTING - 1} archives or folders. Unpack it first.")
         root = Path(stack.enter_context(TemporaryDirectory(prefix="tffarm-check-"))).resolve()
@@ -74,29 +80,29 @@ def _members(path: Path, name: str, limits: Limits, stack: ExitStack, depth: int
 
 
 def printable(path: Path) -> str:
-    """A file's name need not be UTF-8, and a report must be."""
+    """Return the path as valid Unicode. A file's name need not be UTF-8, but a report must be."""
     return os.fsencode(path).decode(errors="replace")
 
 
 def _files(container: Container) -> Iterator[Path]:
-    """Each file once. A link counts only where it brings in a file from elsewhere, as Bazel's outputs do."""
+    """Yield each file once. A symbolic link counts only if it points outside a folder, as Bazel's outputs do."""
     for folder, folders, files in os.walk(container.root):
         folders.sort()
         for path in sorted(Path(folder, file) for file in files if not file.endswith(".debug")):
-            if path.is_symlink() and (container.is_archive or _leads_into(path, container.root)):
+            if path.is_symlink() and (container.is_archive or _resolves_inside(path, container.root)):
                 continue
             if path.is_file():
                 yield path
 
 
-def _leads_into(link: Path, folder: Path) -> bool:
+def _resolves_inside(link: Path, folder: Path) -> bool:
     return Path(os.path.realpath(link)).is_relative_to(folder)
 
 
 def _wheel_platform(root: Path) -> str | None:
     platforms = set()
     for path in root.glob("*.dist-info/WHEEL"):
-        if _leads_into(path, root) and path.is_file():
+        if _resolves_inside(path, root) and path.is_file():
             tags = WHEEL_TAG.findall(read_head(path, "the wheel's WHEEL file"))
             platforms |= {f"{'linux' if linux else 'macos'}-{machine.decode()}" for linux, machine in tags}
     return platforms.pop() if len(platforms) == 1 else None

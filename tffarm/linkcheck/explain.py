@@ -1,4 +1,4 @@
-"""Findings from the text of an error or a log. What is known is in tables/messages.toml."""
+"""Turns the text of an error or a log into findings, using the patterns in tables/messages.toml."""
 
 import re
 from collections import deque
@@ -22,7 +22,7 @@ MAX_FINDINGS = 100
 COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 QUOTES = str.maketrans("\u2018\u2019`\ufeff", "''' ")
 # Most of a log is progress. Only lines with one of these words are tried against the table.
-SUSPICIOUS = re.compile(
+ERROR_WORDS = re.compile(
     r"error|not |n't|undefined|cannot|unable|unsupported|referenced|invalid|wrong|incompatible|no |fail|killed|"
     r"exhausted|insufficient|please|recompile|requires|newer|unknown|building for|undeclared|too old|macro"
 )
@@ -37,6 +37,8 @@ Groups = dict[str, str]
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
+    """A row of tables/messages.toml. That file's header describes the fields."""
+
     pattern: str
     code: str
     message: str
@@ -49,16 +51,17 @@ class Message:
 
 
 def explain(text: str, *, tensorflow: str | None = None) -> list[Finding]:
-    """The causes that `text` shows, in its order. Empty if nothing in it is known.
+    """Return a finding for each known error in `text`, in order of appearance.
 
     Give the version of `tensorflow` if it is known: causes that cannot apply to that release are then left out.
     """
     matches: dict[tuple[Message, str], dict[str, Groups]] = {}
-    lines = _suspicious_lines(text)
+    lines = _error_lines(text)
     for line in dict.fromkeys([*islice(lines, LINES_AT_EACH_END), *deque(lines, LINES_AT_EACH_END)]):
-        if found := _recognise(re.sub(" +", " ", COLOUR.sub("", line).translate(QUOTES)).strip(), tensorflow):
+        cleaned = re.sub(" +", " ", COLOUR.sub("", line).translate(QUOTES)).strip()
+        if found := _recognise(cleaned, tensorflow):
             message, groups = found
-            # Subjects share a finding only if all else that it says is the same.
+            # Matches are merged into one finding only if they differ in nothing but their subject.
             others = {name: value for name, value in groups.items() if name not in ("subject", "symbol", "capability")}
             subjects = matches.setdefault((message, str(others)), {})
             if len(subjects) < MAX_SUBJECTS:
@@ -66,12 +69,12 @@ def explain(text: str, *, tensorflow: str | None = None) -> list[Finding]:
     return [_finding(message, [*subjects.values()]) for (message, _), subjects in islice(matches.items(), MAX_FINDINGS)]
 
 
-def _suspicious_lines(text: str) -> Iterator[str]:
+def _error_lines(text: str) -> Iterator[str]:
     seen: set[int] = set()
     for match in re.finditer(r"[^\r\n]{8,}", text):
         # A long line is usually a command or a list of paths, with the error at its end.
         line = match[0] if len(match[0]) <= MAX_LINE else f"{match[0][: MAX_LINE // 2]} {match[0][-MAX_LINE // 2 :]}"
-        if hash(line) not in seen and SUSPICIOUS.search(line.lower()):
+        if hash(line) not in seen and ERROR_WORDS.search(line.lower()):
             seen.add(hash(line))
             yield line.encode(errors="replace").decode()
 
@@ -104,15 +107,17 @@ def _groups(pattern: str, match: re.Match[str]) -> Groups:
         groups["subject"] = names.demangle(symbol[1:] if symbol.startswith("__Z") else symbol)
         known = library_defining(symbol)
         groups["link_hint"] = f"{known.link} likely has it. " if known else ""
-    if pattern in THIRD_PARTIES and (library := THIRD_PARTIES[pattern](groups["subject"].removeprefix("_"))):
-        groups |= {"third_party": library.name, "how_to_get": library.how_to_get}
+    if pattern in THIRD_PARTIES:
+        library = THIRD_PARTIES[pattern](groups["subject"].removeprefix("_"))
+        if library:
+            groups |= {"third_party": library.name, "how_to_get": library.how_to_get}
     return groups
 
 
 def _applies(message: Message, groups: Groups, tensorflow: str | None) -> bool:
     if message.owner == "third party":
         return "third_party" in groups
-    if message.owner == "tensorflow" and not names.reads_as_tensorflows(groups["subject"]):
+    if message.owner == "tensorflow" and not names.demangled_in_tensorflow_namespace(groups["subject"]):
         return False
     if tensorflow is None:
         return True
@@ -124,7 +129,7 @@ def _applies(message: Message, groups: Groups, tensorflow: str | None) -> bool:
 
 
 def _finding(message: Message, matches: Sequence[Groups]) -> Finding:
-    fields = _look_ups(matches) | matches[0]
+    fields = _derived_fields(matches) | matches[0]
     return Finding(
         code=message.code,
         severity=message.severity,
@@ -134,7 +139,7 @@ def _finding(message: Message, matches: Sequence[Groups]) -> Finding:
     )
 
 
-def _look_ups(matches: Sequence[Mapping[str, str]]) -> Groups:
+def _derived_fields(matches: Sequence[Mapping[str, str]]) -> Groups:
     subjects = [groups["subject"] for groups in matches]
     subject, shown = subjects[0], subjects[:8]
     more = f" and {len(subjects) - len(shown)} more" if subjects[8:] else ""

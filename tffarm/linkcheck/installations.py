@@ -1,4 +1,4 @@
-"""Find TensorFlow in a folder, by reading only."""
+"""Finds the TensorFlow that is installed in a folder, without importing or running it."""
 
 import re
 from collections.abc import Iterable
@@ -16,19 +16,20 @@ DISTRIBUTION = re.compile(
 
 
 def site_folders(folder: Path) -> list[Path]:
-    """Where an environment, a site-packages folder or TensorFlow's own package folder has its packages."""
+    """Return the folders that may hold packages, given an environment, site-packages or TensorFlow's own folder."""
     own = [folder.parent] if folder.name in ("tensorflow", "tensorflow_core") and _is_package(folder) else []
     return [*own, folder, *sorted(folder.glob("lib*/python*/*-packages"))]
 
 
 def find_package(sites: Iterable[Path]) -> TensorFlow | None:
-    """The TensorFlow that `import tensorflow` would find on this path."""
+    """Return the TensorFlow that `import tensorflow` would find with `sites` as `sys.path`."""
     for site in sites:
         for folder in (site / "tensorflow", site / "tensorflow_core"):
             if _is_package(folder):
-                found = [match for path in site.glob("t*-info") if (match := DISTRIBUTION.fullmatch(path.name))]
-                # Beside another distribution, `tensorflow` is usually a stub that only requires it.
-                found.sort(key=lambda match: (not _installed_framework(site / match[0]), match[1] == "tensorflow"))
+                matches = (DISTRIBUTION.fullmatch(path.name) for path in site.glob("t*-info"))
+                found = [match for match in matches if match]
+                # Next to another distribution, `tensorflow` is usually a stub package that only depends on it.
+                found.sort(key=lambda match: (not _records_framework(site / match[0]), match[1] == "tensorflow"))
                 if not found:
                     return TensorFlow(folder=folder, version=_version_in_headers(folder))
                 return TensorFlow(folder=folder, version=found[0][2], distribution=found[0][1].replace("_", "-"))
@@ -36,7 +37,7 @@ def find_package(sites: Iterable[Path]) -> TensorFlow | None:
 
 
 def find_libraries(folder: Path) -> TensorFlow | None:
-    """libtensorflow, as its archive unpacks or as a system installs it."""
+    """Return the libtensorflow in a `lib` folder, unpacked from its archive or installed by a system package."""
     paths = TensorFlow(folder=folder, version=None).library_paths()
     if not paths:
         return None
@@ -46,7 +47,7 @@ def find_libraries(folder: Path) -> TensorFlow | None:
 
 
 def platform_of(libraries: Iterable[Path]) -> str | None:
-    """That of the first library that can be read."""
+    """Return the platform of the first library that is readable and built for a supported platform."""
     for path in libraries:
         with suppress(InvalidInputError), read_binary(path) as binary:
             if binary.platform in PLATFORMS:
@@ -59,7 +60,7 @@ def _is_package(folder: Path) -> bool:
     return in_wheel and any(folder.glob(f"{FRAMEWORK}*"))
 
 
-def _installed_framework(metadata: Path) -> bool:
+def _records_framework(metadata: Path) -> bool:
     record = metadata / "RECORD"
     return record.is_file() and FRAMEWORK.encode() in record.read_bytes()
 

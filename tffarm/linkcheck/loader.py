@@ -15,11 +15,11 @@ from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary, Import
 from tffarm.linkcheck.names import demangle
-from tffarm.linkcheck.search import Candidate, Library, candidates, glibc_passes_over
-from tffarm.linkcheck.tables.libraries import FRAMEWORK, TENSORFLOW_LIBRARY, known_library, leaf
+from tffarm.linkcheck.search import Candidate, Library, candidates, glibc_skips
+from tffarm.linkcheck.tables.libraries import FRAMEWORK, TENSORFLOW_LIBRARY, basename, known_library
 
 MAX_LIBRARIES = 500
-MAX_SEARCHED = 200  # places that are remembered for a report
+MAX_SEARCHED = 200  # search candidates that are kept for the report, for each missing library
 MAX_SECONDS = 60
 MAX_UNRESOLVED = 20_000
 PYTHON_API = re.compile(r"_?Py[A-Z_]")
@@ -27,19 +27,22 @@ PYTHON_API = re.compile(r"_?Py[A-Z_]")
 
 @dataclass(frozen=True, eq=False)
 class Unresolved:
-    wanted: Import
+    """An import that no loaded library defines."""
+
+    imported: Import
     importer: Library
     demangled: str
 
     @property
     def name(self) -> str:
-        return self.wanted.name
+        return self.imported.name
 
 
 class Process:
-    """What would be in memory after loading `binary`. Files stay open as long as `stack`.
+    """A simulated process: the libraries that would be in memory after loading `binary`.
 
-    `host` is the process of another binary, whose libraries are in memory already.
+    Their files stay open until `stack` is closed. `host` is the process of another binary, whose libraries count as
+    already loaded.
     """
 
     def __init__(
@@ -58,19 +61,22 @@ class Process:
         self._preloaded: list[Library] = [lib for lib in host.libraries if lib.provider != "missing"] if host else []
         self.confine_to = confine_to.resolve() if confine_to else None
         self._deadline = time.monotonic() + MAX_SECONDS
-        self._origin = origin = "@loader_path" if binary.format == "Mach-O" else "$ORIGIN"
-        # The kernel follows links to a program. The loader takes a library's folder from the name it was given.
+        self._origin = "@loader_path" if binary.format == "Mach-O" else "$ORIGIN"
+        # $ORIGIN has symbolic links resolved for a program, by the kernel, but not for a library.
         path = path.resolve() if binary.is_executable else path.absolute()
-        self.root = Library(name=name, provider="bundled", binary=binary, path=path, shown=f"{origin}/{path.name}")
+        self.root = Library(
+            name=name, provider="bundled", binary=binary, path=path, shown=f"{self._origin}/{path.name}"
+        )
         self.libraries: list[Library] = [self.root]
-        for library in self.libraries:  # It grows as we go: breadth first, like the loader.
+        for library in self.libraries:  # The list grows during the loop: breadth first, like the loader.
             for needed in library.binary.needed if library.binary else ():
                 library.needs[needed] = self._loaded(needed) or self._load(needed, library)
 
     @cached_property
     def tensorflow(self) -> list[Library]:
-        """All of the target's TensorFlow libraries, whether the binary links them or not. The framework is first."""
-        if (tensorflow := self.against.tensorflow) is None:
+        """All of the target's TensorFlow libraries, linked by the binary or not, with the framework library first."""
+        tensorflow = self.against.tensorflow
+        if tensorflow is None:
             return []
         libraries: dict[Path, Library] = {}
         for path in tensorflow.library_paths():
@@ -88,7 +94,7 @@ class Process:
 
     @property
     def checked(self) -> list[Library]:
-        """The binary, and the libraries that come with it."""
+        """The binary and the libraries shipped with it. Only their imports are checked."""
         environment = self.against.environment
         return [
             lib for lib in self.libraries if lib.provider == "bundled" or (environment and environment.holds(lib.path))
@@ -103,10 +109,10 @@ class Process:
     @cached_property
     def unresolved(self) -> list[Unresolved]:
         found = (
-            Unresolved(wanted, library, demangle(wanted.name))
+            Unresolved(imported, library, demangle(imported.name))
             for library in self.checked
-            for wanted in (library.binary.imports if library.binary else ())
-            if not wanted.weak and not self._resolves(wanted, library)
+            for imported in (library.binary.imports if library.binary else ())
+            if not imported.weak and not self._resolves(imported, library)
         )
         unresolved = list(islice(found, MAX_UNRESOLVED + 1))
         if len(unresolved) > MAX_UNRESOLVED:
@@ -114,61 +120,65 @@ class Process:
         return unresolved
 
     def open(self, candidate: Candidate) -> Binary | str | None:
-        """The library at a place, or why the file there is of no use. None if there is no file."""
-        self.watch_clock()
+        """Return the library at a candidate path, the reason why that file is unusable, or None if there is none."""
+        self.check_deadline()
         if candidate.path is None or not self.may_read(candidate) or not os.path.lexists(candidate.path):
             return None
         if not os.path.exists(candidate.path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
             return "it is a broken symbolic link"
         try:
-            opened = read_binary(candidate.path, platform=self.against.platform, name=leaf(candidate.shown))
+            opened = read_binary(candidate.path, platform=self.against.platform, name=basename(candidate.shown))
             binary = self._stack.enter_context(opened)
         except InvalidInputError as error:
-            return str(error).removeprefix(f"Cannot check {leaf(candidate.shown)}: ").removesuffix(".")
+            return str(error).removeprefix(f"Cannot check {basename(candidate.shown)}: ").removesuffix(".")
         if binary.platform != self.against.platform:
             return f"it is built for {binary.platform}"
         return binary.why_not_a_library or binary
 
     def may_read(self, candidate: Candidate) -> bool:
+        """Return whether a candidate may be opened. An untrusted binary must not lead the check to other files."""
         if self.confine_to is None or candidate.path is None:
             return True
         folder, tensorflow = self.confine_to, self.against.tensorflow
         if candidate.provider != "bundled":
             if self.against.environment:
                 return True
-            # A library of the upload can inherit TensorFlow's run path, and climb out of that.
+            # An uploaded library can inherit TensorFlow's DT_RPATH, and leave its folder with `..`.
             folder = tensorflow.folder.parent.resolve() if tensorflow else folder
         return Path(os.path.realpath(candidate.path)).is_relative_to(folder)
 
-    def watch_clock(self) -> None:
+    def check_deadline(self) -> None:
         if time.monotonic() > self._deadline:
             raise TooLargeError(f"The link check of {self.root.name} was stopped at its limit of {MAX_SECONDS} s.")
 
     def _loaded(self, name: str) -> Library | None:
-        self.watch_clock()
+        self.check_deadline()
         for library in self.libraries:
             if (library.parent and library.name == name) or (library.binary and library.binary.soname == name):
                 return library
         return None
 
-    def _load(self, name: str, asker: Library) -> Library:
-        library = self._from_tensorflow(name) or self._from_host(name) or self._search(name, asker)
+    def _load(self, name: str, requester: Library) -> Library:
+        library = self._from_tensorflow(name) or self._from_host(name) or self._search(name, requester)
         for loaded in self.libraries:
             if library.path and loaded.path and library.path.samefile(loaded.path):
                 return loaded
         if len(self.libraries) >= MAX_LIBRARIES:
             raise TooLargeError(f"{self.root.name} needs more than {MAX_LIBRARIES} libraries, the link check's limit.")
-        self.libraries.append(replace(library, name=name, parent=asker, needs={}))
+        self.libraries.append(replace(library, name=name, parent=requester, needs={}))
         return self.libraries[-1]
 
     def _from_tensorflow(self, name: str) -> Library | None:
-        """Python has loaded TensorFlow before any op, so its libraries win over a run path and a bundled copy."""
+        """Return TensorFlow's library of that name, if TensorFlow is a Python package.
+
+        Python loads TensorFlow before any op, so its libraries take precedence over a run path and a bundled copy.
+        """
         if not (
-            self.against.tensorflow and self.against.tensorflow.is_package and TENSORFLOW_LIBRARY.match(leaf(name))
+            self.against.tensorflow and self.against.tensorflow.is_package and TENSORFLOW_LIBRARY.match(basename(name))
         ):
             return None
         if self.binary.format == "Mach-O":
-            name = leaf(name)
+            name = basename(name)
         return next((library for library in self.tensorflow if library.name == name), None)
 
     def _from_host(self, name: str) -> Library | None:
@@ -178,17 +188,23 @@ class Process:
                 return replace(library, shown=shown) if library.provider == "bundled" else library
         return None
 
-    def _search(self, name: str, asker: Library) -> Library:
+    def _search(self, name: str, requester: Library) -> Library:
         searched: list[Candidate] = []
-        for candidate in candidates(name, asker, self.against):
+        for candidate in candidates(name, requester, self.against):
             found = self.open(candidate)
             if isinstance(found, Binary):
                 tensorflow = self.against.tensorflow
-                own = tensorflow and candidate.path and candidate.path.parent.samefile(tensorflow.folder)
-                provider = "tensorflow" if own and TENSORFLOW_LIBRARY.match(leaf(name)) else candidate.provider
+                in_tensorflow_folder = (
+                    tensorflow and candidate.path and candidate.path.parent.samefile(tensorflow.folder)
+                )
+                provider = (
+                    "tensorflow"
+                    if in_tensorflow_folder and TENSORFLOW_LIBRARY.match(basename(name))
+                    else candidate.provider
+                )
                 return Library(name=name, provider=provider, binary=found, path=candidate.path, shown=candidate.shown)
             is_glibc = self.binary.format == "ELF"
-            if found and candidate.path and is_glibc and not glibc_passes_over(candidate.path, self.against.platform):
+            if found and candidate.path and is_glibc and not glibc_skips(candidate.path, self.against.platform):
                 return Library(name=name, provider="missing", obstacle=replace(candidate, remark=found))
             if len(searched) < MAX_SEARCHED:
                 searched.append(replace(candidate, remark=found or candidate.remark))
@@ -196,45 +212,53 @@ class Process:
         environment, known = self.against.environment, known_library(name)
         if known and (environment is None or (known.provider == "system" and not self.against.reads_system)):
             return Library(name=name, provider=known.provider)
-        if asker.provider == "tensorflow" and environment is None:  # Only a part of the wheel may have been fetched.
+        if (
+            requester.provider == "tensorflow" and environment is None
+        ):  # Only a part of the wheel may have been fetched.
             return Library(name=name, provider="tensorflow")
         return Library(name=name, provider="missing", searched=searched)
 
-    def _resolves(self, wanted: Import, importer: Library) -> bool:
-        self.watch_clock()
-        named = importer.needs.get(wanted.library or "")
+    def _resolves(self, imported: Import, importer: Library) -> bool:
+        self.check_deadline()
+        named = importer.needs.get(imported.library or "")
         if named and named.binary is None and named.provider != "missing":
             return True
         if named and self.binary.format == "Mach-O":
-            return any(_defines(library, wanted) for library in _with_reexports(named))
-        if any(_defines(library, wanted) for library in self._scope):
+            return any(_defines(library, imported) for library in _with_reexports(named))
+        if any(_defines(library, imported) for library in self._scope):
             return True
-        return not self.binary.is_executable and bool(PYTHON_API.match(wanted.name))  # The interpreter has these.
+        return not self.binary.is_executable and bool(PYTHON_API.match(imported.name))  # The interpreter defines these.
 
     @cached_property
     def _in_python(self) -> bool:
-        if any(PYTHON_API.match(wanted.name) for wanted in self.binary.imports):
+        if any(PYTHON_API.match(imported.name) for imported in self.binary.imports):
             return True
         return bool(self.against.tensorflow and self.against.tensorflow.is_package) and not self.binary.is_executable
 
     @cached_property
     def _scope(self) -> list[Library]:
-        """Python opens TensorFlow privately on Linux, so an op sees only what it links. On macOS it sees all."""
+        """The libraries in which an import is looked up.
+
+        On Linux, Python opens TensorFlow with RTLD_LOCAL, so an op sees only what it links. On macOS it sees all of
+        TensorFlow.
+        """
         scope = self.libraries + self._preloaded
         if self.binary.format == "Mach-O":
-            scope += self.tensorflow if self._in_python else []
+            if self._in_python:
+                scope += self.tensorflow
             scope.append(Library(name="/usr/lib/libSystem.B.dylib", provider="system"))  # Every process has it.
         elif not self.binary.is_executable:
-            scope.append(Library(name="libc.so.6", provider="system"))  # Whatever loads a library has it.
-            scope += [Library(name="libm.so.6", provider="system")] if self._in_python else []
+            scope.append(Library(name="libc.so.6", provider="system"))  # Any program that loads a library has it.
+            if self._in_python:
+                scope.append(Library(name="libm.so.6", provider="system"))
         return sorted(scope, key=lambda library: library.binary is None)
 
 
-def _defines(library: Library, wanted: Import) -> bool:
+def _defines(library: Library, imported: Import) -> bool:
     if library.binary:
-        return library.binary.defines(wanted.name, wanted.version)
+        return library.binary.defines(imported.name, imported.version)
     known = known_library(library.name)
-    return library.provider != "missing" and known is not None and not wanted.version and known.defines(wanted.name)
+    return library.provider != "missing" and known is not None and not imported.version and known.defines(imported.name)
 
 
 def _with_reexports(library: Library) -> Iterator[Library]:

@@ -1,4 +1,4 @@
-"""Check all the binaries of one input, each in the company that it will have."""
+"""Checks all the binaries of one input, each together with the members that it would be loaded with."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from tffarm.linkcheck.contents import Member
 from tffarm.linkcheck.formats.region import UnreadableBinaryError
 from tffarm.linkcheck.loader import MAX_UNRESOLVED
 from tffarm.linkcheck.report import Finding, LinkCheck, verdict_of
-from tffarm.linkcheck.tables.libraries import leaf
+from tffarm.linkcheck.tables.libraries import basename
 
 RELEASE_FOLDER = re.compile(r"tensorflow-(\d[^-]*)-(cpu|cuda-[\d.]+)")
 
@@ -21,7 +21,10 @@ RELEASE_FOLDER = re.compile(r"tensorflow-(\d[^-]*)-(cpu|cuda-[\d.]+)")
 def check_members(
     members: Sequence[Member], against: Against, limits: Limits, *, trusted: bool = True
 ) -> list[LinkCheck]:
-    """A report for each. A member of an archive, and anything not `trusted`, leads to no file outside its folder."""
+    """Return a report for each member.
+
+    A member of an archive, or of an input that is not `trusted`, cannot lead the check to a file outside that input.
+    """
     reports: dict[Member, LinkCheck] = {}
     for member in _for_this_release(members, against):
         limits.spend(member.name)
@@ -33,30 +36,29 @@ def check_members(
     for member, host in _hosts(reports).items():
         limits.spend(member.name)
         report = _check(member, against, trusted, host)
-        if _errors(report) < _errors(reports[member]):
-            reports[member] = _with(report, [*report.findings, _only_through(member, host)])
+        if _error_count(report) < _error_count(reports[member]):
+            reports[member] = _with_findings(report, [*report.findings, _not_self_contained(member, host)])
 
-    served = {member.container for member, report in reports.items() if not _is_foreign(report)}
+    with_target_platform = {member.container for member, report in reports.items() if not _is_wrong_platform(report)}
+    jars = {container for container in with_target_platform if container and container.is_jar}
     return [
-        _as_warning(report)
-        if _is_foreign(report) and member.container and member.container.is_jar and member.container in served
-        else report
+        _as_warning(report) if _is_wrong_platform(report) and member.container in jars else report
         for member, report in reports.items()
     ]
 
 
 def _for_this_release(members: Sequence[Member], against: Against) -> Sequence[Member]:
-    """A wheel of the farm's has a folder for each release, and loads only the one that fits."""
+    """Drop the libraries for other releases from a tffarm wheel, which loads only the folder of the one installed."""
     version = against.tensorflow and against.tensorflow.version
-    releases = {
-        member: folder[1]
-        for member in members
-        if member.container
-        and member.container.platform
-        and (folder := RELEASE_FOLDER.fullmatch(member.path.parent.name))
-    }
-    fitting = {member.container for member, release in releases.items() if release == version}
-    return [member for member in members if member.container not in fitting or releases.get(member, version) == version]
+    releases: dict[Member, str] = {}
+    for member in members:
+        folder = RELEASE_FOLDER.fullmatch(member.path.parent.name)
+        if folder and member.container and member.container.platform:
+            releases[member] = folder[1]
+    with_release = {member.container for member, release in releases.items() if release == version}
+    return [
+        member for member in members if member.container not in with_release or releases.get(member, version) == version
+    ]
 
 
 def _check(member: Member, against: Against, trusted: bool, host: Member | None = None) -> LinkCheck:
@@ -83,10 +85,10 @@ def _check(member: Member, against: Against, trusted: bool, host: Member | None 
 
 
 def _hosts(reports: Mapping[Member, LinkCheck]) -> dict[Member, Member]:
-    """For each library that fails alone and that another member loads, the best of those members."""
+    """Map each library that fails alone to the member that loads it with the fewest errors, if any loads it."""
     failing = {member.path: member for member, report in reports.items() if report.verdict == "fail"}
     hosts: dict[Member, Member] = {}
-    for host, report in sorted(reports.items(), key=lambda item: (_errors(item[1]), -len(item[1].dependencies))):
+    for host, report in sorted(reports.items(), key=lambda item: (_error_count(item[1]), -len(item[1].dependencies))):
         for dependency in report.dependencies:
             if dependency.provider == "bundled" and dependency.path:
                 path = Path(os.path.realpath(host.path.parent / dependency.path.partition("/")[2]))
@@ -95,29 +97,30 @@ def _hosts(reports: Mapping[Member, LinkCheck]) -> dict[Member, Member]:
     return hosts
 
 
-def _only_through(member: Member, host: Member) -> Finding:
+def _not_self_contained(member: Member, host: Member) -> Finding:
     return Finding(
         code="not-self-contained",
         severity="note",
-        message=f"{leaf(member.name)} was checked as {leaf(host.name)} loads it. Alone, it lacks libraries or symbols.",
+        message=f"{basename(member.name)} was checked as {basename(host.name)} loads it. "
+        "Alone, it lacks libraries or symbols.",
         fix="To load it alone, link it against all that it uses, and give it a run path of its own.",
     )
 
 
-def _errors(report: LinkCheck) -> int:
+def _error_count(report: LinkCheck) -> int:
     return sum(finding.severity == "error" for finding in report.findings)
 
 
-def _is_foreign(report: LinkCheck) -> bool:
+def _is_wrong_platform(report: LinkCheck) -> bool:
     return any(finding.code == "wrong-platform" for finding in report.findings)
 
 
 def _as_warning(report: LinkCheck) -> LinkCheck:
-    """A jar carries code for several platforms, and the JVM loads only its own."""
+    """Downgrade `wrong-platform` to a warning: a jar has code for several platforms, and the JVM loads only one."""
     (finding,) = report.findings
     fix = "Nothing, if the jar is meant for that platform too. This file was not checked any further."
-    return _with(report, [finding.model_copy(update={"severity": "warning", "fix": fix})])
+    return _with_findings(report, [finding.model_copy(update={"severity": "warning", "fix": fix})])
 
 
-def _with(report: LinkCheck, findings: list[Finding]) -> LinkCheck:
+def _with_findings(report: LinkCheck, findings: list[Finding]) -> LinkCheck:
     return report.model_copy(update={"findings": findings, "verdict": verdict_of(findings)})

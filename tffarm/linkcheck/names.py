@@ -1,4 +1,4 @@
-"""C++ names: reading them, and telling how two spellings of one function differ."""
+"""C++ symbol names: demangling them, and finding why one function has two mangled names."""
 
 import math
 import re
@@ -28,7 +28,7 @@ ABSEIL_NAMESPACE = re.compile(r"lts_\d{8}|lts_\d{4}_\d\d_\d\d")
 
 
 class Difference(Enum):
-    """A way in which one declaration gets two names. The value rewrites both to one spelling."""
+    """A cause for one declaration to get two names. The value holds the substitutions that make both the same."""
 
     CXX11_ABI = (
         (r"std::(__cxx11::)?basic_string<char, std::char_traits<char> ?, std::allocator<char> ?>", "std::string"),
@@ -48,10 +48,10 @@ class Difference(Enum):
 
 
 def demangle(name: str) -> str:
-    """A name that is not C++, or is too intricate, comes back as it is."""
+    """Return the demangled name, or `name` itself if it is not C++ or would expand too far."""
     if not name.startswith("_Z") or len(name) > MAX_MANGLED:
         return name
-    # Back-references can nest, so a short name can spell out gigabytes. This bounds the result from above.
+    # Substitutions can nest, so a short name can expand to gigabytes. This is an upper bound on the result's size.
     references = Counter(re.findall(r"[ST][0-9A-Z]{0,2}_", name))
     if len(name) * math.prod(count + 1 for count in references.values()) > MAX_EXPANSION:
         return name
@@ -62,28 +62,29 @@ def demangle(name: str) -> str:
 
 
 def differences(one: str, other: str) -> set[Difference] | None:
-    """The fewest differences that account for two demangled names. None if they are different declarations."""
-    if plain(one) != plain(other):
+    """Return the fewest causes that explain how two demangled names differ, or None for different declarations."""
+    if normalize(one) != normalize(other):
         return None
     for size in range(len(Difference)):
         for chosen in combinations(Difference, size):
-            if plain(one, chosen) == plain(other, chosen):
+            if normalize(one, chosen) == normalize(other, chosen):
                 return set(chosen)
     return set(Difference)
 
 
-def plain(demangled: str, erased: tuple[Difference, ...] = tuple(Difference)) -> str:
+def normalize(demangled: str, erased: tuple[Difference, ...] = tuple(Difference)) -> str:
+    """Return a demangled name with the given differences erased, so that equivalent names compare equal."""
     for difference in erased:
         demangled = difference.erase(demangled)
     return demangled.replace(" >", ">")
 
 
 def without_parameters(demangled: str) -> str:
-    return plain(demangled).replace("operator()", "operator call").partition("(")[0]
+    return normalize(demangled).replace("operator()", "operator call").partition("(")[0]
 
 
 def scopes(name: str) -> tuple[list[str], str]:
-    """The identifiers that a mangled name starts with, and the rest of it."""
+    """Split a mangled name into its leading identifiers (namespaces, class, function) and the rest."""
     start = re.match(r"_Z(?:T[VISTHW]|GV|T[hv][n\d_]+_)?(?:N[rVKRO]*)?", name)
     position, identifiers = start.end() if start else len(name), []
     while length := re.match(r"[1-9]\d{0,3}", name[position : position + 4]):
@@ -93,7 +94,7 @@ def scopes(name: str) -> tuple[list[str], str]:
 
 
 def fragment(name: str) -> str | None:
-    """A part of a mangled name that every spelling of that function has."""
+    """Return a substring of a mangled name that stays the same under every `Difference`, to search exports for."""
     identifiers, rest = scopes(name)
     last = identifiers[-2:]
     if not last:
@@ -109,9 +110,9 @@ def in_tensorflow_namespace(name: str) -> bool:
     return name.startswith(("TF_", "TFE_")) or (len(identifiers) > 1 and identifiers[0] in TENSORFLOW_NAMESPACES)
 
 
-def reads_as_tensorflows(demangled: str) -> bool:
-    """The same question of a demangled name, whose parameters and return type must not count."""
-    if demangled.startswith(("_Z", "__Z")):  # It was cut short, or is too intricate to demangle.
+def demangled_in_tensorflow_namespace(demangled: str) -> bool:
+    """Return whether a demangled name is in a TensorFlow namespace, ignoring its parameters and return type."""
+    if demangled.startswith(("_Z", "__Z")):  # Still mangled: it was truncated, or would expand too far.
         return in_tensorflow_namespace("_" + demangled.lstrip("_"))
     depth, outside_templates = 0, ""
     for piece in re.split("([<>])", demangled.partition("::operator")[0]):

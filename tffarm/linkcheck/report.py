@@ -1,4 +1,4 @@
-"""What a link check found. The terminal, the API and the stored builds all hold this one report."""
+"""The report of a link check. The command line, the API and stored builds all use these models."""
 
 from collections.abc import Iterable
 from typing import Literal, Self
@@ -15,7 +15,7 @@ Provider = Literal["tensorflow", "bundled", "installed", "system", "cuda", "miss
 
 
 class Finding(BaseModel, frozen=True):
-    """One cause and its fix. `symbols` are the ones that it accounts for, as the binary spells them."""
+    """One cause of a problem, with its fix. `symbols` are the symbols that it explains, not demangled."""
 
     code: str
     severity: Severity
@@ -25,7 +25,7 @@ class Finding(BaseModel, frozen=True):
 
 
 class CheckTarget(BaseModel, frozen=True):
-    """What the binary was checked against. `location` is set for a real place, and never for a release."""
+    """What the binary was checked against. `location` is set only for an installed environment or a folder."""
 
     platform: str
     tensorflow: str | None = None
@@ -37,11 +37,11 @@ class CheckTarget(BaseModel, frozen=True):
 
 
 class Dependency(BaseModel, frozen=True):
-    """A library that gets loaded, listed once, under the first binary that asks for it.
+    """A library that would be loaded. It is listed once, under the first binary that needs it.
 
-    `bundled` was found through a run path and `installed` on the checking machine. `system` and `cuda` were not
-    looked for: the machine that runs the binary must have them. `needed_by` is another dependency's `name`, or null
-    for the checked binary.
+    A `bundled` library was found through a run path, and an `installed` one on the checking machine. `system` and
+    `cuda` libraries were not searched for: the machine that runs the binary must have them. `needed_by` is another
+    dependency's `name`, or null for the checked binary.
     """
 
     name: str
@@ -58,7 +58,7 @@ class UnresolvedSymbol(BaseModel, frozen=True):
 
 
 class Requirements(BaseModel, frozen=True):
-    """The oldest runtime that will do for the binary and the libraries bundled with it."""
+    """The minimum runtime versions that the binary and its bundled libraries need."""
 
     glibc: str | None = None
     glibcxx: str | None = None
@@ -77,7 +77,7 @@ class Op(BaseModel, frozen=True):
     name: str
     devices: list[str]
     kernels_only: bool = Field(default=False, exclude_if=lambda kernels_only: not kernels_only)
-    """The op is TensorFlow's or another library's, and this one adds kernels to it."""
+    """True if TensorFlow or another library defines the op, and this library only adds kernels to it."""
 
 
 class LoadTest(BaseModel, frozen=True):
@@ -96,7 +96,10 @@ class LinkCheck(BaseModel, frozen=True):
     search_paths: list[str] = []
     cxx11_abi: bool | None = None
     tensorflow_abi: dict[str, str] | None = None
-    """The fingerprint of the TensorFlow that it was built for. Empty if any will do, and None if it does not say."""
+    """The ABI fingerprint of the TensorFlow that the binary was built for.
+
+    It is empty if the binary does not use TensorFlow's C++ API, and None if it does but has no stamp.
+    """
     requires: Requirements = Requirements()
     gpu_code: GpuCode = GpuCode()
     dependencies: list[Dependency] = []

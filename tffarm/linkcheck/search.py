@@ -1,4 +1,4 @@
-"""Where the loader looks for a library, in its order."""
+"""The paths at which the dynamic loader looks for a library, in its search order."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.formats.elf import MACHINES
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.report import Provider
-from tffarm.linkcheck.tables.libraries import leaf
+from tffarm.linkcheck.tables.libraries import basename
 
 ELF_HEADER_SIZE, ELFCLASS64 = 64, 2
 ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}|^@loader_path")
@@ -20,17 +20,21 @@ ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}|^@loader_path")
 
 @dataclass(frozen=True)
 class Candidate:
-    """One place to look. `shown` is free of this machine's paths, unless the check is against a real place."""
+    """A path that the loader would try.
+
+    `shown` is the path as the report prints it, which names folders of this machine only in a check against an
+    environment. `path` is None if the path has no meaning on this machine.
+    """
 
     shown: str
     path: Path | None
     provider: Provider = "bundled"
-    remark: str | None = None  # why it is of no use
+    remark: str | None = None  # why the library cannot be loaded from here
 
 
 @dataclass(eq=False, kw_only=True)
 class Library:
-    """The checked binary, or a library that it brings in. One that is missing or assumed has no `binary`."""
+    """The checked binary, or one of its dependencies. A library that is missing or only assumed has no `binary`."""
 
     name: str
     provider: Provider
@@ -40,24 +44,28 @@ class Library:
     shown: str | None = None
     needs: "dict[str, Library]" = field(default_factory=dict)
     searched: list[Candidate] = field(default_factory=list)
-    obstacle: Candidate | None = None  # the unusable file at which the search for a missing one ended
+    obstacle: Candidate | None = None  # for a missing library, the unloadable file that ended the search
 
     def chain(self) -> "list[Library]":
-        """From the checked binary to this library."""
+        """Return the chain of dependencies from the checked binary to this library."""
         chain = [self]
         while chain[-1].parent:
             chain.append(chain[-1].parent)
         return chain[::-1]
 
 
-def candidates(name: str, asker: Library, against: Against) -> Iterator[Candidate]:
-    if asker.binary and asker.binary.format == "Mach-O":
-        return _dyld_candidates(name, asker, against)
-    return _glibc_candidates(name, asker, against)
+def candidates(name: str, requester: Library, against: Against) -> Iterator[Candidate]:
+    if requester.binary and requester.binary.format == "Mach-O":
+        return _dyld_candidates(name, requester, against)
+    return _glibc_candidates(name, requester, against)
 
 
-def glibc_passes_over(path: Path, platform: str) -> bool:
-    """Whether the search goes on after a file that cannot be loaded. At any other such file, glibc gives up."""
+def glibc_skips(path: Path, platform: str) -> bool:
+    """Return whether glibc skips this unloadable file and keeps searching.
+
+    It skips an ELF file for another class or machine, and a file that it cannot open, unless that is a symlink loop.
+    Any other file ends the search.
+    """
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             return False
@@ -70,37 +78,39 @@ def glibc_passes_over(path: Path, platform: str) -> bool:
     return head[4] != ELFCLASS64 or f"linux-{MACHINES.get(int.from_bytes(head[18:20], 'little'))}" != platform
 
 
-def _glibc_candidates(name: str, asker: Library, against: Against) -> Iterator[Candidate]:
+def _glibc_candidates(name: str, requester: Library, against: Against) -> Iterator[Candidate]:
     if "/" in name:
-        yield _expand(name, asker, against)
+        yield _expand(name, requester, against)
         return
-    runpath = asker.binary.runpath if asker.binary else ()
+    runpath = requester.binary.runpath if requester.binary else ()
     if not runpath:
-        yield from _inherited(name, asker, against)
-    yield from _in_place(name, against)
-    yield from (_expand(f"{folder or '.'}/{name}", asker, against) for folder in runpath)
-    if (environment := against.environment) and against.reads_system:
+        yield from _on_rpath(name, requester, against)
+    yield from _on_library_path(name, against)
+    yield from (_expand(f"{folder or '.'}/{name}", requester, against) for folder in runpath)
+    environment = against.environment
+    if environment and against.reads_system:
         paths = [*environment.system_libraries.get(name, ()), *(folder / name for folder in environment.system_folders)]
         yield from (Candidate(str(path), path, "installed") for path in paths)
 
 
-def _dyld_candidates(name: str, asker: Library, against: Against) -> Iterator[Candidate]:
-    yield from _in_place(leaf(name), against)
+def _dyld_candidates(name: str, requester: Library, against: Against) -> Iterator[Candidate]:
+    yield from _on_library_path(basename(name), against)
     if name.startswith("@rpath/"):
-        yield from _inherited(name.removeprefix("@rpath/"), asker, against)
+        yield from _on_rpath(name.removeprefix("@rpath/"), requester, against)
     else:
-        yield _expand(name, asker, against)
+        yield _expand(name, requester, against)
     if against.environment:
-        yield Candidate(f"/usr/local/lib/{leaf(name)}", Path("/usr/local/lib", leaf(name)), "installed")
+        yield Candidate(f"/usr/local/lib/{basename(name)}", Path("/usr/local/lib", basename(name)), "installed")
 
 
-def _inherited(name: str, asker: Library, against: Against) -> Iterator[Candidate]:
-    for owner in reversed(asker.chain()):
+def _on_rpath(name: str, requester: Library, against: Against) -> Iterator[Candidate]:
+    """Yield the candidates from DT_RPATH or LC_RPATH, of `requester` and then of each binary that led to it."""
+    for owner in reversed(requester.chain()):
         for folder in owner.binary.rpath if owner.binary else ():
             yield _expand(f"{folder or '.'}/{name}", owner, against)
 
 
-def _in_place(name: str, against: Against) -> Iterator[Candidate]:
+def _on_library_path(name: str, against: Against) -> Iterator[Candidate]:
     for folder in against.environment.folders if against.environment else ():
         yield Candidate(str(folder / name), folder / name, "installed")
 
@@ -111,7 +121,8 @@ def _expand(entry: str, owner: Library, against: Against) -> Candidate:
         if not (owner.binary and owner.binary.is_executable):
             shown = entry.replace("@loader_path", "@executable_path", 1)
             return Candidate(shown, None, remark="relative to whichever program loads the library")
-    if (origin := ORIGIN.match(entry)) and owner.path and owner.shown:
+    origin = ORIGIN.match(entry)
+    if origin and owner.path and owner.shown:
         rest = re.sub("/+", "/", entry[origin.end() :])
         shown, path = owner.shown.rpartition("/")[0] + rest, Path(f"{owner.path.parent}{rest}")
         if owner.provider == "bundled":

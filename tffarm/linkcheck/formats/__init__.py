@@ -1,1 +1,1 @@
-"""Readers of binary formats. They map a file and touch only its tables, so a gigabyte opens as fast as a kilobyte."""
+"""Readers of binary formats. They mmap a file and read only its tables, so its size hardly matters."""

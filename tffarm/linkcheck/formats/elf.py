@@ -23,7 +23,7 @@ SHT_NOBITS = 8
 STB_LOCAL, STB_WEAK = 0, 2
 STT_FUNC, STT_GNU_IFUNC = 2, 10
 VER_FLG_BASE, VER_FLG_WEAK, VERSYM_HIDDEN = 1, 2, 0x8000
-SYMBOL, SYMBOL_SIZE = "<IBxH16x", 24  # name, binding and type, section
+SYMBOL, SYMBOL_SIZE = "<IBxH16x", 24  # st_name, st_info, st_shndx
 
 
 class Tag(IntEnum):
@@ -86,9 +86,9 @@ class Elf(Binary):
         elif file_type != ET_EXEC:
             raise file.corrupt("it has no dynamic section, like a file of debugging symbols")
         self.needed = [self._strings.short_string(value) for tag, value in dynamic if tag == Tag.NEEDED]
-        self.soname = self._text(Tag.SONAME)
-        self.runpath = self._folders(Tag.RUNPATH)
-        self.rpath = () if Tag.RUNPATH in self._tags else self._folders(Tag.RPATH)
+        self.soname = self._tag_string(Tag.SONAME)
+        self.runpath = self._tag_folders(Tag.RUNPATH)
+        self.rpath = () if Tag.RUNPATH in self._tags else self._tag_folders(Tag.RPATH)
         self.is_executable = file_type == ET_EXEC or (PT_INTERP in by_type and self.soname is None)
         if file_type == ET_EXEC or self._tags.get(Tag.FLAGS_1, 0) & DF_1_PIE:
             self.why_not_a_library = "it is a program"
@@ -108,18 +108,20 @@ class Elf(Binary):
             if section == 0 or info >> 4 == STB_LOCAL or self._strings.raw_string(name_at) != wanted:
                 continue
             number = self._version_number(index)
-            own = self._versions.get(number & ~VERSYM_HIDDEN)
-            if own and version:
-                matches = own.name == version
-            else:  # A hidden version is out of reach, unless it is the library's first.
+            defined = self._versions.get(number & ~VERSYM_HIDDEN)
+            if defined and version:
+                matches = defined.name == version
+            else:  # A hidden version binds only an unversioned reference, and only if it is the library's first.
                 matches = number < VERSYM_HIDDEN or (not version and number == VERSYM_HIDDEN | 2)
             if matches:
-                return Export(version=own.name if own else None, is_function=info & 15 in (STT_FUNC, STT_GNU_IFUNC))
+                return Export(
+                    version=defined.name if defined else None, is_function=info & 15 in (STT_FUNC, STT_GNU_IFUNC)
+                )
         return None
 
     @cached_property
     def cxx11_abi(self) -> bool | None:
-        # A vote, as a static libstdc++ brings names of both kinds.
+        # Take the majority, because a statically linked libstdc++ brings names of both ABIs.
         names = self._strings.read(0, 2 << 20)
         new = names.count(b"7__cxx1112basic_string") + names.count(b"B5cxx11")
         old = sum(names.count(spelling) for spelling in (b"_ZNSs", b"_ZNKSs", b"RKSs", b"ESs"))
@@ -159,22 +161,22 @@ class Elf(Binary):
         return dynamic
 
     def _table(self, tag: Tag) -> Region:
-        """From where a dynamic entry points to the end of that segment."""
+        """Return the region from the address in a dynamic entry to the end of its segment."""
         address = self._tags.get(tag, -1)
         for start, segment in self._loaded:
             if start <= address < start + segment.size:
                 return segment.part(address - start, start + segment.size - address, f"DT_{tag.name} table")
         raise self._file.corrupt(f"its DT_{tag.name} table is out of bounds")
 
-    def _text(self, tag: Tag) -> str | None:
+    def _tag_string(self, tag: Tag) -> str | None:
         return self._strings.string(self._tags[tag]) if tag in self._tags else None
 
-    def _folders(self, tag: Tag) -> list[str]:
-        text = self._text(tag)
+    def _tag_folders(self, tag: Tag) -> list[str]:
+        text = self._tag_string(tag)
         return text.split(":") if text else []
 
     def _section(self, name: str) -> Region | None:
-        """Sections are optional: the loader never looks at them."""
+        """Return a section by name, or None. Sections are optional, because the loader never reads them."""
         table_at, section_count, names_index = self._file.unpack("<40xQ12xHH")
         if not table_at or names_index >= section_count:
             return None
@@ -187,7 +189,7 @@ class Elf(Binary):
         return None
 
     def _linked_list(self, table: Region, offset: int, layout: str) -> Iterator[tuple[int, ...]]:
-        """Each record's offset and fields. A record's last field is the distance to the next."""
+        """Yield each record's offset and fields. A record's last field is the distance to the next record."""
         for _ in range(MAX_ENTRIES):
             *fields, step = table.unpack(layout, offset)
             yield offset, *fields
@@ -245,7 +247,8 @@ class Elf(Binary):
     def _symbol_count(self) -> int:
         if section := self._section(".dynsym"):
             return section.size // SYMBOL_SIZE
-        if self._hash_table and (hashed := self._hash_table.symbol_count()):
+        hashed = self._hash_table.symbol_count() if self._hash_table else 0
+        if hashed:
             return hashed
         # With no sections and no exports, only the next table shows where the symbols end.
         start = self._tags[Tag.SYMTAB]

@@ -1,4 +1,4 @@
-"""ELF's two hash tables. Each gives the indexes of the symbols that may have a name."""
+"""ELF's symbol hash tables, DT_GNU_HASH and DT_HASH. Each maps a name to the symbol indexes that may match it."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -56,7 +56,7 @@ class SysvHash:
         return int(self._chain_count)
 
 
-@lru_cache(maxsize=1)  # One name is looked for in one library after another.
+@lru_cache(maxsize=1)  # The same name is looked up in one library after another.
 def _gnu_hash(name: bytes) -> int:
     value = 5381
     for byte in name:

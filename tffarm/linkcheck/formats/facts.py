@@ -1,4 +1,4 @@
-"""What a binary says about itself, whatever its format."""
+"""The interface to a binary's headers, imports and exports, common to all formats."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ class Import:
     name: str  # without Mach-O's leading underscore
     weak: bool = False
     version: str | None = None
-    library: str | None = None  # ELF: the file that has the version. Mach-O: where a two-level look-up goes
+    library: str | None = None  # the library that defines `version` (ELF), or that a two-level lookup names (Mach-O)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,14 +33,14 @@ class Export:
 
 
 class Binary:
-    """A binary of which only the header is read, such as a PE file. The readers of ELF and Mach-O add the rest."""
+    """A binary of any format. This class knows only the header, as for a PE file. `Elf` and `MachO` add the rest."""
 
     is_executable = False
     why_not_a_library: str | None = None  # why the loader refuses it as another binary's dependency
     executable_stack = False
-    soname: str | None = None
+    soname: str | None = None  # DT_SONAME, or Mach-O's install name
     minimum_macos: str | None = None
-    needed: Sequence[str] = ()
+    needed: Sequence[str] = ()  # DT_NEEDED, or Mach-O's dylib load commands
     optional: Sequence[str] = ()  # those of `needed` that may be absent
     reexported: Sequence[str] = ()
     rpath: Sequence[str] = ()  # searched for the whole tree of dependencies: DT_RPATH and LC_RPATH
@@ -59,20 +59,22 @@ class Binary:
         return None
 
     def defines(self, symbol: str, version: str | None = None) -> bool:
-        """Whether the loader would find `symbol` here. Mach-O's leading underscore is left off."""
+        """Return whether the loader would find `symbol` here. Give it without Mach-O's leading underscore."""
         return self.find_export(symbol, version) is not None
 
     def exported_functions(self, prefix: str) -> dict[str, str | None]:
-        """The functions whose names start with `prefix`, each with its symbol version."""
+        """Return the exported functions whose names start with `prefix`, each with its symbol version."""
         # A linker may store a name as the tail of a longer one, so a match anywhere may start a name.
         names = {self._strings.string(offset) for offset in self._strings.find_all(prefix.encode())}
         exports = {name: self.find_export(name) for name in sorted(names)}
         return {name: export.version for name, export in exports.items() if export and export.is_function}
 
     def exports_containing(self, fragment: str, limit: int = 400) -> list[str]:
-        """The exported names among the first `limit` that contain `fragment`."""
+        """Return the exported names that contain `fragment`, from its first `limit` matches in the string table."""
         offsets = islice(self._strings.find_all(fragment.encode()), limit)
-        names = (self._plain(self._strings.string(self._strings.string_start(offset))) for offset in offsets)
+        names = (
+            self._without_underscore(self._strings.string(self._strings.string_start(offset))) for offset in offsets
+        )
         return [name for name in dict.fromkeys(names) if self.defines(name)]
 
     @cached_property
@@ -95,13 +97,13 @@ class Binary:
 
     @cached_property
     def abseil_namespaces(self) -> Sequence[str]:
-        """Those of any name in the file, also of its hidden functions and its types."""
+        """The Abseil namespaces named anywhere in the file, including in hidden functions and type names."""
         return list(dict.fromkeys(_abseil_namespaces(self._file, 100_000)))
 
     @cached_property
     def uses_tensorflow_cxx(self) -> bool:
-        """Whether it is bound to TensorFlow's C++ ABI. The C API is the same in every build."""
-        return any(_TENSORFLOW_CXX.match(wanted.name) for wanted in self.imports)
+        """Whether the binary depends on TensorFlow's C++ ABI. The C API is the same in every build."""
+        return any(_TENSORFLOW_CXX.match(imported.name) for imported in self.imports)
 
     @cached_property
     def stamp(self) -> Stamp | None:
@@ -109,7 +111,7 @@ class Binary:
 
     @property
     def cxx11_abi(self) -> bool | None:
-        """The value of `_GLIBCXX_USE_CXX11_ABI`, where the names show it."""
+        """The value of `_GLIBCXX_USE_CXX11_ABI`, or None if the symbol names do not show it."""
         return None
 
     @property
@@ -123,7 +125,7 @@ class Binary:
     def _read_imports(self) -> Iterator[Import]:
         return iter(())
 
-    def _plain(self, symbol: str) -> str:
+    def _without_underscore(self, symbol: str) -> str:
         return symbol
 
 

@@ -1,4 +1,4 @@
-"""The GPU architectures for which a CUDA fat binary has kernels."""
+"""Reads from a CUDA fat binary which GPU architectures it has kernels for."""
 
 import re
 from collections.abc import Iterator
@@ -17,10 +17,11 @@ ARCHITECTURE_SPECIFIC, FAMILY_SPECIFIC = 0x100000, 0x200000
 SHT_SYMTAB, STT_FUNC, STO_CUDA_ENTRY = 2, 2, 0x10
 MAX_HEADERS = 1_000_000
 MAX_INSPECTED_BYTES = 256 << 20
-"""Of one library's code. What lies beyond is taken to have kernels."""
+"""How much of one library's GPU code is inspected. The remaining entries are assumed to have kernels."""
 
 _PTX_KERNEL = re.compile(rb"^[ \t]*(?:\.(?:visible|weak)[ \t]+)?\.entry\s+([\w$]+)", re.MULTILINE)
-# Only an architecture such as sm_90a has these. In other PTX, which nvcc 12 lets pass, the driver refuses them.
+# Only a specific architecture such as sm_90a has these instructions. nvcc 12 accepts them in PTX for any other, but the
+# driver then refuses that PTX.
 _SPECIFIC_INSTRUCTION = re.compile(rb"\b(?:wgmma|tcgen05|setmaxnreg)\.\w")
 # CUB's headers put this kernel, which does nothing, into every file that includes them, to learn its PTX version.
 _CUB_PROBE = re.compile(rb"_ZN.{0,200}3cub.{0,400}11EmptyKernelI")
@@ -28,7 +29,7 @@ _CUB_PROBE = re.compile(rb"_ZN.{0,200}3cub.{0,400}11EmptyKernelI")
 
 @dataclass(frozen=True)
 class _Entry:
-    """One file's code for one architecture."""
+    """An entry of a fat binary: one source file's PTX or cubin for one architecture."""
 
     kind: int
     number: int
@@ -58,7 +59,7 @@ def read_gpu_code(section: Region) -> GpuCode:
 
 
 def _entries(section: Region) -> Iterator[_Entry | None]:
-    """Each container's entries, after a None for the container itself."""
+    """Yield None for each container and then its entries, so that the caller can count every header."""
     position = 0
     while (position := section.find(MAGIC.to_bytes(4, "little"), position)) >= 0:  # Padding lies between them.
         header_size, size = section.unpack("<6xHQ", position)
@@ -81,7 +82,7 @@ def _entries(section: Region) -> Iterator[_Entry | None]:
 
 
 def _may_have_kernel(entry: _Entry) -> bool:
-    """Whether the entry has a kernel that can run, or is in a form that cannot be read."""
+    """Return whether the entry has a kernel that can run. An entry that cannot be read is assumed to have one."""
     try:
         code = _unpack(entry)
         names: Iterator[bytes]
@@ -111,7 +112,8 @@ def _cubin_kernels(cubin: Region) -> Iterator[bytes]:
     table_at, count = cubin.unpack("<40xQ12xH")
     sections = cubin.part(table_at, count * 64, "section table")
     tables = (section for section in sections.records("<4xI16xQQI20x") if section[0] == SHT_SYMTAB)
-    if not (table := next(tables, None)):
+    table = next(tables, None)
+    if not table:
         raise cubin.corrupt("its GPU code has no symbols")
     _, offset, size, names_index = table
     names_at, names_size = sections.unpack("<24xQQ", names_index * 64)

@@ -38,7 +38,7 @@ class Command(IntEnum):
 
 
 def read_macho(file: Region, platform: str | None) -> Binary:
-    """Of a universal file, the slice for `platform`, or else the first."""
+    """Read a Mach-O file. Of a universal binary, return the slice for `platform`, or else the first."""
     magic = file.read(0, 4)
     if magic not in (UNIVERSAL, UNIVERSAL_64):
         return _read_slice(file)
@@ -88,7 +88,7 @@ class MachO(Binary):
             for _ in range(edge_count):
                 label = trie.raw_string(position)
                 node, position = trie.uleb128(position + len(label) + 1)
-                # Apple's linker may end a name that starts a longer one with an empty edge.
+                # Where one name is a prefix of another, Apple's linker may end it with an empty edge.
                 label = label or b"\0"
                 if rest.startswith(label):
                     rest = rest[len(label) :]
@@ -149,9 +149,9 @@ class MachO(Binary):
 
     def _read_imports(self) -> Iterator[Import]:
         for symbol, ordinal, weak in self._chained_imports(self._fixups) if self._fixups else self._undefined_symbols():
-            # Ordinals outside the list ask for a flat look-up, a weak definition or the main executable.
+            # An ordinal outside the list means a flat-namespace lookup, a weak definition or the main executable.
             library = self.needed[ordinal - 1] if self._two_level and 0 < ordinal <= len(self.needed) else None
-            yield Import(symbol=symbol, name=self._plain(symbol), weak=weak, library=library)
+            yield Import(symbol=symbol, name=self._without_underscore(symbol), weak=weak, library=library)
 
     def _chained_imports(self, fixups: Region) -> Iterator[tuple[str, int, bool]]:
         imports_at, names_at, import_count, import_format, names_format = fixups.unpack("<8xIIIII")
@@ -168,7 +168,7 @@ class MachO(Binary):
             if kind == N_EXT and value == 0:
                 yield self._strings.string(name_at), description >> 8, bool(description & N_WEAK_REF)
 
-    def _plain(self, symbol: str) -> str:
+    def _without_underscore(self, symbol: str) -> str:
         return symbol.removeprefix("_")
 
 

@@ -19,7 +19,7 @@ class UnreadableBinaryError(InvalidInputError):
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """A range of a file. `label` and `file` name it in errors."""
+    """A byte range of a file. Error messages name the range by `label`, and the file by `file`."""
 
     data: mmap | bytes
     start: int
@@ -36,7 +36,7 @@ class Region:
         return Region(self.data, self.start + offset, size, self.file, label)
 
     def read(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes."""
+        """Return up to `size` bytes, stopping at the end of the region."""
         return self.data[self.start + offset : self.start + min(offset + size, self.size)]
 
     def unpack(self, layout: str, offset: int = 0) -> tuple[Any, ...]:
@@ -54,7 +54,8 @@ class Region:
 
     def raw_string(self, offset: int, longest: int = MAX_NAME_BYTES) -> bytes:
         start, limit = self.start + offset, self.start + min(offset + longest, self.size)
-        if start >= limit or (end := self.data.find(b"\0", start, limit)) < 0:
+        end = self.data.find(b"\0", start, limit) if start < limit else -1
+        if end < 0:
             raise self.corrupt(f"a name in its {self.label} has no end")
         return self.data[start:end]
 
@@ -62,16 +63,16 @@ class Region:
         return self.raw_string(offset).decode(errors="replace")
 
     def short_string(self, offset: int) -> str:
-        """The name of a library or of a version."""
+        """Return a string that is no longer than a path, such as the name of a library or a symbol version."""
         return self.raw_string(offset, MAX_PATH_BYTES).decode(errors="replace")
 
     def string_start(self, offset: int) -> int:
-        """Where the string that covers `offset` begins."""
+        """Return the offset at which the string that contains `offset` begins."""
         floor = self.start + max(0, offset - MAX_NAME_BYTES)
         return max(self.data.rfind(b"\0", floor, self.start + offset) + 1, floor) - self.start
 
     def find(self, needle: bytes, offset: int = 0) -> int:
-        """The next offset of `needle`, or a negative number."""
+        """Return the next offset of `needle`, or a negative number if there is none."""
         return self.data.find(needle, self.start + offset, self.start + self.size) - self.start
 
     def find_all(self, needle: bytes) -> Iterator[int]:
@@ -80,7 +81,7 @@ class Region:
             yield offset
 
     def uleb128(self, offset: int) -> tuple[int, int]:
-        """The number at `offset`, and the offset after it."""
+        """Return the ULEB128 number at `offset`, and the offset after it."""
         value = 0
         for index, byte in enumerate(self.read(offset, 10)):
             value |= (byte & 0x7F) << (7 * index)

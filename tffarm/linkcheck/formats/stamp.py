@@ -1,4 +1,4 @@
-"""The note that the farm links into a library, to say which build of TensorFlow it was compiled for."""
+"""The stamp: a note that the farm links into a library, naming the TensorFlow build that it was compiled for."""
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,12 +14,13 @@ class Stamp(BaseModel, frozen=True):
     abi: Fingerprint
 
     def text(self) -> str:
-        """One line of JSON, as ELF's package note wants."""
+        """Return the stamp as one line of JSON, the format of ELF's `.note.package`."""
         return f"{_START.decode()}{self.model_dump_json()}}}"
 
 
 def find_stamp(region: Region) -> Stamp | None:
-    if (start := region.find(_START)) < 0:
+    start = region.find(_START)
+    if start < 0:
         return None
     try:
         return Stamp.model_validate_json(region.read(start + len(_START), _MAX_BYTES).partition(b"}}")[0] + b"}}")

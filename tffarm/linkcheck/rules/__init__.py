@@ -1,10 +1,10 @@
-"""The rules. Each is a function from the loader's dry run to findings; a new diagnosis is one more in a list here."""
+"""The link check's rules. Each maps the loader's dry run to findings. To add one, list it here."""
 
 from tffarm.linkcheck.loader import Process
 from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.rules import builds, layout, libraries, linking, machine, mismatches
 
-# In order: each sees the unresolved symbols that no rule before it has accounted for.
+# These run in order. Each gets the unresolved symbols that no earlier rule has explained.
 SYMBOL_RULES = (
     libraries.missing_libraries,
     libraries.missing_versions,
@@ -31,5 +31,5 @@ def diagnose(process: Process) -> list[Finding]:
     for symbol_rule in SYMBOL_RULES:
         findings += symbol_rule(process, pending)
         explained = {symbol for finding in findings for symbol in finding.symbols}
-        pending = [symbol for symbol in pending if symbol.wanted.symbol not in explained]
+        pending = [symbol for symbol in pending if symbol.imported.symbol not in explained]
     return findings + [finding for rule in OTHER_RULES for finding in rule(process)]

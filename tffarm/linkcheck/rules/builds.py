@@ -1,4 +1,4 @@
-"""A library for one build of TensorFlow, in another whose objects have other layouts. It may link all the same."""
+"""The rule for a library compiled for a TensorFlow build with other object layouts, even if its symbols resolve."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,24 +7,25 @@ from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.formats.stamp import Stamp
 from tffarm.linkcheck.loader import Process, Unresolved
 from tffarm.linkcheck.report import Finding
-from tffarm.linkcheck.rules.wording import error, some
-from tffarm.linkcheck.tables.libraries import leaf
+from tffarm.linkcheck.rules.wording import error, name_symbols
+from tffarm.linkcheck.tables.libraries import basename
 from tffarm.op_loader.fingerprint import BUILT_IN, Fingerprint, differences, read_fingerprint
 
-_BY_HAND = "compile it there, with the flags from `tf.sysconfig.get_compile_flags()` and `get_link_flags()`"
+_COMPILE_LOCALLY = "compile it there, with the flags from `tf.sysconfig.get_compile_flags()` and `get_link_flags()`"
 
 
 def other_build(process: Process, symbols: Sequence[Unresolved]) -> Iterator[Finding]:
-    bound = [(lib, lib.binary) for lib in process.checked if lib.binary and lib.binary.uses_tensorflow_cxx]
-    if not (bound and (found := _fingerprint(process))):
+    cxx_users = [(lib, lib.binary) for lib in process.checked if lib.binary and lib.binary.uses_tensorflow_cxx]
+    found = _fingerprint(process) if cxx_users else None
+    if not found:
         return
-    for library, binary in bound:
-        name = leaf(library.name)
-        lacking = [one for one in symbols if one.importer is library and names.in_tensorflow_namespace(one.name)]
+    for library, binary in cxx_users:
+        name = basename(library.name)
+        unresolved = [one for one in symbols if one.importer is library and names.in_tensorflow_namespace(one.name)]
         if binary.stamp:
-            yield from _by_stamp(process, name, binary.stamp, found, lacking)
+            yield from _by_stamp(process, name, binary.stamp, found, unresolved)
         elif found["protobuf"] != BUILT_IN:
-            yield from _by_evidence(process, name, binary, found, lacking)
+            yield from _by_evidence(process, name, binary, found, unresolved)
 
 
 def _fingerprint(process: Process) -> Fingerprint | None:
@@ -36,10 +37,10 @@ def _fingerprint(process: Process) -> Fingerprint | None:
 
 
 def _by_stamp(
-    process: Process, name: str, stamp: Stamp, found: Fingerprint, lacking: Sequence[Unresolved]
+    process: Process, name: str, stamp: Stamp, found: Fingerprint, unresolved: Sequence[Unresolved]
 ) -> Iterator[Finding]:
     tensorflow, difference = process.against.tensorflow, differences(stamp.abi, found)
-    # With another release, what does not link says more.
+    # For another release, the unresolved symbols give the more specific diagnosis.
     if not (tensorflow and difference) or (process.unresolved and stamp.tensorflow != tensorflow.version):
         return
     yield error(
@@ -47,28 +48,32 @@ def _by_stamp(
         f"{name} was compiled for a build of TensorFlow {stamp.tensorflow} with another ABI than this {tensorflow}. "
         f"{difference} Even if it loads, it can crash or compute wrong values.",
         f"Use the TensorFlow that it was built for, which is pip's {stamp.tensorflow} unless the build named another. "
-        f"Or {_BY_HAND}.",
-        lacking,
+        f"Or {_COMPILE_LOCALLY}.",
+        unresolved,
     )
 
 
 def _by_evidence(
-    process: Process, name: str, binary: Binary, found: Fingerprint, lacking: Sequence[Unresolved]
+    process: Process, name: str, binary: Binary, found: Fingerprint, unresolved: Sequence[Unresolved]
 ) -> Iterator[Finding]:
-    """For a TensorFlow that shares its protobuf with other programs, as conda's does and none of pip's."""
+    """Judge a library with no stamp against a TensorFlow with a shared libprotobuf, which conda's has and pip's has
+    not.
+    """
     abseil = binary.abseil_namespaces
-    protobuf = [symbol for symbol in lacking if "6google8protobuf" in symbol.name]
-    if found["Abseil"] in abseil or found["protobuf"] in map(leaf, binary.needed):
+    protobuf = [symbol for symbol in unresolved if "6google8protobuf" in symbol.name]
+    if found["Abseil"] in abseil or found["protobuf"] in map(basename, binary.needed):
         return
     unlike_pip = f"This {process.against.tensorflow} is not pip's build: it uses {found['protobuf']}"
     if abseil or protobuf:
-        evidence = f"its Abseil is {abseil[0]}, not {found['Abseil']}" if abseil else f"it needs {some(protobuf)}"
+        evidence = (
+            f"its Abseil is {abseil[0]}, not {found['Abseil']}" if abseil else f"it needs {name_symbols(protobuf)}"
+        )
         yield error(
             "tensorflow-build-mismatch",
             f"{unlike_pip}. {name} was compiled for another build: {evidence}. "
             "Even if it loads, it can crash or compute wrong values.",
-            f"Use the TensorFlow that it was built for, or {_BY_HAND}.",
-            lacking,
+            f"Use the TensorFlow that it was built for, or {_COMPILE_LOCALLY}.",
+            unresolved,
         )
     else:
         yield Finding(
@@ -76,5 +81,5 @@ def _by_evidence(
             severity="warning",
             message=f"{unlike_pip}, and {name} does not show which build it was compiled for. "
             "If that was pip's, it loads and can then crash or compute wrong values.",
-            fix=f"Nothing, if it was compiled against this installation. Otherwise {_BY_HAND}.",
+            fix=f"Nothing, if it was compiled against this installation. Otherwise {_COMPILE_LOCALLY}.",
         )

@@ -1,4 +1,4 @@
-"""What works in this check only because of where files lie."""
+"""Rules for file layouts that pass this check, but can fail elsewhere. Their findings are notes."""
 
 import shlex
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from tffarm.linkcheck.loader import Process
 from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.rules.wording import listing
 from tffarm.linkcheck.search import Candidate, Library, candidates
-from tffarm.linkcheck.tables.libraries import leaf, link_flag, split_version
+from tffarm.linkcheck.tables.libraries import basename, link_flag, split_version
 
 
 def search_path_needed(process: Process) -> Iterator[Finding]:
@@ -22,14 +22,14 @@ def search_path_needed(process: Process) -> Iterator[Finding]:
         folder, given = "TensorFlow's folder", [lib for lib in process.libraries if lib.provider == "tensorflow"]
     else:
         return
-    # With nothing given, does its own run path lead to the file?
-    unseen = [lib.name for lib in given if lib.parent is process.root and not _through_run_path(process, lib)]
-    if unseen:
+    # Would the binary's own run path find the library, without that folder on the search path?
+    unreachable = [lib.name for lib in given if lib.parent is process.root and not _through_run_path(process, lib)]
+    if unreachable:
         variable = "DYLD_LIBRARY_PATH" if process.binary.format == "Mach-O" else "LD_LIBRARY_PATH"
         yield Finding(
             code="search-path-needed",
             severity="note",
-            message=f"No run path of {leaf(process.root.name)} leads to {listing(unseen)}. "
+            message=f"No run path of {basename(process.root.name)} leads to {listing(unreachable)}. "
             f"This check took {folder} to be on the loader's path.",
             fix=f"Put it on {variable}, or link with -Wl,-rpath and that folder.",
         )
@@ -61,7 +61,7 @@ def _through_run_path(process: Process, library: Library) -> Candidate | None:
 
 
 def link_name_missing(process: Process) -> Iterator[Finding]:
-    """The loader wants `libx.so.1`, and the linker's `-lx` wants `libx.so`."""
+    """Note a missing unversioned link: the loader needs only `libx.so.1`, but the linker's `-lx` needs `libx.so`."""
     tensorflow = process.against.tensorflow
     if tensorflow is None or tensorflow.is_package:
         return

@@ -1,4 +1,4 @@
-"""Symbols that exist, in a library that was not linked, and symbols that exist nowhere."""
+"""Rules for symbols that are defined in a library that was not linked, or defined nowhere."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tffarm.linkcheck import names, tables
 from tffarm.linkcheck.loader import Process, Unresolved
 from tffarm.linkcheck.report import Finding
-from tffarm.linkcheck.rules.wording import error, some, who
+from tffarm.linkcheck.rules.wording import error, importer_name, name_symbols
 from tffarm.linkcheck.search import Library
 from tffarm.linkcheck.tables import third_parties
 from tffarm.linkcheck.tables.libraries import known_library, library_defining, link_flag
@@ -29,14 +29,15 @@ def tensorflow_library_not_linked(process: Process, symbols: Sequence[Unresolved
             order = " Put them after the object files: with --as-needed, a library that comes first is dropped."
             yield error(
                 "framework-not-linked",
-                f"{who(found)} uses {some(found)} from {library.name}, but does not link that library.",
+                f"{importer_name(found)} uses {name_symbols(found)} from {library.name}, "
+                "but does not link that library.",
                 f"Link with {flags}.{order if process.binary.format == 'ELF' else ''}",
                 found,
             )
         else:
             yield error(
                 "symbol-in-other-library",
-                f"{who(found)} uses {some(found)}, which {tensorflow} exports from {library.name}, "
+                f"{importer_name(found)} uses {name_symbols(found)}, which {tensorflow} exports from {library.name}, "
                 "not from a library that it is linked to.",
                 f"Also link with {flags}, after the object files. A tffarm build does so itself.",
                 found,
@@ -67,50 +68,55 @@ def needs_cuda_build(process: Process, symbols: Sequence[Unresolved]) -> Iterato
         for symbol in symbols
         if CUDA_RUNTIME.match(symbol.name)
         or GPU_ONLY.match(symbol.name)
-        or ("9GpuDevice" in symbol.name and not is_own(process, symbol))
+        or ("9GpuDevice" in symbol.name and not is_project_symbol(process, symbol))
     ]
     if found:
         install = f"`pip install {wanted}=={tensorflow.version}`" if tensorflow.is_package else "its GPU archive"
         only_runtime = all(CUDA_RUNTIME.match(symbol.name) for symbol in found)
         yield error(
             "needs-cuda-build",
-            f"{who(found)} takes {some(found)} from TensorFlow, but {tensorflow} is built without CUDA.",
+            f"{importer_name(found)} takes {name_symbols(found)} from TensorFlow, "
+            f"but {tensorflow} is built without CUDA.",
             f"Replace it with the CUDA build, which also runs without a GPU: {install}."
             + (" Or link the CUDA runtime in, with -lcudart_static." if only_runtime else ""),
             found,
         )
 
 
-def is_own(process: Process, symbol: Unresolved) -> bool:
-    """Projects often declare their functors inside TensorFlow's namespace, so the namespace alone does not tell."""
+def is_project_symbol(process: Process, symbol: Unresolved) -> bool:
+    """Return whether a symbol belongs to the user's project, and not to TensorFlow.
+
+    Projects often declare their functors inside TensorFlow's namespace, so the namespace alone does not tell.
+    """
     if not names.in_tensorflow_namespace(symbol.name):
         return True
     fragment = names.fragment(symbol.name)
     if fragment is None or not re.search("7functor|Functor|9GpuDevice|16ThreadPoolDevice|Launch", symbol.name):
         return False
-    process.watch_clock()
+    process.check_deadline()
     return not any(library.binary and library.binary.exports_containing(fragment, 20) for library in process.tensorflow)
 
 
 def undefined_symbols(process: Process, symbols: Sequence[Unresolved]) -> Iterator[Finding]:
     if not all(known_library(library.name) for library in process.missing):
-        return  # Any of them may be in a missing library whose names are not known.
+        return  # Any of the symbols may be in a missing library whose exports are not known.
     groups: dict[tuple[str, str, str], list[Unresolved]] = {}
     for symbol in symbols:
-        groups.setdefault((who([symbol]), *_what_is_known(process, symbol)), []).append(symbol)
-    for (importer, fact, fix), group in groups.items():
-        message = f"{importer} uses {some(group)}, which nothing that it loads defines. {fact}"
+        groups.setdefault((importer_name([symbol]), *_cause_and_fix(process, symbol)), []).append(symbol)
+    for (importer, cause, fix), group in groups.items():
+        message = f"{importer} uses {name_symbols(group)}, which nothing that it loads defines. {cause}"
         yield error("undefined-symbol", message, fix, group)
 
 
-def _what_is_known(process: Process, symbol: Unresolved) -> tuple[str, str]:
+def _cause_and_fix(process: Process, symbol: Unresolved) -> tuple[str, str]:
     tensorflow = process.against.tensorflow
     if symbol.name.startswith("__cudaRegisterLinkedBinary"):
         return (
             "The CUDA code is relocatable (-rdc or -dc), and was never device-linked.",
             "Run `nvcc -dlink` on the objects and link its output too, or compile without -rdc.",
         )
-    if process.binary.format == "ELF" and (known := library_defining(symbol.name)):
+    known = library_defining(symbol.name) if process.binary.format == "ELF" else None
+    if known:
         in_farm = (
             f' In a tffarm build, add "{known.link[2:]}" to `link`.' if known.link and known.provider == "cuda" else ""
         )
@@ -120,12 +126,13 @@ def _what_is_known(process: Process, symbol: Unresolved) -> tuple[str, str]:
         )
     if other := third_parties.with_symbol(symbol.demangled):
         return f"It likely belongs to {other.name}, which was not linked.", other.how_to_get
-    if (named := symbol.importer.needs.get(symbol.wanted.library or "")) and named.provider != "tensorflow":
+    named = symbol.importer.needs.get(symbol.imported.library or "")
+    if named and named.provider != "tensorflow":
         return (
             f"It was in {named.name} at link time, but {named.shown} lacks it.",
             f"Ship the {named.name} that it was linked against, or link again against this one.",
         )
-    if not is_own(process, symbol):
+    if not is_project_symbol(process, symbol):
         if tensorflow is None:
             return (
                 "The name is in a namespace of TensorFlow's, and this check has no TensorFlow.",

@@ -1,4 +1,4 @@
-"""What the binary asks of the machine, whatever the TensorFlow."""
+"""Rules for what a binary needs from the machine: its platform, runtime versions, GPU and CUDA libraries."""
 
 from collections.abc import Iterator
 
@@ -8,9 +8,9 @@ from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.loader import Process
 from tffarm.linkcheck.names import demangle
 from tffarm.linkcheck.report import Finding, Requirements
-from tffarm.linkcheck.rules.wording import error, listing, needs
+from tffarm.linkcheck.rules.wording import error, listing, needs_chain
 from tffarm.linkcheck.tables.cuda import runs_on, soname_in, toolkits_for, toolkits_with
-from tffarm.linkcheck.tables.libraries import known_library, leaf, split_version
+from tffarm.linkcheck.tables.libraries import basename, known_library, split_version
 from tffarm.linkcheck.tables.systems import runtime_version
 
 SYSTEM_NAMES = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
@@ -22,47 +22,52 @@ def wrong_platform(binary: Binary, name: str, against: Against) -> Finding:
     other = f", or check it with --platform {binary.platform}" if binary.platform in PLATFORMS else ""
     return error(
         "wrong-platform",
-        f"{leaf(name)} is built for {SYSTEM_NAMES.get(system, system)} ({binary.format}, {binary.platform}), "
+        f"{basename(name)} is built for {SYSTEM_NAMES.get(system, system)} ({binary.format}, {binary.platform}), "
         f"and the target is {against.platform}.",
         f"Build it for {against.platform}{other}.",
     )
 
 
-def floors(*binaries: Binary) -> dict[str, str]:
-    """The newest version that the binaries need of each of GLIBC, GLIBCXX, CXXABI and macOS."""
+def minimum_versions(*binaries: Binary) -> dict[str, str]:
+    """Return the minimum version of each of GLIBC, GLIBCXX, CXXABI and macOS that satisfies all the binaries."""
     versions = [version for binary in binaries for needed in binary.versions_needed.values() for version in needed]
-    found = [parsed for version in versions if (parsed := runtime_version(version))]
+    found = [parsed for parsed in map(runtime_version, versions) if parsed]
     found += [("macOS", binary.minimum_macos) for binary in binaries if binary.minimum_macos]
-    return dict(sorted(found, key=lambda floor: tables.numbers(floor[1])))
+    return dict(sorted(found, key=lambda minimum: tables.numbers(minimum[1])))
 
 
 def requirements(process: Process) -> Requirements:
-    newest = floors(*(library.binary for library in process.checked if library.binary))
+    newest = minimum_versions(*(library.binary for library in process.checked if library.binary))
     return Requirements(**{family.lower(): version for family, version in newest.items()})
 
 
 def runtime_too_old(process: Process) -> Iterator[Finding]:
-    if (system := process.against.system) is None:
+    system = process.against.system
+    if system is None:
         return
     for library in process.libraries:
         if library.binary is None or not (library.provider == "tensorflow" or library in process.checked):
             continue
-        lacking = {family: floor for family, floor in floors(library.binary).items() if not system.has(family, floor)}
+        lacking = {
+            family: minimum
+            for family, minimum in minimum_versions(library.binary).items()
+            if not system.has(family, minimum)
+        }
         if not lacking:
             continue
         needed, newest = (
             " and ".join(f"{family}{' ' if family == 'macOS' else '_'}{versions[family]}" for family in lacking)
             for versions in (lacking, system.newest)
         )
-        message = f"{leaf(library.name)} needs {needed}, and {system.name} has {newest}."
-        culprits = [
-            (tables.numbers(version[1]), wanted)
-            for wanted in library.binary.imports
-            if (version := runtime_version(wanted.version or "")) and not system.has(*version)
-        ]
-        imports = [wanted for _, wanted in sorted(culprits, key=lambda culprit: culprit[0], reverse=True)]
+        message = f"{basename(library.name)} needs {needed}, and {system.name} has {newest}."
+        culprits = []
+        for imported in library.binary.imports:
+            version = runtime_version(imported.version or "")
+            if version and not system.has(*version):
+                culprits.append((tables.numbers(version[1]), imported))
+        imports = [imported for _, imported in sorted(culprits, key=lambda culprit: culprit[0], reverse=True)]
         if imports:
-            newest_five = [f"`{demangle(wanted.name)}` ({wanted.version})" for wanted in imports[:5]]
+            newest_five = [f"`{demangle(imported.name)}` ({imported.version})" for imported in imports[:5]]
             more = f" and {len(imports) - 5} more" if imports[5:] else ""
             message += f" The floor is set by {listing(newest_five)}{more}."
         if library.provider == "tensorflow":
@@ -71,12 +76,13 @@ def runtime_too_old(process: Process) -> Iterator[Finding]:
             fix = f"Build it with -mmacosx-version-min={system.newest['macOS']}."
         else:
             fix = f"Build it on {system.name}, or with an older compiler and sysroot, as tffarm does."
-        symbols = [wanted.symbol for wanted in imports]
+        symbols = [imported.symbol for imported in imports]
         yield Finding(code="runtime-too-old", severity="error", message=message, fix=fix, symbols=symbols)
 
 
 def gpu_architecture_missing(process: Process) -> Iterator[Finding]:
-    if (gpu := process.against.gpu) is None:
+    gpu = process.against.gpu
+    if gpu is None:
         return
     for library in process.checked:
         if library.binary is None or known_library(library.name):
@@ -87,7 +93,7 @@ def gpu_architecture_missing(process: Process) -> Iterator[Finding]:
             ptx = f"PTX for {', '.join(code.ptx)}" if code.ptx else "no PTX"
             yield error(
                 "gpu-architecture-missing",
-                f"{leaf(library.name)} has {cubin} and {ptx}. None of it runs on sm_{gpu}: the library loads, and "
+                f"{basename(library.name)} has {cubin} and {ptx}. None of it runs on sm_{gpu}: the library loads, and "
                 "its first kernel fails with `no kernel image is available for execution on the device`.",
                 f"Give nvcc `-gencode arch=compute_{gpu},code=[sm_{gpu},compute_{gpu}]`, or add sm_{gpu} to a tffarm "
                 f"build's `gpu_architectures`. {toolkits_for(gpu) or ''}".strip(),
@@ -104,15 +110,16 @@ def executable_stack(process: Process) -> Iterator[Finding]:
         if system
         else f"GLIBC_{FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS}" in versions
     )
-    # Only dlopen refuses. A program and what it links get their stack at start-up.
+    # Only dlopen refuses an executable stack. A program and the libraries that it links get one at start-up.
     for library in () if process.binary.is_executable else process.checked:
         if library.binary and library.binary.executable_stack:
             yield Finding(
                 code="executable-stack",
                 severity="error" if refused else "warning",
-                message=f"{leaf(library.name)} asks for an executable stack. glibc 2.41 and later refuse to load it, "
+                message=f"{basename(library.name)} asks for an executable stack. "
+                "glibc 2.41 and later refuse to load it, "
                 "with `cannot enable executable stack as shared object requires`.",
-                fix=f"Link with -Wl,-z,noexecstack, or run `patchelf --clear-execstack {leaf(library.name)}`. "
+                fix=f"Link with -Wl,-z,noexecstack, or run `patchelf --clear-execstack {basename(library.name)}`. "
                 "The usual source is an assembly file without a .note.GNU-stack section.",
             )
 
@@ -127,7 +134,7 @@ def cuda_requirements(process: Process) -> Iterator[Finding]:
         if theirs not in (None, library.name):
             yield error(
                 "cuda-version-mismatch",
-                f"{needs(library)}, from {toolkits or 'another toolkit'}. CUDA {toolkit} has {theirs}.",
+                f"{needs_chain(library)}, from {toolkits or 'another toolkit'}. CUDA {toolkit} has {theirs}.",
                 f"Build it again with CUDA {toolkit}, or install {toolkits or library.name} too.",
             )
         else:

@@ -1,4 +1,4 @@
-"""Symbols that TensorFlow spells differently: the binary was compiled with other settings, or for another release."""
+"""Rules for symbols that TensorFlow exports under another mangled name: other flags, compiler or release."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,17 +8,17 @@ from tffarm.linkcheck import names, tables
 from tffarm.linkcheck.loader import Process, Unresolved
 from tffarm.linkcheck.names import Difference
 from tffarm.linkcheck.report import Finding
-from tffarm.linkcheck.rules.linking import is_own
-from tffarm.linkcheck.rules.wording import error, some, who
+from tffarm.linkcheck.rules.linking import is_project_symbol
+from tffarm.linkcheck.rules.wording import error, importer_name, name_symbols
 from tffarm.linkcheck.search import Library
-from tffarm.linkcheck.tables.libraries import leaf
+from tffarm.linkcheck.tables.libraries import basename
 from tffarm.linkcheck.tables.tensorflow import cxx_standard
 
-MAX_COMPARED = 300  # Each comparison scans a table of names.
+MAX_COMPARED = 300  # Each comparison scans a string table.
 
 
 @dataclass(frozen=True)
-class Twin:
+class NearMatch:
     """An export with the same qualified name as an unresolved symbol."""
 
     symbol: Unresolved
@@ -32,87 +32,90 @@ class Twin:
 
 
 def mismatches(process: Process, symbols: Sequence[Unresolved]) -> Iterator[Finding]:
-    twins = [twin for symbol in symbols[:MAX_COMPARED] if (twin := _find_twin(process, symbol))]
-    yield from _cxx11_abi([twin for twin in twins if twin.differs_by(Difference.CXX11_ABI)], process)
-    twins = [twin for twin in twins if twin.library.provider == "tensorflow"]
-    yield from _compiler([twin for twin in twins if twin.differences == set()], process)
-    if not _abseil_evidence(process, symbols):  # Releases differ in their standard too.
-        yield from _standard([twin for twin in twins if twin.differs_by(Difference.STANDARD)], process)
-    yield from _release(twins, process, symbols)
+    found = (_find_near_match(process, symbol) for symbol in symbols[:MAX_COMPARED])
+    matches = [match for match in found if match]
+    yield from _cxx11_abi([match for match in matches if match.differs_by(Difference.CXX11_ABI)], process)
+    matches = [match for match in matches if match.library.provider == "tensorflow"]
+    yield from _compiler([match for match in matches if match.differences == set()], process)
+    if not _abseil_evidence(process, symbols):  # Releases differ in their C++ standard too.
+        yield from _standard([match for match in matches if match.differs_by(Difference.STANDARD)], process)
+    yield from _release(matches, process, symbols)
 
 
-def _find_twin(process: Process, symbol: Unresolved) -> Twin | None:
+def _find_near_match(process: Process, symbol: Unresolved) -> NearMatch | None:
     fragment = names.fragment(symbol.name)
     if fragment is None:
         return None
     function, overload = names.without_parameters(symbol.demangled), None
     libraries = process.tensorflow if names.in_tensorflow_namespace(symbol.name) else process.checked
     for library in libraries:
-        process.watch_clock()
-        twins = []
+        process.check_deadline()
+        matches = []
         for name in library.binary.exports_containing(fragment) if library.binary else ():
-            if names.fragment(name) == fragment and not _same_but_for_variant(name, symbol.name):
+            if names.fragment(name) == fragment and not _differ_only_in_variant(name, symbol.name):
                 demangled = names.demangle(name)
                 if names.without_parameters(demangled) == function:
-                    twins.append(Twin(symbol, library, name, demangled, names.differences(symbol.demangled, demangled)))
-        if exact := [twin for twin in twins if twin.differences is not None]:
-            return min(exact, key=lambda twin: len(twin.differences or ()))
-        overload = overload or min(twins, key=lambda twin: abs(len(twin.name) - len(symbol.name)), default=None)
+                    differences = names.differences(symbol.demangled, demangled)
+                    matches.append(NearMatch(symbol, library, name, demangled, differences))
+        exact = [match for match in matches if match.differences is not None]
+        if exact:
+            return min(exact, key=lambda match: len(match.differences or ()))
+        overload = overload or min(matches, key=lambda match: abs(len(match.name) - len(symbol.name)), default=None)
     return overload
 
 
-def _same_but_for_variant(one: str, other: str) -> bool:
-    """A constructor or destructor has up to three symbols, which demangle alike."""
+def _differ_only_in_variant(one: str, other: str) -> bool:
+    """Return whether two names are variants of one constructor or destructor (C1, C2), which demangle alike."""
     return re.sub(r"(?<=[CD])[012]", "", one) == re.sub(r"(?<=[CD])[012]", "", other)
 
 
-def _example(twins: Sequence[Twin]) -> Twin:
-    return min(twins, key=lambda twin: (len(twin.differences or ()), len(twin.demangled)))
+def _example(matches: Sequence[NearMatch]) -> NearMatch:
+    return min(matches, key=lambda match: (len(match.differences or ()), len(match.demangled)))
 
 
-def _cxx11_abi(twins: Sequence[Twin], process: Process) -> Iterator[Finding]:
-    if not twins:
+def _cxx11_abi(matches: Sequence[NearMatch], process: Process) -> Iterator[Finding]:
+    if not matches:
         return
-    twin, symbols = _example(twins), [twin.symbol for twin in twins]
-    theirs = int(twin.name.count("cxx11") > twin.symbol.name.count("cxx11"))
-    provider = process.against.tensorflow if twin.library.provider == "tensorflow" else leaf(twin.library.name)
+    match, symbols = _example(matches), [match.symbol for match in matches]
+    ours, theirs = (0, 1) if match.name.count("cxx11") > match.symbol.name.count("cxx11") else (1, 0)
+    provider = process.against.tensorflow if match.library.provider == "tensorflow" else basename(match.library.name)
     yield error(
         "cxx11-abi-mismatch",
-        f"{who([twin.symbol])} was compiled with _GLIBCXX_USE_CXX11_ABI={1 - theirs}, and {provider} with "
-        f"_GLIBCXX_USE_CXX11_ABI={theirs}. It asks for `{twin.symbol.demangled}`, whose twin is `{twin.demangled}`.",
+        f"{importer_name([match.symbol])} was compiled with _GLIBCXX_USE_CXX11_ABI={ours}, and {provider} with "
+        f"_GLIBCXX_USE_CXX11_ABI={theirs}. It asks for `{match.symbol.demangled}`, whose twin is `{match.demangled}`.",
         f"Compile every file with -D_GLIBCXX_USE_CXX11_ABI={theirs}."
-        if twin.library.provider == "tensorflow"
+        if match.library.provider == "tensorflow"
         else f"Compile both with the same value of -D_GLIBCXX_USE_CXX11_ABI: the one that TensorFlow has. "
         f"If {provider} cannot be rebuilt, call it through a C interface.",
         symbols,
     )
 
 
-def _standard(twins: Sequence[Twin], process: Process) -> Iterator[Finding]:
-    if not twins:
+def _standard(matches: Sequence[NearMatch], process: Process) -> Iterator[Finding]:
+    if not matches:
         return
-    twin, tensorflow = _example(twins), process.against.tensorflow
-    if twin.demangled.count("absl::") < twin.symbol.demangled.count("absl::"):
+    match, tensorflow = _example(matches), process.against.tensorflow
+    if match.demangled.count("absl::") < match.symbol.demangled.count("absl::"):
         ours, flag = "a standard before C++17", "-std=c++17"
     else:
         standard = cxx_standard(tensorflow.version) if tensorflow and tensorflow.version else 14
         ours, flag = "C++17 or later", f"-std=c++{min(standard, 14)}"
     yield error(
         "cxx-standard-mismatch",
-        f"{who([twin.symbol])} was compiled as {ours}, and {tensorflow} was not. From C++17, Abseil's string_view and "
-        f"optional are the standard library's. It asks for `{twin.symbol.demangled}`, and TensorFlow has "
-        f"`{twin.demangled}`.",
+        f"{importer_name([match.symbol])} was compiled as {ours}, and {tensorflow} was not. "
+        "From C++17, Abseil's string_view and optional are the standard library's. "
+        f"It asks for `{match.symbol.demangled}`, and TensorFlow has `{match.demangled}`.",
         f"Compile every file with {flag}.",
-        [twin.symbol for twin in twins],
+        [match.symbol for match in matches],
     )
 
 
-def _compiler(twins: Sequence[Twin], process: Process) -> Iterator[Finding]:
-    if not twins:
+def _compiler(matches: Sequence[NearMatch], process: Process) -> Iterator[Finding]:
+    if not matches:
         return
-    twin = _example(twins)
+    match = _example(matches)
     # Clang 18 began to mangle the type of a template's value parameter, as `Tn`. gcc does not.
-    ours, theirs = twin.symbol.name.count("Tn"), twin.name.count("Tn")
+    ours, theirs = match.symbol.name.count("Tn"), match.name.count("Tn")
     if theirs > ours:
         fix = "Compile with clang 18 or later, without -fclang-abi-compat. For nvcc, move the call to a .cc file."
     elif ours > theirs:
@@ -121,49 +124,49 @@ def _compiler(twins: Sequence[Twin], process: Process) -> Iterator[Finding]:
         fix = "Compile with the compiler that built TensorFlow."
     yield error(
         "compiler-mismatch",
-        f"{who([twin.symbol])}{_built_by(twin.symbol.importer)} and {process.against.tensorflow}"
-        f"{_built_by(twin.library)} mangle the template `{twin.demangled}` differently: "
-        f"{twin.symbol.name} against {twin.name}.",
+        f"{importer_name([match.symbol])}{_built_by(match.symbol.importer)} and "
+        f"{process.against.tensorflow}{_built_by(match.library)} mangle the template `{match.demangled}` differently: "
+        f"{match.symbol.name} against {match.name}.",
         fix,
-        [twin.symbol for twin in twins],
+        [match.symbol for match in matches],
     )
 
 
 def _built_by(library: Library) -> str:
-    """Start-up files from gcc end up in what clang builds, so clang's name counts first."""
+    """Return the compiler, as ` (clang 18)`. clang is tried first, because it links in start files built by gcc."""
     comments = " ".join(library.binary.compilers if library.binary else ())
-    if match := re.search(r"clang version (\d+)", comments):
-        return f" (clang {match[1]})"
+    if clang := re.search(r"clang version (\d+)", comments):
+        return f" (clang {clang[1]})"
     versions = re.findall(r"GCC: \([^)]{0,200}\) (\d{1,3})", comments)
     return f" (gcc {max(map(int, versions))})" if versions else ""
 
 
 def _abseil_evidence(process: Process, symbols: Sequence[Unresolved]) -> tuple[str | None, str | None] | None:
-    """The Abseil namespaces of the binary and of TensorFlow, if they differ."""
+    """Return the Abseil namespaces of the binary and of TensorFlow, or None if nothing shows that they differ."""
     if not (process.framework and process.framework.binary):
         return None
     theirs = process.framework.binary.abseil_namespace
     wanted = [symbol for symbol in symbols if names.in_tensorflow_namespace(symbol.name)]
-    # TensorFlow's own functions are the best witnesses: a project may use another Abseil for itself.
+    # TensorFlow's own functions are the best evidence, because a project may use another Abseil for itself.
     for symbol in sorted(wanted, key=lambda symbol: symbol.demangled.startswith("absl::")):
         if "absl::" in symbol.demangled:
-            match = names.ABSEIL_NAMESPACE.search(symbol.demangled)
-            ours = match[0] if match else None
+            namespace = names.ABSEIL_NAMESPACE.search(symbol.demangled)
+            ours = namespace[0] if namespace else None
             return (ours, theirs) if ours != theirs else None
     ours = process.binary.abseil_namespace
     return (ours, theirs) if wanted and ours and ours != theirs else None
 
 
-def _release(twins: Sequence[Twin], process: Process, symbols: Sequence[Unresolved]) -> Iterator[Finding]:
+def _release(matches: Sequence[NearMatch], process: Process, symbols: Sequence[Unresolved]) -> Iterator[Finding]:
     tensorflow, abseil = process.against.tensorflow, _abseil_evidence(process, symbols)
-    changed = [twin for twin in twins if twin.differences is None]
+    changed = [match for match in matches if match.differences is None]
     if not (abseil or changed):
         return
-    with_twin = {twin.symbol for twin in twins}
-    absent = [symbol for symbol in symbols if symbol not in with_twin and not is_own(process, symbol)]
+    matched = {match.symbol for match in matches}
+    absent = [symbol for symbol in symbols if symbol not in matched and not is_project_symbol(process, symbol)]
     release_causes = {Difference.ABSEIL, Difference.STANDARD} if abseil else {Difference.ABSEIL}
-    renamed = [twin.symbol for twin in twins if release_causes & (twin.differences or set())]
-    found = [*renamed, *(twin.symbol for twin in changed), *absent]
+    renamed = [match.symbol for match in matches if release_causes & (match.differences or set())]
+    found = [*renamed, *(match.symbol for match in changed), *absent]
     if not found:
         return
 
@@ -171,13 +174,13 @@ def _release(twins: Sequence[Twin], process: Process, symbols: Sequence[Unresolv
     if abseil:
         ours, theirs = (namespace or "none" for namespace in abseil)
         evidence.append(f"Its Abseil namespace is {ours}, and TensorFlow's is {theirs}.")
-        if fits := tables.load("tensorflow")["abseil"].get(ours):
-            evidence.append(f"It likely fits TensorFlow {fits}.")
-            fix += f", or run it with TensorFlow {fits}"
+        if releases := tables.load("tensorflow")["abseil"].get(ours):
+            evidence.append(f"It likely fits TensorFlow {releases}.")
+            fix += f", or run it with TensorFlow {releases}"
     if changed:
-        twin = _example(changed)
-        evidence.append(f"A signature has changed: `{twin.symbol.demangled}` is `{twin.demangled}` here.")
+        match = _example(changed)
+        evidence.append(f"A signature has changed: `{match.symbol.demangled}` is `{match.demangled}` here.")
     if absent:
-        evidence.append(f"This release does not export {some(absent)}.")
-    message = f"{who(found)} was built for another TensorFlow than {tensorflow}. {' '.join(evidence)}"
+        evidence.append(f"This release does not export {name_symbols(absent)}.")
+    message = f"{importer_name(found)} was built for another TensorFlow than {tensorflow}. {' '.join(evidence)}"
     yield error("tensorflow-version-mismatch", message, f"{fix}.", found)

@@ -1,4 +1,4 @@
-"""What a binary cannot tell about itself. The facts are in the data files beside this one."""
+"""Facts that cannot be read from a binary. They are kept in the TOML files of this package."""
 
 import re
 import tomllib
@@ -13,5 +13,5 @@ def load(name: str) -> dict[str, Any]:
 
 
 def numbers(version: str) -> tuple[int, ...]:
-    """A version in a form that sorts."""
+    """Return the numbers of a version as a tuple, for comparing and sorting."""
     return tuple(int(number) for number in re.findall(r"\d{1,9}", version))

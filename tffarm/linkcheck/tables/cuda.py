@@ -9,7 +9,7 @@ from tffarm.linkcheck.tables.libraries import split_version
 
 
 def toolkits_with(soname: str) -> str | None:
-    """The toolkits that have a library, such as `CUDA 11.1 to 12.x`."""
+    """Return the range of toolkits that ship a soname, such as `CUDA 11.1 to 12.x`."""
     stem, version = split_version(soname)
     if stem.startswith("libcudnn") and version:
         return f"cuDNN {version}"
@@ -21,7 +21,7 @@ def toolkits_with(soname: str) -> str | None:
 
 
 def soname_in(toolkit: str, soname: str) -> str | None:
-    """What `toolkit` calls the library that another toolkit calls `soname`."""
+    """Return the soname that the same library has in `toolkit`, or None if that is not known."""
     stem, wanted = split_version(soname)[0], (*tables.numbers(toolkit), 0)[:2]
     for row in tables.load("cuda")["toolkits"]:
         if tables.numbers(row["first"]) <= wanted <= tables.numbers(row["last"].replace("x", "99")):
@@ -45,14 +45,14 @@ def architectures_of(toolkit: str) -> tuple[str, ...]:
 
 
 def toolkits_for(capability: int) -> str | None:
-    """Which toolkits compile for an architecture, as a sentence."""
+    """Return a sentence on which toolkits added and dropped a compute capability."""
     row = tables.load("cuda")["architectures"].get(str(capability), {})
     facts = [f"{verb} CUDA {row[key]}" for key, verb in (("added", "came with"), ("dropped", "left in")) if key in row]
     return f"sm_{capability} {' and '.join(facts)}." if facts else None
 
 
 def parse_gpu(gpu: str) -> int:
-    """The compute capability, as in `sm_90`, of `sm_90`, `9.0`, `H100` or a name from nvidia-smi."""
+    """Return the compute capability of a GPU: 90 for `sm_90`, `9.0`, `H100` or its name in nvidia-smi."""
     name = re.sub(r"[\s_-]+", " ", gpu.strip().upper())
     if match := re.fullmatch(r"(?:SM ?|COMPUTE ?)?([1-9]\d?)\.?(\d)[AF]?", name):
         return int(match[1] + match[2])
@@ -66,7 +66,11 @@ def parse_gpu(gpu: str) -> int:
 
 
 def runs_on(code: GpuCode, capability: int) -> bool:
-    """Machine code runs on later GPUs of its generation. The driver compiles PTX for any later GPU."""
+    """Return whether any of the code runs on a GPU of this compute capability.
+
+    A cubin runs on later GPUs of the same generation, and the driver compiles PTX for any later GPU. Code for an `a`
+    architecture runs only on that one, and code for an `f` architecture only within its generation.
+    """
     for target in (*code.cubin, *code.ptx):
         (built_for,) = tables.numbers(target)
         any_generation = target.startswith("compute") and not target.endswith("f")

@@ -13,6 +13,8 @@ FRAMEWORK = "libtensorflow_framework"
 
 @dataclass(frozen=True, kw_only=True)
 class KnownLibrary:
+    """A system or CUDA library, from a row of libraries.toml."""
+
     name: str
     provider: Literal["system", "cuda"]
     symbols: str | None = None
@@ -36,7 +38,7 @@ def known_library(name: str) -> KnownLibrary | None:
 
 
 def library_defining(symbol: str) -> KnownLibrary | None:
-    """The library to link for `symbol`."""
+    """Return the known library to link with to get `symbol`, if there is one."""
     return next((library for library in known_libraries() if library.link and library.defines(symbol)), None)
 
 
@@ -45,17 +47,17 @@ def runtime_symbols(library: str) -> frozenset[str]:
     return frozenset(tables.load("runtime_symbols")[library].split())
 
 
-def leaf(name: str) -> str:
+def basename(name: str) -> str:
     return name.rpartition("/")[2]
 
 
 def split_version(name: str) -> tuple[str, str]:
-    """`libfoo.so.1.2` and `@rpath/libfoo.1.2.dylib` give `libfoo` and `1.2`."""
-    match = re.fullmatch(r"(.+?)(?:\.so(?:\.([\d.]+))?|(?:\.([\d.]+))?\.dylib)", leaf(name)[:255])
-    return (match[1], match[2] or match[3] or "") if match else (leaf(name), "")
+    """Return a library's stem and version: `libfoo` and `1.2` for `libfoo.so.1.2` or `@rpath/libfoo.1.2.dylib`."""
+    match = re.fullmatch(r"(.+?)(?:\.so(?:\.([\d.]+))?|(?:\.([\d.]+))?\.dylib)", basename(name)[:255])
+    return (match[1], match[2] or match[3] or "") if match else (basename(name), "")
 
 
 def link_flag(name: str) -> str:
-    """The flag that links exactly this file."""
-    name = leaf(name)
+    """Return the `-l` flag that links exactly this file."""
+    name = basename(name)
     return f"-l{name.removeprefix('lib').removesuffix('.dylib')}" if name.endswith(".dylib") else f"-l:{name}"

@@ -1,4 +1,4 @@
-"""Operating system releases, and the runtime that each has."""
+"""Operating system releases, and the versions of the C and C++ runtimes in each."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from tffarm.linkcheck import tables
 @dataclass(frozen=True)
 class System:
     name: str
-    newest: Mapping[str, str]  # by family: GLIBC, GLIBCXX, CXXABI or macOS
+    newest: Mapping[str, str]  # the newest version of each of GLIBC, GLIBCXX and CXXABI, or of macOS
 
     @property
     def kernel(self) -> str:
@@ -37,7 +37,7 @@ def parse_system(text: str) -> System:
 
 
 def runtime_version(symbol_version: str) -> tuple[str, str] | None:
-    """`GLIBC_2.17` gives `GLIBC` and `2.17`. None for a version of any other library."""
+    """Split a symbol version such as `GLIBC_2.17` into `GLIBC` and `2.17`. Return None for another library's."""
     if symbol_version == "GLIBC_ABI_DT_RELR":
         return "GLIBC", "2.36"
     match = re.fullmatch(r"(GLIBC|GLIBCXX|CXXABI)_([\d.]+)", symbol_version)

@@ -1,4 +1,4 @@
-"""Other projects' libraries, known by their headers and their symbols."""
+"""Third-party libraries, recognised by their headers, symbols and link names."""
 
 import re
 from dataclasses import dataclass
