@@ -1,4 +1,4 @@
-"""Errors that reach users. Each message names the cause and what to do, and `status` is the API's answer."""
+"""Errors that users see. Each message names the cause and what to do, and `status` is the API's HTTP status."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ HOW_TO_MAKE_ROOM = "The farm's operator can free some of it, or evict builds wit
 
 
 class FarmError(Exception):
-    """Something that a user or an operator can put right."""
+    """The base class of errors that a user or an operator can fix."""
 
     status = 500
 
@@ -18,13 +18,13 @@ class InvalidInputError(FarmError):
 
 
 class TooLargeError(InvalidInputError):
-    """Input beyond a stated limit."""
+    """An input exceeds a documented limit."""
 
     status = 413
 
 
 class NotFoundError(FarmError):
-    """No such build or artifact."""
+    """The build or artifact does not exist."""
 
     status = 404
 
@@ -36,44 +36,44 @@ class GoneError(NotFoundError):
 
 
 class ConflictError(InvalidInputError):
-    """Not possible as things stand."""
+    """The request conflicts with the current state, such as an existing file or a name that is taken."""
 
     status = 409
 
 
 class AccessError(FarmError):
-    """The token is missing, or does not allow this."""
+    """The token is missing, or its scope does not allow the request."""
 
     status = 403
 
 
 class UnavailableError(FarmError):
-    """Something that the farm depends on does not answer, or answers wrongly. Trying again may help."""
+    """The farm, or a service that it depends on, does not answer or answers wrongly. A retry may help."""
 
     status = 503
 
 
 class QuotaError(UnavailableError):
-    """The caller has too much waiting already."""
+    """The caller already has too many queued builds."""
 
     status = 429
 
 
 class DiskFullError(UnavailableError):
-    """There is no room to store it."""
+    """The disk has too little free space to store the data."""
 
     status = 507
 
 
 def error_for(status: int) -> type[FarmError]:
-    """The kind of error that a refusal by the API stands for."""
+    """Return the error class for an HTTP error status from the API."""
     kinds = (AccessError, ConflictError, DiskFullError, GoneError, NotFoundError, QuotaError, TooLargeError)
     by_status: dict[int, type[FarmError]] = {401: AccessError, **{kind.status: kind for kind in kinds}}
     return by_status.get(status, InvalidInputError if 400 <= status < 500 else UnavailableError)
 
 
 def describe_os_error(error: OSError) -> str:
-    """A sentence for the user of this machine, with the setting that moves the folder if it is one of the home's."""
+    """Return a message for an OSError. For a path in an XDG folder, it names the variable that moves the folder."""
     if not (error.strerror and error.filename):
         return f"The system refused: {error.strerror or error}."
     sentence = f"Cannot use {error.filename}: {error.strerror}."

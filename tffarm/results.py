@@ -42,7 +42,8 @@ class Target(BaseModel, frozen=True):
     platform: Platform
     gpu_architectures: list[str] = []
     pythons: list[str] | None = Field(default=None, exclude_if=lambda pythons: pythons is None)
-    """The Pythons that an op fits, where the release's wheels for others have another ABI."""
+    """The Python versions that an op works with. Set only if the release's wheels for other versions have another ABI.
+    """
 
     def __str__(self) -> str:
         return f"{self.distribution} {self.tensorflow}, {f'CUDA {self.cuda}' if self.cuda else 'CPU'}, {self.platform}"
@@ -61,19 +62,19 @@ class Failure(BaseModel, frozen=True):
     message: str
     findings: list[Finding] = []
     link_check: LinkCheck | None = None
-    """The report on the library that failed, where it got as far as one."""
+    """The link check of the library that failed, if the build got that far."""
 
 
 class Step(BaseModel, frozen=True):
     name: str
     started_at: datetime
     seconds: float | None
-    """None while it runs."""
+    """The step's duration, or None while it runs."""
 
 
 class Provenance(BaseModel, frozen=True):
     inputs: dict[str, str] = {}
-    """The SHA-256 of everything that went in, by name."""
+    """The SHA-256 of each input of the build, by name."""
     sandbox: str | None = None
     commands: list[str] = []
 
@@ -95,21 +96,21 @@ class Build(BaseModel, frozen=True):
     started_at: datetime | None
     ended_at: datetime | None
     attempts: int = 0
-    """How often a worker has started it."""
+    """How many times a worker has started the build."""
     pinned: bool = False
     evicted_at: datetime | None = None
-    """Since then its artifacts answer 410."""
+    """When the build was evicted. From then on, downloading its artifacts answers 410."""
 
     @property
     def outcome(self) -> str:
-        """Ends a sentence that starts with the build."""
+        """The end of a sentence that starts with "Build ID", such as "is cancelled"."""
         return f"failed: {self.failure.message}" if self.failure else f"is {self.state}."
 
 
 class BuildPage(BaseModel, frozen=True):
     builds: list[Build]
     next: str | None
-    """The `after` of the next page."""
+    """The cursor to pass as `after` for the next page, or None on the last page."""
 
 
 class DryRun(BaseModel, frozen=True):
@@ -117,7 +118,7 @@ class DryRun(BaseModel, frozen=True):
     target: Target
     warnings: list[Finding]
     build: Build | None
-    """The build that the request would share."""
+    """The existing build that would serve the request, if there is one."""
 
 
 class PlatformTargets(BaseModel, frozen=True):
@@ -140,7 +141,7 @@ class Targets(BaseModel, frozen=True):
 
 @dataclass(frozen=True, kw_only=True)
 class UploadLimits:
-    """The most that a farm takes. Each is named after its setting."""
+    """A farm's limits on uploads. Each field is named after its setting."""
 
     max_upload_size: int
     max_unpacked_size: int
@@ -148,7 +149,7 @@ class UploadLimits:
 
 
 class Scope(StrEnum):
-    """Each includes those before it."""
+    """What a token allows. Each scope includes those before it: read, build, admin."""
 
     READ = "read"
     BUILD = "build"
@@ -169,7 +170,7 @@ class Token(BaseModel, frozen=True):
 
 class NewToken(Token, frozen=True):
     secret: str
-    """Given this once: the farm keeps only its digest."""
+    """The token itself. It is returned only once, because the farm stores only its digest."""
 
 
 class TokenList(BaseModel, frozen=True):
@@ -177,19 +178,21 @@ class TokenList(BaseModel, frozen=True):
 
 
 class Collection(BaseModel, frozen=True):
+    """The result of a garbage collection."""
+
     dry_run: bool
     evicted: list[str]
-    """The ids of the builds, the least recently used first."""
+    """The ids of the evicted builds, least recently used first."""
     freed_bytes: int
     stored_bytes: int
-    """What is left."""
+    """The size of the store after the collection."""
 
 
 class LostBlob(BaseModel, frozen=True):
     sha256: str
     fault: Literal["missing", "damaged"]
     builds: list[str]
-    """Those that are retired for it. None is for a lost source tree."""
+    """The ids of the builds that are evicted because the blob is lost. Empty for a lost source tree."""
 
 
 class Verification(BaseModel, frozen=True):
@@ -198,7 +201,7 @@ class Verification(BaseModel, frozen=True):
     checked_bytes: int
     lost: list[LostBlob]
     next: str | None
-    """The `after` that carries on."""
+    """The cursor to pass as `after` to continue, or None once every blob is checked."""
 
 
 class Readiness(BaseModel, frozen=True):
@@ -207,7 +210,7 @@ class Readiness(BaseModel, frozen=True):
     broker: bool
     workers: int
     full: list[Literal["database", "storage"]] = []
-    """The parts whose disk has no room. They still answer what they hold."""
+    """The components whose disk is full. They still serve reads."""
 
 
 def readable_size(count: int) -> str:

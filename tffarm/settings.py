@@ -18,7 +18,7 @@ GIB = 1024**3
 
 
 class BazelSettings(BaseSettings):
-    """docs/bazel.md describes these."""
+    """The `TFFARM_BAZEL_*` settings. docs/bazel.md describes them."""
 
     model_config = SettingsConfigDict(env_prefix="TFFARM_BAZEL_", env_ignore_empty=True, frozen=True)
 
@@ -93,7 +93,7 @@ class Settings(BaseSettings):
 
 
 def read_settings(**flags: object) -> Settings:
-    """The environment's, under those flags of the command line that were given."""
+    """Return the settings from the environment, overridden by the command-line flags that were given."""
     try:
         settings = Settings()
     except ValidationError as error:
