@@ -11,7 +11,8 @@ import typer
 
 from tffarm.errors import FarmError, UnavailableError, describe_os_error
 
-_MODULES = ("init", "build", "get", "flags", "bazel", "check", "builds", "targets", "warm", "services", "admin")
+_USER_MODULES = ("init", "build", "get", "flags", "bazel", "check", "builds", "targets", "warm")
+_OPERATOR_MODULES = ("services", "tokens", "storage", "doctor.command")
 
 
 def main() -> None:
@@ -23,8 +24,9 @@ def main() -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    # Most commands live in a module of their own name, and start sooner without the others.
-    for commands in _import_quickly([name for name in _MODULES if name in sys.argv[1:2]] or _MODULES):
+    # Most commands live in a module of the same name. Importing only that one makes them start sooner.
+    named = [name for name in _USER_MODULES if name in sys.argv[1:2]]
+    for commands in _import_quickly(named or [*_USER_MODULES, *_OPERATOR_MODULES]):
         app.add_typer(commands)
     try:
         app(prog_name="tffarm")
@@ -37,7 +39,7 @@ def main() -> None:
 
 
 def _import_quickly(modules: Sequence[str]) -> list[typer.Typer]:
-    """Imports are nearly all the time that a cache hit takes."""
+    """Import the modules and return their commands. Imports are nearly all the time that a cache hit takes."""
     # httpx would load a command line of its own, and pydantic would search every installed package for plugins.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
@@ -57,6 +59,6 @@ def _print_version(is_wanted: bool) -> None:
 
 
 def _about(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print tffarm's own.")] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Build TensorFlow custom ops and libtensorflow, with proof that they link and load."""

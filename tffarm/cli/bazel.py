@@ -40,9 +40,13 @@ def from_source(
     """Compile libtensorflow with Bazel, and download it. This takes hours."""
     patches = {f"{number}-{file.name}": _read(file) for number, file in enumerate(patch or [], 1)}
     settings: dict[str, Any] = {"cudnn": cudnn, "cxx11_abi": cxx11_abi, "monolithic": monolithic, "jni": jni}
-    settings |= {"patches": list(patches)} | ({} if cpu_flags is None else {"cpu_flags": split_list(cpu_flags)})
+    settings["patches"] = list(patches)
+    if cpu_flags is not None:
+        settings["cpu_flags"] = split_list(cpu_flags)
     request = options.target_fields(tensorflow, cuda, None) | options.gpu_fields(gpu_architectures, cuda_compiler)
-    request |= {"from_source": settings} | ({"sources": {"files": patches}} if patches else {})
+    request["from_source"] = settings
+    if patches:
+        request["sources"] = {"files": patches}
     with connect() as client:
         build = follow(client, client.submit(request))
         written = write(client, downloads_of(build, output))
@@ -54,7 +58,7 @@ def rc(
     toolchain: Annotated[
         str, typer.Argument(help="A name for your compiler and system, such as ubuntu-24.04-gcc-13-x86_64.")
     ],
-    read_only: Annotated[bool, typer.Option("--read-only", help="Take from the cache, and add nothing.")] = False,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Read the cache, and never upload.")] = False,
 ) -> None:
     """Print the .bazelrc lines for the team cache of the farm at TFFARM_URL.
 
@@ -64,12 +68,13 @@ def rc(
 
     if not re.fullmatch(TOOLCHAIN_PATTERN, toolchain):
         raise InvalidInputError("A toolchain's name is up to 100 letters, digits and . _ + -, such as debian-12-gcc.")
-    if not (url := os.environ.get("TFFARM_URL")):
+    url = os.environ.get("TFFARM_URL")
+    if not url:
         raise InvalidInputError("Set TFFARM_URL to the address of the team's farm.")
     cache = f"{url.rstrip('/')}/v1/bazel-cache/{toolchain}"
     public: list[str] = []
     secret: list[str] = []
-    # An address may hold a password too.
+    # The URL may contain a password, which makes it a secret too.
     (secret if "@" in url else public).append(f"build --remote_cache={cache}")
     if token := os.environ.get("TFFARM_TOKEN", "").strip():
         secret.append(f"build {_quoted(f'--remote_header=Authorization=Bearer {token}')}")
@@ -87,7 +92,10 @@ def _quoted(word: str) -> str:
 
 
 def _write_private_rc(cache: str, lines: list[str]) -> Path:
-    """Each cache has one such file, so running the command again replaces the token."""
+    """Write the secret lines to a file that only this user can read, and return its path.
+
+    Each cache has one such file, so running the command again replaces the token.
+    """
     name = hashlib.sha256(re.sub(r"//.*@", "//", cache).encode()).hexdigest()[:16]
     path = user_config_path("tffarm").absolute() / f"{name}.bazelrc"
     replace_text(path, "".join(f"{line}\n" for line in lines), mode=0o600)

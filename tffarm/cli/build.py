@@ -18,7 +18,7 @@ from tffarm.model.parsing import parse_object, split_list
 
 app = typer.Typer()
 
-_SEVERAL = "Several make a matrix."
+_SEVERAL = "Give several to build a matrix."
 
 
 @app.command()
@@ -37,9 +37,9 @@ def build(
     request: Annotated[Path | None, typer.Option(metavar="FILE", help="More fields of the request, as JSON.")] = None,
     output: options.Output = Path(),
     wheel: Annotated[bool, typer.Option("--wheel", help="Pack the libraries as a wheel for each platform.")] = False,
-    wheel_name: Annotated[str | None, typer.Option(metavar="NAME", help="By default the first library's.")] = None,
+    wheel_name: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first library's name.")] = None,
     wheel_version: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="By default the next, if the libraries have changed.")
+        str | None, typer.Option(metavar="VERSION", help="Default: the next version, if the libraries have changed.")
     ] = None,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -51,7 +51,7 @@ def build(
     requests = [fields | options.target_fields(*values) for values in itertools.product(*axes)]
 
     with ExitStack() as stack:
-        # No farm is started for sources that cannot be read.
+        # Connect lazily, so that no local farm is started for sources that cannot be read.
         farm = cache(lambda: stack.enter_context(connect()))
         sources = stack.enter_context(packed(path, fields, lambda: farm().limits()))
         client = farm()
@@ -73,6 +73,7 @@ def build(
 
 
 def _axis(given: list[str] | None) -> list[str]:
+    """Return the distinct values of a repeatable, comma-separated option, or `[""]` if it was not given."""
     text = ",".join(given or [])
     return list(dict.fromkeys(split_list(text))) or [text]
 

@@ -25,10 +25,10 @@ def builds(
     state: State | None = None,
     kind: str | None = None,
     tensorflow: Annotated[str | None, typer.Option(metavar="VERSION")] = None,
-    cuda: Annotated[str | None, typer.Option(metavar="VERSION", help="Or cpu.")] = None,
+    cuda: Annotated[str | None, typer.Option(metavar="VERSION", help="A version, or cpu.")] = None,
     platform: Annotated[str | None, typer.Option(metavar="NAME")] = None,
     limit: int = 20,
-    after: Annotated[str | None, typer.Option(metavar="ID", help="Start with the build before this one.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="ID", help="List only builds older than this.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """List builds, newest first."""
@@ -63,11 +63,12 @@ def show(
 
 @app.command()
 def logs(
-    build_id: BuildId, follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the build ends.")] = False
+    build_id: BuildId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
 ) -> None:
     """Print a build's log."""
     with connect() as client:
-        # With no farm or no such build, this says so at once.
+        # client.get fails at once if there is no farm or no such build.
         for text in client.log(client.get(build_id), follow=follow):
             print(text.translate(CONTROLS), end="", flush=True)
 
@@ -75,7 +76,7 @@ def logs(
 @app.command()
 def cancel(
     build_id: BuildId,
-    force: Annotated[bool, typer.Option("--force", help="Withdraw everybody's. For admins.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Cancel it even if others requested it. Admins only.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Withdraw your request for a build. It stops when nobody else wants it."""

@@ -64,7 +64,7 @@ def check(
             reports += checker.check_path(path)
         except InvalidInputError as error:
             refusals.append(str(error))
-    failed = sum(report.verdict == "fail" for report in reports)
+    failed = sum(1 for report in reports if report.verdict == "fail")
     if as_json and reports:
         _print_json(reports)
     elif reports:

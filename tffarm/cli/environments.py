@@ -1,4 +1,4 @@
-"""What `--against` names on this machine: a Python interpreter, an environment or a folder of libraries."""
+"""Resolves `--against` on this machine: a Python interpreter, an environment or a folder of libraries."""
 
 import os
 import platform
@@ -14,9 +14,9 @@ from tffarm.linkcheck.against import Against, Environment, TensorFlow
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.installations import find_libraries, find_package, platform_of, site_folders
 
-# TensorFlow is not imported: that takes seconds, and fails in just the installations that need a check.
+# TensorFlow is not imported: that takes seconds, and fails in exactly the installations that need a check.
 PRINT_PATH = "import sys; sys.stdout.write('\\0' + '\\0'.join(sys.path))"
-SECONDS_TO_ANSWER = 30
+TIMEOUT_SECONDS = 30
 INTERPRETER = re.compile(r"(python|pypy)[\w.-]*", re.IGNORECASE)
 
 
@@ -42,7 +42,7 @@ def against_environment(given: str, wanted_platform: str | None = None) -> Again
 
 
 def _against_folder(location: Path, wanted_platform: str | None) -> Against:
-    folders = [folder for name in (".", "lib", "lib64") if (folder := location / name).is_dir()]
+    folders = [folder for folder in (location, location / "lib", location / "lib64") if folder.is_dir()]
     tensorflow = next(filter(None, map(find_libraries, folders)), None)
     if tensorflow is None and (location / "pyvenv.cfg").exists():
         raise InvalidInputError(
@@ -54,7 +54,7 @@ def _against_folder(location: Path, wanted_platform: str | None) -> Against:
 
 
 def _against(environment: Environment, tensorflow: TensorFlow | None, known_platform: str | None) -> Against:
-    """Where nothing tells the platform, each binary is checked for its own."""
+    """Return the check's target. If the platform is not known, each binary is checked for its own."""
     return Against(
         platform=known_platform or "linux-x86_64",
         any_platform=not known_platform,
@@ -65,19 +65,19 @@ def _against(environment: Environment, tensorflow: TensorFlow | None, known_plat
 
 def _module_path(interpreter: Path) -> list[Path]:
     try:
-        answer = subprocess.run(
-            [interpreter, "-c", PRINT_PATH], stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS_TO_ANSWER
+        result = subprocess.run(
+            [interpreter, "-c", PRINT_PATH], stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InvalidInputError(f"Cannot ask {interpreter} where its packages are: {error}") from error
-    if answer.returncode:
-        problem = answer.stderr.decode(errors="replace").strip()[-500:]
-        raise InvalidInputError(f"{interpreter} failed with the status {answer.returncode}. {problem}")
-    return [Path(os.fsdecode(entry)) for entry in answer.stdout.split(b"\0")[1:] if entry]
+    if result.returncode:
+        problem = result.stderr.decode(errors="replace").strip()[-500:]
+        raise InvalidInputError(f"{interpreter} failed with the status {result.returncode}. {problem}")
+    return [Path(os.fsdecode(entry)) for entry in result.stdout.split(b"\0")[1:] if entry]
 
 
 def _inherited_run_path(interpreter: Path) -> list[Path]:
-    """Conda's Python has a run path to the environment's lib folder, which serves all that it loads."""
+    """Return the interpreter's DT_RPATH, which every library that it loads inherits. Conda's names its `lib`."""
     with suppress(InvalidInputError), read_binary(interpreter) as binary:
         origin = str(interpreter.resolve().parent)
         folders = (re.sub(r"^(\$ORIGIN|@loader_path|@executable_path)", lambda _: origin, f) for f in binary.rpath)

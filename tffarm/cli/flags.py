@@ -27,14 +27,14 @@ class Library(StrEnum):
 def flags(
     prefix: Annotated[Path | None, typer.Option(metavar="DIR", help="Where an archive is installed.")] = None,
     tensorflow: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="Or a release, which is fetched into your cache.")
+        str | None, typer.Option(metavar="VERSION", help="A release to fetch into your cache, instead of --prefix.")
     ] = None,
     cuda: options.Cuda = None,
     platform: options.Platform = None,
     distribution: options.Distribution = None,
     library: Annotated[Library, typer.Option(help="The C API, the C++ API, or what custom ops link.")] = Library.C,
-    cflags: Annotated[bool, typer.Option("--cflags", help="Only those for compiling.")] = False,
-    libs: Annotated[bool, typer.Option("--libs", help="Only those for linking.")] = False,
+    cflags: Annotated[bool, typer.Option("--cflags", help="Print only the compiler flags.")] = False,
+    libs: Annotated[bool, typer.Option("--libs", help="Print only the linker flags.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Print the flags that compile and link against libtensorflow, with a run path."""
@@ -42,12 +42,16 @@ def flags(
     if (prefix and target) or not (prefix or tensorflow):
         raise InvalidInputError("Give either --prefix alone, or --tensorflow with any options that choose a release.")
     found = read_flags(prefix or _fetched(target, library), library)
-    chosen = {"cflags": found.compile * (cflags or not libs), "libs": found.link * (libs or not cflags)}
+    both = not (cflags or libs)
+    chosen = {"cflags": found.compile if cflags or both else [], "libs": found.link if libs or both else []}
     print(json.dumps(chosen, indent=2) if as_json else shlex.join(chosen["cflags"] + chosen["libs"]))
 
 
 def _fetched(target: dict[str, object], library: Library) -> Path:
-    """Programs are linked with this folder as their run path, so once it is there it never changes."""
+    """Return the cache folder that holds a release's archive, fetching it on first use.
+
+    Programs are linked with this folder as their run path, so it never changes once it exists.
+    """
     from tffarm.client.download_cache import download_cache
 
     is_whole = library != Library.FRAMEWORK

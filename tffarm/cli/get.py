@@ -50,7 +50,7 @@ def get(
 def fetch_output(
     target: dict[str, object], wanted: Output, folder: Path = Path(), *, prefix: Path | None = None
 ) -> tuple[Build, list[Path]]:
-    """The build, with only the artifact wanted, and what was written."""
+    """Build and download one output. Return the build, with only that artifact listed, and the paths written."""
     with connect() as client:
         build = follow(client, client.submit(target | {"outputs": outputs_for(wanted)}))
         chosen = [one for one in build.artifacts if one.name == artifact_name(wanted, build.target.platform)]
@@ -67,6 +67,6 @@ def fetch_output(
 
 
 def _soname_links(libraries: list[Download]) -> list[Download]:
-    """The linker looks for the plain name, and the loader for the soname."""
+    """Return a soname link for each library: the linker looks for the unversioned name, the loader for the soname."""
     links = [replace(one, link_name=Path(one.artifact.link_check.soname or one.file_name).name) for one in libraries]
     return [link for link in links if link.link_name != link.file_name]

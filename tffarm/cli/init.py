@@ -17,7 +17,7 @@ from tffarm.errors import InvalidInputError
 app = typer.Typer()
 
 _STARTER = Path(__file__).parent.parent / "starter"
-_WITHOUT_TENSORFLOW = "2.19"
+_DEFAULT_TENSORFLOW = "2.19"
 _EXAMPLE = """\
 from pathlib import Path
 
@@ -30,9 +30,9 @@ print(ops.{function}([1.0, 2.0, 3.0], factor=2.0))
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(help="The op is named after it.")] = Path(),
+    folder: Annotated[Path, typer.Argument(help="The new project's folder. The op is named after it.")] = Path(),
     tensorflow: Annotated[
-        str | None, typer.Option(metavar="VERSION", help=f"By default the installed one, or {_WITHOUT_TENSORFLOW}.")
+        str | None, typer.Option(metavar="VERSION", help=f"By default the installed one, or {_DEFAULT_TENSORFLOW}.")
     ] = None,
     cuda: options.Cuda = None,
 ) -> None:
@@ -41,11 +41,11 @@ def init(
         raise InvalidInputError(f"--tensorflow takes a version such as 2.19 or 2.19.1, not {tensorflow!r}.")
     if cuda and not re.fullmatch(r"auto|cpu|\d+(\.\d+){0,2}", cuda):
         raise InvalidInputError(f"--cuda takes auto, cpu or a version such as 12.4, not {cuda!r}.")
-    plain = unicodedata.normalize("NFKD", folder.resolve().name).encode("ascii", "ignore").decode()
-    words = re.findall(r"[a-z]{2,}", plain.lower()) or ["my"]
-    # With this ending, the name is never that of one of TensorFlow's own ops.
+    ascii_name = unicodedata.normalize("NFKD", folder.resolve().name).encode("ascii", "ignore").decode()
+    words = re.findall(r"[a-z]{2,}", ascii_name.lower()) or ["my"]
+    # With this suffix, the name never clashes with one of TensorFlow's built-in ops.
     function = "_".join([*words, "scale"])
-    name = "_".join(re.findall(r"[a-z0-9]+", plain.lower())) or "my"
+    name = "_".join(re.findall(r"[a-z0-9]+", ascii_name.lower())) or "my"
     has_gpu = cuda not in (None, "cpu")
 
     sources = {f"{name}.cc": "scale_op.cc"} | ({f"{name}.cu.cc": "scale.cu.cc"} if has_gpu else {})
@@ -57,8 +57,9 @@ def init(
     files["tffarm.toml"] += f'\n[[libraries]]\nname = "{name}"\nsrcs = ["*.cc"]\n'
     files["example.py"] = _EXAMPLE.format(name=name, function=function)
 
-    if taken := [file for file in files if os.path.lexists(folder / file)]:
-        raise InvalidInputError(f"{folder / taken[0]} exists already, so nothing was written. Name a new folder.")
+    existing = [file for file in files if os.path.lexists(folder / file)]
+    if existing:
+        raise InvalidInputError(f"{folder / existing[0]} exists already, so nothing was written. Name a new folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for file, text in files.items():
@@ -75,4 +76,4 @@ def _installed_tensorflow() -> str:
             return version(distribution)
         except PackageNotFoundError:
             continue
-    return _WITHOUT_TENSORFLOW
+    return _DEFAULT_TENSORFLOW

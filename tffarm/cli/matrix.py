@@ -1,4 +1,4 @@
-"""One tree of sources, for several targets."""
+"""Builds one source tree for a matrix of targets."""
 
 import json
 import sys
@@ -25,7 +25,7 @@ from tffarm.model.names import target_folder
 from tffarm.results import Build, DryRun, State, Target
 
 Request = Mapping[str, Any]
-Answer = TypeVar("Answer", Build, DryRun)
+Response = TypeVar("Response", Build, DryRun)
 
 _STYLES = {State.SUCCEEDED: "green", State.FAILED: "red", State.CANCELLED: "yellow"}
 _AXES = ("tensorflow", "distribution", "cuda", "platform")
@@ -34,12 +34,14 @@ _POLL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Refusal:
+    """A request that the farm refused, and its reason."""
+
     request: Request
     detail: str
 
 
 def build(client: Client, requests: Sequence[Request], sources: IO[bytes], output: Path, *, as_json: bool) -> int:
-    """Each target's files go in a folder of their own. Returns the exit status."""
+    """Build every request, download each target's files to a folder of its own, and return the exit status."""
     builds, refusals = build_all(client, requests, sources)
     names = folder_names(builds, by_distribution=len({request.get("distribution") for request in requests}) > 1)
     write(client, [file for done in builds for file in downloads_of(done, output / names[done.id])])
@@ -50,26 +52,28 @@ def build(client: Client, requests: Sequence[Request], sources: IO[bytes], outpu
             print_build(failed)
         for folder in dict.fromkeys(output / names[done.id] for done in builds if done.artifacts):
             print(f"Wrote {folder}")
-    return int(bool(refusals) or any(done.state != State.SUCCEEDED for done in builds))
+    return 1 if refusals or any(done.state != State.SUCCEEDED for done in builds) else 0
 
 
 def build_all(client: Client, requests: Sequence[Request], sources: IO[bytes]) -> tuple[list[Build], list[Refusal]]:
-    """Wait for every build, under a live table. A log gets a line for each change."""
-    submitted, refusals = _ask_each(client, requests, lambda request: client.submit(request, sources))
+    """Submit the requests and wait for their builds. A terminal shows a live table; a pipe gets a line per change."""
+    submitted, refusals = _send_each(client, requests, lambda request: client.submit(request, sources))
     builds, console = list(submitted), Console(stderr=True)
-    told: dict[str, str] = {}
+    last_printed: dict[str, str] = {}
 
     def table() -> Table:
-        return _table([(build.target, _state(build), _doing(build)) for build in builds], refusals)
+        return _table([(build.target, _state(build), _detail(build)) for build in builds], refusals)
 
     with cancelling_on_interrupt(client, submitted), Live(console=console, auto_refresh=False, transient=True) as live:
         while not all(build.state.has_ended for build in builds):
             if console.is_terminal:
                 live.update(table(), refresh=True)
-            for build in [] if console.is_terminal else builds:
-                if told.get(build.id) != (line := f"{build.target}: {_state(build)} {_doing(build)}".strip()):
-                    told[build.id] = line
-                    print(line.translate(CONTROLS), file=sys.stderr)
+            else:
+                for build in builds:
+                    line = f"{build.target}: {_state(build)} {_detail(build)}".strip()
+                    if last_printed.get(build.id) != line:
+                        last_printed[build.id] = line
+                        print(line.translate(CONTROLS), file=sys.stderr)
             time.sleep(_POLL_SECONDS)
             builds = [
                 b if b.state.has_ended else client.poll(b).model_copy(update={"cached": b.cached}) for b in builds
@@ -79,7 +83,7 @@ def build_all(client: Client, requests: Sequence[Request], sources: IO[bytes]) -
 
 
 def dry_run(client: Client, requests: Sequence[Request], sources: IO[bytes], *, as_json: bool) -> int:
-    runs, refusals = _ask_each(client, requests, lambda request: client.dry_run(request, sources))
+    runs, refusals = _send_each(client, requests, lambda request: client.dry_run(request, sources))
     if as_json:
         print_json(runs, refusals)
     else:
@@ -93,11 +97,11 @@ def dry_run(client: Client, requests: Sequence[Request], sources: IO[bytes], *, 
             for run in runs
         ]
         Console().print(_table(rows, refusals))
-    return int(bool(refusals))
+    return 1 if refusals else 0
 
 
 def folder_names(builds: Sequence[Build], *, by_distribution: bool) -> dict[str, str]:
-    """A folder for each build, by its id. Two spellings of one target share a build, and so its folder."""
+    """Return a folder name for each build id. Two spellings of one target share a build, and so a folder."""
     names: dict[str, str] = {}
     uses: Counter[str] = Counter()
     for build_id, target in {build.id: build.target for build in builds}.items():
@@ -108,27 +112,31 @@ def folder_names(builds: Sequence[Build], *, by_distribution: bool) -> dict[str,
     return names
 
 
-def _ask_each(
-    client: Client, requests: Sequence[Request], ask: Callable[[Request], Answer]
-) -> tuple[list[Answer], list[Refusal]]:
-    """A matrix often has cells that cannot exist, such as CUDA on a Mac. The others go ahead."""
-    answers: list[Answer] = []
+def _send_each(
+    client: Client, requests: Sequence[Request], send: Callable[[Request], Response]
+) -> tuple[list[Response], list[Refusal]]:
+    """Send each request, and return the responses and the refusals.
+
+    A matrix often has combinations that cannot exist, such as CUDA on a Mac. The others go ahead.
+    """
+    responses: list[Response] = []
     refusals = []
     for request in requests:
         try:
-            # A submission can be repeated, since it joins its build. The first finds out whether there is a farm.
-            seconds = client.outage_seconds if answers else 0
-            answers.append(retry_with_backoff(partial(ask, request), seconds, retry_farm_errors=False))
+            # Retrying is safe, because a repeated request joins the same build. The first request is not retried, so
+            # that a missing farm is reported at once.
+            seconds = client.outage_seconds if responses else 0
+            responses.append(retry_with_backoff(partial(send, request), seconds, retry_farm_errors=False))
         except InvalidInputError as error:
             refusals.append(Refusal(request, str(error)))
-    if not answers:
+    if not responses:
         raise InvalidInputError("\n".join(dict.fromkeys(refusal.detail for refusal in refusals)))
-    return answers, refusals
+    return responses, refusals
 
 
-def print_json(answers: Sequence[Build | DryRun], refusals: Sequence[Refusal]) -> None:
+def print_json(responses: Sequence[Build | DryRun], refusals: Sequence[Refusal]) -> None:
     refused = [{"state": "refused", "request": refusal.request, "detail": refusal.detail} for refusal in refusals]
-    print(json.dumps([answer.model_dump(mode="json") for answer in answers] + refused, indent=2))
+    print(json.dumps([response.model_dump(mode="json") for response in responses] + refused, indent=2))
 
 
 def _state(build: Build) -> Text:
@@ -136,7 +144,7 @@ def _state(build: Build) -> Text:
     return Text("cached" if is_hit else build.state, _STYLES.get(build.state, ""))
 
 
-def _doing(build: Build) -> str:
+def _detail(build: Build) -> str:
     if build.failure:
         return build.failure.kind
     if build.state == State.RUNNING and build.steps:
@@ -149,6 +157,6 @@ def _table(rows: Sequence[tuple[Target, Text, str]], refusals: Sequence[Refusal]
     for target, state, note in rows:
         table.add_row(target.tensorflow, target.distribution, target.cuda or "cpu", target.platform, state, Text(note))
     for refusal in refusals:
-        asked = (Text(str(refusal.request.get(name) or "")) for name in _AXES)
-        table.add_row(*asked, Text("refused", "red"), Text(refusal.detail))
+        requested = (Text(str(refusal.request.get(name) or "")) for name in _AXES)
+        table.add_row(*requested, Text("refused", "red"), Text(refusal.detail))
     return table

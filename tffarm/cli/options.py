@@ -1,4 +1,4 @@
-"""Options that several commands have."""
+"""Options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +12,7 @@ Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Whe
 TensorFlow = Annotated[str, typer.Option(metavar="VERSION", help="2.19.1, or 2.19 for its newest patch.")]
 CUDA = typer.Option(metavar="VERSION", help="auto, a version such as 12.4, or cpu.")
 PLATFORM = typer.Option(metavar="NAME", help="linux-x86_64 (the default), linux-aarch64, macos-arm64 or macos-x86_64.")
-DISTRIBUTION = typer.Option(metavar="NAME", help="The exact one, such as tensorflow-cpu.")
+DISTRIBUTION = typer.Option(metavar="NAME", help="An exact distribution, such as tensorflow-cpu.")
 Cuda = Annotated[str | None, CUDA]
 Platform = Annotated[str | None, PLATFORM]
 Distribution = Annotated[str | None, DISTRIBUTION]
@@ -24,7 +24,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be 
 def target_fields(
     tensorflow: str | None, cuda: str | None, platform: str | None, distribution: str | None = None
 ) -> dict[str, object]:
-    """Only what was given, so that a tffarm.toml decides the rest."""
+    """Return the request fields of the target options that were given, so that a tffarm.toml decides the rest."""
     given = {"tensorflow": tensorflow, "cuda": cuda, "platform": platform, "distribution": distribution}
     return {name: value for name, value in given.items() if value}
 

@@ -1,4 +1,4 @@
-"""Seeing one build through: its log as it comes, its files, and its result."""
+"""Follows a build from the command line: streams its log, downloads its files and prints its result."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +19,7 @@ _LARGE_BYTES = 20 << 20
 
 
 def follow(client: Client, build: Build) -> Build:
+    """Stream a build's log to standard error, and return the build once it has ended. Ctrl-C cancels it."""
     if build.notice:
         print(build.notice, file=sys.stderr)
     if not build.state.has_ended:
@@ -27,7 +28,7 @@ def follow(client: Client, build: Build) -> Build:
                 for text in client.log(build.id, follow=True):
                     print(text.translate(CONTROLS), end="", file=sys.stderr, flush=True)
             except UnavailableError:
-                # The result does not need the log. If the farm itself is still away, this raises.
+                # The result does not depend on the log. If the farm itself is still unreachable, this raises.
                 client.get(build)
     with cancelling_on_interrupt(client, [build]):
         return client.wait(build)
@@ -45,6 +46,7 @@ def cancelling_on_interrupt(client: Client, builds: Iterable[Build]) -> Iterator
 
 
 def write(client: Client, downloads: Sequence[Download]) -> list[Path]:
+    """Download the files, with a progress bar if they are large, and return their paths."""
     total = sum(one.artifact.size for one in downloads if not one.link_name)
     if total < _LARGE_BYTES or not sys.stderr.isatty():
         return client.download_all(downloads)
@@ -56,9 +58,9 @@ def write(client: Client, downloads: Sequence[Download]) -> list[Path]:
 
 
 def conclude(build: Build, written: Sequence[Path] = (), *, as_json: bool) -> NoReturn:
-    """End the command that waited for this build."""
+    """Print the build's result and exit, with status 1 unless it succeeded."""
     print_build(build, written, as_json=as_json)
-    raise typer.Exit(build.state != State.SUCCEEDED)
+    raise typer.Exit(0 if build.state == State.SUCCEEDED else 1)
 
 
 def print_build(build: Build, written: Sequence[Path] = (), *, as_json: bool = False) -> None:
@@ -72,7 +74,7 @@ def print_build(build: Build, written: Sequence[Path] = (), *, as_json: bool = F
         print(build.failure.message.translate(CONTROLS))
         print_findings([*build.warnings, *(f for f in build.failure.findings if f not in build.warnings)], console)
     state = f"{build.state} ({build.failure.kind})" if build.failure else build.state
-    print(f"Build {build.id} {state}{', cached' * build.cached}: {build.target}")
+    print(f"Build {build.id} {state}{', cached' if build.cached else ''}: {build.target}")
     if build.evicted_at:
         print("Its files have been evicted. The same request builds them again.")
     for path in written:

@@ -1,4 +1,4 @@
-"""Link checks and findings, for a terminal. All is printed as `Text`, so no name or message is read as markup."""
+"""Prints link checks and findings. Everything is a Rich `Text`, so no name or message is read as markup."""
 
 from collections.abc import Iterable, Iterator
 
@@ -25,7 +25,7 @@ PROVIDERS = {
     "tensorflow": "from TensorFlow",
     "missing": "not found",
 }
-# A name inside a binary could otherwise send escape sequences to the terminal.
+# Escapes for control characters. Without them, a name in a binary could send escape sequences to the terminal.
 CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t"}
 
 
@@ -58,17 +58,18 @@ def _text(value: str, style: str = "") -> Text:
 
 def _facts(report: LinkCheck) -> Iterator[tuple[str, str | Tree]]:
     abi = {None: None, True: "C++11 ABI", False: "pre-C++11 ABI"}[report.cxx11_abi]
-    floors = report.requires.model_dump(exclude_none=True)
+    minimums = report.requires.model_dump(exclude_none=True)
     names = {"glibc": "glibc ", "glibcxx": "GLIBCXX_", "cxxabi": "CXXABI_", "macos": "macOS "}
     yield "Against", _target(report.target)
-    yield "Place", report.target.location or ""
+    yield "Location", report.target.location or ""
     yield "Binary", _join(f"{report.format} {report.architecture}", report.soname and f"soname {report.soname}", abi)
-    yield "Requires", _join(*(names[runtime] + version for runtime, version in floors.items()))
+    yield "Requires", _join(*(names[runtime] + version for runtime, version in minimums.items()))
     yield "GPU code", _join(*report.gpu_code.cubin, *report.gpu_code.ptx)
     yield "Run paths", _join(*report.search_paths)
     yield "Libraries", _tree(report) if report.dependencies else ""
     symbols = [symbol.demangled for symbol in report.unresolved[:MAX_SYMBOLS]]
-    if more := len(report.unresolved) - len(symbols):
+    more = len(report.unresolved) - len(symbols)
+    if more:
         symbols.append(f"and {more} more (--json lists all)")
     yield "Unresolved", "\n".join(symbols)
     yield "Load test", _load_test(report.load_test)

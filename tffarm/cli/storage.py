@@ -8,8 +8,8 @@ import typer
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from tffarm.cli import options
+from tffarm.cli.admin_connection import as_admin
 from tffarm.cli.builds import BuildId
-from tffarm.cli.operating import as_admin
 from tffarm.cli.services import DataDir
 from tffarm.client.http import Client
 from tffarm.errors import InvalidInputError
@@ -23,7 +23,7 @@ _STILL_FULL = "The disk is still full. Remove what else is on it, or evict furth
 @app.command()
 def gc(
     max_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Such as 50GiB. By default the farm's own limits.")
+        str | None, typer.Option(metavar="SIZE", help="Such as 50GiB. Default: the farm's configured limits.")
     ] = None,
     dry_run: options.DryRun = False,
     data_dir: DataDir = None,
@@ -62,7 +62,7 @@ def unpin(build_id: BuildId, data_dir: DataDir = None, as_json: options.Json = F
 
 @app.command()
 def verify(dry_run: options.DryRun = False, data_dir: DataDir = None, as_json: options.Json = False) -> None:
-    """Check every blob against its digest, and retire the builds of those that are lost. Exits with 1 if any is."""
+    """Check every blob against its digest, and evict the builds of missing or damaged ones. Exits with 1 if any."""
     with as_admin(data_dir) as client:
         pages = list(_verify_pages(client, dry_run))
     result = Verification(
@@ -81,13 +81,13 @@ def verify(dry_run: options.DryRun = False, data_dir: DataDir = None, as_json: o
         print(
             f"Checked {result.checked_blobs:,} blobs, {readable_size(result.checked_bytes)}: {len(result.lost)} lost."
         )
-    raise typer.Exit(bool(result.lost))
+    raise typer.Exit(1 if result.lost else 0)
 
 
 def _verify_pages(client: Client, dry_run: bool) -> Iterator[Verification]:
     for page in client.admin.verify(dry_run=dry_run):
         if page.next:
-            # Digests are spread evenly.
+            # Digests are uniformly distributed, so the cursor's first digits show the progress.
             print(f"Verifying: {int(page.next[:4], 16) / 0x10000:.0%}", file=sys.stderr)
         yield page
 

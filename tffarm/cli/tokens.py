@@ -11,22 +11,24 @@ from rich.console import Console
 from rich.table import Table
 
 from tffarm.cli import options
-from tffarm.cli.operating import as_admin, is_remote
+from tffarm.cli.admin_connection import as_admin, is_remote
 from tffarm.cli.services import DataDir
 from tffarm.errors import InvalidInputError
 from tffarm.results import Scope, Token, TokenList
 
-app = typer.Typer(help="Make, list and revoke access tokens.", no_args_is_help=True)
+app = typer.Typer()
+commands = typer.Typer(help="Make, list and revoke access tokens.", no_args_is_help=True)
+app.add_typer(commands, name="token")
 
-Name = Annotated[str, typer.Argument(help="Who it is for. Quotas and turns go by this name.")]
+Name = Annotated[str, typer.Argument(help="Who it is for. Quotas and fair scheduling go by this name.")]
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
-@app.command()
+@commands.command()
 def create(
     name: Name,
-    scope: Annotated[Scope, typer.Option(help="Each includes those before it.")] = Scope.BUILD,
+    scope: Annotated[Scope, typer.Option(help="Each scope includes those before it.")] = Scope.BUILD,
     expires: Annotated[str | None, typer.Option(metavar="AFTER", help="Such as 90d or 12h. By default never.")] = None,
     data_dir: DataDir = None,
     as_json: options.Json = False,
@@ -44,7 +46,7 @@ def create(
         print(token.secret)
 
 
-@app.command("list")
+@commands.command("list")
 def list_tokens(data_dir: DataDir = None, as_json: options.Json = False) -> None:
     """List the tokens, oldest first."""
     with as_admin(data_dir) as client:
@@ -58,7 +60,7 @@ def list_tokens(data_dir: DataDir = None, as_json: options.Json = False) -> None
     Console(markup=False).print(table)
 
 
-@app.command()
+@commands.command()
 def revoke(name: Name, data_dir: DataDir = None, as_json: options.Json = False) -> None:
     """Refuse a token from now on. Its name can then be used again."""
     with as_admin(data_dir) as client:

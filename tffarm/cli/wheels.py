@@ -23,7 +23,7 @@ def build_wheels(
     *,
     as_json: bool,
 ) -> int:
-    """Returns the exit status."""
+    """Build every request, pack and download a wheel for each platform, and return the exit status."""
     distributions = {request.get("distribution") for request in requests}
     required = distributions.pop() if len(distributions) == 1 else None
     options = WheelOptions.parse({"name": name, "version": version, "distribution": required})
@@ -33,10 +33,10 @@ def build_wheels(
         builds, refusals = [follow(client, client.submit(requests[0], sources))], []
 
     # A version is published once, so it must not go out with a target missing.
-    is_whole = not refusals and all(build.state == State.SUCCEEDED for build in builds)
-    wheels = client.wheels(builds, **options.model_dump()) if is_whole else []
+    all_built = not refusals and all(build.state == State.SUCCEEDED for build in builds)
+    wheels = client.wheels(builds, **options.model_dump()) if all_built else []
     written = write(client, [file for wheel in wheels for file in downloads_of(wheel, output)])
-    if not is_whole:
+    if not all_built:
         print("No wheel was packed, since not every target was built.", file=sys.stderr)
     if as_json:
         matrix.print_json([*builds, *wheels], refusals)
@@ -46,4 +46,4 @@ def build_wheels(
                 print_build(build)
         for path, wheel in zip(written, (wheel for wheel in wheels if wheel.artifacts), strict=True):
             print(f"Wrote {path} (build {wheel.id})")
-    return int(not is_whole or any(wheel.state != State.SUCCEEDED for wheel in wheels))
+    return 0 if all_built and all(wheel.state == State.SUCCEEDED for wheel in wheels) else 1

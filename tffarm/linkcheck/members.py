@@ -108,7 +108,7 @@ def _not_self_contained(member: Member, host: Member) -> Finding:
 
 
 def _error_count(report: LinkCheck) -> int:
-    return sum(finding.severity == "error" for finding in report.findings)
+    return sum(1 for finding in report.findings if finding.severity == "error")
 
 
 def _is_wrong_platform(report: LinkCheck) -> bool:

@@ -1,4 +1,4 @@
-"""One check and its result."""
+"""The result of a `tffarm doctor` check, and the checks that local and remote farms share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Check:
 
 
 def check(name: str, probe: Callable[[], str], *, otherwise: Status = "failed") -> Check:
-    """`probe` says what it found, or raises."""
+    """Run `probe`, which returns what it found. If it raises, the check gets the status `otherwise`."""
     try:
         return Check(name, "ok", probe())
     except FarmError as error:

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from tffarm.cli import options
+from tffarm.cli.admin_connection import is_remote
 from tffarm.cli.doctor.checks import Check, check
 from tffarm.cli.doctor.remote import examine_farm
-from tffarm.cli.operating import is_remote
 from tffarm.cli.services import DataDir, SandboxOption, working_sandbox
 from tffarm.client.connection import connect
 
@@ -33,7 +33,7 @@ def doctor(
             print(f"{result.status:<8}{result.name:<15}{result.detail}", flush=True)
     if as_json:
         print(json.dumps([asdict(result) for result in checks], indent=2))
-    raise typer.Exit(any(result.status == "failed" for result in checks))
+    raise typer.Exit(1 if any(result.status == "failed" for result in checks) else 0)
 
 
 def _remote() -> Iterator[Check]:

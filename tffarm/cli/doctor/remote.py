@@ -1,4 +1,4 @@
-"""A farm as its clients see it."""
+"""The `tffarm doctor` checks of a running farm, made over HTTP."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from tffarm.results import Readiness
 
 def examine_farm(client: Client) -> Iterator[Check]:
     try:
-        parts = client.readiness()
+        readiness = client.readiness()
     except FarmError as error:
         yield Check("farm", "failed", str(error))
         return
@@ -19,24 +19,25 @@ def examine_farm(client: Client) -> Iterator[Check]:
         client.builds(limit=1)
         return "builds can be read"
 
-    if faults := list(_faults(parts)):
+    faults = list(_faults(readiness))
+    if faults:
         yield Check("farm", "ok", f"{client.url} answers")
         yield from faults
     else:
         yield Check("farm", "ok", f"{client.url} answers, and so do its database and its store")
-    if parts.database:
+    if readiness.database:
         yield check("token", try_token)
-    if parts.broker:
+    if readiness.broker:
         yield Check("broker", "ok", "answers")
     else:
         yield Check("broker", "warning", "It does not answer, so builds start up to a second late.")
-    if parts.database:
-        yield check_workers(parts.workers)
+    if readiness.database:
+        yield check_workers(readiness.workers)
 
 
-def _faults(parts: Readiness) -> Iterator[Check]:
-    for name, answers in (("database", parts.database), ("storage", parts.storage)):
+def _faults(readiness: Readiness) -> Iterator[Check]:
+    for name, answers in (("database", readiness.database), ("storage", readiness.storage)):
         if not answers:
             yield Check(name, "failed", "It is down: the farm gets no answer from it.")
-        elif name in parts.full:
+        elif name in readiness.full:
             yield check_full(name)

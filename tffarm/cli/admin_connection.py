@@ -1,4 +1,4 @@
-"""Which farm an operator's command is for."""
+"""Connects an operator's command to its farm: a remote one over HTTP, or the local one through its data."""
 
 import os
 from contextlib import AbstractContextManager
@@ -14,5 +14,5 @@ def is_remote(data_dir: Path | None) -> bool:
 
 
 def as_admin(data_dir: Path | None, *, may_create: bool = False) -> AbstractContextManager[Client]:
-    """The farm that TFFARM_URL names, or else the one whose data the settings lead to, running or not."""
+    """Return a client for the farm at TFFARM_URL, or else for the local farm, which need not be running."""
     return connect() if is_remote(data_dir) else local_admin(data_dir, may_create=may_create)
