@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from tests.harness.releases import local_release
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
+from tffarm.linkcheck.target import Against
 from tffarm.targets.unpacked import UnpackedRelease
 
 VERSION = "2.19.1"

@@ -11,12 +11,12 @@ from pydantic import Field
 
 from tffarm.disk.tools import Progress, Tools
 from tffarm.errors import InvalidInputError
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.archives import Limits
 from tffarm.linkcheck.contents import Member, open_contents, printable
 from tffarm.linkcheck.members import check_members
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, basename
+from tffarm.linkcheck.target import Against
 from tffarm.model.parsing import RequestModel
 from tffarm.platforms import Platform
 from tffarm.settings import Settings

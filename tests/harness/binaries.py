@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 from tffarm.cli.environments import against_environment
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
+from tffarm.linkcheck.target import Against
 
 RUNNING_MAX = Path(__file__).parents[2] / "examples/running_max/running_max.cc"
 LINUX = Against.standalone(platform="linux-x86_64")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.harness.releases import local_release
 from tffarm.disk.tools import Tools
-from tffarm.linkcheck.against import Against
+from tffarm.linkcheck.target import Against
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.index import Index

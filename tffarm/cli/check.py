@@ -86,9 +86,9 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Name the cause and the fix of an error from a loader, a linker, a compiler, the JVM or Bazel."""
-    from tffarm.linkcheck import explain as explaining
+    from tffarm.linkcheck import explanations
 
-    findings = explaining.explain(_read_log(file).decode(errors="replace"))
+    findings = explanations.explain(_read_log(file).decode(errors="replace"))
     if as_json:
         _print_json(findings)
     elif findings:

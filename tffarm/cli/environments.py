@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tffarm.errors import InvalidInputError
-from tffarm.linkcheck.against import Against, Environment, TensorFlow
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.installations import find_libraries, find_package, platform_of, site_folders
+from tffarm.linkcheck.target import Against, Environment, TensorFlow
 
 # TensorFlow is not imported: that takes seconds, and fails in exactly the installations that need a check.
 PRINT_PATH = "import sys; sys.stdout.write('\\0' + '\\0'.join(sys.path))"

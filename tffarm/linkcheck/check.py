@@ -3,13 +3,13 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.loader import Process
 from tffarm.linkcheck.report import Dependency, LinkCheck, UnresolvedSymbol, verdict_of
 from tffarm.linkcheck.rules import diagnose, machine
 from tffarm.linkcheck.search import Library
+from tffarm.linkcheck.target import Against
 
 
 def check_binary(

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tffarm.errors import InvalidInputError
-from tffarm.linkcheck.against import PLATFORMS, TensorFlow
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.tables.libraries import FRAMEWORK, split_version
+from tffarm.linkcheck.target import PLATFORMS, TensorFlow
 
 DISTRIBUTION = re.compile(
     r"((?:tensorflow|tf_nightly)(?:_(?:cpu|gpu|macos|aarch64|cpu_aws|rocm))?)-(\d[^-]*)(?:-.*)?\.(?:dist|egg)-info"

@@ -11,12 +11,12 @@ from itertools import islice
 from pathlib import Path
 
 from tffarm.errors import InvalidInputError, TooLargeError
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary, Import
 from tffarm.linkcheck.names import demangle
 from tffarm.linkcheck.search import Candidate, Library, candidates, glibc_skips
 from tffarm.linkcheck.tables.libraries import FRAMEWORK, TENSORFLOW_LIBRARY, basename, known_library
+from tffarm.linkcheck.target import Against
 
 MAX_LIBRARIES = 500
 MAX_SEARCHED = 200  # search candidates that are kept for the report, for each missing library

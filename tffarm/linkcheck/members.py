@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tffarm.errors import TooLargeError
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.archives import Limits
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.contents import Member
@@ -14,6 +13,7 @@ from tffarm.linkcheck.formats.region import UnreadableBinaryError
 from tffarm.linkcheck.loader import MAX_UNRESOLVED
 from tffarm.linkcheck.report import Finding, LinkCheck, verdict_of
 from tffarm.linkcheck.tables.libraries import basename
+from tffarm.linkcheck.target import Against
 
 RELEASE_FOLDER = re.compile(r"tensorflow-(\d[^-]*)-(cpu|cuda-[\d.]+)")
 

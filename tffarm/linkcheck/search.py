@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.formats.elf import MACHINES
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.report import Provider
 from tffarm.linkcheck.tables.libraries import basename
+from tffarm.linkcheck.target import Against
 
 ELF_HEADER_SIZE, ELFCLASS64 = 64, 2
 ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}|^@loader_path")

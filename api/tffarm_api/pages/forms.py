@@ -15,7 +15,7 @@ from tffarm.disk.tar import Member, Stream, write_tar
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.farm.instance import Farm
 from tffarm.farm.planning.planner import Planner
-from tffarm.linkcheck.explain import explain
+from tffarm.linkcheck.explanations import explain
 from tffarm.model.parsing import parse_object, split_list
 from tffarm.platforms import Platform
 from tffarm.sources.archive_formats import is_archive

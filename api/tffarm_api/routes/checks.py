@@ -6,7 +6,7 @@ from starlette.datastructures import FormData, UploadFile
 
 from tffarm.checker import Checker, CheckRequest
 from tffarm.errors import InvalidInputError
-from tffarm.linkcheck.explain import explain
+from tffarm.linkcheck.explanations import explain
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.model.parsing import RequestModel, parse_object
 from tffarm_api.access import Reader

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from tests.harness.binaries import CALLS_F, DEFINES_F, LINUX, ORIGIN, causes, only_error
 from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError, TooLargeError
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.archives import Limits
 from tffarm.linkcheck.contents import open_contents
 from tffarm.linkcheck.members import check_members
+from tffarm.linkcheck.target import Against
 
 ANY = Against(platform="linux-x86_64", any_platform=True)
 FORMATS = ["zip", "tar", "tar.gz", "tar.bz2", "tar.xz", "tar.zst"]

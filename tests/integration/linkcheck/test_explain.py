@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.harness.binaries import CALLS_F, DEFINES_F, ORIGIN, USES_OP_KERNEL, run
 from tests.harness.published import whole
-from tffarm.linkcheck.explain import explain
+from tffarm.linkcheck.explanations import explain
 from tffarm.linkcheck.report import Finding
 
 STATUS = '#include "tensorflow/core/platform/status.h"\n'

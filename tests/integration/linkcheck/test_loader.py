@@ -17,8 +17,8 @@ from tests.harness.binaries import (
     only_error,
 )
 from tests.harness.published import against, framework
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
+from tffarm.linkcheck.target import Against
 
 NOTHING = (set(), set())
 FIXUPS = pytest.mark.parametrize("fixups", ["-Wl,-fixup_chains", "-Wl,-no_fixup_chains"])

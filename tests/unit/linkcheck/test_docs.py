@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from tffarm.linkcheck.explain import explain
+from tffarm.linkcheck.explanations import explain
 
 ROOT = Path(__file__).parents[3]
 FINDINGS = (ROOT / "docs/findings.md").read_text()

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.loader import Process
 from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.rules.wording import listing
 from tffarm.linkcheck.search import Candidate, Library, candidates
 from tffarm.linkcheck.tables.libraries import basename, link_flag, split_version
+from tffarm.linkcheck.target import Against
 
 
 def search_path_needed(process: Process) -> Iterator[Finding]:

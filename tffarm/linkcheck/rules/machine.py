@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from tffarm.linkcheck import tables
-from tffarm.linkcheck.against import PLATFORMS, Against
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.loader import Process
 from tffarm.linkcheck.names import demangle
@@ -12,6 +11,7 @@ from tffarm.linkcheck.rules.wording import error, listing, needs_chain
 from tffarm.linkcheck.tables.cuda import runs_on, soname_in, toolkits_for, toolkits_with
 from tffarm.linkcheck.tables.libraries import basename, known_library, split_version
 from tffarm.linkcheck.tables.systems import runtime_version
+from tffarm.linkcheck.target import PLATFORMS, Against
 
 SYSTEM_NAMES = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 FIRST_GLIBC_WITHOUT_EXECUTABLE_STACKS = "2.41"

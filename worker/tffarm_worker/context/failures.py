@@ -3,7 +3,7 @@
 import re
 
 from tffarm.errors import UnavailableError
-from tffarm.linkcheck.explain import explain
+from tffarm.linkcheck.explanations import explain
 from tffarm.results import Failure, FailureKind
 
 _ERROR = re.compile(r"\b(error|fatal)\b[^:\n]{0,20}:", re.IGNORECASE)

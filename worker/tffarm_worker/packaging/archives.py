@@ -9,9 +9,9 @@ from isal import igzip_threaded
 
 from tffarm.disk.tar import Link, Member, write_tar
 from tffarm.disk.tools import Progress
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.report import LinkCheck
+from tffarm.linkcheck.target import Against
 from tffarm.model.names import artifact_name
 from tffarm.model.request import Output
 from tffarm.platforms import Platform

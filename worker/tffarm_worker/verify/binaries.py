@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.report import Finding, LinkCheck, verdict_of
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
+from tffarm.linkcheck.target import Against
 from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 

@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 
 from tffarm.linkcheck.binary import read_binary
-from tffarm.linkcheck.explain import explain
+from tffarm.linkcheck.explanations import explain
 from tffarm.linkcheck.report import Finding, LinkCheck, LoadTest
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm.results import Failure, FailureKind, Target

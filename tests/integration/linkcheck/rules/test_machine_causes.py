@@ -4,10 +4,10 @@ import pytest
 
 from tests.harness.binaries import CALLS_F, DEFINES_F, LINUX, MACOS, ORIGIN, assert_passes, must, only_error
 from tffarm.errors import InvalidInputError
-from tffarm.linkcheck.against import Against
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.report import GpuCode
 from tffarm.linkcheck.tables.cuda import parse_gpu, runs_on
+from tffarm.linkcheck.target import Against
 
 
 def test_an_elf_file_is_not_for_macos(make):
