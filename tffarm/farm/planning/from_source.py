@@ -9,7 +9,7 @@ from packaging.version import Version
 from pydantic import BaseModel
 
 from tffarm.errors import InvalidInputError, UnavailableError
-from tffarm.farm.planning.workspaces import bazel_digests
+from tffarm.farm.planning.bazel import bazel_digests
 from tffarm.linkcheck.tables.libraries import FRAMEWORK
 from tffarm.model.names import artifact_name
 from tffarm.model.plan import SOURCE_DISTRIBUTION, FromSourceJob, Plan, SourceCuda

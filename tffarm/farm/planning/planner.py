@@ -15,7 +15,7 @@ from tffarm.farm.db.records import get_build
 from tffarm.farm.db.workers import cuda_images
 from tffarm.farm.planning.from_source import SourcePlanner, built_release
 from tffarm.farm.planning.libraries import LibraryPlanner
-from tffarm.farm.planning.workspaces import plan_workspace, require_bazel_platform
+from tffarm.farm.planning.bazel import plan_workspace, require_bazel_platform
 from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.tables.tensorflow import cxx_standard
 from tffarm.model.plan import CudaPlan, LibtensorflowJob, OpJob, Plan, WarmJob, toolchain_digests
