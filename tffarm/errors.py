@@ -53,6 +53,13 @@ class UnavailableError(FarmError):
     status = 503
 
 
+class OtherVersionError(UnavailableError):
+    """A plan is another version's. This version would store a different result under its key."""
+
+    def __init__(self) -> None:
+        super().__init__("The build was planned by another version of tffarm. Submit it again.")
+
+
 class QuotaError(UnavailableError):
     """The caller already has too many queued builds."""
 

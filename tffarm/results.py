@@ -84,6 +84,8 @@ class Build(BaseModel, frozen=True):
     kind: str
     state: State
     cached: bool
+    submission: int | None = None
+    """The caller's request for this build, whose warnings are among `warnings`."""
     target: Target
     artifacts: list[Artifact]
     failure: Failure | None

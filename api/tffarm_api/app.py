@@ -5,8 +5,8 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
+from tffarm.farm.catalog import FarmCatalog
 from tffarm.farm.instance import Farm
-from tffarm.farm.planning.planner import Planner
 from tffarm_api import pages, problems
 from tffarm_api.guards import RequestGuard
 from tffarm_api.routes import artifacts, bazel_cache, builds, checks, health, limits, storage, targets, tokens, wheels
@@ -23,7 +23,7 @@ def create_app(farm: Farm) -> FastAPI:
         responses=problems.RESPONSES,
     )
     app.state.farm = farm
-    app.state.planner = Planner(farm.settings, farm.database)
+    app.state.catalog = FarmCatalog(farm.settings, farm.database)
     problems.install(app)
     app.add_middleware(RequestGuard, settings=farm.settings)
     for routes in (builds, limits, artifacts, checks, targets, wheels, bazel_cache, storage, tokens, health):

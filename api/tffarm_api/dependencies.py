@@ -5,16 +5,16 @@ from typing import Annotated, cast
 from fastapi import Depends, Request
 
 from tffarm.farm.instance import Farm
-from tffarm.farm.planning.planner import Planner
+from tffarm.farm.planning.catalog import Catalog
 
 
 async def _farm(request: Request) -> Farm:
     return cast(Farm, request.app.state.farm)
 
 
-async def _planner(request: Request) -> Planner:
-    return cast(Planner, request.app.state.planner)
+async def _catalog(request: Request) -> Catalog:
+    return cast(Catalog, request.app.state.catalog)
 
 
 FarmDep = Annotated[Farm, Depends(_farm)]
-PlannerDep = Annotated[Planner, Depends(_planner)]
+CatalogDep = Annotated[Catalog, Depends(_catalog)]

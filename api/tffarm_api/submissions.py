@@ -1,19 +1,23 @@
 """From the body of a request to a queued or shared build."""
 
 import hashlib
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
-from fastapi import Request
+from fastapi import Query, Request
 
 from tffarm.errors import InvalidInputError, TooLargeError
+from tffarm.farm.db.records import find_outdated_result
 from tffarm.farm.db.submissions import Submission, join, require_room, submit
 from tffarm.farm.instance import Farm
+from tffarm.farm.planning.catalog import Catalog
+from tffarm.farm.planning.context import Sources
 from tffarm.farm.planning.left_out import files_left_out, take_omissions, unread_project_files
-from tffarm.farm.planning.planner import Planner, Sources
+from tffarm.farm.planning.planner import PlannedRequest, plan_build
 from tffarm.farm.queue import announce_work
+from tffarm.linkcheck.report import Finding
 from tffarm.model.parsing import parse_object
 from tffarm.model.plan import Plan
 from tffarm.model.request import parse_inline_sources, parse_request
@@ -28,6 +32,11 @@ from tffarm_api.metrics import SUBMISSIONS
 _FIELDS_OF_A_REPACK = {"kind", "tensorflow", "cuda", "platform", "distribution", "outputs"}
 _FIELDS_OF_A_PROJECT = {"libraries", "targets", "tests"}
 
+SubmissionId = Annotated[
+    int | None,
+    Query(ge=0, lt=2**63, description="Which of your requests for the build to show the warnings of; else the latest"),
+]
+
 
 @dataclass(frozen=True)
 class RawRequest:
@@ -39,12 +48,14 @@ class RawRequest:
 
 @asynccontextmanager
 async def read_request(request: Request) -> AsyncIterator[RawRequest]:
+    """Read a JSON body, or a form with the parts `request` and `sources`."""
     if not is_multipart(request.headers):
         yield RawRequest(parse_object(await request.body(), "The request"))
         return
     async with read_form(request, max_files=2) as form:
         names = [name for name, _ in form.multi_items()]
-        if wrong := [name for name in names if name not in ("request", "sources") or names.count(name) > 1]:
+        wrong = [name for name in names if name not in ("request", "sources") or names.count(name) > 1]
+        if wrong:
             raise InvalidInputError(f"Unexpected part {wrong[0]!r}. Send one `request` (JSON) and one `sources`.")
         fields, sources = form.get("request", "{}"), form.get("sources")
         if isinstance(sources, str):
@@ -55,7 +66,7 @@ async def read_request(request: Request) -> AsyncIterator[RawRequest]:
 
 @asynccontextmanager
 async def read_allowed_request(request: Request, caller: Caller) -> AsyncIterator[RawRequest]:
-    """Somebody who may only read can have an official wheel repacked, which runs no code of theirs."""
+    """Read a request that the caller may make. A reader may only have an official wheel repacked: that runs no code."""
     if caller.may(Scope.BUILD):
         async with read_request(request) as raw:
             yield raw
@@ -70,29 +81,36 @@ async def read_allowed_request(request: Request, caller: Caller) -> AsyncIterato
     yield RawRequest(fields)
 
 
-def submit_request(farm: Farm, planner: Planner, raw: RawRequest, submitter: str) -> Submission:
+def submit_request(farm: Farm, catalog: Catalog, raw: RawRequest, submitter: str) -> Submission:
+    """Plan the request, and submit the plan."""
     with closing(_new_tree(farm)) as tree:
-        plan = _plan(farm, planner, raw, tree)
-        return submit_plan(farm, plan, tree.tar_chunks(), submitter)
+        planned = _plan(farm, catalog, raw, tree)
+        return submit_plan(farm, planned.plan, submitter, sources=tree.tar_chunks(), warnings=planned.warnings)
 
 
-def submit_plan(farm: Farm, plan: Plan, sources: Iterable[bytes], submitter: str) -> Submission:
-    """Share the plan's live build, or store its sources and queue one, within the submitter's quota."""
-    submission = join(farm.database, plan, submitter)
+def submit_plan(
+    farm: Farm, plan: Plan, submitter: str, *, sources: Iterable[bytes] = (), warnings: Sequence[Finding] = ()
+) -> Submission:
+    """Share the plan's live build, or store its sources and queue one, within the submitter's quota.
+
+    If the plan has a result with reports by an older checker, what is queued only checks that result again.
+    """
+    submission = join(farm.database, plan, submitter, warnings)
     if submission is None:
         require_room(farm.database, submitter, farm.settings.max_queued_builds)
         if plan.sources:
             farm.blobs.put(sources)
-        submission = submit(farm.database, plan, submitter, max_queued=farm.settings.max_queued_builds)
+        plan = plan.with_recheck(find_outdated_result(farm.database, plan))
+        submission = submit(farm.database, plan, submitter, warnings, max_queued=farm.settings.max_queued_builds)
         announce_work(farm.celery, plan.queue)
     SUBMISSIONS.labels(str(submission.cached).lower()).inc()
     return submission
 
 
-def plan_request(farm: Farm, planner: Planner, raw: RawRequest) -> Plan:
-    """What would be built. Nothing is stored or queued."""
+def plan_request(farm: Farm, catalog: Catalog, raw: RawRequest) -> PlannedRequest:
+    """Plan the request, without storing or queueing anything."""
     with closing(_new_tree(farm)) as tree:
-        return _plan(farm, planner, raw, tree)
+        return _plan(farm, catalog, raw, tree)
 
 
 def _new_tree(farm: Farm) -> SourceTree:
@@ -107,7 +125,7 @@ def _project_file(tree: SourceTree, limit: int) -> bytes | None:
     return tree.read(PROJECT_FILE)
 
 
-def _plan(farm: Farm, planner: Planner, raw: RawRequest, tree: SourceTree) -> Plan:
+def _plan(farm: Farm, catalog: Catalog, raw: RawRequest, tree: SourceTree) -> PlannedRequest:
     fields = dict(raw.fields)
     inline = fields.pop("sources", None)
     if raw.archive and inline is not None:
@@ -117,7 +135,7 @@ def _plan(farm: Farm, planner: Planner, raw: RawRequest, tree: SourceTree) -> Pl
     elif inline is not None:
         read_inline(parse_inline_sources(inline).files, tree)
     else:
-        return planner.plan(parse_request(fields), None)
+        return plan_build(catalog, parse_request(fields), None)
     omissions = take_omissions(tree)
     digest = hashlib.sha256()
     for chunk in tree.tar_chunks():
@@ -126,8 +144,8 @@ def _plan(farm: Farm, planner: Planner, raw: RawRequest, tree: SourceTree) -> Pl
     try:
         request = parse_request(fields, _project_file(tree, farm.settings.max_text_size))
         warnings += files_left_out(omissions, request, tree)
-        plan = planner.plan(request, Sources(tree, digest.hexdigest()))
+        planned = plan_build(catalog, request, Sources(tree, digest.hexdigest()))
     except InvalidInputError as error:
         # A file that was not sent, or not read, is often the cause.
         raise type(error)(" ".join([str(error), *(f"{one.message} {one.fix}" for one in warnings)])) from error
-    return plan.model_copy(update={"warnings": [*plan.warnings, *warnings]})
+    return PlannedRequest(planned.plan, [*planned.warnings, *warnings])

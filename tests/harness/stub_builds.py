@@ -5,19 +5,20 @@ from uuid import uuid4
 
 from tffarm.farm.db import attempts, records, submissions
 from tffarm.farm.db.attempts import Report, StoredArtifact
+from tffarm.farm.planning.warm import WarmJob
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.model.plan import Plan, WarmJob, queue_name
+from tffarm.model.plan import Plan, queue_name
 from tffarm.results import Provenance, Target
-from tffarm.targets.wheel import Wheel
+from tffarm.targets.origins import BuiltArchive
 
 QUEUES = [queue_name("linux-x86_64")]
 HOUR = timedelta(hours=1)
 
 
-def new_plan(sources=None, wheel="0" * 64):
+def new_plan(sources=None, archive=None):
     return Plan(
         target=Target(tensorflow="2.19.1", distribution="tensorflow", cuda=None, platform="linux-x86_64"),
-        wheel=Wheel(distribution="tensorflow", version="2.19.1", filename="tensorflow.whl", sha256=wheel),
+        tensorflow=BuiltArchive(version="2.19.1", sha256=archive) if archive else None,
         sources=sources,
         cuda=None,
         toolchain={},

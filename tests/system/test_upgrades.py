@@ -14,7 +14,7 @@ def test_a_worker_builds_an_older_farms_plan_and_refuses_a_newer_ones(tmp_path):
     with connect(f"sqlite:///{tmp_path}/tffarm.db").begin() as connection:
         for build, number in ((older, 0), (newer, 9999)):
             plan = connection.scalar(select(BuildRow.plan).where(BuildRow.id == build.id))
-            plan["revisions"] = dict.fromkeys(plan["revisions"], number)
+            plan["revision"] = number
             connection.execute(update(BuildRow).where(BuildRow.id == build.id).values(plan=plan))
 
     with serve(tmp_path, max_attempts=1) as farm:

@@ -23,6 +23,9 @@ def follow(client: Client, build: Build) -> Build:
     if build.notice:
         print(build.notice, file=sys.stderr)
     if not build.state.has_ended:
+        # The log is shared with others, so it lacks the warnings that planning gave this request.
+        for warning in build.warnings:
+            print(f"{warning.severity}: {warning.message}".translate(CONTROLS), file=sys.stderr)
         with cancelling_on_interrupt(client, [build]):
             try:
                 for text in client.log(build.id, follow=True):
@@ -73,6 +76,9 @@ def print_build(build: Build, written: Sequence[Path] = (), *, as_json: bool = F
     if build.failure:
         print(build.failure.message.translate(CONTROLS))
         print_findings([*build.warnings, *(f for f in build.failure.findings if f not in build.warnings)], console)
+    else:
+        reported = [finding for artifact in build.artifacts for finding in artifact.link_check.findings]
+        print_findings((warning for warning in build.warnings if warning not in reported), console)
     state = f"{build.state} ({build.failure.kind})" if build.failure else build.state
     print(f"Build {build.id} {state}{', cached' if build.cached else ''}: {build.target}")
     if build.evicted_at:

@@ -98,15 +98,16 @@ class Client:
     def wait(self, build: Build | str) -> Build:
         latest = build = self.poll(build) if isinstance(build, str) else build
         while not latest.state.has_ended:
-            latest = self.poll(build.id, wait=_LONG_POLL_SECONDS)
+            latest = self.poll(build, wait=_LONG_POLL_SECONDS)
         return latest.model_copy(update={"cached": build.cached})
 
     def get(self, build: Build | str, *, wait: float = 0) -> Build:
-        return self.call(Build, "GET", _build_path(build), params={"wait": wait})
+        return self.call(Build, "GET", _build_path(build), params={"wait": wait, **_submission(build)})
 
     def poll(self, build: Build | str, *, wait: float = 0) -> Build:
         """Like `get`, but retry during an outage."""
-        options = {"params": {"wait": wait}, "timeout": httpx.Timeout(wait + _LONG_POLL_SECONDS, connect=10)}
+        params = {"wait": wait, **_submission(build)}
+        options = {"params": params, "timeout": httpx.Timeout(wait + _LONG_POLL_SECONDS, connect=10)}
         return retry_with_backoff(lambda: self.call(Build, "GET", _build_path(build), **options), self.outage_seconds)
 
     def builds(self, *, limit: int = 50, after: str | None = None, **filters: str | None) -> BuildPage:
@@ -139,7 +140,7 @@ class Client:
 
     def cancel(self, build: Build | str, *, force: bool = False) -> Build:
         """Withdraw your request for a build. With `force`, an admin cancels the build for all who requested it."""
-        return self.call(Build, "POST", f"{_build_path(build)}/cancel", params={"force": force})
+        return self.call(Build, "POST", f"{_build_path(build)}/cancel", params={"force": force, **_submission(build)})
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
@@ -287,6 +288,11 @@ class Client:
 
 def _id(build: Build | str) -> str:
     return build if isinstance(build, str) else build.id
+
+
+def _submission(build: Build | str) -> dict[str, int]:
+    """Return the query that keeps a shared build's warnings those of the request that it was the answer to."""
+    return {"submission": build.submission} if isinstance(build, Build) and build.submission is not None else {}
 
 
 def _build_path(build: Build | str) -> str:

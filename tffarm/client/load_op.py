@@ -22,8 +22,9 @@ from pydantic import BaseModel, ValidationError
 from tffarm.client.download_cache import download_cache
 from tffarm.client.packing.upload import packed
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
+from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
 from tffarm.linkcheck.report import Finding
-from tffarm.model.plan import REVISIONS
+from tffarm.model.kinds import KINDS
 from tffarm.model.wheels.job import Variant
 from tffarm.model.wheels.libraries import op_libraries, variant_of
 from tffarm.op_loader.runtime import load_variant
@@ -113,7 +114,10 @@ def running_target(tensorflow: Any) -> dict[str, Any]:
 
 def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
     """Of this tffarm, the request, and the files' paths and contents. Times and owners are no part of it."""
-    digest = hashlib.sha256(json.dumps([version("tffarm"), REVISIONS, request], sort_keys=True).encode())
+    # The kind may be in the sources' tffarm.toml, so every kind that takes sources counts.
+    revisions = {kind.name: kind.revision for kind in KINDS.values() if "sources" in kind.fields}
+    parts = [version("tffarm"), revisions, CHECKER_REVISION, request]
+    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode())
     for pins in sorted(IMAGES_DIR.glob("*.lock")):
         digest.update(pins.read_bytes())
     try:

@@ -7,7 +7,7 @@ from celery import Celery
 from kombu.exceptions import OperationalError
 
 from tffarm.errors import InvalidInputError
-from tffarm.model.plan import SOURCE_QUEUE
+from tffarm.model.kinds import SOURCE_QUEUE
 
 TASK = "tffarm.build"
 

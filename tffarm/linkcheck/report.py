@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-# Part of every build's cache key. Raise it when the same binary can get another report.
+# Raise it when the same binary can get another report. Stored artifacts are then checked again when asked for.
 REVISION = 2
 
 Verdict = Literal["pass", "warn", "fail"]

@@ -1,31 +1,19 @@
-"""A request with nothing left to decide. Its digest is the cache key, and a worker needs nothing else to build it."""
+"""A plan is a request with nothing left to decide. Its digest is the cache key, and a worker needs nothing else."""
 
 import hashlib
 import json
-from typing import Annotated, Literal
+from typing import ClassVar, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializeAsAny
 
-from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
-from tffarm.linkcheck.report import Finding
-from tffarm.model.request import Output
-from tffarm.model.wheels.job import WheelJob
+from tffarm.linkcheck import report
+from tffarm.linkcheck.report import Finding, LinkCheck
+from tffarm.model.kinds import KINDS, Kind
 from tffarm.platforms import MACOS, Platform
 from tffarm.results import Target
 from tffarm.sources.file_names import Language
+from tffarm.targets.origins import Origin, blobs_of
 from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
-from tffarm.targets.wheel import Wheel
-
-RECIPE_REVISION = 2
-"""Raise this with any change to a recipe that can alter what it makes."""
-
-REVISIONS = {"recipe": RECIPE_REVISION, "checker": CHECKER_REVISION}
-
-SOURCE_QUEUE = "tffarm.from-source"
-"""For builds that take hours. Workers have separate places for them, so that no op waits behind one."""
-
-SOURCE_DISTRIBUTION = "from-source"
-"""What a target has in place of a distribution's name, when the farm compiled its TensorFlow."""
 
 
 class Unit(BaseModel, frozen=True):
@@ -37,6 +25,8 @@ class Unit(BaseModel, frozen=True):
 
 
 class LibraryPlan(BaseModel, frozen=True):
+    """One shared library to compile and link."""
+
     name: str
     units: list[Unit]
     include_dirs: list[str]
@@ -52,96 +42,108 @@ class LibraryPlan(BaseModel, frozen=True):
     relocatable_device_code: bool
 
 
-class OpJob(BaseModel, frozen=True):
-    kind: Literal["op"] = "op"
-    libraries: list[LibraryPlan]
-
-
-class LibtensorflowJob(BaseModel, frozen=True):
-    kind: Literal["libtensorflow"] = "libtensorflow"
-    outputs: list[Output]
-
-
-class BazelJob(BaseModel, frozen=True):
-    kind: Literal["bazel"] = "bazel"
-    bazel: str
-    targets: list[str]
-    tests: list[str]
-    cuda_libraries: list[str]
-
-
-class SourceCuda(BaseModel, frozen=True):
-    version: str
-    cudnn: str
-    packages: PackageSet | None
-    """None where Bazel downloads CUDA itself."""
-
-
-class FromSourceJob(BaseModel, frozen=True):
-    kind: Literal["from-source"] = "from-source"
-    source: str
-    """The SHA-256 of the release's source archive."""
-    bazel: str
-    clang: str
-    """The name of its pinned set."""
-    cuda: SourceCuda | None
-    configs: list[str]
-    optional_configs: list[str]
-    environment: dict[str, str]
-    cpu_flags: list[str]
-    cxx11_abi: bool
-    monolithic: bool
-    jni: bool
-    patches: list[str]
-    outputs: list[Output]
-
-
-class WarmJob(BaseModel, frozen=True):
-    kind: Literal["warm"] = "warm"
-    nonce: str
-    """What it fills is one worker's, and may have been evicted, so no two such jobs are the same."""
-
-
-Job = Annotated[OpJob | LibtensorflowJob | BazelJob | FromSourceJob | WarmJob | WheelJob, Field(discriminator="kind")]
-
-
 class CudaPlan(BaseModel, frozen=True):
+    """The CUDA toolkit and compiler that a build uses."""
+
     version: str
     compiler: Literal["nvcc", "clang"]
     image: str | None
     """The id of the operator's image that holds the toolkit, or None for pinned packages."""
 
 
-class Plan(BaseModel, frozen=True):
+class StoredFile(BaseModel, frozen=True):
+    """An artifact in the blob store, with the report on it."""
+
+    name: str
+    sha256: str
+    size: int
+    link_check: LinkCheck
+
+
+class StoredResult(BaseModel, frozen=True):
+    """What a build that succeeded left behind, with all that is needed to link-check its artifacts again."""
+
+    build_id: str
+    checker: int
+    """The revision of the link checker that wrote the artifacts' reports."""
+    tensorflow: Origin | None
+    artifacts: list[StoredFile]
+    warnings: list[Finding]
+    """The warnings that the worker found."""
+    inputs: dict[str, str]
+    """The inputs that the build's provenance lists."""
+
+
+class Job(BaseModel, frozen=True, extra="forbid"):
+    """The part of a plan that is particular to its kind. Each kind has a subclass."""
+
+    outside_key: ClassVar[frozenset[str]] = frozenset()
+    """The fields that cannot alter an artifact, and so are no part of the cache key."""
+
+    kind: str
+
+    @property
+    def inputs(self) -> list[str]:
+        """The digests of the blobs that the recipe reads, apart from the plan's sources and TensorFlow."""
+        return []
+
+
+class Plan(BaseModel, frozen=True, extra="forbid"):
+    """One build: its target, its inputs and its job."""
+
     target: Target
-    wheel: Wheel
-    """For an op against a from-source build, that build's archive."""
-    sources: str | None
+    tensorflow: Origin | None = None
+    """The TensorFlow that the job builds against or repacks, if there is one."""
+    sources: str | None = None
     """The digest of the source tree's tar."""
-    cuda: CudaPlan | None
+    cuda: CudaPlan | None = None
     toolchain: dict[str, str]
     """The digest of each pinned set that the build may use, by name."""
-    job: Job
-    warnings: list[Finding] = []
-    revisions: dict[str, int] = REVISIONS
+    job: SerializeAsAny[Job]
+    revision: int = Field(default_factory=lambda fields: KINDS[fields["job"].kind].revision)
+    """The revision of the job's kind."""
+    checker: int = Field(default_factory=lambda: report.REVISION)
+    """The oldest revision of the link checker that may write the reports. It is no part of the key."""
+    recheck: StoredResult | None = None
+    """An earlier result of the same key, to link-check again in place of building. It is no part of the key."""
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.job.kind]
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps(self.model_dump(mode="json"), sort_keys=True).encode()).hexdigest()
+        """The digest of all that can alter an artifact."""
+        fields = self.model_dump(mode="json", exclude={"job", "checker", "recheck"})
+        fields["job"] = self.job.model_dump(mode="json", exclude=set(self.job.outside_key))
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
     @property
     def queue(self) -> str:
-        if isinstance(self.job, FromSourceJob):
-            return SOURCE_QUEUE
-        return queue_name(self.target.platform, self.cuda.image if self.cuda else None)
+        # A re-check only reads files, so it needs no operator's image and never waits behind a source build.
+        if self.recheck:
+            return queue_name(self.target.platform)
+        return self.kind.queue or queue_name(self.target.platform, self.cuda.image if self.cuda else None)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The digests of all the blobs that the build reads. Eviction leaves them alone while the build is live."""
+        sources = [self.sources] if self.sources else []
+        stored = [artifact.sha256 for artifact in self.recheck.artifacts] if self.recheck else []
+        return [*sources, *blobs_of(self.tensorflow), *self.job.inputs, *stored]
+
+    def with_recheck(self, result: StoredResult | None) -> "Plan":
+        """Return the plan of the same key that checks this result again, or with None the one that builds."""
+        return Plan(**{**dict(self), "recheck": result})
 
 
 def queue_name(platform: str, image: str | None = None) -> str:
-    """A build in an operator's image waits for a worker that has that image."""
+    """Name a platform's queue. A build in an operator's image waits for a worker that has that image."""
     return f"tffarm.{platform}" + (f".{image.removeprefix('sha256:')[:12]}" if image else "")
 
 
 def toolchain_digests(platform: Platform, cuda: CudaPlan | None) -> dict[str, str]:
+    """Return the digests of the pinned sets that any build for this platform and toolkit may use, by name."""
     cpu = pinned_sets("cpu")
     sets = [cpu["root"], cpu["clang"], cpu[platform]]
     if platform.traits.emulator:

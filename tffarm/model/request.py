@@ -1,18 +1,24 @@
 """What a user asks for. docs/requests.md describes each field."""
 
 import tomllib
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Container, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
+from tffarm.model.kinds import KINDS
 from tffarm.model.parsing import MAX_PROBLEMS, RequestModel, describe_problem, matching
 from tffarm.platforms import Platform
 from tffarm.sources.file_names import PROJECT_FILE
 
 Output = Literal["framework", "framework-archive", "archive"]
+
+if TYPE_CHECKING:
+    KindName = str
+else:
+    KindName = Literal[tuple(dict.fromkeys(kind.requested_as for kind in KINDS.values() if kind.requested_as))]
 
 
 def _printable(text: str) -> str:
@@ -67,7 +73,7 @@ class FromSource(RequestModel):
 
 
 class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": "2.19.1"}]}):
-    kind: Literal["op", "libtensorflow", "bazel", "warm"] | None = None
+    kind: KindName | None = None
     tensorflow: Word = Field(examples=["2.19.1"])
     cuda: Annotated[Word | None, BeforeValidator(_cuda)] = None
     distribution: Word | None = None
@@ -85,7 +91,8 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
     @model_validator(mode="after")
     def _library_names_differ(self) -> Self:
         names = [library.name for library in self.libraries or []]
-        if repeated := {name for name in names if names.count(name) > 1}:
+        repeated = {name for name in names if names.count(name) > 1}
+        if repeated:
             raise ValueError(f"two libraries are named {min(repeated)}")
         return self
 
@@ -94,7 +101,7 @@ _NESTED: dict[str, type[RequestModel]] = {"overrides": Override, "libraries": Li
 
 
 def parse_request(fields: Mapping[str, Any], project_file: bytes | None = None) -> BuildRequest:
-    """The request's own fields, over those of the sources' tffarm.toml."""
+    """Validate a request's fields, which override those of the sources' tffarm.toml."""
     try:
         defaults = tomllib.loads(project_file.decode("utf-8-sig")) if project_file else {}
     except ValueError as error:
@@ -105,12 +112,8 @@ def parse_request(fields: Mapping[str, Any], project_file: bytes | None = None) 
         return BuildRequest.model_validate({**defaults, **fields})
     except ValidationError as error:
         from_file = defaults.keys() - fields.keys()
-        raise InvalidInputError(
-            " ".join(
-                f"In {PROJECT_FILE}, " * bool(from_file.intersection(problem["loc"][:1])) + _describe(problem)
-                for problem in error.errors()[:MAX_PROBLEMS]
-            )
-        ) from error
+        sentences = [_describe(problem, from_file) for problem in error.errors()[:MAX_PROBLEMS]]
+        raise InvalidInputError(" ".join(sentences)) from error
 
 
 def parse_inline_sources(value: object) -> InlineSources:
@@ -120,10 +123,11 @@ def parse_inline_sources(value: object) -> InlineSources:
         raise InvalidInputError('`sources` must be {"files": {"path": "text"}}, or sent as an archive.') from error
 
 
-def _describe(problem: ErrorDetails) -> str:
-    owner = next((model for name, model in _NESTED.items() if name in problem["loc"][:-1]), BuildRequest)
-    is_unnamed = (problem["type"], problem["loc"]) == ("missing", ("tensorflow",))
-    return (
-        describe_problem(problem, owner)
-        + f" Set it in the request, with --tensorflow or in {PROJECT_FILE}." * is_unnamed
-    )
+def _describe(problem: ErrorDetails, from_file: Container[object]) -> str:
+    """Describe one validation error. `from_file` holds the fields whose values came from tffarm.toml."""
+    location = problem["loc"]
+    owner = next((model for name, model in _NESTED.items() if name in location[:-1]), BuildRequest)
+    sentence = describe_problem(problem, owner)
+    if (problem["type"], location) == ("missing", ("tensorflow",)):
+        return f"{sentence} Set it in the request, with --tensorflow or in {PROJECT_FILE}."
+    return f"In {PROJECT_FILE}, {sentence}" if location and location[0] in from_file else sentence

@@ -4,6 +4,7 @@ import re
 from datetime import timedelta
 from email import message_from_bytes
 from functools import partial
+from typing import Protocol
 from zipfile import ZipFile
 
 from packaging.requirements import Requirement
@@ -15,6 +16,7 @@ from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.platforms import Platform
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import MetadataCache, get_or_fetch
+from tffarm.targets.origins import Origin
 from tffarm.targets.pythons import compatible_pythons, python_minor
 from tffarm.targets.wheel import ListedWheel, Wheel
 
@@ -29,13 +31,29 @@ class ReleaseCuda(BaseModel, frozen=True):
     architectures: list[str]
 
 
+class AnyRelease(Protocol):
+    """What planning needs to know of a TensorFlow, wherever it comes from."""
+
+    @property
+    def origin(self) -> Origin: ...
+
+    @property
+    def cuda(self) -> ReleaseCuda | None: ...
+
+
 class Release(BaseModel, frozen=True):
+    """A TensorFlow on the package index."""
+
     wheel: Wheel
     cuda: ReleaseCuda | None
     has_standalone_runtime: bool
     """Whether the C API is in a library that loads without Python."""
     yanked: str | None = None
     """The reason, which may be empty, if the wheel is yanked from the index. Otherwise None."""
+
+    @property
+    def origin(self) -> Wheel:
+        return self.wheel
 
 
 class _Contents(BaseModel):

@@ -21,16 +21,16 @@ _LARGE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class UnpackedRelease:
-    wheel: Wheel
+    """A TensorFlow in a folder: an unpacked wheel or archive, or what a source build has just compiled."""
+
+    distribution: str
+    version: str
     root: Path
 
     @property
-    def version(self) -> str:
-        return self.wheel.version
-
-    @property
-    def distribution(self) -> str:
-        return self.wheel.distribution
+    def label(self) -> str:
+        """A name that no other TensorFlow has, for the tools that are derived from this one."""
+        return self.root.name
 
     @property
     def package_dir(self) -> Path:
@@ -42,7 +42,7 @@ class UnpackedRelease:
 
     @property
     def framework(self) -> Path:
-        """Some wheels hold copies under the library's other names too. This is the one that binaries ask for."""
+        """The framework library under its soname. Some wheels hold copies under its other names too."""
         return self._by_soname("libtensorflow_framework")
 
     @property
@@ -63,8 +63,13 @@ class UnpackedRelease:
         return next(path for name in names if (path := self.package_dir / name).exists())
 
 
+def release_entry(label: str) -> str:
+    """Name the entry of the tools folder that holds an unpacked TensorFlow."""
+    return f"tensorflow/{label}"
+
+
 def unpack_release(wheel: Wheel, index: Index, tools: Tools, progress: Progress) -> UnpackedRelease:
-    """Everything native in the wheel, which is downloaded whole so that its digest can be checked."""
+    """Unpack everything native in a wheel. It is downloaded whole, so that its digest can be checked."""
 
     def make(folder: Path) -> None:
         download = folder.with_name(f".{wheel.label}.whl")
@@ -80,11 +85,12 @@ def unpack_release(wheel: Wheel, index: Index, tools: Tools, progress: Progress)
                 future.result()
         download.unlink()
 
-    return UnpackedRelease(wheel, tools.ensure(f"tensorflow/{wheel.label}", make, progress, evictable=True))
+    root = tools.ensure(release_entry(wheel.label), make, progress, evictable=True)
+    return UnpackedRelease(wheel.distribution, wheel.version, root)
 
 
 def unpack_framework(wheel: Wheel, index: Index, tools: Tools, progress: Progress) -> UnpackedRelease:
-    """At least the framework library. Nothing else of the wheel is fetched for it."""
+    """Unpack a wheel's framework library, fetching nothing else. A wheel that is unpacked whole serves too."""
 
     def make(folder: Path) -> None:
         progress(f"Fetching the framework library from {wheel.filename}")
@@ -92,13 +98,13 @@ def unpack_framework(wheel: Wheel, index: Index, tools: Tools, progress: Progres
             for name, member in _members(archive, _FRAMEWORK).items():
                 extract_member(archive, member, folder / name)
 
-    if whole := tools.find(f"tensorflow/{wheel.label}"):
-        return UnpackedRelease(wheel, whole)
-    return UnpackedRelease(wheel, tools.ensure(f"tensorflow/{wheel.label}-framework", make, progress, evictable=True))
+    whole = tools.find(release_entry(wheel.label))
+    root = whole or tools.ensure(release_entry(f"{wheel.label}-framework"), make, progress, evictable=True)
+    return UnpackedRelease(wheel.distribution, wheel.version, root)
 
 
 def framework_member(archive: ZipFile) -> ZipInfo | None:
-    """The framework library in a wheel. A stub has none."""
+    """Find the framework library in a wheel. A wheel that only requires another distribution has none."""
     copies = (member for member in archive.infolist() if "/libtensorflow_framework." in member.filename)
     return max(copies, key=lambda member: member.file_size, default=None)
 

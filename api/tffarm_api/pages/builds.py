@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 from urllib.parse import quote, urlencode
 
 from fastapi import Query, Request, Response
@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse, RedirectResponse, StreamingResponse
 from tffarm.farm.db import records, submissions
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.tokens import ANONYMOUS
-from tffarm.model.plan import Job
+from tffarm.model.kinds import KINDS
 from tffarm.results import Build, Scope, State
 from tffarm_api.dependencies import FarmDep
 from tffarm_api.downloads import send_artifact
@@ -19,10 +19,11 @@ from tffarm_api.pages.authentication import PageBuilder, PageReader
 from tffarm_api.pages.rendering import HEADERS, fragment, page
 from tffarm_api.pages.routing import page_router
 from tffarm_api.polls import stream_log
+from tffarm_api.submissions import SubmissionId
 
 router = page_router()
 
-_CHOICES = {"states": list(State), "kinds": [job.model_fields["kind"].default for job in get_args(get_args(Job)[0])]}
+_CHOICES = {"states": list(State), "kinds": list(KINDS)}
 _BUILDS_PER_PAGE = 30
 _MAX_LOG_CHARACTERS = 500_000
 
@@ -59,8 +60,10 @@ def list_builds(
 
 
 @router.get("/builds/{build_id}")
-def show_build(request: Request, farm: FarmDep, caller: PageReader, build_id: str) -> Response:
-    build = records.get_build(farm.database, build_id)
+def show_build(
+    request: Request, farm: FarmDep, caller: PageReader, build_id: str, submission: SubmissionId = None
+) -> Response:
+    build = records.get_build_for(farm.database, build_id, caller.name, submission)
     log, position = _log_tail(farm.database, build_id)
     values = {"log": log, "position": position, "log_limit": _MAX_LOG_CHARACTERS, "bars": timeline(build)}
     values |= {"farm_url": str(request.base_url).rstrip("/"), "is_locked": caller.name != ANONYMOUS}

@@ -13,14 +13,15 @@ from starlette.datastructures import FormData, UploadFile
 from tffarm.checker import Checker, CheckRequest
 from tffarm.disk.tar import Member, Stream, write_tar
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
+from tffarm.farm.db.submissions import Submission
 from tffarm.farm.instance import Farm
-from tffarm.farm.planning.planner import Planner
+from tffarm.farm.planning.catalog import Catalog
 from tffarm.linkcheck.explanations import explain
 from tffarm.model.parsing import parse_object, split_list
 from tffarm.platforms import Platform
 from tffarm.sources.archive_formats import is_archive
 from tffarm_api.bodies import read_form
-from tffarm_api.dependencies import FarmDep, PlannerDep
+from tffarm_api.dependencies import CatalogDep, FarmDep
 from tffarm_api.pages.authentication import PageBuilder, PageReader
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import filled_fields, page_router
@@ -31,23 +32,24 @@ router = page_router()
 
 
 @router.get("/submit")
-def show_submit_form(request: Request, planner: PlannerDep, caller: PageBuilder) -> Response:
-    return page(request, "submit", versions=_suggested_versions(planner))
+def show_submit_form(request: Request, catalog: CatalogDep, caller: PageBuilder) -> Response:
+    return page(request, "submit", versions=_suggested_versions(catalog))
 
 
 @router.post("/submit")
-async def submit(request: Request, farm: FarmDep, planner: PlannerDep, caller: PageBuilder) -> Response:
+async def submit(request: Request, farm: FarmDep, catalog: CatalogDep, caller: PageBuilder) -> Response:
     async with read_form(request, max_files=farm.settings.max_files) as form:
         try:
-            build_id = await to_thread.run_sync(_submit_form, farm, planner, form, caller.name)
+            submission = await to_thread.run_sync(_submit_form, farm, catalog, form, caller.name)
         except FarmError as error:
             return page(request, "submit", error.status, error=str(error), given=filled_fields(form))
-    return RedirectResponse(f"/builds/{build_id}", 303)
+    query = f"?submission={submission.id}" if submission.id else ""
+    return RedirectResponse(f"/builds/{submission.build_id}{query}", 303)
 
 
 @router.get("/check")
-def show_check_form(request: Request, planner: PlannerDep, caller: PageReader) -> Response:
-    return page(request, "check", versions=_suggested_versions(planner))
+def show_check_form(request: Request, catalog: CatalogDep, caller: PageReader) -> Response:
+    return page(request, "check", versions=_suggested_versions(catalog))
 
 
 @router.post("/check")
@@ -79,9 +81,9 @@ async def explain_error(request: Request, caller: PageReader) -> Response:
     return page(request, "explain", findings=findings, given=given)
 
 
-def _suggested_versions(planner: Planner) -> list[str]:
+def _suggested_versions(catalog: Catalog) -> list[str]:
     with suppress(UnavailableError):
-        return [str(v) for v in reversed(planner.releases.versions(Platform.LINUX_X86_64)) if not v.is_prerelease]
+        return [str(v) for v in reversed(catalog.releases.versions(Platform.LINUX_X86_64)) if not v.is_prerelease]
     return []
 
 
@@ -90,14 +92,14 @@ def _chosen_files(form: FormData, name: str) -> list[UploadFile]:
     return [part for part in form.getlist(name) if isinstance(part, UploadFile) and part.filename]
 
 
-def _submit_form(farm: Farm, planner: Planner, form: FormData, submitter: str) -> str:
+def _submit_form(farm: Farm, catalog: Catalog, form: FormData, submitter: str) -> Submission:
     fields, uploads = _fields(filled_fields(form)), _chosen_files(form, "sources")
     if not uploads:
         raise InvalidInputError("Choose the source files, a folder or an archive.")
     with TemporaryFile() as scratch:
         is_packed = len(uploads) == 1 and is_archive(str(uploads[0].filename), uploads[0].file)
         archive = uploads[0].file if is_packed else _pack(uploads, scratch)
-        return submit_request(farm, planner, RawRequest(fields, archive), submitter).build_id
+        return submit_request(farm, catalog, RawRequest(fields, archive), submitter)
 
 
 def _fields(given: Mapping[str, str]) -> dict[str, Any]:

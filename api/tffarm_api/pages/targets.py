@@ -11,12 +11,12 @@ from packaging.version import Version
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.statistics import Repack, cached_op_counts, live_repacks
 from tffarm.farm.instance import Farm
-from tffarm.farm.planning.planner import Planner
+from tffarm.farm.planning.catalog import Catalog
 from tffarm.model.names import artifact_name
 from tffarm.platforms import Platform
 from tffarm.results import State
 from tffarm_api.bodies import read_form
-from tffarm_api.dependencies import FarmDep, PlannerDep
+from tffarm_api.dependencies import CatalogDep, FarmDep
 from tffarm_api.pages.authentication import PageReader
 from tffarm_api.pages.rendering import page
 from tffarm_api.pages.routing import filled_fields, page_router
@@ -46,8 +46,8 @@ class Cell:
 
 
 @router.get("/targets")
-def show_grid(request: Request, farm: FarmDep, planner: PlannerDep, caller: PageReader) -> Response:
-    released = {platform: {str(version) for version in planner.releases.versions(platform)} for platform in Platform}
+def show_grid(request: Request, farm: FarmDep, catalog: CatalogDep, caller: PageReader) -> Response:
+    released = {platform: {str(version) for version in catalog.releases.versions(platform)} for platform in Platform}
     cells = _cells(farm.database)
     stable = sorted(version for version in map(Version, set().union(*released.values())) if not version.is_prerelease)
     newest_patches = {version.release[:2]: str(version) for version in stable}
@@ -56,22 +56,22 @@ def show_grid(request: Request, farm: FarmDep, planner: PlannerDep, caller: Page
 
 
 @router.post("/targets")
-async def build_cell(request: Request, farm: FarmDep, planner: PlannerDep, caller: PageReader) -> Response:
+async def build_cell(request: Request, farm: FarmDep, catalog: CatalogDep, caller: PageReader) -> Response:
     """Repack an official wheel. As in the API, the scope `read` is enough for that."""
     async with read_form(request, max_files=0) as form:
         given = filled_fields(form)
     version, platform = given.get("tensorflow", ""), Platform.parse(given.get("platform", ""))
-    build_id = await run_in_threadpool(_submit_repack, farm, planner, version, platform, given.get("cuda"), caller.name)
+    build_id = await run_in_threadpool(_submit_repack, farm, catalog, version, platform, given.get("cuda"), caller.name)
     return RedirectResponse(f"/builds/{build_id}", 303)
 
 
 def _submit_repack(
-    farm: Farm, planner: Planner, version: str, platform: Platform, cuda: str | None, submitter: str
+    farm: Farm, catalog: Catalog, version: str, platform: Platform, cuda: str | None, submitter: str
 ) -> str:
-    release = planner.releases.find(version, platform, cuda=cuda is not None)
+    release = catalog.releases.find(version, platform, cuda=cuda is not None)
     outputs = ["framework", "archive" if release.has_standalone_runtime else "framework-archive"]
     raw = RawRequest({"tensorflow": version, "platform": platform.value, "cuda": cuda, "outputs": outputs})
-    return submit_request(farm, planner, raw, submitter).build_id
+    return submit_request(farm, catalog, raw, submitter).build_id
 
 
 def _cells(database: Database) -> dict[tuple[str, str, bool], Cell]:

@@ -13,7 +13,7 @@ from tffarm.model.names import artifact_name, output_named, outputs_for
 from tffarm.platforms import Platform
 from tffarm.results import State
 from tffarm_api.access import Reader
-from tffarm_api.dependencies import FarmDep, PlannerDep
+from tffarm_api.dependencies import CatalogDep, FarmDep
 from tffarm_api.downloads import send_artifact
 from tffarm_api.polls import wait_for_end
 from tffarm_api.submissions import RawRequest, submit_request
@@ -27,7 +27,7 @@ _BY_RELEASE = "/tensorflow/{version}/{platform}/{variant}/{file}"
 @router.get(_BY_BUILD)
 @router.head(_BY_BUILD, include_in_schema=False)
 def download_artifact(request: Request, farm: FarmDep, caller: Reader, build_id: str, name: str) -> Response:
-    """The `ETag` is the SHA-256 of the bytes."""
+    """Download an artifact. The `ETag` is the SHA-256 of its bytes."""
     return send_artifact(request, farm, records.get_build(farm.database, build_id), name, name)
 
 
@@ -36,15 +36,16 @@ def download_artifact(request: Request, farm: FarmDep, caller: Reader, build_id:
 async def download_tensorflow(
     request: Request,
     farm: FarmDep,
-    planner: PlannerDep,
+    catalog: CatalogDep,
     caller: Reader,
     version: str,
     platform: str,
     variant: str,
     file: str,
 ) -> Response:
-    """The framework library or an archive, repacked first if need be. `variant` is cpu, cuda or a CUDA version.
+    """Download the framework library or an archive, which is repacked first if need be.
 
+    `variant` is cpu, cuda or a CUDA version.
     `X-TensorFlow-Version` names the release that `version` stands for, and `Content-Location` its own address.
     """
     output = output_named(file, version, Platform.parse(platform))
@@ -52,7 +53,7 @@ async def download_tensorflow(
     raw = RawRequest({"tensorflow": version, "platform": platform, "cuda": cuda, "outputs": outputs_for(output)})
 
     async def fetch() -> Response:
-        submission = await run_in_threadpool(submit_request, farm, planner, raw, caller.name)
+        submission = await run_in_threadpool(submit_request, farm, catalog, raw, caller.name)
         build = await wait_for_end(request, farm.database, submission.build_id, math.inf)
         if build.state != State.SUCCEEDED:
             raise HTTPException(502, f"Build {build.id}, which was to make {file}, {build.outcome}")

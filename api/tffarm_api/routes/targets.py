@@ -8,13 +8,13 @@ from tffarm.platforms import Platform
 from tffarm.results import CudaTarget, PlatformTargets, Targets
 from tffarm.targets.cuda import usable_toolkits
 from tffarm_api.access import Reader
-from tffarm_api.dependencies import FarmDep, PlannerDep
+from tffarm_api.dependencies import CatalogDep, FarmDep
 
 router = APIRouter(prefix="/v1", tags=["targets"])
 
 
 @router.get("/targets")
-def list_targets(farm: FarmDep, planner: PlannerDep, caller: Reader) -> Targets:
+def list_targets(farm: FarmDep, catalog: CatalogDep, caller: Reader) -> Targets:
     """List the releases and CUDA toolkits of each platform, and how many live workers serve it."""
     images = cuda_images(farm.database)
     toolkits = usable_toolkits(images)
@@ -23,7 +23,7 @@ def list_targets(farm: FarmDep, planner: PlannerDep, caller: Reader) -> Targets:
         platforms=[
             PlatformTargets(
                 platform=platform,
-                tensorflow=[str(v) for v in planner.releases.versions(platform) if not v.is_prerelease],
+                tensorflow=[str(v) for v in catalog.releases.versions(platform) if not v.is_prerelease],
                 cuda=[toolkit.version for toolkit in toolkits if platform.traits.is_native],
                 workers=queues.count(queue_name(platform)),
             )

@@ -13,13 +13,14 @@ from packaging.utils import canonicalize_name
 from tffarm.errors import NotFoundError
 from tffarm.farm.db import records, wheel_index
 from tffarm.farm.instance import Farm
-from tffarm.farm.planning.planner import Planner
+from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.wheel import plan_wheels
+from tffarm.model.wheels.job import VersionTakenError
 from tffarm.model.wheels.request import WheelRequest
 from tffarm.results import Build, Scope
 from tffarm_api.access import Builder, authorise, token_or_password
 from tffarm_api.bodies import openapi_body, read_json_object
-from tffarm_api.dependencies import FarmDep, PlannerDep
+from tffarm_api.dependencies import CatalogDep, FarmDep
 from tffarm_api.downloads import send_artifact
 from tffarm_api.submissions import submit_plan
 
@@ -29,7 +30,7 @@ _FILE = "/simple/{project}/{filename}"
 
 
 def _installer(request: Request, farm: FarmDep) -> None:
-    """pip asks for a password only when it is told to use Basic authentication."""
+    """Authorise a request by pip, which asks for a password only when it is told to use Basic authentication."""
     try:
         authorise(farm, token_or_password(request), Scope.READ)
     except HTTPException as error:
@@ -43,18 +44,18 @@ _INSTALLER = [Depends(_installer)]
 
 @router.post("/v1/wheels", openapi_extra=openapi_body(WheelRequest), responses={202: {"model": list[Build]}})
 async def pack_wheels(
-    request: Request, response: Response, farm: FarmDep, planner: PlannerDep, caller: Builder
+    request: Request, response: Response, farm: FarmDep, catalog: CatalogDep, caller: Builder
 ) -> list[Build]:
     """Queue a build of kind `wheel` for each platform among `builds`, or share the one that exists."""
     wanted = WheelRequest.parse(await read_json_object(request, '{"builds": ["ID"]}'))
-    builds = await run_in_threadpool(_order, farm, planner, wanted, caller.name)
+    builds = await run_in_threadpool(_submit_wheels, farm, catalog, wanted, caller.name)
     response.status_code = 200 if all(build.state.has_ended for build in builds) else 202
     return builds
 
 
 @router.get("/simple/", dependencies=_INSTALLER, response_class=HTMLResponse)
 def list_projects(farm: FarmDep) -> str:
-    """The index, in the form of PEP 503."""
+    """List the projects of the index, in the form of PEP 503."""
     return _listing((f"{name}/", name) for name in wheel_index.projects(farm.database))
 
 
@@ -75,16 +76,13 @@ def download_wheel(request: Request, farm: FarmDep, project: str, filename: str)
     return send_artifact(request, farm, records.get_build(farm.database, wheel.build_id), filename, filename)
 
 
-def _order(farm: Farm, planner: Planner, wanted: WheelRequest, submitter: str) -> list[Build]:
+def _submit_wheels(farm: Farm, catalog: Catalog, wanted: WheelRequest, submitter: str) -> list[Build]:
     while True:
-        plans = plan_wheels(farm.database, planner.releases, wanted)
+        plans = plan_wheels(catalog, wanted)
         # Another request may take the version first. Planning again then gives the next one, or refuses.
-        with suppress(wheel_index.VersionTakenError):
-            submissions = [submit_plan(farm, plan, (), submitter) for plan in plans]
-            break
-    return [
-        records.get_build(farm.database, one.build_id).model_copy(update={"cached": one.cached}) for one in submissions
-    ]
+        with suppress(VersionTakenError):
+            submissions = [submit_plan(farm, plan, submitter) for plan in plans]
+            return [one.view(records.get_build(farm.database, one.build_id)) for one in submissions]
 
 
 def _listing(links: Iterable[tuple[str, str]]) -> str:

@@ -74,8 +74,9 @@ def test_a_kept_result_serves_while_the_farm_is_down_but_not_after_an_upgrade_of
     program = f"""
 tffarm.load_op('ops é', client=tffarm.Client({farm.url!r}))
 {COMPUTE}
-import tffarm.model.plan
-tffarm.model.plan.REVISIONS['recipe'] += 1
+from dataclasses import replace
+from tffarm.model.kinds import KINDS
+KINDS['op'] = replace(KINDS['op'], revision=KINDS['op'].revision + 1)
 try:
     tffarm.load_op('ops é')
 except tffarm.FarmError as error:

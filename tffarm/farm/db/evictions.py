@@ -14,6 +14,7 @@ from tffarm.errors import ConflictError
 from tffarm.farm.db import ledger
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.models import LIVE, BlobRow, BlobUseRow, BuildRow, now
+from tffarm.model.kinds import KINDS
 from tffarm.results import State
 
 
@@ -58,8 +59,8 @@ def _choose(session: Session, excess: int, room: int, used_before: datetime) -> 
     victims: list[Victim] = []
     released = count_for_excess = 0
     given_up: Counter[str] = Counter()
-    for are_wheels, goal in ((False, max(excess, room)), (True, excess)):
-        is_of_kind = BuildRow.kind == "wheel" if are_wheels else BuildRow.kind != "wheel"
+    goes_last = BuildRow.kind.in_([kind.name for kind in KINDS.values() if kind.is_evicted_last])
+    for is_of_kind, goal in ((~goes_last, max(excess, room)), (goes_last, excess)):
         query = select(BuildRow.id, BuildRow.used_at).where(*_evictable(used_before), is_of_kind)
         with closing(session.execute(query.order_by(BuildRow.used_at).execution_options(yield_per=100))) as oldest:
             for build_id, used_at in oldest:

@@ -38,7 +38,7 @@ def crc32_of(database: Database, sha256: str) -> int | None:
 
 
 def hold_for_reading(database: Database, sha256: str) -> bool:
-    """False if the blob has gone."""
+    """Keep the blob for the length of a download. Return False if it has gone."""
     hold = update(BlobRow).where(BlobRow.sha256 == sha256).values(read_until=now() + HOLD_FOR_READING)
     with unless_out_of_room(), database.begin() as session:
         return session.scalar(hold.returning(BlobRow.sha256)) is not None
@@ -46,9 +46,9 @@ def hold_for_reading(database: Database, sha256: str) -> bool:
 
 
 def add_uses(session: Session, build_id: str, required: Collection[str], if_stored: Collection[str] = ()) -> None:
-    """From now on the build keeps these blobs, in place of their reservations."""
+    """Record that the build uses these blobs. Those `required` must be stored, and lose their reservations."""
     named = select(BlobRow.sha256).where(BlobRow.sha256.in_({*required, *if_stored}))
-    # Everybody locks in the same order.
+    # Every transaction locks in the same order, so none can deadlock.
     stored = set(session.scalars(named.order_by(BlobRow.sha256).with_for_update()))
     if not stored.issuperset(required):
         raise UnavailableError("A file was evicted while it was being stored. Try again.")
@@ -91,7 +91,7 @@ def delete_if_unused(database: Database, sha256: str, erase: Erase) -> bool:
 
 
 def makers(database: Database, sha256: str) -> list[str]:
-    """The live builds that have this blob as an artifact."""
+    """Return the ids of the live builds that have this blob as an artifact."""
     with database() as session:
         return list(session.scalars(select(BuildRow.id).where(BuildRow.id.in_(_makers(sha256)), LIVE)))
 

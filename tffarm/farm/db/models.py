@@ -10,7 +10,7 @@ from sqlalchemy.types import Text, TypeDecorator
 from tffarm.results import State
 
 LIVE = text("state IN ('queued', 'running', 'succeeded') AND evicted_at IS NULL")
-"""A build that a request with the same key shares."""
+"""Selects the builds that a request with the same key can share."""
 
 _NOT_GIVEN_UP = text("state IN ('queued', 'running', 'succeeded') AND wheel_version IS NOT NULL")
 _UNREVOKED = text("revoked_at IS NULL")
@@ -24,7 +24,7 @@ def now() -> datetime:
 
 
 class Utc(TypeDecorator[datetime]):
-    """SQLite forgets time zones, and PostgreSQL answers in the session's."""
+    """A time that is always read back in UTC. SQLite forgets time zones, and PostgreSQL answers in the session's."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -52,11 +52,11 @@ class Base(DeclarativeBase):
 
 
 class BuildRow(Base):
-    """One go at one cache key. Whoever asks for that key while it is live shares it."""
+    """One build of a cache key, or one re-check of it. Whoever asks for that key while the build is live shares it."""
 
     __tablename__ = "builds"
     __table_args__ = (
-        Index("ix_builds_live_key", "key", unique=True, sqlite_where=LIVE, postgresql_where=LIVE),
+        Index("ix_builds_live_key", "key", "checker", unique=True, sqlite_where=LIVE, postgresql_where=LIVE),
         Index(None, "wheel_version", unique=True, sqlite_where=_NOT_GIVEN_UP, postgresql_where=_NOT_GIVEN_UP),
         Index(None, "state", "queue"),
         Index(None, "created_at", "id"),
@@ -71,10 +71,12 @@ class BuildRow(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     key: Mapped[str]
+    checker: Mapped[int] = mapped_column(server_default="0")
+    """The reports are by this revision of the link checker, or by a newer one."""
     state: Mapped[str]
     queue: Mapped[str]
     submitter: Mapped[str]
-    """Whose quota it counts against while it is queued, and whose turn it took once it has started."""
+    """Whose quota it counts against while it is queued, and for whom it was scheduled once it has started."""
 
     kind: Mapped[str]
     tensorflow: Mapped[str]
@@ -95,6 +97,7 @@ class BuildRow(Base):
 
     failure: Mapped[dict[str, Any] | None]
     warnings: Mapped[list[Any]]
+    """The warnings that the worker found. Those of planning belong to each submission."""
     steps: Mapped[list[Any]] = mapped_column(default=list)
     provenance: Mapped[dict[str, Any]] = mapped_column(default=dict)
 
@@ -102,7 +105,7 @@ class BuildRow(Base):
     started_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
     seconds: Mapped[float | None]
-    """What the attempt that ended it took."""
+    """The duration of the last attempt."""
     used_at: Mapped[datetime] = mapped_column(default=now)
     pinned: Mapped[bool] = mapped_column(default=False)
     evicted_at: Mapped[datetime | None]
@@ -120,6 +123,8 @@ class SubmissionRow(Base):
     build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"), index=True)
     submitter: Mapped[str]
     cached: Mapped[bool]
+    warnings: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    """The warnings that planning gave this request."""
     created_at: Mapped[datetime] = mapped_column(default=now)
     cancelled_at: Mapped[datetime | None]
 
@@ -141,15 +146,15 @@ class BlobRow(Base):
     sha256: Mapped[str] = mapped_column(primary_key=True)
     size: Mapped[int] = mapped_column(BigInteger)
     crc32: Mapped[int] = mapped_column(BigInteger)
-    """Large downloads are checked against this, which is many times quicker than their digest."""
+    """Large downloads are checked against this checksum, which is many times quicker than their digest."""
     reserved_until: Mapped[datetime | None]
-    """Somebody is storing it for a build that does not use it yet."""
+    """Until then the blob is kept for a build that does not use it yet."""
     read_until: Mapped[datetime | None]
-    """Somebody is downloading it."""
+    """Until then the blob is kept for a download."""
 
 
 class BlobUseRow(Base):
-    """An input or an artifact. It is kept while the build is live."""
+    """A blob that is an input or an artifact of a build, and is kept while that build is live."""
 
     __tablename__ = "blob_uses"
 
@@ -190,7 +195,7 @@ class TokenRow(Base):
 
 
 class MetadataRow(Base):
-    """What `2.19`, `auto` or a list of packages resolved to."""
+    """An entry of the metadata cache: what `2.19`, `auto` or a list of packages resolved to."""
 
     __tablename__ = "answers"
 

@@ -1,17 +1,21 @@
 """Reading builds and their logs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import NoReturn
 from urllib.parse import quote
 
-from sqlalchemy import and_, bindparam, delete, exists, or_, select, tuple_
+from sqlalchemy import and_, bindparam, delete, exists, func, or_, select, tuple_
 from sqlalchemy.orm import Session, joinedload
 
 from tffarm.errors import NotFoundError
 from tffarm.farm.db.database import Database
-from tffarm.farm.db.models import LIVE, BuildRow, LogChunkRow, now
+from tffarm.farm.db.models import LIVE, BuildRow, LogChunkRow, SubmissionRow, now
 from tffarm.farm.db.workers import live_workers
+from tffarm.linkcheck.report import Finding
+from tffarm.model.plan import Plan, StoredFile, StoredResult
+from tffarm.model.request_warnings import with_request_warnings
 from tffarm.results import Build, BuildPage, State
 
 _CHUNKS_PER_READ = 200
@@ -33,19 +37,60 @@ class BuildFilter:
 class LogPart:
     text: str
     position: int
-    """What to pass to read on from here."""
+    """The `position` with which to read the next part."""
     is_complete: bool
 
 
 def get_build(database: Database, build_id: str) -> Build:
+    """Return the build as all its submitters share it, without the warnings of any request."""
     with database() as session:
         return _build(session, _row(session, build_id))
 
 
-def find_live_build(database: Database, key: str) -> Build | None:
+def get_build_for(database: Database, build_id: str, submitter: str, submission: int | None = None) -> Build:
+    """Return the build as one caller sees it. `for_submitter` says which warnings that adds."""
+    return for_submitter(database, [get_build(database, build_id)], submitter, submission)[0]
+
+
+def for_submitter(
+    database: Database, builds: Sequence[Build], submitter: str, submission: int | None = None
+) -> list[Build]:
+    """Add to each build the warnings of this submitter's request for it: the one named, or else the latest."""
+    own = [SubmissionRow.build_id.in_([build.id for build in builds]), SubmissionRow.submitter == submitter]
+    if submission is not None:
+        own.append(SubmissionRow.id == submission)
+    latest = select(func.max(SubmissionRow.id)).where(*own).group_by(SubmissionRow.build_id).correlate(None)
     with database() as session:
-        row = session.scalar(select(BuildRow).where(BuildRow.key == key, LIVE))
+        rows = {row.build_id: row for row in session.scalars(select(SubmissionRow).where(SubmissionRow.id.in_(latest)))}
+
+    def view(build: Build, row: SubmissionRow) -> Build:
+        return with_request_warnings(build, [Finding.model_validate(one) for one in row.warnings or []], row.id)
+
+    return [view(build, rows[build.id]) if build.id in rows else build for build in builds]
+
+
+def find_shared_build(database: Database, plan: Plan) -> Build | None:
+    """Return the build that a request with this plan would share: one not yet ended, or one with current reports."""
+    is_current = or_(BuildRow.checker >= plan.checker, BuildRow.state != State.SUCCEEDED)
+    query = select(BuildRow).where(BuildRow.key == plan.key, LIVE, is_current).order_by(BuildRow.checker.desc())
+    with database() as session:
+        row = session.scalar(query.limit(1))
         return _build(session, row) if row else None
+
+
+def get_result(database: Database, build_id: str) -> StoredResult:
+    """Return what a build that succeeded left behind."""
+    with database() as session:
+        return _result(_row(session, build_id))
+
+
+def find_outdated_result(database: Database, plan: Plan) -> StoredResult | None:
+    """Return the plan's stored result, if there is one whose reports are by an older checker."""
+    is_outdated = [BuildRow.state == State.SUCCEEDED, BuildRow.checker < plan.checker]
+    query = select(BuildRow).where(BuildRow.key == plan.key, LIVE, *is_outdated).order_by(BuildRow.checker.desc())
+    with database() as session:
+        row = session.scalar(query.limit(1))
+        return _result(row) if row else None
 
 
 def get_state(database: Database, build_id: str) -> State:
@@ -54,7 +99,7 @@ def get_state(database: Database, build_id: str) -> State:
 
 
 def list_builds(database: Database, only: BuildFilter, *, limit: int, after: str | None) -> BuildPage:
-    """Newest first."""
+    """Return one page of builds, newest first."""
     query = select(BuildRow).order_by(BuildRow.created_at.desc(), BuildRow.id.desc()).limit(limit + 1)
     for column, value in ((BuildRow.state, only.state), (BuildRow.kind, only.kind), (BuildRow.platform, only.platform)):
         if value:
@@ -93,7 +138,7 @@ def read_log(database: Database, build_id: str, position: int = 0) -> LogPart:
 
 
 def forget_logs(database: Database, age: timedelta) -> None:
-    """Those of builds that failed, were cancelled or were evicted that long ago."""
+    """Delete the logs of the builds that failed, were cancelled or were evicted at least `age` ago."""
     before = now() - age
     is_old = or_(
         and_(BuildRow.state.in_([State.FAILED, State.CANCELLED]), BuildRow.ended_at < before),
@@ -117,6 +162,17 @@ def _state(session: Session, build_id: str) -> State:
 
 def _no_such_build(build_id: str) -> NoReturn:
     raise NotFoundError(f"There is no build {build_id!r}. `tffarm builds` lists them.")
+
+
+def _result(row: BuildRow) -> StoredResult:
+    return StoredResult(
+        build_id=row.id,
+        checker=row.checker,
+        tensorflow=row.plan["tensorflow"],
+        artifacts=[StoredFile.model_validate(artifact, from_attributes=True) for artifact in row.artifacts],
+        warnings=row.warnings,
+        inputs=row.provenance.get("inputs", {}),
+    )
 
 
 def _build(session: Session, row: BuildRow) -> Build:

@@ -1,8 +1,8 @@
-"""Asking for a build, and no longer wanting it."""
+"""Submitting a build, sharing one, and cancelling one."""
 
 import logging
-import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import uuid4
 
@@ -14,56 +14,66 @@ from tffarm.errors import AccessError, QuotaError
 from tffarm.farm.db import ledger
 from tffarm.farm.db.database import DATABASE_ERRORS, Database, is_out_of_room
 from tffarm.farm.db.models import LIVE, BuildRow, LogChunkRow, SubmissionRow, now
+from tffarm.farm.db.records import find_shared_build
 from tffarm.farm.db.wheel_index import version_to_take
+from tffarm.linkcheck.report import Finding
 from tffarm.model.plan import Plan
-from tffarm.results import State
+from tffarm.model.request_warnings import with_request_warnings
+from tffarm.results import Build, State
 
-_DIGEST = re.compile(r'"([0-9a-f]{64})"')
-# The statements of a cache hit, made once.
+# Making a statement takes longer than running it, so those of a cache hit are made once.
 _USE = update(BuildRow).values(used_at=bindparam("now"))
 _USE_BY_ID = _USE.where(BuildRow.id == bindparam("build_id"))
-_USE_BY_KEY = _USE.where(BuildRow.key == bindparam("plan_key"), LIVE).returning(BuildRow.id)
-_SUBMIT = insert(SubmissionRow)
+# A hit counts for the builds of older checkers too, so that their ids last as long. All lock them in one order.
+_OF_KEY = select(BuildRow.id).where(BuildRow.key == bindparam("plan_key"), LIVE).order_by(BuildRow.checker)
+_USE_BY_KEY = _USE.where(BuildRow.id.in_(_OF_KEY.with_for_update().correlate(None))).returning(
+    BuildRow.id, BuildRow.checker, BuildRow.state
+)
+_SUBMIT = insert(SubmissionRow).returning(SubmissionRow.id)
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Submission:
+    """One request's share in a build."""
+
+    id: int | None
+    """None for a hit that a full disk left no record of."""
     build_id: str
     cached: bool
+    warnings: Sequence[Finding]
+    """The warnings that planning gave this request."""
+
+    def view(self, build: Build) -> Build:
+        """Return the build as the answer to this request."""
+        return with_request_warnings(build, self.warnings, self.id).model_copy(update={"cached": self.cached})
 
 
-def join(database: Database, plan: Plan, submitter: str) -> Submission | None:
+def join(database: Database, plan: Plan, submitter: str, warnings: Sequence[Finding] = ()) -> Submission | None:
     """Share the live build of this plan, if there is one. On a full disk a hit is answered, but leaves no record."""
     try:
-        return _join(database, plan, submitter)
+        with database.begin() as session:
+            build_id = _lock_shared_build(session, plan)
+            return _record(session, build_id, submitter, warnings, cached=True) if build_id else None
     except DATABASE_ERRORS as error:
         if not is_out_of_room(error):
             raise
-        with database() as session:
-            hit = select(BuildRow.id).where(BuildRow.key == plan.key, LIVE, BuildRow.state == State.SUCCEEDED)
-            if build_id := session.scalar(hit):
-                return Submission(build_id, cached=True)
+        build = find_shared_build(database, plan)
+        if build and build.state == State.SUCCEEDED:
+            return Submission(id=None, build_id=build.id, cached=True, warnings=warnings)
         raise
 
 
-def _join(database: Database, plan: Plan, submitter: str) -> Submission | None:
-    with database.begin() as session:
-        # The update locks the row, so that the build cannot be cancelled or evicted between finding and joining it.
-        build_id = session.connection().scalar(_USE_BY_KEY, {"plan_key": plan.key, "now": now()})
-        if build_id is None:
-            return None
-        session.connection().execute(_SUBMIT, {"build_id": build_id, "submitter": submitter, "cached": True})
-    return Submission(build_id, cached=True)
-
-
-def submit(database: Database, plan: Plan, submitter: str, *, max_queued: int | None = None) -> Submission:
+def submit(
+    database: Database, plan: Plan, submitter: str, warnings: Sequence[Finding] = (), *, max_queued: int | None = None
+) -> Submission:
     """Queue a build of this plan, whose sources are stored, or share the one that somebody has just queued."""
     build_id = uuid4().hex[:16]
     build = BuildRow(
         id=build_id,
         key=plan.key,
+        checker=plan.checker,
         state=State.QUEUED,
         queue=plan.queue,
         submitter=submitter,
@@ -75,27 +85,26 @@ def submit(database: Database, plan: Plan, submitter: str, *, max_queued: int | 
         target=plan.target.model_dump(mode="json"),
         plan=plan.model_dump(mode="json"),
         wheel_version=version_to_take(database, plan),
-        warnings=[warning.model_dump(mode="json") for warning in plan.warnings],
+        warnings=[],
     )
     try:
         with database.begin() as session:
             session.add(build)
             session.flush()
             if max_queued is not None:
-                _take_turns(session, submitter)
+                _lock_quota(session, submitter)
                 _refuse_beyond(max_queued, _queued(session, submitter), submitter)
-            session.add(SubmissionRow(build_id=build_id, submitter=submitter, cached=False))
-            # Any digest in a plan may be an input, such as another build's artifact. Eviction must leave those alone.
-            inputs = _DIGEST.findall(plan.model_dump_json())
-            ledger.add_uses(session, build_id, [plan.sources] if plan.sources else [], if_stored=inputs)
+            submission = _record(session, build_id, submitter, warnings, cached=False)
+            ledger.add_uses(session, build_id, [plan.sources] if plan.sources else [], if_stored=plan.inputs)
     except IntegrityError:
-        return join(database, plan, submitter) or submit(database, plan, submitter, max_queued=max_queued)
+        shared = join(database, plan, submitter, warnings)
+        return shared or submit(database, plan, submitter, warnings, max_queued=max_queued)
     logger.info("Queued by %s, for %s.", submitter, plan.target, extra={"build_id": build_id})
-    return Submission(build_id, cached=False)
+    return submission
 
 
 def require_room(database: Database, submitter: str, max_queued: int) -> None:
-    """A look ahead, which spares storing the sources of a build that `submit` would refuse."""
+    """Raise QuotaError now if `submit` would, so that the sources of a refused build are not stored."""
     with database() as session:
         _refuse_beyond(max_queued, _queued(session, submitter) + 1, submitter)
 
@@ -122,12 +131,36 @@ def cancel(database: Database, build_id: str, submitter: str, *, is_admin: bool 
 
 
 def note_use(database: Database, build_id: str) -> None:
+    """Mark the build as recently used, which delays its eviction."""
     with database.begin() as session:
         session.connection().execute(_USE_BY_ID, {"build_id": build_id, "now": now()})
 
 
-def _take_turns(session: Session, submitter: str) -> None:
-    """Otherwise requests at the same moment would not count each other. SQLite has only one writer anyway."""
+def _lock_shared_build(session: Session, plan: Plan) -> str | None:
+    """Return the id of the build that the plan shares. It is locked, so it cannot be cancelled or evicted meanwhile."""
+    builds = session.connection().execute(_USE_BY_KEY, {"plan_key": plan.key, "now": now()}).all()
+    current = [build.id for build in builds if build.checker >= plan.checker]
+    if current:
+        return str(current[0])
+    unfinished = [build.id for build in builds if build.state != State.SUCCEEDED]
+    if not unfinished:
+        return None
+    # It was queued before an upgrade. From now on only a worker with this checker may finish it.
+    session.execute(update(BuildRow).where(BuildRow.id == unfinished[0]).values(checker=plan.checker))
+    return str(unfinished[0])
+
+
+def _record(
+    session: Session, build_id: str, submitter: str, warnings: Sequence[Finding], *, cached: bool
+) -> Submission:
+    stored = [warning.model_dump(mode="json") for warning in warnings] or None
+    values = {"build_id": build_id, "submitter": submitter, "cached": cached, "warnings": stored}
+    number = session.connection().scalar(_SUBMIT, values)
+    return Submission(id=number, build_id=build_id, cached=cached, warnings=warnings)
+
+
+def _lock_quota(session: Session, submitter: str) -> None:
+    """Serialise one submitter's requests, so that simultaneous ones count each other. SQLite has only one writer."""
     if session.get_bind().dialect.name == "postgresql":
         session.execute(select(func.pg_advisory_xact_lock(zlib.crc32(submitter.encode()))))
 

@@ -1,52 +1,59 @@
-"""Planning the build of a user's Bazel workspace."""
+"""The planner of the kind `bazel`: a user's Bazel workspace."""
 
 import re
+from typing import Literal
 
 from tffarm.errors import InvalidInputError
-from tffarm.model.plan import BazelJob, CudaPlan, Plan
-from tffarm.model.request import BuildRequest
-from tffarm.platforms import Platform
+from tffarm.farm.planning.context import PlanningContext
+from tffarm.farm.planning.toolchains import bazel_pins, choose_toolchain, require_bazel_platform
+from tffarm.model.plan import CudaPlan, Job, Plan
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.bazel import DEFAULT, choose_bazel
 from tffarm.targets.cuda import toolkits
-from tffarm.targets.packages import pinned, pinned_sets
+from tffarm.targets.packages import pinned_sets
 
 _BUILD_FILE = re.compile(r"(.*/)?BUILD(\.bazel)?")
 _STARLARK = re.compile(rf"{_BUILD_FILE.pattern}|.*\.(bzl|BUILD|bazelrc)")
 _CUDA_LIBRARY = re.compile(rb"(?:cuda:|-l)(?:(cublas|cufft|curand|cusolver|cusparse|cudnn)|cuda(?:_driver)?\b)")
 
 
-def plan_workspace(request: BuildRequest, plan: Plan, tree: SourceTree, cudnn: str) -> Plan:
-    """`plan` has the target and its toolchain."""
-    _refuse_unsupported(plan)
-    if not any(map(_BUILD_FILE.fullmatch, tree.files())):
+class BazelJob(Job, frozen=True):
+    kind: Literal["bazel"] = "bazel"
+    bazel: str
+    """The version of Bazel."""
+    targets: list[str]
+    tests: list[str]
+    cuda_libraries: list[str]
+    """The pinned sets of CUDA's libraries to install."""
+
+
+JOB = BazelJob
+
+
+def plan(context: PlanningContext) -> Plan:
+    request, sources = context.request, context.require_sources("A Bazel build")
+    require_bazel_platform(context.platform)
+    toolchain = choose_toolchain(context, for_python=True)
+    if toolchain.cuda:
+        _refuse_unsupported(toolchain.cuda)
+    if not any(map(_BUILD_FILE.fullmatch, sources.tree.files())):
         raise InvalidInputError("The sources are no Bazel workspace: they hold no BUILD or BUILD.bazel file.")
-    bazel, notes = choose_bazel(_wanted_bazel(tree))
+    bazel, notes = choose_bazel(_wanted_bazel(sources.tree))
+    context.warnings.extend(notes)
     job = BazelJob(
         bazel=bazel,
         targets=request.targets or ([] if request.tests else ["//..."]),
         tests=request.tests or [],
-        cuda_libraries=_cuda_libraries(tree, plan.cuda, cudnn),
+        cuda_libraries=_cuda_libraries(sources.tree, toolchain.cuda, toolchain.cudnn),
     )
-    toolchain = plan.toolchain | bazel_digests(bazel)
-    return plan.model_copy(update={"job": job, "toolchain": toolchain, "warnings": plan.warnings + notes})
+    return toolchain.plan(job, sources=sources.digest, pins=bazel_pins(bazel))
 
 
-def bazel_digests(bazel: str, *more: str) -> dict[str, str]:
-    return {name: pinned(name).digest for name in (f"bazel/{bazel}", "bazel/programs", *more)}
-
-
-def require_bazel_platform(platform: Platform) -> None:
-    if not platform.traits.is_native:
-        raise InvalidInputError(f"The farm runs Bazel for {Platform.LINUX_X86_64} only, not for {platform}.")
-
-
-def _refuse_unsupported(plan: Plan) -> None:
-    require_bazel_platform(plan.target.platform)
-    if plan.cuda and plan.cuda.compiler != "nvcc":
+def _refuse_unsupported(cuda: CudaPlan) -> None:
+    if cuda.compiler != "nvcc":
         raise InvalidInputError("A Bazel workspace's CUDA sources are compiled by nvcc. Leave out `cuda_compiler`.")
-    if plan.cuda and toolkits()[plan.cuda.version].host != "clang":
-        raise InvalidInputError(f"A Bazel workspace needs CUDA 12.0 or newer, not {plan.cuda.version}.")
+    if toolkits()[cuda.version].host != "clang":
+        raise InvalidInputError(f"A Bazel workspace needs CUDA 12.0 or newer, not {cuda.version}.")
 
 
 def _wanted_bazel(tree: SourceTree) -> str:
@@ -55,7 +62,7 @@ def _wanted_bazel(tree: SourceTree) -> str:
 
 
 def _cuda_libraries(tree: SourceTree, cuda: CudaPlan | None, cudnn: str) -> list[str]:
-    """Each is a large download, so only those that the workspace mentions are installed."""
+    """Name the CUDA libraries that the workspace mentions. Each is a large download, so no other is installed."""
     if not cuda or cuda.image:
         return []
     texts = (tree.read(path) for path in filter(_STARLARK.fullmatch, tree.files()))

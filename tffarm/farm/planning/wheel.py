@@ -1,53 +1,54 @@
-"""From finished builds to the plans of their wheels, one for each platform."""
+"""The planner of the kind `wheel`: Python wheels of finished builds, one for each platform."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from tffarm.errors import GoneError, InvalidInputError
-from tffarm.farm.db.database import Database
-from tffarm.farm.db.models import BuildRow
-from tffarm.farm.db.records import get_build
-from tffarm.farm.db.wheel_index import PackedWheel, VersionTakenError, wheels_of
-from tffarm.model.plan import SOURCE_DISTRIBUTION, Plan, toolchain_digests
+from tffarm.farm.planning.catalog import Catalog, ReleaseIndex
+from tffarm.model.plan import Plan, StoredResult, toolchain_digests
 from tffarm.model.wheels.compatibility import platform_tags, specifier
-from tffarm.model.wheels.job import Variant, WheelJob
+from tffarm.model.wheels.job import PackedWheel, Variant, VersionTakenError, WheelContents, WheelJob
 from tffarm.model.wheels.libraries import op_libraries, variant_of
 from tffarm.model.wheels.request import WheelOptions, WheelRequest
 from tffarm.platforms import Platform
-from tffarm.results import Build, State
-from tffarm.targets.releases import Releases
-from tffarm.targets.wheel import Wheel
+from tffarm.results import State, Target
+from tffarm.targets.origins import SOURCE_DISTRIBUTION
+
+JOB = WheelJob
 
 _FIRST_VERSION = "0.0.1"
 
 
 @dataclass(frozen=True)
 class _Part:
-    build: Build
+    """One of the builds that a wheel is made of."""
+
+    target: Target
     variant: Variant
-    release: Wheel
+    result: StoredResult
 
 
-def plan_wheels(database: Database, releases: Releases, request: WheelRequest) -> list[Plan]:
-    parts = sorted((_part(database, build_id) for build_id in dict.fromkeys(request.builds)), key=_oldest_first)
+def plan_wheels(catalog: Catalog, request: WheelRequest) -> list[Plan]:
+    """Plan a wheel for each platform among the request's builds. All get the same name and version."""
+    parts = sorted((_part(catalog, build_id) for build_id in dict.fromkeys(request.builds)), key=_oldest_first)
     name = request.name or _default_name(parts)
-    plans = {
-        platform: _plan(name, request.distribution, own, releases)
-        for platform in Platform
-        if (own := [part for part in parts if part.build.target.platform == platform])
+    groups = {platform: [part for part in parts if part.target.platform == platform] for platform in Platform}
+    groups = {platform: group for platform, group in groups.items() if group}
+    distributions = {platform: request.distribution or _usual_distribution(group) for platform, group in groups.items()}
+    contents = {
+        platform: WheelContents.of(distributions[platform], [part.variant for part in group])
+        for platform, group in groups.items()
     }
-    jobs = {platform: plan.job for platform, plan in plans.items() if isinstance(plan.job, WheelJob)}
-    version = _choose_version(request.version, jobs, wheels_of(database, name))
+    version = _choose_version(request.version, contents, catalog.wheels(name))
     return [
-        plans[platform].model_copy(update={"job": job.model_copy(update={"version": version})})
-        for platform, job in jobs.items()
+        _plan(name, version, distributions[platform], group, catalog.releases) for platform, group in groups.items()
     ]
 
 
-def _part(database: Database, build_id: str) -> _Part:
-    build = get_build(database, build_id)
+def _part(catalog: Catalog, build_id: str) -> _Part:
+    build = catalog.build(build_id)
     if build.state != State.SUCCEEDED:
         raise InvalidInputError(
             f"A wheel is made of builds that succeeded, and {build_id} has the state {build.state}."
@@ -58,9 +59,7 @@ def _part(database: Database, build_id: str) -> _Part:
         raise InvalidInputError(f"Build {build_id} is for a TensorFlow built from source, which pip cannot install.")
     if not op_libraries(build):
         raise InvalidInputError(f"Build {build_id}, of kind {build.kind}, has no op library to put in a wheel.")
-    variant = variant_of(build)
-    with database() as session:
-        return _Part(build, variant, Wheel.model_validate(session.get_one(BuildRow, build_id).plan["wheel"]))
+    return _Part(build.target, variant_of(build), catalog.result(build_id))
 
 
 def _oldest_first(part: _Part) -> tuple[Version, Version]:
@@ -77,55 +76,47 @@ def _default_name(parts: Sequence[_Part]) -> str:
         ) from error
 
 
-def _plan(name: str, distribution: str | None, parts: Sequence[_Part], releases: Releases) -> Plan:
+def _plan(name: str, version: str, distribution: str, parts: Sequence[_Part], releases: ReleaseIndex) -> Plan:
     folders = [part.variant.folder for part in parts]
-    if repeated := next((folder for folder in folders if folders.count(folder) > 1), None):
-        raise InvalidInputError(f"Two of the builds are for {repeated}, and a wheel could not choose between them.")
-    newest = parts[-1]
-    platform = newest.build.target.platform
-    reports = [
-        artifact.link_check.model_copy(update={"path": f"{part.variant.folder}/{artifact.name}"})
-        for part in reversed(parts)
-        for artifact in part.build.artifacts
-    ]
+    repeated = [folder for folder in folders if folders.count(folder) > 1]
+    if repeated:
+        raise InvalidInputError(f"Two of the builds are for {repeated[0]}, and a wheel could not choose between them.")
+    target = parts[-1].target
+    needs = [artifact.link_check.requires for part in parts for artifact in part.result.artifacts]
+    held = [Version(part.variant.tensorflow) for part in parts]
     job = WheelJob(
         name=name,
-        version=_FIRST_VERSION,
-        platform_tags=platform_tags(platform, [report.requires for report in reports]),
-        distribution=distribution or _usual_distribution(parts),
-        specifier=specifier(
-            (Version(part.variant.tensorflow) for part in parts), releases.versions(platform, yanked=True)
-        ),
+        version=version,
+        platform_tags=platform_tags(target.platform, needs),
+        distribution=distribution,
+        specifier=specifier(held, releases.versions(target.platform, yanked=True)),
         variants=[part.variant for part in parts],
-        link_check=max(reports, key=lambda report: report.verdict != "pass"),
+        results=[part.result for part in parts],
     )
-    return Plan(
-        target=newest.build.target,
-        wheel=newest.release,
-        sources=None,
-        cuda=None,
-        toolchain=toolchain_digests(platform, None),
-        job=job,
-    )
+    return Plan(target=target, toolchain=toolchain_digests(target.platform, None), job=job)
 
 
 def _usual_distribution(parts: Sequence[_Part]) -> str:
-    """CPU ops are built against tensorflow-cpu, but requiring that would install it over a user's `tensorflow`."""
-    names = {part.build.target.distribution for part in parts} - {"tensorflow-cpu"}
+    """Name the distribution of TensorFlow that a wheel requires by default.
+
+    CPU ops are built against tensorflow-cpu, but requiring that would install it over a user's `tensorflow`.
+    """
+    names = {part.target.distribution for part in parts} - {"tensorflow-cpu"}
     return names.pop() if len(names) == 1 else "tensorflow"
 
 
-def _choose_version(wanted: str | None, jobs: dict[Platform, WheelJob], earlier: Sequence[PackedWheel]) -> str:
-    """A version stands for the same libraries for ever. Without one, the newest is reused if it can be, or raised."""
+def _choose_version(
+    wanted: str | None, contents: Mapping[Platform, WheelContents], earlier: Sequence[PackedWheel]
+) -> str:
+    """Return the version wanted; or else the newest, if it has these contents; or else the next.
+
+    A version stands for the same libraries for ever.
+    """
     if not earlier:
         return wanted or _FIRST_VERSION
     version = Version(wanted) if wanted else max(Version(wheel.job.version) for wheel in earlier)
-    alike = [
-        job.has_contents_of(wheel.job)
-        for wheel in earlier
-        if Version(wheel.job.version) == version and (job := jobs.get(Platform(wheel.platform)))
-    ]
-    if all(alike):
+    rivals = [wheel for wheel in earlier if Version(wheel.job.version) == version and wheel.platform in contents]
+    if all(wheel.job.contents == contents[wheel.platform] for wheel in rivals):
         return str(version)
     if wanted:
         raise VersionTakenError(earlier[0].job.name, wanted)

@@ -1,12 +1,16 @@
-"""What a worker needs to pack a wheel."""
+"""What a worker needs to pack a wheel, and what the farm keeps of the wheels that it has packed."""
 
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel
 
-from tffarm.linkcheck.report import LinkCheck
+from tffarm.errors import ConflictError
 from tffarm.model.names import target_folder
+from tffarm.model.plan import Job, StoredResult
 from tffarm.op_loader.fingerprint import AS_ON_PYPI, Fingerprint
+from tffarm.platforms import Platform
 
 
 class Variant(BaseModel, frozen=True):
@@ -15,13 +19,13 @@ class Variant(BaseModel, frozen=True):
     tensorflow: str
     cuda: str | None
     files: dict[str, str]
-    """The SHA-256 of each, by name."""
+    """The SHA-256 of each file, by name."""
     load: list[str]
-    """The op libraries among them. The others are what those need."""
+    """The op libraries among the files. The other files are their dependencies."""
     ops: list[str] = []
-    """Those that they register, and that a process must not have yet."""
+    """The ops that the libraries register, which a process must not have yet."""
     abi: Fingerprint = AS_ON_PYPI
-    """That of the TensorFlow that they need. It is empty if they use only its C API."""
+    """The ABI fingerprint of the TensorFlow that the libraries need. It is empty if they use only its C API."""
     pythons: list[str] | None = None
     """The Pythons whose wheels of this release have that ABI, where some do not."""
 
@@ -30,7 +34,24 @@ class Variant(BaseModel, frozen=True):
         return target_folder(self.tensorflow, self.cuda)
 
 
-class WheelJob(BaseModel, frozen=True):
+@dataclass(frozen=True)
+class WheelContents:
+    """What a wheel's version stands for. Two wheels may share a version only if their contents are equal."""
+
+    distribution: str
+    folders: list[tuple[str, dict[str, str], list[str]]]
+    """The name, the files and the op libraries of each variant's folder."""
+
+    @classmethod
+    def of(cls, distribution: str, variants: Sequence[Variant]) -> Self:
+        return cls(distribution, [(variant.folder, variant.files, variant.load) for variant in variants])
+
+
+class WheelJob(Job, frozen=True):
+    """The job of the kind `wheel`. It is not in its planner module, since the wheel index reads it too."""
+
+    outside_key: ClassVar[frozenset[str]] = frozenset({"results"})
+
     kind: Literal["wheel"] = "wheel"
     name: str
     version: str
@@ -39,8 +60,12 @@ class WheelJob(BaseModel, frozen=True):
     specifier: str
     """The versions of `distribution` that the wheel requires."""
     variants: list[Variant]
-    link_check: LinkCheck
-    """That of the library with the worst verdict."""
+    results: list[StoredResult]
+    """The build behind each variant. The wheel's link check is the worst of theirs."""
+
+    @property
+    def inputs(self) -> list[str]:
+        return [sha256 for variant in self.variants for sha256 in variant.files.values()]
 
     @property
     def module(self) -> str:
@@ -50,10 +75,27 @@ class WheelJob(BaseModel, frozen=True):
     def filename(self) -> str:
         return f"{self.module}-{self.version}-py3-none-{'.'.join(self.platform_tags)}.whl"
 
-    def has_contents_of(self, other: "WheelJob") -> bool:
-        """Whether the two may share a version."""
+    @property
+    def contents(self) -> WheelContents:
+        return WheelContents.of(self.distribution, self.variants)
 
-        def contents(job: WheelJob) -> object:
-            return job.distribution, [(variant.folder, variant.files, variant.load) for variant in job.variants]
 
-        return contents(self) == contents(other)
+@dataclass(frozen=True, kw_only=True)
+class PackedWheel:
+    """A build of the kind `wheel` that has taken its version."""
+
+    build_id: str
+    platform: Platform
+    job: WheelJob
+    sha256: str | None
+    """None until it is packed, and again once it is evicted."""
+
+
+class VersionTakenError(ConflictError):
+    """Another wheel of that name, version and platform holds other libraries."""
+
+    def __init__(self, name: str, version: str) -> None:
+        super().__init__(
+            f"{name} {version} already exists with other contents, and a wheel is never replaced. "
+            "Choose another version, or name none to get the next."
+        )

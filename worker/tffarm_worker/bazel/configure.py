@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from packaging.version import Version
 
 from tffarm.disk.tar import Link
-from tffarm.model.plan import FromSourceJob, SourceCuda
+from tffarm.farm.planning.from_source import FromSourceJob, SourceCuda
 from tffarm.results import FailureKind
 from tffarm.targets.cuda import ptx_architecture
 from tffarm_worker.bazel.installation import Installation

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
+from tffarm.errors import OtherVersionError
 from tffarm.targets.packages import pinned
-from tffarm_worker.context.failures import OtherVersionError
 from tffarm_worker.context.tools import BuildTools
 
 BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "readelf", "strip")
@@ -66,7 +66,7 @@ def install_bazel(tools: BuildTools, version: str, planned_digests: Mapping[str,
         prefix=tools.path(prefix),
         install_base=tools.path(install_base),
         programs=tools.path(programs) / "bin",
-        aliases=tools.path(tools.once(f"bazel-aliases/{prefix.name}-{programs.name}", make)),
+        aliases=tools.path(tools.once(f"bazel-aliases/{prefix.name}-{programs.name}", make, kind="bazel")),
     )
 
 

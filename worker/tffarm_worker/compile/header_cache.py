@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tffarm.disk.lru import trim
 from tffarm.disk.tools import SECONDS_SAFE_FROM_EVICTION
-from tffarm.model.plan import RECIPE_REVISION
+from tffarm.model.kinds import KINDS
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.compile.preamble import Inclusion, Preamble
 from tffarm_worker.compile.vocabulary import Vocabulary, learn_vocabulary, read_vocabulary
@@ -51,7 +51,7 @@ class Recipe:
 
     @property
     def name(self) -> str:
-        parts = [RECIPE_REVISION, self.compiler, self.passes, self.switches, self.headers]
+        parts = [KINDS["op"].revision, self.compiler, self.passes, self.switches, self.headers]
         return f"headers/{hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]}"
 
     @property

@@ -21,7 +21,7 @@ from tffarm.disk.atomic import replace_text, staged
 from tffarm.disk.digests import digest_of
 from tffarm.disk.lru import trim
 from tffarm.model.flags import words_of
-from tffarm.model.plan import RECIPE_REVISION
+from tffarm.model.kinds import KINDS
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import SOURCES, Shell
@@ -51,8 +51,8 @@ class ObjectCache:
         self._digest_of = cache(lambda path: hashlib.sha256(tree.read(path)).hexdigest())
         plan = context.plan
         # With every path in the key, a new header that shadows an old one is a miss, and so is `__has_include`.
-        tools = plan.model_dump(mode="json", include={"target", "wheel", "cuda", "toolchain"})
-        self._base = _digest(RECIPE_REVISION, tools, tree.outline())
+        tools = plan.model_dump(mode="json", include={"target", "tensorflow", "cuda", "toolchain"})
+        self._base = _digest(KINDS["op"].revision, tools, tree.outline())
 
     def find(self, compilation: Compilation) -> CachedObject | None:
         key = self._key(compilation)

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from tffarm.farm.storage.blobs import BlobStore
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.model.plan import SOURCE_DISTRIBUTION, Plan
+from tffarm.model.plan import Plan
 from tffarm.settings import Settings
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_tar
-from tffarm.targets.unpacked import UnpackedRelease, unpack_release
+from tffarm.targets.origins import BuiltArchive, Origin
+from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
+from tffarm.targets.wheel import Wheel
 from tffarm_worker.context.built_releases import unpack_built_release
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.sandboxes import Sandboxes
@@ -43,13 +45,24 @@ class BuildContext:
     later: Callable[[Callable[["BuildContext"], object]], None]
     """Schedules work for when the worker is idle, in a context of its own."""
 
-    def release(self) -> UnpackedRelease:
-        if self.plan.wheel.distribution == SOURCE_DISTRIBUTION:
-            return unpack_built_release(self.plan.wheel, self.blobs, self.tools.folder, self.journal.progress)
-        return unpack_release(self.plan.wheel, self.tools.index, self.tools.folder, self.journal.progress)
+    def release(self, *, framework_only: bool = False) -> UnpackedRelease:
+        """Unpack the TensorFlow that the plan builds against or repacks."""
+        assert self.plan.tensorflow
+        return self.unpack(self.plan.tensorflow, framework_only=framework_only)
+
+    def unpack(self, origin: Origin, *, framework_only: bool = False) -> UnpackedRelease:
+        """Unpack a TensorFlow into the tools folder. With `framework_only`, all but that library may be missing."""
+        folder, progress = self.tools.folder, self.journal.progress
+        match origin:
+            case BuiltArchive():
+                return unpack_built_release(origin, self.blobs, folder, progress)
+            case Wheel():
+                unpack = unpack_framework if framework_only else unpack_release
+                return unpack(origin, self.tools.index, folder, progress)
 
     @contextmanager
     def sources(self) -> Iterator[SourceTree]:
+        """Read the plan's source tree from the blob store."""
         assert self.plan.sources
         # The API applied its limits when it accepted them.
         with closing(SourceTree(TreeLimits(unpacked_bytes=sys.maxsize, files=sys.maxsize))) as tree:

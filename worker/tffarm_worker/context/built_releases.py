@@ -7,14 +7,14 @@ from pathlib import Path
 from tffarm.disk.backports import tarfile
 from tffarm.disk.tools import Progress, Tools
 from tffarm.farm.storage.blobs import BlobStore
-from tffarm.targets.unpacked import UnpackedRelease
-from tffarm.targets.wheel import Wheel
+from tffarm.targets.origins import BuiltArchive
+from tffarm.targets.unpacked import UnpackedRelease, release_entry
 
 _LIBRARY = re.compile(r"lib/(libtensorflow_(?:framework|cc)\.so\.\d+)[.\d]*")
 
 
-def unpack_built_release(archive: Wheel, blobs: BlobStore, tools: Tools, progress: Progress) -> UnpackedRelease:
-    """From a from-source build's libtensorflow.tar.gz, which the farm itself packed."""
+def unpack_built_release(archive: BuiltArchive, blobs: BlobStore, tools: Tools, progress: Progress) -> UnpackedRelease:
+    """Unpack the headers and libraries of a source build's libtensorflow.tar.gz, which the farm itself packed."""
 
     def make(folder: Path) -> None:
         progress(f"Unpacking the from-source build of TensorFlow {archive.version}")
@@ -25,11 +25,15 @@ def unpack_built_release(archive: Wheel, blobs: BlobStore, tools: Tools, progres
                     renamed = member.replace(name=library[1] if library else member.name, deep=False)
                     tar.extract(renamed, folder / "tensorflow", filter="data")
 
-    return UnpackedRelease(archive, tools.ensure(f"tensorflow/{archive.label}", make, progress, evictable=True))
+    root = tools.ensure(release_entry(archive.label), make, progress, evictable=True)
+    return UnpackedRelease(archive.distribution, archive.version, root)
 
 
 def merge_headers(wheel: UnpackedRelease, installed: Path, package_dir: Path) -> None:
-    """`install_headers` leaves out many that an op needs, above all other projects'. The wheel has those."""
+    """Fill `package_dir` with the wheel's headers, and then with those in the tar `installed`.
+
+    Bazel's `install_headers` leaves out many headers that an op needs, above all those of other projects.
+    """
     shutil.copytree(wheel.include_dir, package_dir / "include")
     with tarfile.open(installed, "r:") as tar:
         headers = (member for member in tar if member.isfile() and ".." not in member.name.split("/"))

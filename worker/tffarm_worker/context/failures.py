@@ -2,7 +2,6 @@
 
 import re
 
-from tffarm.errors import UnavailableError
 from tffarm.linkcheck.explanations import explain
 from tffarm.results import Failure, FailureKind
 
@@ -30,13 +29,6 @@ class BuildFailedError(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.message)
         self.failure = failure
-
-
-class OtherVersionError(UnavailableError):
-    """A worker of another version would store its own result under this one's key."""
-
-    def __init__(self) -> None:
-        super().__init__("The build was planned by another version of tffarm. Submit it again.")
 
 
 class AttemptOverError(Exception):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tffarm.disk.tools import Tools
-from tffarm.model.plan import RECIPE_REVISION
+from tffarm.model.kinds import KINDS
 from tffarm.targets.conda import install_packages
 from tffarm.targets.index import Index
 from tffarm.targets.packages import PackageSet, pinned
@@ -29,9 +29,13 @@ class BuildTools:
         self.journal.note_input(chosen.label, chosen.digest)
         return install_packages(chosen, self.conda_channel, self.folder, self.journal.progress)
 
-    def once(self, name: str, make: Callable[[Path], None]) -> Path:
-        """Return a folder that `make` fills on first use. Every build can read it, so it holds nothing submitted."""
-        return self.folder.ensure(f"made/r{RECIPE_REVISION}/{name}", make, self.journal.progress)
+    def once(self, name: str, make: Callable[[Path], None], *, kind: str = "op") -> Path:
+        """Return a folder that `make` fills on first use. Every build can read it, so it holds nothing submitted.
+
+        The folder is made again when the revision of `kind` rises. The default suits every part of the compiler's
+        toolchain and of the load test, since a change to one of those changes what an op build gives.
+        """
+        return self.folder.ensure(f"made/r{KINDS[kind].revision}/{name}", make, self.journal.progress)
 
     def path(self, tool: Path) -> PurePosixPath:
         """Translate a path in the tools folder to the one that a sandbox sees."""

@@ -1,27 +1,30 @@
-"""One module for each kind of build."""
+"""The recipes: one module for each kind of build, named after it. Code that two of them share lives elsewhere."""
 
-from tffarm.model.plan import BazelJob, FromSourceJob, LibtensorflowJob, OpJob, WarmJob
-from tffarm.model.wheels.job import WheelJob
+from importlib import import_module
+from typing import Protocol, cast
+
+from tffarm.model.kinds import KINDS
+from tffarm.model.plan import Job
 from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.recipes.bazel import build_workspace
-from tffarm_worker.recipes.from_source import build_tensorflow
-from tffarm_worker.recipes.libtensorflow import repack_libtensorflow
-from tffarm_worker.recipes.op import build_op
-from tffarm_worker.recipes.warm import warm_up
-from tffarm_worker.recipes.wheel import pack_wheel
+
+
+class Recipe(Protocol):
+    """What the module of a kind defines."""
+
+    def build(self, context: BuildContext, job: Job) -> list[OutputFile]:
+        """Make the artifacts and check them, or raise BuildFailedError."""
+
+
+RECIPES = {name: cast(Recipe, import_module(f"{__name__}.{kind.module}")) for name, kind in KINDS.items()}
 
 
 def make_outputs(context: BuildContext) -> list[OutputFile]:
-    match job := context.plan.job:
-        case OpJob():
-            return build_op(context, job)
-        case LibtensorflowJob():
-            return repack_libtensorflow(context, job)
-        case BazelJob():
-            return build_workspace(context, job)
-        case FromSourceJob():
-            return build_tensorflow(context, job)
-        case WarmJob():
-            return warm_up(context)
-        case WheelJob():
-            return pack_wheel(context, job)
+    """Run the recipe of the context's plan."""
+    plan, journal = context.plan, context.journal
+    if plan.tensorflow:
+        journal.note_input(plan.tensorflow.filename, plan.tensorflow.sha256)
+    if plan.sources:
+        journal.note_input("sources", plan.sources)
+    if plan.cuda and plan.cuda.image:
+        journal.note_input("image", plan.cuda.image.removeprefix("sha256:"))
+    return RECIPES[plan.job.kind].build(context, plan.job)

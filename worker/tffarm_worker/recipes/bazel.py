@@ -1,6 +1,6 @@
 """The recipe for a user's Bazel workspace, which is built with the farm's toolchain."""
 
-from tffarm.model.plan import BazelJob
+from tffarm.farm.planning.bazel import BazelJob
 from tffarm.results import FailureKind
 from tffarm_worker.bazel.installation import install_bazel
 from tffarm_worker.bazel.outputs import possible_binaries, prebuilt_libraries
@@ -23,7 +23,7 @@ _NOTHING_MADE = (
 )
 
 
-def build_workspace(context: BuildContext, job: BazelJob) -> list[OutputFile]:
+def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
     journal, tools, sandboxes, target = context.journal, context.tools, context.sandboxes, context.plan.target
     collection = Collection(context.scratch / OUTPUTS, target.platform, journal)
 

@@ -3,7 +3,8 @@
 import re
 from contextlib import ExitStack
 
-from tffarm.model.plan import LibraryPlan, OpJob
+from tffarm.farm.planning.op import OpJob
+from tffarm.model.plan import LibraryPlan
 from tffarm.results import FailureKind
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.compile.commands import plan_compilations
@@ -21,7 +22,7 @@ from tffarm_worker.verify.load_test import LoadSession, LoadTester
 from tffarm_worker.verify.verdicts import require_all_link, require_all_load
 
 
-def build_op(context: BuildContext, job: OpJob) -> list[OutputFile]:
+def build(context: BuildContext, job: OpJob) -> list[OutputFile]:
     journal, tools, sandboxes, target = context.journal, context.tools, context.sandboxes, context.plan.target
     collection = Collection(context.scratch / OUTPUTS, target.platform, journal)
 

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from tffarm.farm.planning.warm import WarmJob
 from tffarm.results import FailureKind
 from tffarm.sources.file_names import Language
 from tffarm_worker.compile.header_cache import (
@@ -26,7 +27,7 @@ from tffarm_worker.verify.load_test import LoadTester
 _THREADS, _GPU = {"EIGEN_USE_THREADS": ""}, {"EIGEN_USE_GPU": ""}
 
 
-def warm_up(context: BuildContext) -> list[OutputFile]:
+def build(context: BuildContext, job: WarmJob) -> list[OutputFile]:
     with context.journal.step("prepare", FailureKind.DEPENDENCY):
         toolchain = prepare_toolchain(context)
         Linker(context, toolchain)

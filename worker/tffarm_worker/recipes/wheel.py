@@ -1,4 +1,4 @@
-"""A Python wheel, packed from other builds' libraries. The same libraries always give the same bytes."""
+"""The recipe of the kind `wheel`: other builds' libraries, packed for pip. The same libraries give the same bytes."""
 
 import base64
 import csv
@@ -11,6 +11,7 @@ from importlib.resources import files
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.wheels.compatibility import exclusions, python_specifier
 from tffarm.model.wheels.job import WheelJob
 from tffarm.op_loader.runtime import MANIFEST
@@ -25,7 +26,7 @@ globals().update(_runtime.load_package(__file__))
 '''
 
 
-def pack_wheel(context: BuildContext, job: WheelJob) -> list[OutputFile]:
+def build(context: BuildContext, job: WheelJob) -> list[OutputFile]:
     path, info = context.scratch / job.filename, f"{job.module}-{job.version}.dist-info"
     with context.journal.step("pack the wheel", FailureKind.INFRASTRUCTURE), ZipFile(path, "w") as wheel:
         record = []
@@ -39,10 +40,21 @@ def pack_wheel(context: BuildContext, job: WheelJob) -> list[OutputFile]:
         table = io.StringIO()
         csv.writer(table, lineterminator="\n").writerows([*record, (f"{info}/RECORD", "", "")])
         _add(wheel, f"{info}/RECORD", io.BytesIO(table.getvalue().encode()))
-    return [OutputFile(job.filename, path, job.link_check)]
+    return [OutputFile(job.filename, path, _worst_report(job))]
+
+
+def _worst_report(job: WheelJob) -> LinkCheck:
+    """Return the report that stands for the wheel: the newest TensorFlow's first that is no pass, if there is one."""
+    reports = [
+        artifact.link_check.model_copy(update={"path": f"{variant.folder}/{artifact.name}"})
+        for variant, result in zip(reversed(job.variants), reversed(job.results), strict=True)
+        for artifact in result.artifacts
+    ]
+    return next((report for report in reports if report.verdict != "pass"), reports[0])
 
 
 def _texts(job: WheelJob, info: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each file of the wheel that is not a library."""
     manifest = [{"folder": variant.folder, **variant.model_dump(exclude={"files"})} for variant in job.variants]
     releases = ", ".join(dict.fromkeys(variant.tensorflow for variant in job.variants))
     metadata = [
@@ -65,7 +77,7 @@ def _texts(job: WheelJob, info: str) -> Iterator[tuple[str, str]]:
 
 
 def _add(wheel: ZipFile, name: str, content: IO[bytes], mode: int = 0o644) -> tuple[str, str, int]:
-    """Returns the file's row of RECORD."""
+    """Write one file into the wheel, and return its row of RECORD."""
     member = ZipInfo(name)
     member.compress_type, member.external_attr = ZIP_DEFLATED, (stat.S_IFREG | mode) << 16
     digest = hashlib.sha256()

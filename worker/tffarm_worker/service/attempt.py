@@ -8,20 +8,18 @@ from contextvars import copy_context
 from datetime import timedelta
 from threading import Event, Thread
 
-from pydantic import ValidationError
-
 from tffarm.disk.digests import Blob, chunks_of
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.farm.db.attempts import Attempt, Report, StoredArtifact
 from tffarm.farm.db.database import DATABASE_ERRORS, cause_of, is_out_of_room
-from tffarm.model.plan import REVISIONS, Plan, toolchain_digests
+from tffarm.farm.planning.planner import read_plan
+from tffarm.model.plan import Plan
 from tffarm.results import Failure, FailureKind
 from tffarm.settings import Settings
 from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.failures import (
     AttemptOverError,
     BuildFailedError,
-    OtherVersionError,
     WorkerLeavingError,
     failed,
 )
@@ -44,7 +42,7 @@ def run_attempt(
 ) -> bool:
     """False if the farm itself was at fault."""
     try:
-        with _monitored(attempt, journal, settings, seconds), open_context(_plan(attempt)) as context:
+        with _monitored(attempt, journal, settings, seconds), open_context(read_plan(attempt.plan)) as context:
             artifacts = _build(context)
         _publish(journal, "Succeeded.", lambda report: attempt.succeed(report, artifacts))
     except AttemptOverError:
@@ -76,29 +74,9 @@ def _reason(error: Exception) -> str:
     return f"The worker hit a fault of its own ({type(error).__name__})."
 
 
-def _plan(attempt: Attempt) -> Plan:
-    try:
-        plan = Plan.model_validate(attempt.plan)
-    except ValidationError as error:
-        raise OtherVersionError from error
-    pins = toolchain_digests(plan.target.platform, plan.cuda)
-    # An older plan's result lies under its own key, which no newer planner asks for.
-    is_newer = any(number > REVISIONS.get(name, 0) for name, number in plan.revisions.items())
-    if is_newer or not pins.items() <= plan.toolchain.items():
-        raise OtherVersionError
-    return plan
-
-
 def _build(context: BuildContext) -> list[StoredArtifact]:
     plan, journal = context.plan, context.journal
     journal.progress(f"Building for {plan.target}, in the sandbox {context.sandboxes.backend.name}")
-    for warning in plan.warnings:
-        journal.warn(warning)
-    journal.note_input(plan.wheel.filename, plan.wheel.sha256)
-    if plan.sources:
-        journal.note_input("sources", plan.sources)
-    if plan.cuda and plan.cuda.image:
-        journal.note_input("image", plan.cuda.image.removeprefix("sha256:"))
     outputs = make_outputs(context)
     with journal.step("store", FailureKind.INFRASTRUCTURE):
         return [StoredArtifact(output.name, _store(context, output), output.link_check) for output in outputs]

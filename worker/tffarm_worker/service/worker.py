@@ -23,7 +23,8 @@ from tffarm.farm.instance import Farm
 from tffarm.farm.logs import about_build
 from tffarm.farm.maintenance import repeat
 from tffarm.farm.queue import TASK
-from tffarm.model.plan import SOURCE_QUEUE, Plan, queue_name
+from tffarm.model.kinds import SOURCE_QUEUE
+from tffarm.model.plan import Plan, queue_name
 from tffarm.platforms import Platform
 from tffarm.targets.index import Index
 from tffarm_worker.context.build import BuildContext

@@ -49,7 +49,7 @@ def stamp_flags(context: BuildContext, release: UnpackedRelease) -> list[str]:
         "-sectcreate",
         "__TEXT",
         "__tffarm",
-        str(context.tools.path(context.tools.once(f"stamps/{release.wheel.label}", make) / "stamp")),
+        str(context.tools.path(context.tools.once(f"stamps/{release.label}", make) / "stamp")),
     ]
 
 

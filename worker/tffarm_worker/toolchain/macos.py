@@ -55,4 +55,4 @@ def prepare_libcxx_stub(context: BuildContext, libcxx: Path, release: UnpackedRe
             f"exports:\n  - targets: {target}\n    symbols: [ {', '.join(map(repr, sorted(symbols)))} ]\n...\n"
         )
 
-    return context.tools.once(f"libcxx-stub/{libcxx.name}-{release.wheel.label}", make) / "libc++.tbd"
+    return context.tools.once(f"libcxx-stub/{libcxx.name}-{release.label}", make) / "libc++.tbd"

@@ -48,4 +48,4 @@ def ndebug_flags(context: BuildContext, release: UnpackedRelease) -> list[str]:
                 (folder / header).parent.mkdir(parents=True, exist_ok=True)
                 (folder / header).write_text(_WRAPPER.format(header=header), "utf-8")
 
-    return ["-isystem", str(context.tools.path(context.tools.once(f"ndebug/{release.wheel.label}", make)))]
+    return ["-isystem", str(context.tools.path(context.tools.once(f"ndebug/{release.label}", make)))]

@@ -29,7 +29,7 @@ def linkable_framework(context: BuildContext, release: UnpackedRelease) -> Path:
             copy.seek(offset)
             copy.write(count.to_bytes(4, "little"))
 
-    return context.tools.once(f"linkable/{release.wheel.label}", make) / release.framework.name
+    return context.tools.once(f"linkable/{release.label}", make) / release.framework.name
 
 
 @cache

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -38,7 +39,7 @@ def test_an_op_is_submitted_and_downloaded(visit, farm, tmp_path):
     expect(page.locator(".timeline")).to_contain_text("load test")
     expect(page.locator(".tree")).to_contain_text("libtensorflow_framework.so.2")
 
-    (artifact,) = farm.client.get(page.url.rpartition("/")[2]).artifacts
+    (artifact,) = farm.client.get(urlsplit(page.url).path.rpartition("/")[2]).artifacts
     with page.expect_download() as download:
         page.get_by_role("link", name="my opé.so").click()
     assert hashlib.sha256(download.value.path().read_bytes()).hexdigest() == artifact.sha256
@@ -64,7 +65,7 @@ def test_a_running_builds_log_and_steps_are_live_until_it_is_cancelled(visit, fa
     compiling = page.locator(".timeline li", has_text="compile")
     expect(compiling).not_to_have_text(compiling.text_content())
     expect(page.locator("#news .badge")).to_have_text("running")
-    farm.client.cancel(page.url.rpartition("/")[2])
+    farm.client.cancel(urlsplit(page.url).path.rpartition("/")[2])
     expect(page.get_by_role("log")).to_contain_text("Cancelled.")
     expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
 

@@ -74,7 +74,7 @@ def test_files_a_folder_and_an_archive_make_the_build_that_the_client_makes(lock
     ):
         parts = [("sources", file) for file in files.items()]
         response = locked.http.post("/submit", data={"tensorflow": " 2.19.1 ", "cuda": "", "platform": ""}, files=parts)
-        assert response.headers["Location"] == f"/builds/{expected.id}"
+        assert response.headers["Location"].startswith(f"/builds/{expected.id}?submission=")
 
 
 @pytest.mark.parametrize(

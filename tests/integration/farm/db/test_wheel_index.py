@@ -7,13 +7,11 @@ import pytest
 
 from tests.harness.stub_builds import new_plan, queue
 from tffarm.farm.db import submissions
-from tffarm.farm.db.wheel_index import VersionTakenError, version_to_take, wheels_of
-from tffarm.linkcheck.report import LinkCheck
-from tffarm.model.wheels.job import Variant, WheelJob
+from tffarm.farm.db.wheel_index import version_to_take, wheels_of
+from tffarm.model.wheels.job import Variant, VersionTakenError, WheelJob
 
 
 def wheel_plan(library, version="1.0", specifier="==2.19.1"):
-    check = LinkCheck(path="op.so", verdict="pass", target={"platform": "linux-x86_64"}, format="ELF", architecture="")
     job = WheelJob(
         name="ops",
         version=version,
@@ -21,7 +19,7 @@ def wheel_plan(library, version="1.0", specifier="==2.19.1"):
         distribution="tensorflow",
         specifier=specifier,
         variants=[Variant(tensorflow="2.19.1", cuda=None, files={"op.so": library}, load=["op.so"])],
-        link_check=check,
+        results=[],
     )
     return new_plan().model_copy(update={"job": job})
 

@@ -1,0 +1,82 @@
+"""The catalog of a running farm, which answers the planner from the database and from the package indexes."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from pydantic import BaseModel
+
+from tffarm.disk.tools import Tools
+from tffarm.errors import UnavailableError
+from tffarm.farm.db import records, wheel_index, workers
+from tffarm.farm.db.database import Database
+from tffarm.farm.db.metadata_cache import DatabaseMetadataCache
+from tffarm.model.plan import StoredResult
+from tffarm.model.wheels.job import PackedWheel
+from tffarm.platforms import Platform
+from tffarm.results import Build
+from tffarm.settings import Settings
+from tffarm.targets.cuda import CudaImage
+from tffarm.targets.downloads import DownloadError, read_location
+from tffarm.targets.index import Index
+from tffarm.targets.metadata_cache import get_or_fetch
+from tffarm.targets.packages import PackageSet
+from tffarm.targets.releases import Releases
+from tffarm.targets.source_releases import source_location
+
+
+class _SourceArchive(BaseModel):
+    sha256: str
+
+
+class FarmCatalog:
+    """Implements `planning.catalog.Catalog`. What it fetches over the network is kept in the metadata cache."""
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings = settings
+        self._database = database
+        self._refresh = timedelta(seconds=settings.refresh_seconds)
+        self._cache = DatabaseMetadataCache(database)
+        index = Index(settings.index_url, Tools(settings.tools_dir, settings.max_tools_size))
+        self.releases = Releases(index, self._cache, self._refresh)
+
+    def solve(self, specs: Sequence[str], platform: Platform, *, glibc: str | None = None) -> PackageSet:
+        specs = sorted(set(specs))
+
+        def fetch() -> PackageSet:
+            from tffarm.targets.conda import solve_packages
+
+            packages = solve_packages(specs, platform.traits.conda_subdir, self._settings.conda_channel, glibc=glibc)
+            return PackageSet(name="requested", packages=packages)
+
+        key = f"packages {platform} {specs}" + (f" glibc {glibc}" if glibc else "")
+        return get_or_fetch(self._cache, key, PackageSet, fetch, max_age=self._refresh)
+
+    def source_digest(self, version: str) -> str:
+        location = source_location(self._settings.bazel, version)
+
+        def fetch() -> _SourceArchive:
+            digest = hashlib.sha256()
+            try:
+                for chunk in read_location(location):
+                    digest.update(chunk)
+            except DownloadError as error:
+                # The location may hold a password.
+                raise UnavailableError(
+                    f"The source of TensorFlow {version} {error}. Check TFFARM_BAZEL_TENSORFLOW_SOURCE."
+                ) from error
+            return _SourceArchive(sha256=digest.hexdigest())
+
+        return get_or_fetch(self._cache, f"source {location}", _SourceArchive, fetch, max_age=self._refresh).sha256
+
+    def cuda_images(self) -> Mapping[str, CudaImage]:
+        return workers.cuda_images(self._database)
+
+    def build(self, build_id: str) -> Build:
+        return records.get_build(self._database, build_id)
+
+    def result(self, build_id: str) -> StoredResult:
+        return records.get_result(self._database, build_id)
+
+    def wheels(self, project: str) -> Sequence[PackedWheel]:
+        return wheel_index.wheels_of(self._database, project)

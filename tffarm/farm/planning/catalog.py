@@ -1,0 +1,52 @@
+"""What planning looks up outside the request. The farm answers from its database and indexes; a test, from memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from packaging.version import Version
+
+from tffarm.model.plan import StoredResult
+from tffarm.model.wheels.job import PackedWheel
+from tffarm.platforms import Platform
+from tffarm.results import Build
+from tffarm.targets.cuda import CudaImage
+from tffarm.targets.packages import PackageSet
+from tffarm.targets.releases import Release
+from tffarm.targets.wheel import Wheel
+
+
+class ReleaseIndex(Protocol):
+    """The releases of TensorFlow on a package index. `tffarm.targets.releases.Releases` describes each method."""
+
+    def versions(self, platform: Platform, *, yanked: bool = False) -> list[Version]: ...
+
+    def find(
+        self, version: str, platform: Platform, *, cuda: bool = False, distribution: str | None = None
+    ) -> Release: ...
+
+    def pythons(self, wheel: Wheel, platform: Platform) -> list[str] | None: ...
+
+
+class Catalog(Protocol):
+    """The releases, packages, images and earlier builds that a plan can refer to."""
+
+    @property
+    def releases(self) -> ReleaseIndex: ...
+
+    def solve(self, specs: Sequence[str], platform: Platform, *, glibc: str | None = None) -> PackageSet:
+        """Return the conda packages that satisfy these specs, with their dependencies."""
+
+    def source_digest(self, version: str) -> str:
+        """Return the SHA-256 of the source archive of a TensorFlow release."""
+
+    def cuda_images(self) -> Mapping[str, CudaImage]:
+        """Return the operator's images that the workers have, by CUDA version."""
+
+    def build(self, build_id: str) -> Build:
+        """Return an earlier build, or raise NotFoundError."""
+
+    def result(self, build_id: str) -> StoredResult:
+        """Return what an earlier build that succeeded left behind."""
+
+    def wheels(self, project: str) -> Sequence[PackedWheel]:
+        """Return the wheels of this name whose versions are taken, oldest first."""

@@ -1,0 +1,58 @@
+"""The context that a planner module is given."""
+
+from dataclasses import dataclass, field
+
+from tffarm.errors import InvalidInputError
+from tffarm.farm.planning.catalog import Catalog
+from tffarm.linkcheck.report import Finding
+from tffarm.model.request import BuildRequest
+from tffarm.platforms import Platform
+from tffarm.sources.tree import SourceTree
+from tffarm.targets.releases import Release
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A request's source tree, and the digest of its tar."""
+
+    tree: SourceTree
+    digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanningContext:
+    """One request, and the catalog in which to look up what it names."""
+
+    request: BuildRequest
+    sources: Sources | None
+    platform: Platform
+    catalog: Catalog
+    warnings: list[Finding] = field(default_factory=list)
+    """What planning has to tell the submitter. Warnings belong to the request, and are no part of the plan."""
+
+    def require_sources(self, subject: str) -> Sources:
+        """Return the sources, or refuse the request in a sentence that starts with `subject`."""
+        if self.sources is None:
+            raise InvalidInputError(f"{subject} needs `sources`.")
+        return self.sources
+
+    def find_release(self) -> Release:
+        """Return the release that the request names on the package index, with a warning if it was yanked."""
+        request = self.request
+        release = self.catalog.releases.find(
+            request.tensorflow, self.platform, cuda=request.cuda is not None, distribution=request.distribution
+        )
+        if release.yanked is not None:
+            self.warnings.append(_yanked(release))
+        return release
+
+
+def _yanked(release: Release) -> Finding:
+    wheel, reason = release.wheel, " ".join((release.yanked or "").split())[:300]
+    return Finding(
+        code="release-yanked",
+        severity="warning",
+        message=f"{wheel.distribution} {wheel.version} was yanked from the package index"
+        + (f", for the reason {reason!r}." if reason else "."),
+        fix="Name another release, or only the minor, which passes over yanked releases.",
+    )

@@ -1,0 +1,169 @@
+"""Choosing what a build compiles against and with: the TensorFlow, the CUDA toolkit, the GPUs and Bazel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from tffarm.errors import InvalidInputError, NotFoundError
+from tffarm.farm.planning.context import PlanningContext
+from tffarm.linkcheck.report import Finding
+from tffarm.linkcheck.tables.libraries import FRAMEWORK
+from tffarm.linkcheck.tables.tensorflow import cxx_standard
+from tffarm.model.names import artifact_name
+from tffarm.model.plan import CudaPlan, Job, Plan, toolchain_digests
+from tffarm.platforms import Platform
+from tffarm.results import State, Target
+from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, release_cuda, require_clang_support
+from tffarm.targets.origins import BuiltArchive, Origin
+from tffarm.targets.packages import pinned
+from tffarm.targets.releases import AnyRelease, ReleaseCuda
+from tffarm.targets.wheel import Wheel
+
+_FIRST_WITH_CUDNN9 = Version("2.18")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolchainChoice:
+    """The TensorFlow and the toolkit that a user's sources are compiled with."""
+
+    target: Target
+    tensorflow: Origin
+    cuda: CudaPlan | None
+
+    @property
+    def cudnn(self) -> str:
+        """The name of the pinned set with the cuDNN that this TensorFlow uses."""
+        return "cudnn" if Version(self.tensorflow.version) >= _FIRST_WITH_CUDNN9 else "cudnn8"
+
+    def plan(self, job: Job, *, sources: str | None = None, pins: Sequence[str] = ()) -> Plan:
+        """Return the plan that runs a job with this toolchain, and with the further pinned sets that `pins` names."""
+        return Plan(
+            target=self.target,
+            tensorflow=self.tensorflow,
+            sources=sources,
+            cuda=self.cuda,
+            toolchain=toolchain_digests(self.target.platform, self.cuda) | pin_digests(pins),
+            job=job,
+        )
+
+
+@dataclass(frozen=True)
+class _BuiltRelease:
+    """The TensorFlow that an earlier source build made."""
+
+    origin: BuiltArchive
+    cuda: ReleaseCuda | None
+
+
+def choose_toolchain(context: PlanningContext, *, for_python: bool) -> ToolchainChoice:
+    """Resolve the request's TensorFlow and CUDA. With `for_python`, also find the Pythons that the result suits."""
+    request = context.request
+    release: AnyRelease = (
+        _built_release(context, request.against_build) if request.against_build else context.find_release()
+    )
+    origin, pythons = release.origin, None
+    if for_python and isinstance(origin, Wheel):
+        pythons = context.catalog.releases.pythons(origin, context.platform) or None
+        if pythons:
+            context.warnings.append(_python_specific(origin, pythons))
+    cuda, architectures = _choose_cuda(context, request.cuda, release) if request.cuda else (None, [])
+    target = Target(
+        tensorflow=origin.version,
+        distribution=origin.distribution,
+        cuda=cuda.version if cuda else None,
+        platform=context.platform,
+        gpu_architectures=architectures,
+        pythons=pythons,
+    )
+    return ToolchainChoice(target=target, tensorflow=origin, cuda=cuda)
+
+
+def pin_digests(names: Sequence[str]) -> dict[str, str]:
+    """Return the digests of these pinned sets, by name."""
+    return {name: pinned(name).digest for name in names}
+
+
+def bazel_pins(version: str) -> list[str]:
+    """Name the pinned sets that this version of Bazel runs with."""
+    return [f"bazel/{version}", "bazel/programs"]
+
+
+def require_bazel_platform(platform: Platform) -> None:
+    if not platform.traits.is_native:
+        raise InvalidInputError(f"The farm runs Bazel for {Platform.LINUX_X86_64} only, not for {platform}.")
+
+
+def _choose_cuda(context: PlanningContext, wanted: str, release: AnyRelease) -> tuple[CudaPlan, list[str]]:
+    """Return the toolkit, and the GPU architectures to compile for."""
+    request, images = context.request, context.catalog.cuda_images()
+    toolkit = choose_toolkit(wanted, release, images)
+    _refuse_old_toolkit(toolkit, release)
+    architectures = choose_architectures(request.gpu_architectures, release, toolkit)
+    if request.cuda_compiler == "clang":
+        require_clang_support(toolkit, architectures)
+    if Version(release_cuda(release)).major != Version(toolkit.version).major:
+        context.warnings.append(_other_major(toolkit, release))
+    image = images.get(toolkit.version)
+    cuda = CudaPlan(version=toolkit.version, compiler=request.cuda_compiler, image=image.id if image else None)
+    return cuda, architectures
+
+
+def _built_release(context: PlanningContext, build_id: str) -> _BuiltRelease:
+    """Return the TensorFlow that `against_build` names, or refuse a build that the request cannot use."""
+    try:
+        build = context.catalog.build(build_id)
+    except NotFoundError as error:
+        raise InvalidInputError(f"`against_build`: {error}") from error
+    request, target, start = context.request, build.target, f"`against_build` names build {build.id}"
+    if build.kind != "from-source":
+        raise InvalidInputError(f"{start}, which is not a build of TensorFlow from source.")
+    if build.state != State.SUCCEEDED:
+        raise InvalidInputError(f"{start}, whose state is {build.state}. It must have succeeded.")
+    if build.evicted_at:
+        raise InvalidInputError(f"{start}, whose files have been evicted. Build it again, and name the new build.")
+    archive = next((a for a in build.artifacts if a.name == artifact_name("archive", target.platform)), None)
+    if archive is None:
+        raise InvalidInputError(f'{start}, which made no libtensorflow.tar.gz. Its `outputs` must include "archive".')
+    if not any(library.name.startswith(FRAMEWORK) for library in archive.link_check.dependencies):
+        raise InvalidInputError(f"{start}, which is monolithic: it has no framework library for an op to link.")
+    is_same_version = f"{target.tensorflow}.".startswith(f"{request.tensorflow.removeprefix('v')}.")
+    if not is_same_version or context.platform != target.platform or request.distribution:
+        raise InvalidInputError(f"{start}, which is for {target}. Ask for that version and platform, and no other.")
+    if request.cuda and not target.cuda:
+        raise InvalidInputError(f"{start}, which was built without CUDA. Leave out `cuda`.")
+    return _BuiltRelease(
+        BuiltArchive(version=target.tensorflow, sha256=archive.sha256),
+        ReleaseCuda(version=target.cuda, architectures=target.gpu_architectures) if target.cuda else None,
+    )
+
+
+def _refuse_old_toolkit(toolkit: Toolkit, release: AnyRelease) -> None:
+    version = release.origin.version
+    needed = cxx_standard(version)
+    if toolkit.newest_cxx < needed:
+        raise InvalidInputError(
+            f"TensorFlow {version} needs C++{needed}, which the nvcc of CUDA {toolkit.version} lacks. "
+            f"It was built with CUDA {release_cuda(release)}."
+        )
+
+
+def _other_major(toolkit: Toolkit, release: AnyRelease) -> Finding:
+    own = release_cuda(release)
+    return Finding(
+        code="cuda-version-mismatch",
+        severity="warning",
+        message=f"TensorFlow {release.origin.version} was built with CUDA {own}, this op with {toolkit.version}. "
+        "It can link and load and still fail on a GPU: it needs a driver and CUDA libraries of its own version.",
+        fix=f"Build with CUDA {own}, or test on the GPU machine before relying on it.",
+    )
+
+
+def _python_specific(wheel: Wheel, pythons: Sequence[str]) -> Finding:
+    return Finding(
+        code="python-specific-build",
+        severity="warning",
+        message=f"This build fits {wheel.distribution} {wheel.version} only on Python {', '.join(pythons)}. "
+        "That release has a wheel for another Python with another C++ ABI, in which a C++ op does not load.",
+        fix=f"Run it on Python {pythons[-1]}, or use another release of TensorFlow.",
+    )

@@ -1,0 +1,63 @@
+"""The table of the kinds of build.
+
+A kind is one row here, one planner module in `tffarm.farm.planning` and one recipe in `tffarm_worker.recipes`. Both
+modules are found by the kind's name. This module imports nothing, so a client can read it cheaply.
+"""
+
+from dataclasses import dataclass
+
+SOURCE_QUEUE = "tffarm.from-source"
+"""The queue of builds that take hours. Workers run them apart from the others, so that no op waits behind one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """One kind of build."""
+
+    name: str
+    revision: int
+    """Part of the cache key. Raise it with any change that can alter this kind's artifacts or their load test."""
+    requested_as: str | None
+    """The value of a request's `kind` that asks for it, or None if it has a route of its own."""
+    implied_by: str | None = None
+    """A request field that selects this kind, also in a request that has no `kind`."""
+    fields: tuple[str, ...] = ()
+    """The request fields that it takes. A field that some row names is refused by the kinds that do not."""
+    queue: str | None = None
+    """The queue of its builds, or None for the queue of their platform."""
+    is_evicted_last: bool = False
+    """Whether its builds are evicted only after all others, and never just to make room on a disk."""
+
+    @property
+    def module(self) -> str:
+        """The name of its planner module and of its recipe."""
+        return self.name.replace("-", "_")
+
+
+_ROWS = (
+    Kind(
+        name="op",
+        revision=3,
+        requested_as="op",
+        fields=("sources", "gpu_architectures", "libraries", "against_build"),
+    ),
+    Kind(name="libtensorflow", revision=2, requested_as="libtensorflow", fields=("outputs",)),
+    Kind(
+        name="bazel",
+        revision=3,
+        requested_as="bazel",
+        fields=("sources", "gpu_architectures", "against_build", "targets", "tests"),
+    ),
+    Kind(
+        name="from-source",
+        revision=2,
+        requested_as="libtensorflow",
+        implied_by="from_source",
+        fields=("sources", "gpu_architectures", "outputs", "from_source"),
+        queue=SOURCE_QUEUE,
+    ),
+    Kind(name="warm", revision=2, requested_as="warm", fields=("gpu_architectures",)),
+    Kind(name="wheel", revision=3, requested_as=None, is_evicted_last=True),
+)
+
+KINDS = {kind.name: kind for kind in _ROWS}

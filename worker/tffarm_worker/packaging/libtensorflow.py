@@ -1,0 +1,95 @@
+"""Turning TensorFlow's libraries into checked artifacts, whether they come from a wheel or were just compiled."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from tffarm.disk.tar import Link
+from tffarm.linkcheck.report import LinkCheck
+from tffarm.model.names import artifact_name
+from tffarm.model.request import Output
+from tffarm.platforms import Platform
+from tffarm.results import FailureKind
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm_worker.context.build import BuildContext, OutputFile
+from tffarm_worker.packaging.archives import Entries, check_unpacked, library_entries, library_names, pack_archive
+from tffarm_worker.packaging.forwarder import link_forwarder
+from tffarm_worker.toolchain.clang import prepare_clang
+from tffarm_worker.verify.load_test import LoadTester
+from tffarm_worker.verify.verdicts import require_loads
+
+JNI = "libtensorflow_jni.so"
+
+
+def pack_libraries(context: BuildContext, release: UnpackedRelease, wanted: Collection[Output]) -> list[OutputFile]:
+    """Check the release's libraries, and return the outputs that are wanted."""
+    platform = context.plan.target.platform
+    name = artifact_name("framework", platform)
+    libraries = _libraries(release, platform, release.framework)
+    with context.journal.step("check the framework library", FailureKind.LOAD), context.sandboxes.shell() as shell:
+        report = check_unpacked(context.scratch, platform, libraries, name)
+        tester = LoadTester(context.tools, context.sandboxes, platform, release.framework, None)
+        report = require_loads(report, tester.open_alone(shell, context.tools.path(release.framework)))
+    outputs = []
+    if "framework" in wanted:
+        outputs.append(OutputFile(name, release.framework, report))
+    if "framework-archive" in wanted:
+        outputs.append(pack_archive(context, release, "framework-archive", libraries, report))
+    if "archive" in wanted:
+        outputs.append(pack_archive(context, release, "archive", *_link_libtensorflow(context, release)))
+    return outputs
+
+
+def pack_monolith(context: BuildContext, release: UnpackedRelease, soname: str) -> OutputFile:
+    """Check a libtensorflow that is one library, and return its archive."""
+    library, platform = release.package_dir / soname, context.plan.target.platform
+    entries = library_entries(library, "libtensorflow", release.version, platform)
+    with context.journal.step("check libtensorflow", FailureKind.LOAD), context.sandboxes.shell() as shell:
+        report = check_unpacked(context.scratch, platform, entries, "libtensorflow.so")
+        tester = LoadTester(context.tools, context.sandboxes, platform, library, library)
+        report = require_loads(report, tester.open_c_api(shell, context.tools.path(library)))
+    return pack_archive(context, release, "archive", entries, report)
+
+
+def check_jni(context: BuildContext, release: UnpackedRelease, beside: Sequence[str]) -> OutputFile:
+    """Check the JNI library in one folder with the libraries that `beside` names, and return it."""
+    jni, platform = release.package_dir / JNI, context.plan.target.platform
+    entries = {f"lib/{name}": release.package_dir / name for name in (*beside, JNI)}
+    with context.journal.step("check the JNI library", FailureKind.LOAD), context.sandboxes.shell() as shell:
+        report = check_unpacked(context.scratch, platform, entries, JNI)
+        tester = LoadTester(context.tools, context.sandboxes, platform, jni, None)
+        report = require_loads(report, tester.open_alone(shell, context.tools.path(jni)))
+    return OutputFile(JNI, jni, report)
+
+
+def _link_libtensorflow(context: BuildContext, release: UnpackedRelease) -> tuple[Entries, LinkCheck]:
+    """Link the library that forwards the C API. Return all the libraries of the archive, and the report on that one."""
+    platform = context.plan.target.platform
+    _, soname, plain = library_names("libtensorflow", release.version, platform)
+    with context.journal.step("link libtensorflow", FailureKind.LINK):
+        clang = prepare_clang(context.tools, platform)
+        tester = LoadTester(context.tools, context.sandboxes, platform, release.framework, release.runtime)
+        with context.sandboxes.shell() as shell:
+            link_forwarder(context.tools, shell, clang, release, soname)
+            shell.copy_out({soname: context.scratch / soname})
+    libraries = _libraries(release, platform, release.framework, release.runtime, context.scratch / soname)
+    with context.journal.step("check libtensorflow", FailureKind.LOAD), context.sandboxes.shell() as shell:
+        report = check_unpacked(context.scratch, platform, libraries, plain)
+        shell.copy_into(
+            {
+                name: Link(context.tools.path(file))
+                if isinstance(file, Path) and file.is_relative_to(release.root)
+                else file
+                for name, file in libraries.items()
+            }
+        )
+        return libraries, require_loads(report, tester.open_c_api(shell, shell.work / "lib" / plain))
+
+
+def _libraries(release: UnpackedRelease, platform: Platform, *files: Path) -> Entries:
+    """Lay out these libraries under all their names, with the other projects' libraries that the release bundles."""
+    entries: dict[str, str | Path | Link] = {f"lib/{path.name}": path for path in release.bundled_libraries}
+    # TensorFlow's run path looks for them where the wheel has them.
+    entries |= {path.parent.name: Link("lib") for path in release.bundled_libraries}
+    for file in files:
+        entries |= library_entries(file, file.name.partition(".")[0], release.version, platform)
+    return entries
