@@ -92,7 +92,8 @@ def _entry(header: tarfile.TarInfo, body: Stream) -> Iterator[bytes]:
     header.size = body.size
     yield header.tobuf(tarfile.GNU_FORMAT, "utf-8")
     yield from body.chunks
-    if padding := -body.size % tarfile.BLOCKSIZE:
+    padding = -body.size % tarfile.BLOCKSIZE
+    if padding:
         yield bytes(padding)
 
 

@@ -57,7 +57,8 @@ async def check(request: Request, farm: FarmDep, caller: PageReader) -> Response
     async with read_form(request, max_files=1) as form:
         given = filled_fields(form)
         try:
-            if not (uploads := _chosen_files(form, "file")):
+            uploads = _chosen_files(form, "file")
+            if not uploads:
                 raise InvalidInputError("Choose a binary to check.")
             checker, upload = Checker(CheckRequest.parse(given), farm.settings), uploads[0]
             found = await to_thread.run_sync(checker.check_upload, upload.file, upload.filename, limiter=CHECK_LIMITER)

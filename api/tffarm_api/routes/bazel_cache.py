@@ -44,7 +44,8 @@ _EntryDep = Annotated[Entry, Depends(_entry)]
 def get_cache_entry(request: Request, farm: FarmDep, entry: _EntryDep) -> Response:
     """Return an action's result (`ac`) or a file (`cas`). A miss is 404."""
     authorise(farm, token_or_password(request), Scope.READ)
-    if not (file := _cache(farm).open(entry)):
+    file = _cache(farm).open(entry)
+    if not file:
         raise NotFoundError("The cache has no such entry.")
     headers = {"Content-Length": str(os.fstat(file.fileno()).st_size), "X-Content-Type-Options": "nosniff"}
     if request.method == "HEAD":
