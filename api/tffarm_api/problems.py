@@ -84,4 +84,4 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def unexpected(request: Request, error: Exception) -> JSONResponse:
-        return problem(500, "The farm hit a fault of its own. Its log has the details.")
+        return problem(500, "The farm hit an internal error. Its log has the details.")

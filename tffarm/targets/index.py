@@ -85,7 +85,7 @@ class Index:
             # The existing file may be complete, partial or damaged. Try once to resume it before starting over.
             if digest_of(destination) == wheel.sha256 or self._resume(wheel, destination, progress):
                 return
-            progress(f"What was kept of {wheel.filename} is damaged. Starting again.")
+            progress(f"The partial download of {wheel.filename} is damaged. Starting again.")
         if not self._resume(wheel, destination, progress):
             raise UnavailableError(f"{wheel.filename} arrived damaged: its SHA-256 is not the one that it should have.")
 
@@ -263,7 +263,7 @@ def _index_errors(action: str) -> Iterator[None]:
     except (*errors, EOFError, ValueError) as error:
         status = error.response.status_code if isinstance(error, StatusError) and error.response is not None else None
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            advice = "Check the user name and password in TFFARM_INDEX_URL, which only its own host and port are sent."
+            advice = "Check the user name and password in TFFARM_INDEX_URL. They are sent only to its host and port."
         else:
             advice = "Check the network, TFFARM_INDEX_URL and SSL_CERT_FILE."
         # The original error quotes the URL, which may hold a mirror's token, so it is kept out of the traceback too.

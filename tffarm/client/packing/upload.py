@@ -69,7 +69,7 @@ def _refuse_empty(selection: Selection) -> None:
     if not selection.files:
         names = ", ".join(omission.path for omission in selection.omissions[:_MAX_NAMES_IN_MESSAGE])
         raise InvalidInputError(
-            f"The sources are empty, but for what is ignored or leads nowhere: {names}."
+            f"The sources are empty, except for ignored files and broken links: {names}."
             if names
             else "The sources are empty: they hold no files."
         )

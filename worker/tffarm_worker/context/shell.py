@@ -65,7 +65,7 @@ class Shell:
         """Run a command that takes no submitted input, so that its failure is an infrastructure failure."""
         outcome = self.run(argv, cwd=cwd)
         if not outcome.succeeded:
-            raise failed(FailureKind.INFRASTRUCTURE, "A command of the farm's own failed.", outcome.output)
+            raise failed(FailureKind.INFRASTRUCTURE, "An internal command of the farm failed.", outcome.output)
 
     def copy_into(self, files: Mapping[str, str | Path | Link]) -> None:
         """Copy files in. Each value is a file's text, a file on the worker, or a symbolic link."""
