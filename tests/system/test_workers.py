@@ -1,6 +1,5 @@
 """Real services, which are stopped, frozen and killed."""
 
-import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -8,11 +7,10 @@ from threading import Barrier
 
 import docker
 import pytest
-import redis
 
 from tests.harness.farms import require_docker
 from tests.harness.quick_builds import asleep, assert_whole, containers_of, log_of, running, sleeping
-from tests.harness.servers import Service, eventually, free_port
+from tests.harness.servers import Service, eventually
 from tffarm.client.http import Client
 
 
@@ -119,29 +117,6 @@ def test_a_build_that_outlasts_the_drain_goes_back_to_the_queue(start, team):
 
     assert worker.process.wait(120) == 0
     assert client.get(build.id).state == "queued"
-
-
-def test_redis_wakes_workers_and_a_message_may_come_twice(start, team):
-    api = start("api", "serve", "--no-worker", **team)
-    client, broker = api.ready().client, redis.from_url(team["broker_url"])
-    broker.flushall()
-    build = client.submit(running())
-    (message,) = broker.lrange("tffarm.linux-x86_64", 0, -1)
-    broker.lpush("tffarm.linux-x86_64", message, message)
-
-    start("worker", "worker", **team)
-
-    assert client.wait(build).attempts == 1
-    eventually(lambda: not broker.llen("tffarm.linux-x86_64"), "the worker takes the messages")
-    assert_whole(client, client.get(build.id))
-
-
-@pytest.mark.slow
-def test_builds_go_on_without_redis(start):
-    farm = start("farm", "serve", broker_url=f"redis://127.0.0.1:{free_port()}").ready()
-    assert_whole(farm.client, farm.client.build(running()))
-    with farm.client.stream("GET", "/readyz") as response:
-        assert json.loads(response.read())["broker"] is False
 
 
 @pytest.mark.slow

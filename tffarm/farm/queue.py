@@ -1,4 +1,4 @@
-"""Celery. A message only says that a queue has work: the database says which build, and whose turn it is."""
+"""The Celery app and its broker. A message says only that a queue has work: the database says which build is next."""
 
 import logging
 import ssl
@@ -7,7 +7,6 @@ from celery import Celery
 from kombu.exceptions import OperationalError
 
 from tffarm.errors import InvalidInputError
-from tffarm.model.kinds import SOURCE_QUEUE
 
 TASK = "tffarm.build"
 
@@ -19,28 +18,16 @@ _WRONG_ADDRESS = (
 logger = logging.getLogger(__name__)
 
 
-def celery_app(broker_url: str) -> Celery:
+def celery_app(broker_url: str, *, timeout: float = 1) -> Celery:
+    """Return an app that waits `timeout` seconds for Redis. A submission waits that long for a Redis that hangs."""
     app = Celery("tffarm", broker=broker_url, set_as_current=False)
-    app.conf.update(
-        task_ignore_result=True,
-        task_publish_retry=False,
-        worker_enable_remote_control=False,
-        worker_hijack_root_logger=False,
-        worker_redirect_stdouts=False,
-        broker_connection_retry_on_startup=True,
-        broker_connection_max_retries=None,
-        broker_connection_timeout=2,
-    )
+    app.conf.update(task_ignore_result=True, task_publish_retry=False, broker_connection_timeout=timeout)
     if broker_url.startswith("memory"):
-        # This transport polls, and a worker at its prefetch limit sleeps for two seconds at a time.
-        app.conf.update(broker_transport_options={"polling_interval": 0.01}, worker_prefetch_multiplier=0)
+        # This transport polls, by default once a second.
+        app.conf.update(broker_transport_options={"polling_interval": 0.01})
     else:
-        # A busy worker leaves messages to an idle one.
-        app.conf.update(
-            broker_transport_options={"socket_connect_timeout": 2, "socket_timeout": 5, "max_retries": 0},
-            worker_prefetch_multiplier=1,
-            worker_disable_prefetch=True,
-        )
+        options = {"socket_connect_timeout": timeout, "socket_timeout": timeout, "max_retries": 0}
+        app.conf.update(broker_transport_options=options)
     if broker_url.startswith("rediss"):
         # Without options kombu checks no certificate. The address's own `ssl_` options replace these, and redis-py
         # checks whatever they do not turn off.
@@ -53,9 +40,7 @@ def celery_app(broker_url: str) -> Celery:
 
 
 def announce_work(app: Celery, queue: str) -> None:
-    """Call this after the commit. A message that is lost costs seconds: idle workers look for themselves."""
-    if queue == SOURCE_QUEUE:
-        return  # Celery's threads are kept for short builds.
+    """Tell the workers of a build that has been committed. If the message is lost, they find the build by polling."""
     try:
         app.send_task(TASK, queue=queue, ignore_result=True)
     except _BROKER_ERRORS as error:
@@ -63,7 +48,7 @@ def announce_work(app: Celery, queue: str) -> None:
 
 
 def broker_fault(app: Celery) -> str | None:
-    """Why the broker cannot be used, or None if it can."""
+    """Return the reason why the broker cannot be used, or None if it can."""
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)

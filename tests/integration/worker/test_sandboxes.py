@@ -78,7 +78,7 @@ def test_another_builds_sources_cannot_be_read(place):
 
 
 def test_nothing_is_left_for_the_next_build(place):
-    place.backend.stand_by(sandbox_spec(place.settings))
+    place.backend.prewarm(sandbox_spec(place.settings))
     assert place.bash('echo > left; echo > "${TMPDIR:-/tmp}/left"').succeeded
     assert place.bash('ls -A . "${TMPDIR:-/tmp}"').output.count("left") == 0
 

@@ -50,6 +50,7 @@ class Attempt:
     database: Database
     build_id: str
     number: int
+    queue: str
     plan: dict[str, Any]
     lease: timedelta
     started: float = field(default_factory=time.monotonic)
@@ -138,11 +139,16 @@ def claim_next(database: Database, queues: Sequence[str], worker: str, lease: ti
                     started_at=moment,
                     lease_expires_at=shared_time(session) + lease,
                 )
-                .returning(BuildRow.attempt, BuildRow.plan)
+                .returning(BuildRow.attempt, BuildRow.queue, BuildRow.plan)
             ).first()
         if claimed:
             return Attempt(
-                database=database, build_id=chosen.build_id, number=claimed.attempt, plan=claimed.plan, lease=lease
+                database=database,
+                build_id=chosen.build_id,
+                number=claimed.attempt,
+                queue=claimed.queue,
+                plan=claimed.plan,
+                lease=lease,
             )
 
 

@@ -7,7 +7,6 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session, aliased
 
-from tffarm.farm.db.database import Database, shared_time
 from tffarm.farm.db.models import BuildRow, SubmissionRow
 from tffarm.results import State
 
@@ -42,11 +41,6 @@ def next_build(session: Session, queues: Sequence[str], moment: datetime) -> Sch
         .limit(1)
     ).first()
     return ScheduledBuild(*chosen) if chosen else None
-
-
-def has_ready(database: Database, queues: Sequence[str]) -> bool:
-    with database() as session:
-        return session.scalar(select(BuildRow.id).where(*is_ready(queues, shared_time(session))).limit(1)) is not None
 
 
 def is_ready(queues: Sequence[str], moment: datetime) -> list[ColumnElement[bool]]:

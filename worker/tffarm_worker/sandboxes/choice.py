@@ -76,7 +76,7 @@ def choose_backend(settings: Settings, tools: Tools, scratch: Path, worker: str)
     for name in names:
         try:
             backend = _make(name, settings, tools, root, scratch, worker)
-            try_out(backend, settings, tools)
+            check_backend(backend, settings, tools)
         except UnavailableError as error:
             failures[name] = str(error)
         else:
@@ -111,7 +111,7 @@ def _make(name: SandboxName, settings: Settings, tools: Tools, root: Path, scrat
             return HostBackend(tools, scratch)
 
 
-def try_out(backend: Backend, settings: Settings, tools: Tools) -> None:
+def check_backend(backend: Backend, settings: Settings, tools: Tools) -> None:
     """An engine on another machine answers too, but cannot mount this one's tools folder."""
     root = prepare_root(settings.conda_channel, tools, logger.info)
     output = bytearray()

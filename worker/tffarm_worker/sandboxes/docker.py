@@ -178,7 +178,7 @@ class DockerBackend:
         finally:
             Thread(target=sandbox.kill, name="docker-kill").start()
 
-    def stand_by(self, spec: SandboxSpec) -> None:
+    def prewarm(self, spec: SandboxSpec) -> None:
         def start_spare() -> None:
             try:
                 if spec not in self._spares:

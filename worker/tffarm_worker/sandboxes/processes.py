@@ -120,7 +120,7 @@ class _ProcessBackend:
             finally:
                 sandbox.kill()
 
-    def stand_by(self, spec: SandboxSpec) -> None:
+    def prewarm(self, spec: SandboxSpec) -> None:
         """A process starts at once."""
 
     def owners(self) -> set[str]:

@@ -65,7 +65,7 @@ class Backend(Protocol):
 
     def open(self, spec: SandboxSpec, label: str) -> AbstractContextManager[Sandbox]: ...
 
-    def stand_by(self, spec: SandboxSpec) -> None:
+    def prewarm(self, spec: SandboxSpec) -> None:
         """Get ready to open such a sandbox quickly."""
 
     def owners(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""Each worker's own folder. It is locked while the worker lives, so the next one knows what a dead one left."""
+"""A worker's scratch folder. It is locked while the worker lives, so another worker can tell when it has died."""
 
 import shutil
 from collections.abc import Iterator
@@ -17,12 +17,12 @@ class Scratch:
         self.path = root / worker
         self.path.mkdir()
 
-    def beat(self) -> None:
-        """For a container's health check."""
+    def touch_heartbeat(self) -> None:
+        """Touch the file that the container's health check reads."""
         (self._root / "heartbeat").touch()
 
     def dead_workers(self) -> Iterator[str]:
-        """The folder of each is removed once the caller has dealt with it."""
+        """Yield the name of each dead worker, and remove its folder once the caller has dealt with it."""
         for folder in self._root.iterdir():
             if folder.is_dir() and folder != self.path:
                 lock = self._root / f"{folder.name}.lock"

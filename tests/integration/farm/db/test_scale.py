@@ -3,7 +3,7 @@
 from sqlalchemy import event, insert
 
 from tests.harness.stub_builds import QUEUES, artifact, build_of, claim, new_plan, report
-from tffarm.farm.db import attempts, scheduling, submissions, tokens
+from tffarm.farm.db import attempts, submissions, tokens
 from tffarm.farm.db.models import BuildRow, SubmissionRow, now
 from tffarm.farm.instance import open_farm
 from tffarm.settings import Settings
@@ -31,7 +31,6 @@ def steps_of_one_build(farm):
     tokens.find(farm.database, "secret")
     submissions.require_room(farm.database, "ada", 10)
     build_id = submissions.submit(farm.database, plan, "ada", max_queued=10).build_id
-    assert scheduling.has_ready(farm.database, QUEUES)
     assert claim(farm).succeed(report(), [artifact(farm, b"op")])
     assert not attempts.abandoned(farm.database)
     assert submissions.join(farm.database, plan, "ada").cached

@@ -1,0 +1,77 @@
+"""The Celery task that runs every build, and the Celery worker whose pool runs that task."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Thread
+from typing import Any
+
+from celery.worker.request import Request
+from kombu import Message
+
+from tffarm.farm.db.attempts import Attempt
+from tffarm.farm.db.database import DATABASE_ERRORS, cause_of
+from tffarm.farm.logs import about_build
+from tffarm.farm.queue import TASK
+from tffarm_worker.service.consumer import BuildConsumer, consumer_app
+from tffarm_worker.service.dispatcher import Dispatcher
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Claim:
+    attempt: Attempt
+    on_end: Callable[[], None]
+
+
+class CeleryWorker:
+    """A Celery worker inside this process, with a pool of threads and the one task `tffarm.build`.
+
+    The database decides which build goes next, so a message in the broker cannot name the build. The task's request
+    is therefore made here, once a build is claimed. That needs no broker, so builds also start while Redis is down.
+    """
+
+    def __init__(self, broker_url: str, name: str, threads: int, run: Callable[[Attempt], None]) -> None:
+        self._app = consumer_app(broker_url)
+        # The pool's threads look tasks up in the default app.
+        self._app.set_default()
+        self._claims: dict[tuple[str, int], _Claim] = {}
+
+        @self._app.task(name=TASK, shared=False, lazy=False)
+        def build(build_id: str, attempt: int) -> None:
+            claim = self._claims.pop((build_id, attempt))
+            with about_build(build_id):
+                try:
+                    logger.info("Started on %s, attempt %d.", name, attempt)
+                    run(claim.attempt)
+                except DATABASE_ERRORS as error:
+                    logger.warning("Cannot use the database: %s", cause_of(error))
+                finally:
+                    claim.on_end()
+
+        self._dispatchers: list[Dispatcher] = []
+        self._controller: Any = self._app.WorkController(
+            hostname=name,
+            pool_cls="threads",
+            concurrency=threads,
+            consumer_cls=BuildConsumer,
+            use_eventloop=False,
+            dispatchers=self._dispatchers,
+        )
+
+    def start(self, dispatchers: list[Dispatcher]) -> None:
+        """Start the pool, and consume the messages of these dispatchers' queues in the background."""
+        self._dispatchers.extend(dispatchers)
+        # `WorkController.start` would shut the pool down if the consumer failed, and builds must not depend on it.
+        self._controller.pool.start()
+        Thread(target=self._controller.consumer.start, name="celery", daemon=True).start()
+
+    def submit(self, attempt: Attempt, on_end: Callable[[], None]) -> None:
+        """Run the task for a claimed build in the pool. `on_end` is called when it ends, however it does."""
+        self._claims[attempt.build_id, attempt.number] = _Claim(attempt, on_end)
+        arguments = {"build_id": attempt.build_id, "attempt": attempt.number}
+        call = self._app.amqp.as_task_v2(f"{attempt.build_id}-{attempt.number}", TASK, kwargs=arguments)
+        message = Message(headers=call.headers, delivery_info={"routing_key": attempt.queue})
+        request = Request(message, body=call.body, decoded=True, app=self._app, hostname=self._controller.hostname)
+        self._controller.process_task(request)
