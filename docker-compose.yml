@@ -61,7 +61,7 @@ services:
     build:
       <<: *build
       dockerfile: worker/Dockerfile
-    # For its entry point, which then gives them up.
+    # The entry point needs these to switch to an unprivileged user, and then drops them.
     cap_add: [SETUID, SETGID]
     # Longer than TFFARM_DRAIN_SECONDS.
     stop_grace_period: 40s
@@ -116,7 +116,7 @@ services:
   redis:
     image: ${REDIS_IMAGE:-redis:7}
     restart: unless-stopped
-    # Its messages only wake workers, so none is worth keeping.
+    # No persistence: the database holds every build, and workers find one whose message is lost.
     command: [redis-server, --save, "", --protected-mode, "no"]
     healthcheck:
       test: [CMD, redis-cli, ping]

@@ -112,6 +112,11 @@ def test_requests_need_the_token(stack):
     assert httpx.get(f"{stack.url}/readyz").json() == {"database": True, "storage": True, "broker": True, "workers": 1}
 
 
+def test_celery_inspect_reaches_the_worker(stack):
+    command = ["exec", "-T", "worker", "celery", "-A", "tffarm_worker", "inspect", "active", "--timeout=5", "--json"]
+    assert list(json.loads(stack.compose(*command).stdout).values()) == [[]]
+
+
 def test_no_service_of_the_farm_runs_as_root(stack):
     for service in ("api", "worker"):
         assert "\nUid:\t10001\t10001\t10001" in stack.container(service).exec_run("cat /proc/1/status").output.decode()

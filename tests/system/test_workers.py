@@ -147,7 +147,7 @@ def test_an_outage_of_the_store_does_not_use_up_the_attempts(start, team, tmp_pa
     unmounted = (tmp_path / "blobs").rename(tmp_path / "unmounted")
     client.cancel(blocker.id)
 
-    eventually(lambda: "takes no builds" in worker.output(), "the worker finds itself unfit")
+    eventually(lambda: "takes no builds" in worker.output(), "the worker finds itself unhealthy")
     eventually(lambda: client.get(builds[0].id).notice, "the farm says why the build waits")
     unmounted.rename(tmp_path / "blobs")
 

@@ -1,4 +1,4 @@
-"""How a build ends badly."""
+"""The exceptions that end an attempt, and the reading of a failed tool's output."""
 
 import re
 
@@ -8,13 +8,13 @@ from tffarm.results import Failure, FailureKind
 _ERROR = re.compile(r"\b(error|fatal)\b[^:\n]{0,20}:", re.IGNORECASE)
 _LEAD_IN = re.compile(r"In file included from |\s+from .*[:,]$|.*: In (function|member|instantiation)")
 _NO_ROOM = r"(?:No space left on device|Disk quota exceeded)"
-# gcc gives even its own failure to write a place in the source. A linker that maps its output dies of SIGBUS.
+# gcc reports even a failed write at a source location. A linker that maps its output file dies of SIGBUS.
 _TOOL_OUT_OF_ROOM = re.compile(
     rf"^(?:(?![ \t]|\S+:\d+:).*|.*: fatal error: (?:error writing to|error closing|closing dependency file) .*)"
     rf"(?:{_NO_ROOM}|: Bus error(?: \(core dumped\))?|signal 7 \[Bus error\].*)'?$",
     re.MULTILINE,
 )
-_FAULT_OF_THE_SOURCES = re.compile(
+_ERROR_IN_THE_SOURCES = re.compile(
     r"^.*:\d+: (?:fatal )?error: (?!error writing to|error closing|closing dependency file)"
     r"|(?:undefined|duplicate) (?:symbol|reference)",
     re.MULTILINE,
@@ -40,15 +40,15 @@ class WorkerLeavingError(Exception):
 
 
 def failed(kind: FailureKind, message: str, output: str = "", *, tensorflow: str | None = None) -> BuildFailedError:
-    """`output` is a tool's: its first errors are quoted, and explained where they are known."""
+    """Return the error for a failed build. It quotes the first errors of a tool's `output`, and explains known ones."""
     quoted = f"{message}\n{_first_errors(output)}" if output.strip() else message
     findings = explain(output, tensorflow=tensorflow) if output.strip() else []
     return BuildFailedError(Failure(kind=kind, message=quoted, findings=findings))
 
 
 def tells_of_full_disk(output: str) -> bool:
-    """Whether a tool says that it could not write. Sources can put such words only into errors of their own."""
-    return bool(_TOOL_OUT_OF_ROOM.search(output)) and not _FAULT_OF_THE_SOURCES.search(output)
+    """Return whether a tool reports a full disk. Sources can fake the words only inside a compile or link error."""
+    return bool(_TOOL_OUT_OF_ROOM.search(output)) and not _ERROR_IN_THE_SOURCES.search(output)
 
 
 def _first_errors(output: str) -> str:
@@ -57,6 +57,6 @@ def _first_errors(output: str) -> str:
     start = first
     while start and _LEAD_IN.match(lines[start - 1]):
         start -= 1
-    # Of a long chain of includes, the first link is the one in the user's own file.
+    # In a long chain of includes, the first lines name the user's own file.
     chosen = lines[start:first][:2] + lines[first : first + _LINES_QUOTED]
     return "\n".join(line[:_LINE_LENGTH] for line in chosen)

@@ -1,4 +1,4 @@
-"""What one attempt has done so far, and the switch that stops it. Any thread may use it."""
+"""The journal of one attempt: its log, steps, warnings and provenance, and the means to stop it."""
 
 import shlex
 import time
@@ -14,6 +14,8 @@ from tffarm_worker.context.failures import WorkerLeavingError, failed
 
 
 class Journal:
+    """Records an attempt's progress until it is reported to the database. Any thread may use it."""
+
     def __init__(self, *, sandbox: str, max_log_size: int) -> None:
         self._lock = RLock()
         self._sandbox = sandbox
@@ -28,11 +30,12 @@ class Journal:
         self.is_leaving = False
         self.warnings: list[Finding] = []
         self.failure_kind = FailureKind.DEPENDENCY
-        """The kind of failure that the step under way has, when it runs into a limit."""
+        """The failure kind to report if the current step exceeds a limit."""
         self.started = self.last_written = time.monotonic()
 
     @contextmanager
     def step(self, name: str, failure_kind: FailureKind) -> Iterator[None]:
+        """Log and time a step of the build."""
         self.progress(f"==> {name}")
         started = time.monotonic()
         with self._lock:
@@ -45,6 +48,7 @@ class Journal:
             self._steps[position] = self._steps[position].model_copy(update={"seconds": seconds})
 
     def progress(self, message: str) -> None:
+        """Log a line, or raise if the attempt has been stopped."""
         self.check()
         self.write(f"{message}\n")
 
@@ -76,12 +80,12 @@ class Journal:
             self._commands.append(shlex.join(command))
 
     @property
-    def has_news(self) -> bool:
+    def has_unsent_log(self) -> bool:
         return bool(self._unsent)
 
     @contextmanager
     def reporting(self, final_line: str = "") -> Iterator[Report]:
-        """The report's log counts as sent only if the block ends without an error."""
+        """Yield a report to store. Its log text counts as sent only if the block ends without an error."""
         with self._lock:
             count = len(self._unsent)
             report = Report(
@@ -96,11 +100,12 @@ class Journal:
             del self._unsent[:count]
 
     def stop(self, reason: Exception) -> None:
-        """End whatever runs in a sandbox. From now on, `check` raises the first such reason."""
+        """Kill the attempt's sandboxes. From now on, `check` raises the first reason that was given."""
         with self._lock:
             stoppers = [] if self._stopped_by else list(self._stoppers)
             self._stopped_by = self._stopped_by or reason
-            self.is_leaving |= isinstance(reason, WorkerLeavingError)
+            if isinstance(reason, WorkerLeavingError):
+                self.is_leaving = True
         for stopper in stoppers:
             stopper()
 
@@ -110,6 +115,7 @@ class Journal:
 
     @contextmanager
     def stoppable(self, stopper: Callable[[], None]) -> Iterator[None]:
+        """Call `stopper` if the attempt is stopped during the block."""
         with self._lock:
             self.check()
             self._stoppers.append(stopper)

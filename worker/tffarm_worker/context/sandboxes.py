@@ -16,7 +16,7 @@ class Sandboxes:
 
     backend: Backend
     default_spec: SandboxSpec
-    """The farm's limits, and the image that the plan names."""
+    """The limits from the worker's settings, and the image that the plan names."""
     label: str
     journal: Journal
     scratch: Path

@@ -1,4 +1,4 @@
-"""Which sandbox a worker uses: the one that is set, or the first that proves to work."""
+"""Choosing a worker's sandbox back end: the one that TFFARM_SANDBOX names, or the first that works."""
 
 import errno
 import logging
@@ -31,7 +31,7 @@ _ALLOW_NAMESPACES = (
     "This system allows no user namespaces. Outside a container, "
     "see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone."
 )
-# A sandbox, a pattern in the text of its failure, and what to do.
+# Each row has a back end, a pattern in its error message, and the remedy.
 _REMEDIES = (
     ("docker", re.escape(_SOCKET_DENIED), _JOIN_DOCKER_GROUP),
     # AppArmor lets the namespace be made, and then denies every capability in it.
@@ -55,7 +55,7 @@ def sandbox_spec(settings: Settings, image: str | None = None) -> SandboxSpec:
 
 
 def shared_tools(settings: Settings) -> Tools:
-    """The tools folder, which every build can read."""
+    """Open the tools folder, and make it readable by every build."""
     tools = Tools(settings.tools_dir, settings.max_tools_size)
     if settings.data_dir.resolve().is_relative_to(tools.root):
         raise InvalidInputError(f"Every build can read {tools.root}, so the data folder cannot be inside it.")
@@ -89,7 +89,7 @@ def choose_backend(settings: Settings, tools: Tools, scratch: Path, worker: str)
 
 
 def _remedy(name: SandboxName, failure: str) -> str:
-    remedies = (remedy for backend, sign, remedy in _REMEDIES if backend == name and re.search(sign, failure))
+    remedies = (remedy for backend, pattern, remedy in _REMEDIES if backend == name and re.search(pattern, failure))
     return next((f"\n  {remedy}" for remedy in remedies), "")
 
 
@@ -112,7 +112,7 @@ def _make(name: SandboxName, settings: Settings, tools: Tools, root: Path, scrat
 
 
 def check_backend(backend: Backend, settings: Settings, tools: Tools) -> None:
-    """An engine on another machine answers too, but cannot mount this one's tools folder."""
+    """Run a command in a new sandbox. A ping is not enough: a remote engine answers, but cannot mount the tools."""
     root = prepare_root(settings.conda_channel, tools, logger.info)
     output = bytearray()
     with backend.open(sandbox_spec(settings), "trial") as sandbox:

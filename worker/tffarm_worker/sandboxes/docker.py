@@ -31,37 +31,37 @@ LABEL = "tffarm.worker"
 
 # The container lives while the worker holds its standard input open, so it ends with the worker, even on SIGKILL.
 _IDLE = ["bash", "-c", "while read; do :; done"]
-# It reads up to a NUL, and leaves the rest of its input to the command.
+# The launcher reads a command line up to a NUL, and leaves the rest of its input to that command.
 _LAUNCHER = ["bash", "-c", 'IFS= read -r -d "" command && eval "$command"']
 _IMAGE_REVISION = 2
 _COMMANDS_OF_A_SMALL_OP = 7
 _SECONDS_FOR_LATE_EVENTS = 0.1
 _POLL_SECONDS = 3.0
-_PAUSE_PER_SECOND_OF_LOOKING = 20
+_PAUSE_PER_SECOND_OF_MEASURING = 20
 
 logger = logging.getLogger(__name__)
 
 
 class DockerSandbox:
-    def __init__(self, client: DockerClient, container: str, lifeline: Any, spec: SandboxSpec) -> None:
+    def __init__(self, client: DockerClient, container: str, stdin: Any, spec: SandboxSpec) -> None:
         self._api = client.api
         self._container = container
-        self._lifeline = lifeline
+        self._stdin = stdin
         self._spec = spec
         self._started = int(time.time())
         self._killed = Event()
         self._exhausted: Resource | None = None
-        self._is_taken = False
+        self._is_in_use = False
         self._waiting: deque[tuple[str, _Stream]] = deque()
 
     @property
     def work(self) -> PurePosixPath:
         return WORK
 
-    def get_ready(self, commands: int) -> None:
-        """The engine takes a tenth of a second to start a process. This starts some that wait for their commands."""
+    def start_launchers(self, commands: int) -> None:
+        """Start processes that wait for commands, since the engine takes a tenth of a second to start each."""
         with suppress(DockerException, OSError):
-            while len(self._waiting) < commands and not self._is_taken:
+            while len(self._waiting) < commands and not self._is_in_use:
                 self._waiting.append(self._launch())
 
     def execute(self, command: Command) -> int:
@@ -86,10 +86,10 @@ class DockerSandbox:
         return execution, _Stream(self._api.exec_start(execution, socket=True))
 
     def exhausted(self) -> Resource | None:
-        """The engine's events outlast the container, which the kernel may have killed whole."""
+        """Return the exhausted resource, from the engine's events, since the kernel may have killed the container."""
         if self._exhausted:
             return self._exhausted
-        # The engine takes fractions of a second, which the SDK's types do not admit.
+        # The engine takes fractions of a second, which the SDK's type hints do not allow.
         until: Any = time.time() + _SECONDS_FOR_LATE_EVENTS
         filters = {"container": self._container, "event": ["oom", "kill", "die"]}
         with _engine("read its events"), closing(self._api.events(self._started, until, filters, True)) as events:
@@ -102,7 +102,7 @@ class DockerSandbox:
         return self._exhausted
 
     def watch(self) -> None:
-        """The kernel refuses a fork or a write past the limit, but a program may go on trying for ever."""
+        """Kill the sandbox when it reaches a limit. The kernel refuses the fork or write, but a program may retry."""
         pause = _POLL_SECONDS
         while not self._killed.wait(pause):
             started = time.monotonic()
@@ -110,14 +110,14 @@ class DockerSandbox:
                 self._exhausted = self._at_limit()
             if self._exhausted:
                 self.kill()
-            pause = max(_POLL_SECONDS, (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_LOOKING)
+            pause = max(_POLL_SECONDS, (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_MEASURING)
 
     def _at_limit(self) -> Resource | None:
         with _engine("read a container's figures"):
             figures: Any = self._api.stats(self._container, stream=False, one_shot=True)
         if figures.get("pids_stats", {}).get("current", 0) >= self._spec.processes:
             return "processes"
-        # A volume that is full has not reached its limit: the engine's disk has.
+        # A full volume means that the engine's disk is full, not that the build reached its limit.
         in_memory = ["/tmp"] if self._spec.on_disk else ["/tmp", str(WORK)]
         if 0 in self._numbers("stat", "--file-system", "--format=%a", *in_memory):
             return "disk"
@@ -133,13 +133,13 @@ class DockerSandbox:
         self._killed.set()
         with suppress(DockerException, OSError):
             self._api.kill(self._container)
-        self._lifeline.close()
+        self._stdin.close()
         for _, stream in list(self._waiting):
             stream.close()
 
     def adopt(self, name: str) -> bool:
-        """Name the container after its build. False if it has gone."""
-        self._is_taken = True
+        """Rename a spare container after its build. Return False if the container no longer exists."""
+        self._is_in_use = True
         try:
             self._api.rename(self._container, name)
         except APIError:
@@ -183,8 +183,8 @@ class DockerBackend:
             try:
                 if spec not in self._spares:
                     spare = self._spares[spec] = self._start(spec, f"tffarm-spare-{uuid4().hex[:6]}")
-                    # They count among the build's processes, so a low limit allows few.
-                    spare.get_ready(min(_COMMANDS_OF_A_SMALL_OP, spec.processes // 16))
+                    # Launchers count against the build's process limit, so a low limit allows few.
+                    spare.start_launchers(min(_COMMANDS_OF_A_SMALL_OP, spec.processes // 16))
             except (DockerException, OSError) as error:
                 logger.warning("Docker did not start a spare container: %s", error)
 
@@ -195,7 +195,7 @@ class DockerBackend:
             return {found["Labels"][LABEL] for found in self.client.api.containers(all=True, filters={"label": LABEL})}
 
     def remove_sandboxes(self, worker: str) -> None:
-        """For what the lifeline misses: a frozen worker's containers, and one made but never started."""
+        """Remove a worker's containers. A frozen worker's, and any that never started, do not end by themselves."""
         with _engine("list containers"):
             for found in self.client.api.containers(all=True, filters={"label": f"{LABEL}={worker}"}):
                 # It may be ending by itself.
@@ -228,11 +228,11 @@ class DockerBackend:
             cpu_quota=100_000 * spec.cpus,
             log_config=LogConfig(type="none"),
             auto_remove=True,
-            # When the machine runs short, the kernel should end a build and not the worker.
+            # When the machine runs out of memory, the kernel should end a build and not the worker.
             oom_score_adj=1000,
         )
         container = api.create_container(
-            spec.image or self._own_image(),
+            spec.image or self._default_image(),
             entrypoint=_IDLE,
             name=name,
             user=f"{NOBODY}:{NOBODY}",
@@ -244,15 +244,15 @@ class DockerBackend:
             host_config=limits,
         )["Id"]
         try:
-            lifeline = _Stream(api.attach_socket(container, params={"stdin": 1, "stream": 1}))
+            stdin = _Stream(api.attach_socket(container, params={"stdin": 1, "stream": 1}))
             api.start(container)
         except DockerException:
             with suppress(DockerException):
                 api.remove_container(container, v=True, force=True)
             raise
-        return DockerSandbox(self.client, container, lifeline, spec)
+        return DockerSandbox(self.client, container, stdin, spec)
 
-    def _own_image(self) -> str:
+    def _default_image(self) -> str:
         with self._import_lock:
             try:
                 self.client.images.get(self._image)
@@ -264,7 +264,7 @@ class DockerBackend:
 
 
 class _Stream:
-    """A connection that the engine has taken over from HTTP."""
+    """A raw connection to a process in a container, which the engine has upgraded from HTTP."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection

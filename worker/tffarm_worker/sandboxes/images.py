@@ -1,4 +1,4 @@
-"""The operator's CUDA images, as this worker's engine has them."""
+"""Pulling and checking the images that TFFARM_CUDA_IMAGES names."""
 
 import re
 
@@ -13,10 +13,10 @@ from tffarm_worker.sandboxes.sandbox import Backend, Command
 
 
 def find_cuda_images(settings: Settings, backend: Backend) -> dict[str, CudaImage]:
-    return {version: _examine(version, name, settings, backend) for version, name in settings.cuda_images.items()}
+    return {version: _inspect_image(version, name, settings, backend) for version, name in settings.cuda_images.items()}
 
 
-def _examine(version: str, name: str, settings: Settings, backend: Backend) -> CudaImage:
+def _inspect_image(version: str, name: str, settings: Settings, backend: Backend) -> CudaImage:
     if version not in toolkits():
         raise InvalidInputError(f"TFFARM_CUDA_IMAGES names CUDA {version}. The versions are {', '.join(toolkits())}.")
     if not isinstance(backend, DockerBackend):

@@ -85,14 +85,14 @@ class ProcessSandbox:
     def _over_limit(self) -> Resource | None:
         with self._lock:
             leaders = [process.pid for process in self._running]
-        family: list[psutil.Process] = []
+        processes: list[psutil.Process] = []
         for leader in leaders:
             with suppress(psutil.Error):
-                family += [psutil.Process(leader), *psutil.Process(leader).children(recursive=True)]
-        if len(family) > self._spec.processes:
+                processes += [psutil.Process(leader), *psutil.Process(leader).children(recursive=True)]
+        if len(processes) > self._spec.processes:
             return "processes"
-        # The first is cheap, but counts the pages of a forked process again for each child.
-        if all(_total(measure, family) > self._spec.memory for measure in (_resident, _proportional)):
+        # Resident size is cheap to read, but counts a forked process's pages again for each child.
+        if all(_total(measure, processes) > self._spec.memory for measure in (_resident, _proportional)):
             return "memory"
         if (started := time.monotonic()) < self._measure_at:
             return None
@@ -121,16 +121,16 @@ class _ProcessBackend:
                 sandbox.kill()
 
     def prewarm(self, spec: SandboxSpec) -> None:
-        """A process starts at once."""
+        """Do nothing, since a process starts at once."""
 
     def owners(self) -> set[str]:
         return set()
 
     def remove_sandboxes(self, worker: str) -> None:
-        """Their files are in that worker's scratch folder."""
+        """Do nothing, since the sandboxes' files are removed with that worker's scratch folder."""
 
     def close(self) -> None:
-        """Nothing outlasts a sandbox."""
+        """Do nothing, since the back end holds no resources between sandboxes."""
 
     @abstractmethod
     def _sandbox(self, spec: SandboxSpec, folder: Path) -> ProcessSandbox: ...
@@ -157,14 +157,14 @@ class BubblewrapBackend(_ProcessBackend):
                 *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--remount-ro", "/dev"),
                 *("--chdir", str(command.cwd)),
                 *(word for pair in ({"PATH": "/bin"} | dict(command.env)).items() for word in ("--setenv", *pair)),
-                *("--", *_backstop(spec), *command.argv),
+                *("--", *_process_limit_prefix(spec), *command.argv),
             ]
 
         return ProcessSandbox(spec, folder, WORK, wrap)
 
 
 class HostBackend(_ProcessBackend):
-    """Builds can do whatever the worker can."""
+    """Runs commands with no isolation, so builds can do whatever the worker can."""
 
     name = "none"
 
@@ -179,8 +179,11 @@ class HostBackend(_ProcessBackend):
         return ProcessSandbox(spec, folder, PurePosixPath(folder / "work"), wrap)
 
 
-def _backstop(spec: SandboxSpec) -> list[str]:
-    """Forks outrun any watchdog. The kernel counts a sandbox's processes apart since 5.14, and never limits root's."""
+def _process_limit_prefix(spec: SandboxSpec) -> list[str]:
+    """Return a command prefix that sets `ulimit -u`, since a fork bomb is faster than the watchdog.
+
+    Linux counts each user namespace's processes separately since 5.14, and never applies the limit to root.
+    """
     if os.getuid() == 0 or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (5, 14):
         return []
     return ["/bin/sh", "-c", f'ulimit -u {2 * spec.processes} 2>/dev/null; exec "$@"', "sh"]
@@ -212,9 +215,9 @@ def _end(process: subprocess.Popen[bytes]) -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def _total(measure: Callable[[psutil.Process], int], family: list[psutil.Process]) -> int:
+def _total(measure: Callable[[psutil.Process], int], processes: list[psutil.Process]) -> int:
     total = 0
-    for member in family:
+    for member in processes:
         with suppress(psutil.Error):
             total += measure(member)
     return total

@@ -1,4 +1,4 @@
-"""What a recipe may assume of a sandbox, whichever it is."""
+"""The interface that every sandbox and its back end implement."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -15,20 +15,22 @@ Sink = Callable[[bytes], None]
 
 @dataclass(frozen=True, kw_only=True)
 class SandboxSpec:
+    """The limits and the image of a sandbox."""
+
     memory: int
     disk: int
     processes: int
     cpus: int
     image: str | None = None
-    """An operator's image, in place of the farm's own root."""
+    """An operator's container image, to use instead of the default root file system."""
     on_disk: bool = False
-    """For a work folder too large for memory."""
+    """Whether the work folder is on disk, because it may be too large for memory."""
     volume: int | None = None
-    """The limit on such a folder, if that is not `disk`."""
+    """The size limit of a work folder on disk. Without it, `disk` applies."""
 
     @property
     def work_limit(self) -> int:
-        return (self.on_disk and self.volume) or self.disk
+        return self.volume if self.on_disk and self.volume else self.disk
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,34 +44,36 @@ class Command:
 
 
 class Sandbox(Protocol):
-    """One build's place: an empty work folder, the tools folder read-only, and no network. It is used once."""
+    """A single-use environment with an empty work folder, the tools folder read-only, and no network."""
 
     @property
     def work(self) -> PurePosixPath: ...
 
     def execute(self, command: Command) -> int:
-        """The exit status. Several commands may run at once."""
+        """Run a command and return its exit status. Several commands may run at once."""
 
     def exhausted(self) -> Resource | None:
-        """The limit that something in the sandbox has run into."""
+        """Return the resource whose limit the sandbox has reached, if any."""
 
     def kill(self) -> None: ...
 
 
 class Backend(Protocol):
+    """Opens sandboxes of one type: Docker, bubblewrap or none."""
+
     @property
     def name(self) -> str: ...
 
     def path(self, tool: Path) -> PurePosixPath:
-        """Where a sandbox sees something of the tools folder."""
+        """Translate a path in the tools folder to the one that a sandbox sees."""
 
     def open(self, spec: SandboxSpec, label: str) -> AbstractContextManager[Sandbox]: ...
 
     def prewarm(self, spec: SandboxSpec) -> None:
-        """Get ready to open such a sandbox quickly."""
+        """Prepare a sandbox in the background, so that the next `open` with this spec is fast."""
 
     def owners(self) -> set[str]:
-        """The workers, of any farm, that have sandboxes here which could outlast them."""
+        """Return the names of the workers, of any farm, whose sandboxes on this machine could outlive them."""
 
     def remove_sandboxes(self, worker: str) -> None: ...
 

@@ -17,12 +17,7 @@ from tffarm.model.plan import Plan
 from tffarm.results import Failure, FailureKind
 from tffarm.settings import Settings
 from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.context.failures import (
-    AttemptOverError,
-    BuildFailedError,
-    WorkerLeavingError,
-    failed,
-)
+from tffarm_worker.context.failures import AttemptOverError, BuildFailedError, WorkerLeavingError, failed
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.recipes import make_outputs
 
@@ -40,7 +35,7 @@ def run_attempt(
     seconds: float,
     open_context: Callable[[Plan], AbstractContextManager[BuildContext]],
 ) -> bool:
-    """False if the farm itself was at fault."""
+    """Run the build and publish its result. Return False after an infrastructure failure, which is retried."""
     try:
         with _monitored(attempt, journal, settings, seconds), open_context(read_plan(attempt.plan)) as context:
             artifacts = _build(context)
@@ -62,7 +57,7 @@ def run_attempt(
 
 
 def _reason(error: Exception) -> str:
-    """For the submitter, who is told nothing of the worker's paths or of the database."""
+    """Describe an infrastructure failure to the submitter, without the worker's paths or the database's details."""
     if isinstance(error, UnavailableError):
         return str(error)
     if is_out_of_room(error):
@@ -83,7 +78,7 @@ def _build(context: BuildContext) -> list[StoredArtifact]:
 
 
 def _store(context: BuildContext, output: OutputFile) -> Blob:
-    """Waiting for the store is cheaper than building again, for about as long as the build took."""
+    """Store an output. During an outage, wait about as long as the build took, since that is cheaper than a rebuild."""
     now = time.monotonic()
     deadline = now + max(now - context.journal.started, context.settings.retry_seconds)
     while True:
@@ -102,10 +97,10 @@ def _fail(attempt: Attempt, journal: Journal, failure: Failure) -> None:
 
 
 def _publish(journal: Journal, final_line: str, write: Callable[[Report], bool]) -> None:
-    """Wait for the database if need be. An attempt that is no longer current can write nothing, however late it is."""
+    """Write the result, waiting for the database if it is down. A late write is safe: a superseded one is ignored."""
     while True:
         try:
-            with journal.reporting(final_line and f"{final_line}\n") as report:
+            with journal.reporting(f"{final_line}\n" if final_line else "") as report:
                 is_written = write(report)
             break
         except DATABASE_ERRORS as error:
@@ -121,7 +116,7 @@ def _publish(journal: Journal, final_line: str, write: Callable[[Report], bool])
 
 @contextmanager
 def _monitored(attempt: Attempt, journal: Journal, settings: Settings, seconds: float) -> Iterator[None]:
-    """Meanwhile: send the log, keep the lease, and stop the work when it is cancelled or out of time."""
+    """While the block runs, send the log, renew the lease, and stop the build if it is cancelled or times out."""
     done = Event()
 
     def monitor() -> None:
@@ -133,7 +128,7 @@ def _monitored(attempt: Attempt, journal: Journal, settings: Settings, seconds: 
             if now - journal.last_written > settings.silence_seconds:
                 journal.stop(failed(FailureKind.TIMEOUT, f"No output came for {settings.silence_seconds:g} seconds."))
             try:
-                if journal.has_news or now - renewed > settings.lease_seconds / 4:
+                if journal.has_unsent_log or now - renewed > settings.lease_seconds / 4:
                     with journal.reporting() as report:
                         is_current, renewed = attempt.renew(report), now
                 else:
