@@ -89,10 +89,6 @@ class Platform(StrEnum):
     def system(self) -> System:
         return self.traits.system
 
-    @property
-    def is_macos(self) -> bool:
-        return self.system is MACOS
-
     def library_name(self, stem: str, version: str | None = None) -> str:
         """The file name of a shared library, such as `libfoo.so.2` or `libfoo.2.dylib`."""
         if version is None:

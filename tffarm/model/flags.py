@@ -1,22 +1,32 @@
-"""The parser of users' flags, in gcc's spelling or nvcc's. It says what each flag is and which tool reads it."""
+"""The parser of users' flags, in gcc's spelling or nvcc's. It says what each flag is and which tool reads it.
+
+The compiler driver runs this module in sandboxes, so it may import only what is shipped with the driver.
+"""
 
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from enum import Enum
+from typing import Literal, get_args
 
 from tffarm.errors import InvalidInputError
-from tffarm.linkcheck.report import Finding
-from tffarm.sources.file_names import LIBRARY_FILE
+from tffarm.sources.file_names import LIBRARY_FILE, Language
 
 Tool = Literal["compiler", "nvcc", "linker"]
-"""`compiler` is the host's, also where nvcc runs it."""
+"""The tool that reads a flag. `compiler` is the host's, also where nvcc runs it."""
 
 LINKER_WORD = "-Wl,"
 """The name of a flag whose value is one word of the linker's own command line."""
 INPUT = ""
 """The name of a flag whose value is the path of a library or an object."""
+
+LANGUAGES_AFTER_X: dict[str, Language | None] = {
+    **{language: language for language in get_args(Language)},
+    "cu": "cuda",
+    "none": None,
+}
+"""The language that each value of `-x` chooses. None leaves it to the file's suffix."""
 
 # Options with a value that is the rest of the word or else the next word, and options that always take the next word.
 _JOINED = ("-D", "-U", "-I", "-L", "-l", "-x", "-o", "-isystem", "-iquote", "-idirafter", "-MF", "-MT", "-MQ", "-T")
@@ -109,8 +119,33 @@ def words_of(flags: Iterable[Flag]) -> list[str]:
     return [word for flag in flags for word in flag.words]
 
 
+class Supplied(Enum):
+    """The kinds of library that every link gets without asking. Each value is a pattern of their names after `-l`."""
+
+    TENSORFLOW = r"tensorflow_(framework|cc)(\.\d)?"
+    RUNTIME = r"cudart(_static)?|cudadevrt|stdc\+\+|c\+\+"
+    SYSTEM = r"c|m|dl|rt|pthread"
+
+
+def supplied_library(name: str) -> Supplied | None:
+    """Return the kind of a library that the farm links by itself, or None for any other."""
+    return next((kind for kind in Supplied if re.fullmatch(kind.value, name)), None)
+
+
+def library_name(flag: Flag) -> str:
+    """Return the name of the library that a flag links, such as `z` for `-lz` and `-l:libz.so.1`. It is "" if none."""
+    if flag.name != "-l":
+        return ""
+    return re.sub(r"^:lib(.+?)\.(so[.\d]*|dylib|a)$", r"\1", flag.value or "")
+
+
+def is_relocatable(flags: Iterable[Flag]) -> bool:
+    """Return whether the flags ask nvcc for relocatable device code."""
+    return any(flag in (Flag("nvcc", "-dc"), Flag("nvcc", "-rdc", "true")) for flag in flags)
+
+
 def split_words(entries: Iterable[str], read: Callable[[str], str]) -> list[str]:
-    """The words of a request's list of flags. `read` gives the text of an `@file`.
+    """Return the words of a request's list of flags. `read` gives the text of an `@file`.
 
     People paste `-gencode arch=...` from a Makefile as one entry. A define or a folder keeps its spaces and quotes.
     """
@@ -123,7 +158,7 @@ def split_words(entries: Iterable[str], read: Callable[[str], str]) -> list[str]
 
 
 def parse_flags(words: Iterable[str], *, nvcc: bool = False) -> list[Flag]:
-    """Every word goes into a flag. One that is not known here is left to the compiler, or to nvcc."""
+    """Return the flags that hold every one of the words. An unknown flag is left to the compiler, or to nvcc."""
     if not nvcc:
         return list(_join_linker_libraries(_gcc_flags(iter(words))))
     own: list[Flag] = []
@@ -191,7 +226,7 @@ def _nvcc_flags(words: Iterator[str]) -> Iterator[Flag]:
 
 
 def _forwarded(flag: Flag) -> list[str] | None:
-    """The words that nvcc would hand to the host's compiler and linker. None for a flag of nvcc's own."""
+    """Return the words that nvcc would hand to the host's compiler and linker, or None for a flag that nvcc reads."""
     value = flag.value or ""
     if flag.name in ("-Xcompiler", "-Xlinker"):
         # nvcc splits at commas and spaces, and users mean `-Wl,a,b` to stay whole however they quote it.
@@ -227,9 +262,3 @@ def _shell_words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError as error:
         raise InvalidInputError(f"A flag has an unmatched quote: {text[:200]}") from error
-
-
-def ignored_flag(flag: object, reason: str) -> Finding:
-    return Finding(
-        code="flag-ignored", severity="warning", message=f"{flag} has no effect: {reason}.", fix="Remove the flag."
-    )

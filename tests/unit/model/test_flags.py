@@ -1,4 +1,4 @@
-"""The flag parser, and the policy that the worker applies to what it returns."""
+"""The flag parser."""
 
 import shlex
 
@@ -7,11 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tffarm.errors import InvalidInputError
-from tffarm.model.flags import parse_flags, split_words, words_of
-from tffarm_worker.toolchain.abi import Abi
-from tffarm_worker.toolchain.flags import apply_policy
+from tffarm.model.flags import Supplied, library_name, parse_flags, split_words, supplied_library, words_of
 
-ABI = Abi(standard=17, cxx11_abi=True, mangles_as_clang_18=True, has_gcc_4_functions=False)
 seeded = settings(derandomize=True, max_examples=300, deadline=None)
 
 
@@ -113,29 +110,18 @@ def test_any_words_are_parsed_or_refused_and_no_value_is_lost(words):
         assert any("precious" in str(flag) for flag in flags)
 
 
-def policy(line, language="c++"):
-    return apply_policy(parse_flags(shlex.split(line), nvcc=language == "cuda"), language, ABI, ["sm_80"])
-
-
 @pytest.mark.parametrize(
-    ("line", "language"),
+    ("word", "kind"),
     [
-        *((line, "c++") for line in ("-fno-rtti", "-Xclang -fno-rtti", "-fshort-enums", "-fpack-struct=2", "-MMD")),
-        *(
-            (line, "c++")
-            for line in ("-Wp,-D_GLIBCXX_USE_CXX11_ABI=0", "-D_GLIBCXX_DEBUG", "-o op.so", "-static", "-std=c++14")
-        ),
-        *((line, "cuda") for line in ("-Xcompiler -fno-rtti", "-lto", "-cudart shared", "-arch sm_37", "-ptx")),
+        ("-ltensorflow_framework", Supplied.TENSORFLOW),
+        ("-l:libtensorflow_framework.so.2", Supplied.TENSORFLOW),
+        ("-l:libtensorflow_cc.2.dylib", Supplied.TENSORFLOW),
+        ("-lcudart_static", Supplied.RUNTIME),
+        ("-l:libstdc++.a", Supplied.RUNTIME),
+        ("-lpthread", Supplied.SYSTEM),
+        ("-lmkl", None),
+        ("-Dm", None),
     ],
 )
-def test_a_flag_that_the_farm_overrides_reaches_no_compiler_and_is_named(line, language):
-    flags = policy(line, language)
-
-    assert (flags.host, flags.nvcc, flags.standard) == ([], [], "c++17")
-    (warning,) = flags.warnings
-    assert warning.message.startswith(f"{parse_flags(line.split(), nvcc=language == 'cuda')[0]} was overridden")
-
-
-@pytest.mark.parametrize(("line", "kept"), [("-DNDEBUG -UNDEBUG", ["-UNDEBUG"]), ("-UNDEBUG -DNDEBUG=1", [])])
-def test_the_last_word_on_ndebug_holds(line, kept):
-    assert words_of(policy(line).host) == kept
+def test_a_library_that_the_farm_supplies_is_known_however_it_is_spelled(word, kind):
+    assert supplied_library(library_name(*parse_flags([word]))) is kind

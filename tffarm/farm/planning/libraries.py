@@ -1,4 +1,4 @@
-"""From a request's `libraries` to the exact files, flags and dependencies of each."""
+"""Resolving a request's `libraries` to the exact files, flags and dependencies of each."""
 
 import posixpath
 import re
@@ -10,7 +10,8 @@ from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.patterns import FileIndex, relative
 from tffarm.farm.planning.units import UnitPlanner
 from tffarm.linkcheck.report import Finding
-from tffarm.model.flags import INPUT, LINKER_WORD, Flag, ignored_flag
+from tffarm.model.flag_warnings import ignored_flag
+from tffarm.model.flags import INPUT, LINKER_WORD, Flag, is_relocatable, library_name, supplied_library
 from tffarm.model.plan import CudaPlan, LibraryPlan
 from tffarm.model.request import Library
 from tffarm.platforms import Platform
@@ -19,12 +20,8 @@ from tffarm.sources.tree import SourceTree
 from tffarm.targets.packages import PackageSet, pinned_sets
 
 _CUDA_LIBRARY = re.compile(r"(cublas|cufft|curand|cusolver|cusparse|cudnn)\w*|(cuda)")
-_ALWAYS_LINKED = re.compile(
-    r"cudart(_static)?|cudadevrt|tensorflow_(framework|cc)(\.\d)?|stdc\+\+|c\+\+|c|m|dl|rt|pthread"
-)
 _OPENMP_RUNTIMES = ("gomp", "omp")
 _TAKES_A_LIBRARYS_NAME = ("soname", "h", "install_name", "exclude-libs")
-_RELOCATABLE = (Flag("nvcc", "-dc"), Flag("nvcc", "-rdc", "true"))
 
 
 @dataclass(kw_only=True)
@@ -49,7 +46,7 @@ class LibraryPlanner:
         return FileIndex(self.tree)
 
     def _default(self) -> Library:
-        """One library of every source, named after the file that registers its ops."""
+        """Return one library of every source, named after the file that registers its ops."""
         files = self.tree.files()
         sources = list(filter(is_c_family, files))
         if not sources:
@@ -93,7 +90,7 @@ class LibraryPlanner:
             prebuilt=[relative(path) for path in _values(INPUT, linked)],
             cuda_libraries=self._cuda_libraries(names),
             packages=[*packages, self._openmp()] if openmp else packages,
-            relocatable_device_code=bool(self.cuda) and any(flag in _RELOCATABLE for flag in flags),
+            relocatable_device_code=bool(self.cuda) and is_relocatable(flags),
         )
 
     def _folder(self, library: Library, folder: str) -> str:
@@ -105,7 +102,7 @@ class LibraryPlanner:
         return relative(folder)
 
     def _library_folders(self, flags: Sequence[Flag]) -> list[str]:
-        """The folders of `-L`. They only say which file a `-l` means: the linker never searches the tree."""
+        """Return the folders of `-L`. They only say which file a `-l` means: the linker never searches the tree."""
         folders = []
         for folder in _values("-L", flags):
             if self.tree.has_folder_inside(relative(folder)):
@@ -131,11 +128,11 @@ class LibraryPlanner:
     def _resolve(
         self, library: Library, flag: Flag, folders: Sequence[str], suffixes: Sequence[str], made: set[str]
     ) -> Flag:
-        """The flag, with a library of the tree named by its path and one of the farm's by its plain name."""
+        """Return the flag with a library of the tree named by its path, and a supplied one by its plain name."""
         path = flag.value or ""
         if flag.name == "-l":
-            plain = re.sub(r"^:lib(.+?)\.(so[.\d]*|dylib|a)$", r"\1", path)
-            if _ALWAYS_LINKED.fullmatch(plain) or _CUDA_LIBRARY.fullmatch(plain) or plain in _OPENMP_RUNTIMES:
+            plain = library_name(flag)
+            if supplied_library(plain) or _CUDA_LIBRARY.fullmatch(plain) or plain in _OPENMP_RUNTIMES:
                 return Flag("linker", "-l", plain)
             if made & {f"{plain}.so", f"lib{plain}.so"}:
                 return Flag("linker", "-l", plain)
@@ -148,7 +145,7 @@ class LibraryPlanner:
         return Flag("linker", INPUT, f"./{relative(path)}")
 
     def _in_tree(self, name: str, folders: Sequence[str], suffixes: Sequence[str], *, anywhere: bool) -> str | None:
-        """The prebuilt library that `-lname` means: the first in a folder of `-L`, or else the tree's only one."""
+        """Find the prebuilt library that `-lname` means: the first in a folder of `-L`, or else the tree's only one."""
         files = [name[1:]] if name.startswith(":") else [f"lib{name}{suffix}" for suffix in suffixes]
         for path in (relative(f"{folder}/{file}") for folder in folders for file in files):
             if self.tree.has_file_inside(path):
@@ -163,7 +160,7 @@ class LibraryPlanner:
         return first
 
     def _require_alike(self, name: str, first: str, second: str) -> None:
-        """One of the two may be an earlier output, and so may the libraries beside it that it needs."""
+        """Refuse two candidates for `-lname` that differ, or whose neighbours do. One may be an earlier output."""
         folders = posixpath.dirname(first), posixpath.dirname(second)
         in_both = set(self.tree.names_in(folders[0])) & set(self.tree.names_in(folders[1]))
         beside = [[posixpath.join(folder, file) for folder in folders] for file in sorted(in_both)]
@@ -176,9 +173,9 @@ class LibraryPlanner:
                 )
 
     def _is_for_the_linker(self, flag: Flag) -> bool:
-        """False for a library that the farm links by itself, and for CUDA's in a CPU build."""
+        """Return False for a library that the farm links by itself, and for CUDA's in a CPU build."""
         name = (flag.value or "") if flag.name == "-l" else ""
-        if _ALWAYS_LINKED.fullmatch(name) or name in _OPENMP_RUNTIMES:
+        if supplied_library(name) or name in _OPENMP_RUNTIMES:
             return False
         return bool(self.cuda) or not _CUDA_LIBRARY.fullmatch(name)
 
@@ -200,7 +197,7 @@ class LibraryPlanner:
 
 
 def _link_entry(entry: str) -> Flag:
-    """An entry of `link`: a path, or a name with or without `-l`."""
+    """Parse an entry of `link`, which is a path, or a name with or without `-l`."""
     name = entry.removeprefix("-l").strip()
     is_path = not name.startswith(":") and ("/" in name or LIBRARY_FILE.fullmatch(name))
     return Flag("linker", INPUT if is_path else "-l", name)

@@ -1,15 +1,15 @@
-"""Which files a library compiles, in what language and with which flags. What is left out is named in a finding."""
+"""Choosing a library's files, and the language and flags of each. A finding names what is left out."""
 
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import get_args
 
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.patterns import FileIndex, is_wildcard, relative
 from tffarm.linkcheck.report import Finding, Severity
-from tffarm.model.flags import Flag, ignored_flag, parse_flags, split_words
+from tffarm.model.flag_warnings import ignored_flag
+from tffarm.model.flags import LANGUAGES_AFTER_X, Flag, parse_flags, split_words
 from tffarm.model.plan import Unit
 from tffarm.model.request import Library
 from tffarm.sources.file_names import LIBRARY_FILE, Language, is_c_family, is_header, language_of
@@ -17,12 +17,7 @@ from tffarm.sources.tree import SourceTree
 
 _ASSEMBLY = ("assembler", "assembler-with-cpp")
 _OTHER_LANGUAGES = (".proto", ".asm", ".m", ".mm", ".hip", ".ispc", ".f", ".f77", ".f90", ".f95", ".cuf", ".ii")
-_AFTER_X: dict[str, Language | None] = {
-    **{language: language for language in get_args(Language)},
-    "cu": "cuda",
-    "none": None,
-}
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,14 +29,14 @@ class Selection:
 
 @dataclass
 class _FlagList:
-    """`cxx_flags`, `nvcc_flags` or an override."""
+    """One of a library's lists of flags: `cxx_flags`, `nvcc_flags` or those of an override."""
 
     words: list[str]
     language: Language | None = None
-    """The one that an override sets."""
+    """The language that an override sets."""
     is_nvcc: bool = False
     languages: set[Language] = field(default_factory=set)
-    """Those of the files that get these flags."""
+    """The languages of the files that get these flags."""
 
 
 @dataclass(kw_only=True)
@@ -80,7 +75,7 @@ class UnitPlanner:
         return Selection(units=units, flag_lists=flag_lists)
 
     def _sources(self, overriding: defaultdict[str, list[_FlagList]]) -> dict[str, Language]:
-        """The files to compile, each with the language of its override or its suffix."""
+        """Return the files to compile, each with the language of its override or its suffix."""
         library = self.library
         matches = self._matching("srcs", library.srcs)
         excluded = {path for pattern in library.exclude for path in self.index.matching(pattern)}
@@ -120,12 +115,12 @@ class UnitPlanner:
 
     def _report(self, paths: Sequence[str], severity: Severity, reason: str) -> None:
         if paths:
-            more = f" and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else ""
+            more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
             self.warnings.append(
                 Finding(
                     code="sources-skipped",
                     severity=severity,
-                    message=f"{self.library.name} leaves out {', '.join(paths[:_MOST_NAMED])}{more}: {reason}.",
+                    message=f"{self.library.name} leaves out {', '.join(paths[:_MAX_NAMED])}{more}: {reason}.",
                     fix="Name a file in `srcs` to compile it, or in `exclude` if it is no part of the library.",
                 )
             )
@@ -140,7 +135,10 @@ class UnitPlanner:
         )
 
     def _matching(self, where: str, patterns: Sequence[str]) -> dict[str, list[str]]:
-        """A wildcard may match nothing, as `*.cu` does in a tree without CUDA. A name may not, nor the whole list."""
+        """Return the files that each pattern matches.
+
+        A wildcard may match nothing, as `*.cu` does in a tree without CUDA. A name may not, nor may the whole list.
+        """
         found = {pattern: self.index.matching(pattern) for pattern in patterns}
         unmatched = [pattern for pattern, paths in found.items() if not paths]
         wrong = unmatched if len(unmatched) == len(found) else [p for p in unmatched if not is_wildcard(p)]
@@ -154,7 +152,7 @@ class UnitPlanner:
         return found
 
     def _each_once(self, matched: set[str], excluded: set[str], by_name: set[str]) -> set[str]:
-        """A file that is matched under its own path needs no second one through a link, unless `srcs` names that."""
+        """Return the files without those that are links to another of them, unless `srcs` names the link."""
         chosen, merged = set(), []
         for path in matched - excluded:
             own = self.tree.resolve(path)
@@ -188,7 +186,7 @@ class UnitPlanner:
         return flags
 
     def _without_cuda(self, units: list[Unit]) -> list[Unit]:
-        """A CPU build leaves CUDA files out as TensorFlow's own rules do, so that one tree serves both builds."""
+        """Leave out the CUDA files, as TensorFlow's own rules do, so that one tree serves CPU and CUDA builds."""
         name = self.library.name
         kept = [unit for unit in units if unit.language != "cuda"]
         skipped = ", ".join(unit.path for unit in units if unit.language == "cuda")
@@ -212,10 +210,10 @@ def _last_language(overrides: Iterable[_FlagList]) -> Language | None:
 
 
 def _after_x(language: Language, words: list[str]) -> Language:
-    """The language that the last `-x` gives a C, C++ or CUDA file."""
+    """Return the language that the last `-x` gives a C, C++ or CUDA file."""
     named = [flag.value or "" for flag in parse_flags(words, nvcc=language == "cuda") if flag.name == "-x"]
     if not named or language in _ASSEMBLY:
         return language
-    if named[-1] not in _AFTER_X:
+    if named[-1] not in LANGUAGES_AFTER_X:
         raise InvalidInputError(f"The flag -x {named[-1]} names a language that the farm does not compile.")
-    return _AFTER_X[named[-1]] or language
+    return LANGUAGES_AFTER_X[named[-1]] or language

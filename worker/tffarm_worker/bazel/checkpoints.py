@@ -22,7 +22,7 @@ _SECONDS_KEPT = 7 * 86_400
 
 
 class Checkpoints:
-    """They are kept by the plan's key: only a build of the very same inputs reads what this one wrote."""
+    """One build's checkpoints. They are kept by the plan's key, so only a build of the same inputs reads them."""
 
     def __init__(self, context: BuildContext, shell: Shell, bazel: Installation) -> None:
         self._context = context

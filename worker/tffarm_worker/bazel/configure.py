@@ -1,4 +1,4 @@
-"""Answering TensorFlow's configure.py before it asks."""
+"""Running TensorFlow's configure.py, with every answer given in its environment."""
 
 import re
 import shlex
@@ -9,14 +9,16 @@ from packaging.version import Version
 
 from tffarm.disk.tar import Link
 from tffarm.farm.planning.from_source import FromSourceJob, SourceCuda
+from tffarm.platforms import Platform
 from tffarm.results import FailureKind
 from tffarm.targets.cuda import ptx_architecture
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Shell
-from tffarm_worker.toolchain.clang import prepare_clang
-from tffarm_worker.toolchain.cuda import virtual
+from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
+from tffarm_worker.toolchain.driver.config import cxx11_abi_define, virtual_architecture
 
 _DECLINED = ("TF_NEED_ROCM", "TF_NEED_TENSORRT", "TF_DOWNLOAD_CLANG", "TF_SET_ANDROID_WORKSPACE", "TF_CONFIGURE_IOS")
 
@@ -34,7 +36,9 @@ class Configuration:
 
 
 def configure(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: Installation) -> Configuration:
-    clang = _put_compiler(context, shell, job)
+    """Run configure.py on the source in the sandbox, and return what Bazel needs to build it."""
+    tools, target = context.tools, context.plan.target
+    clang = _install_compiler(tools, shell, target.platform, job.clang)
     environment = {
         **dict.fromkeys(_DECLINED, "0"),
         **dict.fromkeys(("CC", "CLANG_COMPILER_PATH", "CLANG_CUDA_COMPILER_PATH"), str(clang)),
@@ -45,8 +49,8 @@ def configure(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: In
         # An empty answer would count as none.
         "CC_OPT_FLAGS": " ".join(job.cpu_flags) or "-march=x86-64",
         "TF_NEED_CLANG": "1",
-        "TF_NEED_CUDA": str(int(bool(job.cuda))),
-        **(_cuda_answers(context, shell, job.cuda) if job.cuda else {}),
+        "TF_NEED_CUDA": "1" if job.cuda else "0",
+        **(_cuda_environment(tools, shell, job.cuda, target.gpu_architectures) if job.cuda else {}),
     }
     outcome = shell.run([bazel.python, "configure.py"], cwd=SOURCES, env=environment)
     if not outcome.succeeded:
@@ -57,7 +61,7 @@ def configure(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: In
     shell.copy_out({f"{SOURCES}/.bazelrc": bazelrc})
     defined = re.findall(r"^(?:build|common):(\w+)", bazelrc.read_text("utf-8", "replace"), re.MULTILINE)
     configs = ["opt", *(name for name in job.optional_configs if name in defined), *job.configs]
-    abi = f"-D_GLIBCXX_USE_CXX11_ABI={job.cxx11_abi:d}"
+    abi = f"-D{cxx11_abi_define(job.cxx11_abi)}"
     flags = [
         *(f"--config={name}" for name in configs),
         *(f"--repo_env={name}={value}" for name, value in job.environment.items()),
@@ -71,26 +75,31 @@ def configure(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: In
     return Configuration(flags, environment)
 
 
-def _put_compiler(context: BuildContext, shell: Shell, job: FromSourceJob) -> PurePosixPath:
-    """TensorFlow takes one path for its compiler, so a script aims clang at the farm's C and C++ libraries."""
-    farm = prepare_clang(context.tools, context.plan.target.platform)
-    program = context.tools.path(next(context.tools.packages(job.clang).glob("bin/clang-[0-9][0-9]")))
-    runtime = context.tools.path(context.tools.packages("cpu/root")) / "lib"
+def _install_compiler(tools: BuildTools, shell: Shell, platform: Platform, clang_set: str) -> PurePosixPath:
+    """Write a script that runs the release's own clang with the pinned C and C++ libraries, and return its path.
+
+    It is not the compiler driver, whose flags and link line are for code that uses a finished TensorFlow.
+    """
+    farm = prepare_clang(tools, platform)
+    program = tools.path(next(tools.packages(clang_set).glob("bin/clang-[0-9][0-9]")))
+    runtime = tools.path(tools.packages("cpu/root")) / "lib"
     # Left to itself, clang finds only the static libstdc++, and each library would get a copy of its own.
-    shared = next(path for path in sorted(farm.target_prefix.rglob("libstdc++.so")) if path.exists())
+    shared = next(
+        path for path in sorted(prepare_target_libraries(tools, platform).rglob("libstdc++.so")) if path.exists()
+    )
     # The run path is for the build's own tools. What leaves the sandbox loses it.
-    words = [str(program), *farm.link[1:], f"-L{context.tools.path(shared.parent)}", f"-Wl,-rpath,{runtime}"]
+    words = [str(program), *farm.link[1:], f"-L{tools.path(shared.parent)}", f"-Wl,-rpath,{runtime}"]
     shell.copy_into(
         {"compiler/clang": f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n', "compiler/ld.lld": Link(farm.linker)}
     )
     return shell.work / "compiler/clang"
 
 
-def _cuda_answers(context: BuildContext, shell: Shell, cuda: SourceCuda) -> dict[str, str]:
-    architectures = context.plan.target.gpu_architectures
+def _cuda_environment(tools: BuildTools, shell: Shell, cuda: SourceCuda, architectures: list[str]) -> dict[str, str]:
+    """Return the variables that answer configure.py's questions about CUDA."""
     # To TensorFlow, compute_90 means both machine code and PTX.
     ptx = ptx_architecture(architectures)
-    capabilities = ",".join([*(sm for sm in architectures if sm != ptx), virtual(ptx)])
+    capabilities = ",".join([*(sm for sm in architectures if sm != ptx), virtual_architecture(ptx)])
     if cuda.packages is None:
         return {
             "TF_CUDA_CLANG": "1",
@@ -101,7 +110,7 @@ def _cuda_answers(context: BuildContext, shell: Shell, cuda: SourceCuda) -> dict
     toolkit = shell.work / "cuda"
     # find_cuda_config.py lists the loader's cache even when it is told where CUDA is. A sandbox has no such cache.
     shell.copy_into({"compiler/ldconfig": "#!/bin/sh\n"})
-    shell.run_checked(["sh", "-c", _JOIN_TOOLKIT, context.tools.path(context.tools.packages(cuda.packages)), toolkit])
+    shell.run_checked(["sh", "-c", _JOIN_TOOLKIT, tools.path(tools.packages(cuda.packages)), toolkit])
     return {
         "TF_CUDA_CLANG": "1",
         "TF_CUDA_PATHS": str(toolkit),

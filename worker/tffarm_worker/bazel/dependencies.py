@@ -52,32 +52,34 @@ _DOWNLOAD_EVENTS: dict[_WorkspaceEvent, type[_DownloadEvent | _DownloadAndExtrac
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _Download:
     repository: str
     urls: tuple[str, ...]
     checksum: Checksum | None
 
     @property
     def file_name(self) -> str:
-        """Bazel looks under the last part of the first address."""
+        """The name under which Bazel looks for the file: the last part of its first address."""
         name = PurePosixPath(urlsplit(self.urls[0]).path).name
         return name if name.strip(".") else "temp"
 
 
 class Fetcher:
+    """Reads from Bazel's log what it tried to download, and supplies those files."""
+
     def __init__(self, context: BuildContext, shell: Shell) -> None:
         self.problems: list[str] = []
-        """Why each download of the last run cannot be had."""
+        """The reason for each download of the last run that failed."""
         self._context = context
         self._shell = shell
         self._downloads = Downloads(
             context.settings.data_dir.resolve(), context.settings.bazel, context.journal.progress
         )
-        self._tried: dict[_Wanted, str | None] = {}
+        self._tried: dict[_Download, str | None] = {}
         shell.copy_into({BAZELRC: "", LOG: ""})
 
     def supply_missing(self) -> bool:
-        """After a run that failed. True if another could get further."""
+        """Fetch what a failed run of Bazel lacked, and return whether another run could get further."""
         wanted = list(dict.fromkeys(self._read_log()))
         new = [download for download in wanted if download not in self._tried]
         if len(self._tried) + len(new) > _MAX_FILES:
@@ -89,8 +91,8 @@ class Fetcher:
         self._shell.copy_into({BAZELRC: "".join(f'build "--distdir={folder}"\n' for folder in sorted(folders))})
         return any(self._tried[download] is None for download in new)
 
-    def _supply(self, download: _Wanted) -> str | None:
-        """The reason, if that fails."""
+    def _supply(self, download: _Download) -> str | None:
+        """Copy one download into the sandbox. Return None, or the reason why it could not be fetched."""
         start = f"The repository @{download.repository} cannot be fetched."
         if download.checksum is None:
             return f"{start} It gives no sha256 for {download.urls[0]}, and the farm downloads only by checksum."
@@ -113,7 +115,7 @@ class Fetcher:
         self._context.journal.note_input(f"@{download.repository} {download.file_name}", download.checksum.value)
         return None
 
-    def _read_log(self) -> Iterator[_Wanted]:
+    def _read_log(self) -> Iterator[_Download]:
         log = self._context.scratch / LOG
         self._shell.copy_out({LOG: log})
         # A Bazel that crashed leaves half an event.
@@ -125,7 +127,7 @@ class Fetcher:
                         urls = tuple(_text([url]) for url in download[message.URL])
                         if urls:
                             checksum = _checksum(download[message.SHA256], download[message.INTEGRITY])
-                            yield _Wanted(repository, urls, checksum)
+                            yield _Download(repository, urls, checksum)
 
 
 def _text(values: list[bytes]) -> str:

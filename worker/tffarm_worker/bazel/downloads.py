@@ -36,7 +36,7 @@ class Downloads:
         return self._files.open(str(checksum))
 
     def fetch(self, url: str, checksum: Checksum) -> None:
-        """From an address that submitted code named."""
+        """Download a file from an address that submitted code named, if the operator allows its host."""
         self.keep(read_url(url, self._require_allowed), checksum)
 
     def keep(self, chunks: Iterable[bytes], checksum: Checksum) -> None:
@@ -52,7 +52,7 @@ class Downloads:
                 raise DownloadError(f"has the {checksum.algorithm} {digest.hexdigest()}, not {checksum.value}")
 
     def _require_allowed(self, url: httpx.URL) -> None:
-        """A host named without a port is allowed on the scheme's own port only."""
+        """Refuse a host that is not listed. One that is listed without a port is allowed only on the default port."""
         port = url.port or DEFAULT_PORTS.get(url.scheme)
         name = url.host if port == DEFAULT_PORTS.get(url.scheme) else f"{url.host}:{port}"
         patterns = [pattern.lower() for pattern in self._settings.download_hosts]

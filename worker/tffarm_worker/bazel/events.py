@@ -69,7 +69,7 @@ class Output:
     label: str
     rule: str
     path: str
-    """In the sandbox."""
+    """The file's path in the sandbox."""
 
 
 @dataclass(frozen=True)

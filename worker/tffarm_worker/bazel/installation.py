@@ -17,14 +17,14 @@ _FAR_FUTURE = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
 
 @dataclass(frozen=True, kw_only=True)
 class Installation:
-    """Paths are the sandbox's."""
+    """An installed Bazel. Its paths are the sandbox's."""
 
     version: str
     prefix: PurePosixPath
     install_base: PurePosixPath
     programs: PurePosixPath
     aliases: PurePosixPath
-    """Has `bazel` and the binutils under their usual names."""
+    """The folder with `bazel` and the binutils under their usual names."""
 
     @property
     def python(self) -> PurePosixPath:
@@ -71,7 +71,7 @@ def install_bazel(tools: BuildTools, version: str, planned_digests: Mapping[str,
 
 
 def postdate(install_base: Path) -> None:
-    """Bazel takes any file of its own for corrupt unless it is dated nine years ahead."""
+    """Date Bazel's files far ahead. It reports them as corrupt unless they are dated nine years from now."""
     last = install_base / "install_base_key"
     if last.stat().st_mtime < _FAR_FUTURE:
         for path in sorted(install_base.rglob("*"), key=lambda path: path == last):

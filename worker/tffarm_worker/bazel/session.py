@@ -1,4 +1,4 @@
-"""Bazel in a sandbox, with no network: run it, bring in what it lacked, and run it again."""
+"""Running Bazel with no network: after each run that lacked a download, the worker fetches it and tries again."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import BuildFailedError, failed
 from tffarm_worker.context.shell import SOURCES, Shell
 
-_MEMORY_OF_A_JOB = 2 * GIB
+_MEMORY_PER_JOB = 2 * GIB
 _SECONDS_BETWEEN_REPORTS = 5
 _OUT_OF_MEMORY = 33
 _RESOURCES = ("--local_resources=cpu", "--local_resources=memory")
@@ -36,13 +36,13 @@ wait $!"""
 
 
 def _heap_and_jobs(settings: Settings) -> tuple[int, int]:
-    """Bazel sizes itself to the machine, not to the sandbox."""
+    """Return Bazel's heap size and number of jobs. By itself, it would size them to the machine and not the sandbox."""
     heap = max(settings.build_memory // 4, 512 * MIB)
-    return heap, max(1, min(settings.build_cpus, (settings.build_memory - heap) // _MEMORY_OF_A_JOB))
+    return heap, max(1, min(settings.build_cpus, (settings.build_memory - heap) // _MEMORY_PER_JOB))
 
 
 class Bazel:
-    """`flags` go to every command, and win over the workspace's .bazelrc."""
+    """Bazel in one sandbox. `flags` go to every command, and override the workspace's .bazelrc."""
 
     def __init__(
         self,
@@ -80,9 +80,10 @@ class Bazel:
             *(f"--build_event_json_file={work / 'events.json'}", "--bes_outerr_buffer_size=1"),
             *("--color=no", "--curses=no", "--ui_actions_shown=1", "--noannounce_rc", "--show_result=0"),
             f"--show_progress_rate_limit={_SECONDS_BETWEEN_REPORTS}",
-            *["--noenable_bzlmod"] * (major >= 6),
-            *flags,
         ]
+        if major >= 6:
+            self._flags.append("--noenable_bzlmod")
+        self._flags += flags
 
     def run(self, command: str, labels: Sequence[str], *flags: str) -> Events:
         argv = [*self._startup, command, *self._flags, *flags, "--", *labels]
@@ -98,13 +99,13 @@ class Bazel:
                 return events
             text = events.text if events.is_complete else self._shell.run(["tail", "-c", "8000", "console.log"]).output
             if events.failed_actions or events.failed_tests or not self._fetcher.supply_missing():
-                raise self._failure(events, self._as_the_user_names(text), outcome.status)
+                raise self._failure(events, self._with_relative_paths(text), outcome.status)
             self._context.journal.progress("Running Bazel again, with what it lacked")
 
     def _write(self, text: str) -> None:
-        self._context.journal.write(self._as_the_user_names(text))
+        self._context.journal.write(self._with_relative_paths(text))
 
-    def _as_the_user_names(self, text: str) -> str:
+    def _with_relative_paths(self, text: str) -> str:
         return text.replace(f"{self._shell.work / SOURCES}/", "")
 
     def _failure(self, events: Events, text: str, status: int) -> BuildFailedError:

@@ -1,1 +1,1 @@
-"""Compiling and linking plain sources, with caches that never change a result."""
+"""Compiling and linking an op from plain sources, with precompiled headers and an object cache."""

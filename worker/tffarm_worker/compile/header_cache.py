@@ -5,43 +5,49 @@ A file gets one only for the start of its preamble, where both read the same hea
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Self
 
 from tffarm.disk.lru import trim
-from tffarm.disk.tools import SECONDS_SAFE_FROM_EVICTION
+from tffarm.disk.tools import SECONDS_SAFE_FROM_EVICTION, Tools
 from tffarm.model.kinds import KINDS
+from tffarm.sources.file_names import Language
 from tffarm.sources.tree import SourceTree
+from tffarm_worker.compile.compilations import Compilation
 from tffarm_worker.compile.preamble import Inclusion, Preamble
 from tffarm_worker.compile.vocabulary import Vocabulary, learn_vocabulary, read_vocabulary
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import BuildFailedError
-from tffarm_worker.toolchain import safe_flags
-from tffarm_worker.toolchain.compilation import Compilation
+from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.toolchain.driver import safe_flags
+from tffarm_worker.toolchain.driver.compiler import Compiler
+from tffarm_worker.toolchain.driver.config import GOOGLE_CUDA, NDEBUG, DriverConfig
+from tffarm_worker.toolchain.driver.policy import compile_flags
 
-GPU_HELPER = "tensorflow/core/util/gpu_kernel_helper.h"
-KERNEL = "tensorflow/core/framework/op_kernel.h"
-SHAPES = "tensorflow/core/framework/shape_inference.h"
-COMMON_SHAPES = "tensorflow/core/framework/common_shape_fns.h"
-OP = "tensorflow/core/framework/op.h"
+_GPU_HELPER = "tensorflow/core/util/gpu_kernel_helper.h"
+_KERNEL = "tensorflow/core/framework/op_kernel.h"
+_SHAPES = "tensorflow/core/framework/shape_inference.h"
+_COMMON_SHAPES = "tensorflow/core/framework/common_shape_fns.h"
+_OP = "tensorflow/core/framework/op.h"
 
-# What most ops start with, the largest first.
+# Most ops start with one of these lists of headers. The largest come first.
 _USUAL = (
-    *((KERNEL, GPU_HELPER), (KERNEL, COMMON_SHAPES), (KERNEL, SHAPES), (KERNEL,)),
-    *((OP, COMMON_SHAPES), (OP, SHAPES), (OP,)),
+    *((_KERNEL, _GPU_HELPER), (_KERNEL, _COMMON_SHAPES), (_KERNEL, _SHAPES), (_KERNEL,)),
+    *((_OP, _COMMON_SHAPES), (_OP, _SHAPES), (_OP,)),
 )
 # A header takes about as long to make as one and a half files take without it.
-_FILES_THAT_PAY_AT_ONCE = 4
-_WANTED = "wanted"
+_MIN_FILES_TO_WAIT = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """All that a precompiled header depends on."""
+class HeaderSpec:
+    """Everything that a precompiled header depends on."""
 
     compiler: tuple[str, ...]
     passes: tuple[tuple[str, ...], ...]
@@ -49,14 +55,25 @@ class Recipe:
     switches: tuple[tuple[str, str], ...]
     headers: tuple[str, ...]
 
+    @classmethod
+    def of(cls, compiler: Compiler, switches: Mapping[str, str], headers: Sequence[str]) -> Self:
+        generation = filter(safe_flags.GENERATION.fullmatch, map(str, compiler.flags.host))
+        return cls(
+            compiler=(*compiler.clang, *generation, *compiler.config.path_flags),
+            passes=tuple(map(tuple, compiler.passes)),
+            switches=tuple(sorted(switches.items())),
+            headers=tuple(headers),
+        )
+
     @property
     def name(self) -> str:
+        """The name of its entry in the tools folder."""
         parts = [KINDS["op"].revision, self.compiler, self.passes, self.switches, self.headers]
         return f"headers/{hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]}"
 
     @property
     def text(self) -> str:
-        """The switches are undefined again at the end, for the file to test and define as it would have."""
+        """The source to precompile. It undefines the switches again, so that a file can test and define them."""
         return "".join(
             [
                 *(f"#define {name} {value}\n" for name, value in self.switches),
@@ -67,107 +84,131 @@ class Recipe:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Need:
+class _Candidate:
     """One file that could use a precompiled header."""
 
     stem: str
     inclusions: Sequence[Inclusion]
-    usual: Sequence[Recipe]
-    """Those of `_USUAL` whose headers it includes."""
-    exact: Recipe
+    usual: Sequence[HeaderSpec]
+    """The lists of `_USUAL` whose headers it includes."""
+    exact: HeaderSpec
     """Its own list of headers, in its own order."""
     folders: Sequence[str]
     packages: Sequence[Path]
 
 
+def usual_headers(config: DriverConfig) -> list[HeaderSpec]:
+    """Return the precompiled headers that ops most often use. Others are made once a build has needed them."""
+
+    def compiler(language: Language) -> Compiler:
+        return Compiler(config=config, language=language, flags=compile_flags([], language, config))
+
+    threads, gpu = {"EIGEN_USE_THREADS": ""}, {"EIGEN_USE_GPU": ""}
+    settings = [{}, threads, gpu, gpu | threads] if config.cuda else [{}, threads]
+    specs = [HeaderSpec.of(compiler("c++"), switches, [_KERNEL]) for switches in settings]
+    pairs = [(first, shapes) for first in (_KERNEL, _OP) for shapes in (_SHAPES, _COMMON_SHAPES)]
+    specs += [HeaderSpec.of(compiler("c++"), {}, headers) for headers in pairs]
+    if config.cuda and config.cuda.compiler == "clang":
+        specs.append(HeaderSpec.of(compiler("cuda"), gpu, [_KERNEL, _GPU_HELPER]))
+    return specs
+
+
 def choose_headers(context: BuildContext, tree: SourceTree, compilations: Sequence[Compilation]) -> dict[str, Path]:
-    """The folder of a precompiled header for each compilation that can use one, by its stem."""
-    needs = [need for compilation in compilations if (need := _need(context, tree, compilation))]
-    wanted = [(need, recipe) for need in needs if (recipe := _missing(context, tree, need))]
-    for recipe in dict.fromkeys(recipe for _, recipe in wanted):
-        folder = context.tools.folder.path(recipe.name)
-        marker = folder.with_name(f".{folder.name}.{_WANTED}")
-        waiting = [need for need, other in wanted if other == recipe and not _best_fit(context, tree, need)]
-        # The first build never waits for what only later ones gain by. One that comes again does.
-        if len(waiting) >= _FILES_THAT_PAY_AT_ONCE or (waiting and marker.exists()):
-            make_header(context, recipe)
+    """Return the folder of a precompiled header for each compilation that can use one, by the compilation's stem."""
+    tools, include_dir = context.tools.folder, context.release().include_dir
+    scanned = (_scan(context.tools, tree, include_dir, compilation) for compilation in compilations)
+    candidates = [candidate for candidate in scanned if candidate]
+    wanted_by = defaultdict(list)
+    for candidate in candidates:
+        if spec := _header_to_make(tools, tree, candidate):
+            wanted_by[spec].append(candidate)
+    for spec, files in wanted_by.items():
+        marker = _wanted_marker(tools.path(spec.name))
+        waiting = [candidate for candidate in files if not _best_header(tools, tree, candidate)]
+        # The first build never waits for what only later ones gain by. A second build that wants it does.
+        if len(waiting) >= _MIN_FILES_TO_WAIT or (waiting and marker.exists()):
+            make_header(context, spec)
         else:
             marker.parent.mkdir(parents=True, exist_ok=True)
             marker.touch()
-            context.later(partial(make_header, recipe=recipe))
-    return {need.stem: found for need in needs if (found := _best_fit(context, tree, need))}
+            context.later(partial(make_header, spec=spec))
+    chosen = {candidate.stem: _best_header(tools, tree, candidate) for candidate in candidates}
+    return {stem: folder for stem, folder in chosen.items() if folder}
 
 
-def header_flags(context: BuildContext, folder: Path | None, pass_index: int) -> list[str]:
-    return (
-        ["-Xclang", "-include-pch", "-Xclang", str(context.tools.path(folder) / f"{pass_index}.pch")] if folder else []
-    )
+def header_flags(tools: BuildTools, folder: Path | None, pass_index: int) -> list[str]:
+    """Return the flags with which one of clang's passes uses the precompiled header in `folder`, if there is one."""
+    if folder is None:
+        return []
+    return ["-Xclang", "-include-pch", "-Xclang", str(tools.path(folder) / f"{pass_index}.pch")]
 
 
-def recipe_for(compilation: Compilation, switches: Mapping[str, str], headers: Sequence[str]) -> Recipe:
-    generation = filter(safe_flags.GENERATION.fullmatch, map(str, compilation.flags.host))
-    return Recipe(
-        compiler=(*compilation.clang, *generation, *compilation.toolchain.path_flags),
-        passes=tuple(map(tuple, compilation.passes)),
-        switches=tuple(sorted(switches.items())),
-        headers=tuple(headers),
-    )
+def make_header(context: BuildContext, spec: HeaderSpec) -> None:
+    """Precompile a header into the tools folder, unless it is there. A failure to do so fails no build."""
 
-
-def make_header(context: BuildContext, recipe: Recipe) -> None:
     def make(folder: Path) -> None:
-        context.journal.progress(f"Precompiling {', '.join(Path(header).name for header in recipe.headers)}")
-        commands = [[*recipe.compiler, *flags, "-w"] for flags in recipe.passes]
+        context.journal.progress(f"Precompiling {', '.join(Path(header).name for header in spec.headers)}")
+        commands = [[*spec.compiler, *flags, "-w"] for flags in spec.passes]
         with context.sandboxes.shell() as shell, ThreadPoolExecutor(context.settings.build_cpus) as pool:
 
             def precompile(pass_index: int) -> bool:
                 emit = ["-S", "-Xclang", "-emit-pch", "-Xclang", "-fno-pch-timestamp", "-fpch-instantiate-templates"]
                 # Clang records the path of the text, and reads it again on use. Standard input has no path.
                 argv = [*commands[pass_index], *emit, "-", "-o", f"{pass_index}.pch"]
-                return shell.run(argv, stdin=[recipe.text.encode()]).succeeded
+                return shell.run(argv, stdin=[spec.text.encode()]).succeeded
 
             passes = range(len(commands))
             # The folder stays empty if these headers do not compile alone, so that nobody tries again.
             if all(list(pool.map(precompile, passes))):
                 shell.copy_out({f"{pass_index}.pch": folder / f"{pass_index}.pch" for pass_index in passes})
-                vocabulary = learn_vocabulary(shell, commands, recipe.text, context.release().include_dir)
-                replace(vocabulary, defined=vocabulary.defined - dict(recipe.switches).keys()).write(folder)
+                vocabulary = learn_vocabulary(shell, commands, spec.text, context.release().include_dir)
+                replace(vocabulary, defined=vocabulary.defined - dict(spec.switches).keys()).write(folder)
 
     with suppress(BuildFailedError):
-        folder = context.tools.folder.ensure(recipe.name, make, context.journal.progress)
-        folder.with_name(f".{folder.name}.{_WANTED}").unlink(missing_ok=True)
+        folder = context.tools.folder.ensure(spec.name, make, context.journal.progress)
+        _wanted_marker(folder).unlink(missing_ok=True)
         limit = context.settings.max_header_cache_size
         trim(folder.parent.glob("[!.]*"), limit, grace_seconds=SECONDS_SAFE_FROM_EVICTION)
     context.journal.check()
 
 
-def _need(context: BuildContext, tree: SourceTree, compilation: Compilation) -> _Need | None:
-    flags, toolchain = compilation.flags, compilation.toolchain
-    if not compilation.is_cxx or compilation.uses_nvcc or not safe_flags.are_safe(flags):
+def _wanted_marker(folder: Path) -> Path:
+    """Return the file that says that a build has wanted the header of this folder."""
+    return folder.with_name(f".{folder.name}.wanted")
+
+
+def _scan(tools: BuildTools, tree: SourceTree, include_dir: Path, compilation: Compilation) -> _Candidate | None:
+    """Read a file's preamble. Return None if the file can use no precompiled header."""
+    compiler = compilation.compiler
+    flags, config = compiler.flags, compiler.config
+    if not compiler.is_cxx or compiler.uses_nvcc or not safe_flags.are_safe(flags):
         return None
-    if compilation.ndebug_flags or any(flag.name in ("-isystem", "-iquote") for flag in flags.host):
+    if config.ndebug_dir or any(flag.name in ("-isystem", "-iquote") for flag in flags.host):
         return None
     folders = [flag.value or "" for flag in flags.host if flag.name == "-I"]
-    tools = context.tools.path(context.tools.folder.root)
-    packages = [context.tools.folder.root / folder.relative_to(tools) for folder in compilation.dependency_dirs]
-    macros: dict[str, str | None] = {"__cplusplus": "any", "NDEBUG": "1"}
-    macros["GOOGLE_CUDA"] = "1" if toolchain.cuda else None
-    macros["__CUDACC__"] = "" if compilation.language == "cuda" else None
-    preamble = Preamble(
-        tree, folders=folders, tensorflow=toolchain.release.include_dir, packages=packages, macros=macros
-    )
+    root = tools.folder.root
+    packages = [root / PurePosixPath(folder).relative_to(tools.path(root)) for folder in config.include_dirs]
+    macros = {
+        "__cplusplus": "any",
+        NDEBUG: "1",
+        GOOGLE_CUDA: "1" if config.cuda else None,
+        "__CUDACC__": "" if compiler.language == "cuda" else None,
+    }
+    preamble = Preamble(tree, folders=folders, tensorflow=include_dir, packages=packages, macros=macros)
     for flag in flags.host:
-        if flag.name in ("-D", "-U"):
-            name, equals, body = (flag.value or "").partition("=")
-            preamble.define(name.partition("(")[0], None if flag.name == "-U" else body if equals else "1")
+        name, equals, body = (flag.value or "").partition("=")
+        if flag.name == "-D":
+            preamble.define(name.partition("(")[0], body if equals else "1")
+        elif flag.name == "-U":
+            preamble.define(name.partition("(")[0], None)
     inclusions = preamble.scan(compilation.source)
     while inclusions and not inclusions[-1].is_tensorflows:
         inclusions.pop()
     if not inclusions:
         return None
     headers = list(dict.fromkeys(inclusion.header for inclusion in inclusions))
-    exact = recipe_for(compilation, inclusions[-1].switches, headers)
-    return _Need(
+    exact = HeaderSpec.of(compiler, inclusions[-1].switches, headers)
+    return _Candidate(
         stem=compilation.stem,
         inclusions=inclusions,
         usual=[replace(exact, headers=usual) for usual in _USUAL if set(usual) <= set(headers)],
@@ -177,30 +218,32 @@ def _need(context: BuildContext, tree: SourceTree, compilation: Compilation) -> 
     )
 
 
-def _missing(context: BuildContext, tree: SourceTree, need: _Need) -> Recipe | None:
-    """The header to make for a file: the largest usual one, and its own if no usual one fits."""
-    if need.usual and not context.tools.folder.path(need.usual[0].name).exists():
-        return need.usual[0]
-    if context.tools.folder.path(need.exact.name).exists() or _best_fit(context, tree, need):
+def _header_to_make(tools: Tools, tree: SourceTree, file: _Candidate) -> HeaderSpec | None:
+    """Return the missing header that a file would gain by: the largest usual one, or its own if none is usable."""
+    if file.usual and not tools.path(file.usual[0].name).exists():
+        return file.usual[0]
+    if tools.path(file.exact.name).exists() or _best_header(tools, tree, file):
         return None
-    usual = read_vocabulary(context.tools.folder.path(need.usual[0].name)) if need.usual else None
-    is_hopeless = usual and not usual.mentioned.isdisjoint(need.inclusions[-1].macros_set)
-    return None if is_hopeless else need.exact
+    # A file that sets a macro of TensorFlow's headers could not use its own header either.
+    usual = read_vocabulary(tools.path(file.usual[0].name)) if file.usual else None
+    sets_their_macro = usual and not usual.mentioned.isdisjoint(file.inclusions[-1].macros_set)
+    return None if sets_their_macro else file.exact
 
 
-def _best_fit(context: BuildContext, tree: SourceTree, need: _Need) -> Path | None:
-    for recipe in (need.exact, *need.usual):
-        vocabulary = read_vocabulary(context.tools.folder.path(recipe.name))
-        if vocabulary and _fits(tree, need, recipe, vocabulary):
-            return context.tools.folder.find(recipe.name)
+def _best_header(tools: Tools, tree: SourceTree, file: _Candidate) -> Path | None:
+    """Return the folder of the largest existing header that the file can use."""
+    for spec in (file.exact, *file.usual):
+        vocabulary = read_vocabulary(tools.path(spec.name))
+        if vocabulary and _is_usable(tree, file, spec, vocabulary):
+            return tools.find(spec.name)
     return None
 
 
-def _fits(tree: SourceTree, need: _Need, recipe: Recipe, vocabulary: Vocabulary) -> bool:
-    """Whether the file, up to the last of the recipe's headers, reads just the files that the recipe read."""
-    headers = [inclusion.header for inclusion in need.inclusions]
-    end = max(map(headers.index, recipe.headers))
-    last = need.inclusions[end]
+def _is_usable(tree: SourceTree, file: _Candidate, spec: HeaderSpec, vocabulary: Vocabulary) -> bool:
+    """Return whether the file, up to the last of the precompiled headers, reads just the files that they read."""
+    headers = [inclusion.header for inclusion in file.inclusions]
+    end = max(map(headers.index, spec.headers))
+    last = file.inclusions[end]
 
     def has_any(folder: str, names: frozenset[str]) -> bool:
         tops = set(tree.names_in(folder)) if tree.resolve_inside(folder) is not None else set()
@@ -214,6 +257,6 @@ def _fits(tree: SourceTree, need: _Need, recipe: Recipe, vocabulary: Vocabulary)
         and vocabulary.defined.isdisjoint(last.macros_missed)
         and vocabulary.top_names.isdisjoint(last.names_at_top)
         and not has_any(".", vocabulary.probed - vocabulary.included)
-        and not any(has_any(folder, looked_for) for folder in need.folders)
-        and not any((folder / name).is_file() for folder in need.packages for name in looked_for)
+        and not any(has_any(folder, looked_for) for folder in file.folders)
+        and not any((folder / name).is_file() for folder in file.packages for name in looked_for)
     )

@@ -1,4 +1,4 @@
-"""nvcc's own steps, in an order that keeps more processors busy.
+"""Running nvcc's own steps in an order that keeps more processors busy.
 
 Even with --threads, nvcc parses a file for the host before it starts on any GPU, only because that pass names the
 module. A GPU's pass can name it too, and nearly always agrees. One that does not is run again, as nvcc would run it.
@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from tffarm_worker.toolchain.compilation import Compilation
+from tffarm_worker.compile.compilations import Compilation
 
 _VARIABLE = re.compile(r"(\w+)=(.*)")
 _MODULE_ID = re.compile(r'--module_id_file_name ("[^"]+")')
@@ -18,7 +18,10 @@ _USUAL_STEPS = re.compile(r"EF(ECA)+BH")
 
 
 def stages_of(compilation: Compilation, dry_run: str) -> list[list[list[str]]] | None:
-    """The commands of each stage may run in parallel. None unless `nvcc --dryrun` listed the steps known here."""
+    """Return the steps that `nvcc --dryrun` listed as stages, or None if they are not the usual steps.
+
+    The commands of one stage may run in parallel.
+    """
     lines = [line.removeprefix("#$ ").strip() for line in dry_run.splitlines() if line.startswith("#$ ")]
     variables = [match for line in lines if (match := _VARIABLE.fullmatch(line))]
     steps = [line for line in lines if not (_VARIABLE.fullmatch(line) or line.startswith("rm "))]

@@ -1,4 +1,4 @@
-"""Compiled objects, kept by everything that went into them. The folder is the worker's own: no sandbox sees it.
+"""The object cache, whose key is everything that went into an object. No sandbox sees its folder.
 
 An entry is found in two steps. The command, the source and the list of all the tree's paths lead to the headers that
 were read last time. Those headers' present contents then lead to the object.
@@ -23,9 +23,9 @@ from tffarm.disk.lru import trim
 from tffarm.model.flags import words_of
 from tffarm.model.kinds import KINDS
 from tffarm.sources.tree import SourceTree
+from tffarm_worker.compile.compilations import Compilation
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import SOURCES, Shell
-from tffarm_worker.toolchain.compilation import Compilation
 
 # The assembler can read files that no dependency list names, by a directive that macros may spell in any way.
 _ASSEMBLY = re.compile(rb"(?i)(?<![a-z])asm(?![a-z])|incbin")
@@ -43,6 +43,8 @@ class CachedObject:
 
 
 class ObjectCache:
+    """The worker's object cache, as one build uses it."""
+
     def __init__(self, context: BuildContext, tree: SourceTree, shell: Shell) -> None:
         self._context = context
         self._tree = tree
@@ -55,6 +57,7 @@ class ObjectCache:
         self._base = _digest(KINDS["op"].revision, tools, tree.outline())
 
     def find(self, compilation: Compilation) -> CachedObject | None:
+        """Return a copy of the compilation's object in the scratch folder, if the cache has it."""
         key = self._key(compilation)
         copy = self._context.scratch / compilation.object
         try:
@@ -71,7 +74,10 @@ class ObjectCache:
         return CachedObject(copy, output) if digest == digest_of(copy) else None
 
     def store(self, outputs: Mapping[str, str], compilations: Sequence[Compilation]) -> None:
-        """`outputs` is what each compiler printed, by stem. Call this before any submitted code has run."""
+        """Keep these compilations' objects. `outputs` is what each compiler printed, by stem.
+
+        Call this before any submitted code has run, since that could change the objects.
+        """
         scratch, limit = self._context.scratch, self._context.settings.max_object_cache_size
         self._shell.copy_out({name: scratch / name for c in compilations for name in (c.object, c.depfile)})
         size = 0
@@ -98,28 +104,22 @@ class ObjectCache:
                 trim(self._folder.glob("[!.]*"), limit - limit // _TRIMS_PER_FILL)
 
     def _has_assembly(self, compilation: Compilation, files: Sequence[str]) -> bool:
-        defines = " ".join(str(flag) for flag in compilation.flags.host if flag.name == "-D").encode()
+        defines = " ".join(str(flag) for flag in compilation.compiler.flags.host if flag.name == "-D").encode()
         return bool(_ASSEMBLY.search(defines)) or any(_ASSEMBLY.search(self._tree.read(path)) for path in files)
 
     def _key(self, compilation: Compilation) -> str:
-        command = [
-            compilation.language,
-            compilation.clang,
-            compilation.own_flags,
-            words_of(compilation.flags.nvcc),
-            compilation.is_relocatable,
-        ]
+        compiler = compilation.compiler
+        nvcc_flags = words_of(compiler.flags.nvcc)
+        command = [compiler.language, compiler.clang, compiler.user_flags, nvcc_flags, compiler.is_relocatable]
         return _digest(self._base, command, compilation.source, self._digest_of(compilation.source))
 
     def _entry(self, key: str, headers: Sequence[str]) -> str:
         return _digest(key, [(path, self._digest_of(path)) for path in headers])
 
     def _headers(self, depfile: str) -> list[str] | None:
-        """The files of the tree that were read. None if the list cannot be trusted to be whole."""
-        tools, sources = (
-            f"{self._context.tools.path(self._context.tools.folder.root)}/",
-            f"{self._shell.work / SOURCES}/",
-        )
+        """Return the files of the tree that were read, or None if the list cannot be trusted to be whole."""
+        tools = f"{self._context.tools.path(self._context.tools.folder.root)}/"
+        sources = f"{self._shell.work / SOURCES}/"
         headers = set()
         for word in re.findall(r"(?:\\[ #]|\S)+", re.sub(r"(?m)^\S+ ?:|\\\n", " ", depfile)):
             path = re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)

@@ -12,26 +12,27 @@ from threading import BoundedSemaphore
 from tffarm.results import FailureKind
 from tffarm.settings import GIB, Settings
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.compile import clang_cuda
+from tffarm_worker.compile.compilations import Compilation
 from tffarm_worker.compile.header_cache import choose_headers, header_flags
 from tffarm_worker.compile.nvcc_stages import stages_of
 from tffarm_worker.compile.object_cache import ObjectCache
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Outcome, Shell
-from tffarm_worker.toolchain.compilation import Compilation
-from tffarm_worker.toolchain.safe_flags import are_safe, are_safe_for_nvcc
+from tffarm_worker.toolchain.driver import clang_cuda
+from tffarm_worker.toolchain.driver.safe_flags import are_safe, are_safe_for_nvcc
 
-_MEMORY_OF_A_COMPILER = 1.5 * GIB
-_BLAMES_THE_HEADER = re.compile(r"\.pch\b|PCH|precompiled|AST file|after instantiation|PLEASE submit")
+_MEMORY_PER_COMPILER = 1.5 * GIB
+_HEADER_AT_FAULT = re.compile(r"\.pch\b|PCH|precompiled|AST file|after instantiation|PLEASE submit")
 
 
 def compile_all(context: BuildContext, shell: Shell, tree: SourceTree, compilations: Sequence[Compilation]) -> None:
+    """Leave an object for each compilation in the sandbox, or fail the build."""
     cache = ObjectCache(context, tree, shell)
     files: dict[str, str | Path] = {}
     missing = []
     for compilation in compilations:
-        if compilation.uses_nvcc:
+        if compilation.compiler.uses_nvcc:
             files |= compilation.nvcc_files(shell.work / SOURCES)
         if cached := cache.find(compilation):
             context.journal.write(f"Unchanged: {compilation.source}\n{cached.output}")
@@ -43,7 +44,7 @@ def compile_all(context: BuildContext, shell: Shell, tree: SourceTree, compilati
     outcomes = _Batch(context, shell, missing, choose_headers(context, tree, missing)).run()
 
     # One file's flags could tamper with every object in the sandbox.
-    if all(are_safe(compilation.flags) for compilation in missing):
+    if all(are_safe(compilation.compiler.flags) for compilation in missing):
         compiled = {stem: outcome.output for stem, outcome in outcomes.items() if outcome.succeeded}
         cache.store(compiled, [c for c in missing if c.stem in compiled and c.lists_dependencies])
     for compilation in missing:
@@ -53,19 +54,21 @@ def compile_all(context: BuildContext, shell: Shell, tree: SourceTree, compilati
 
 
 def compilers_at_once(settings: Settings) -> int:
-    return max(1, min(settings.build_cpus, int(settings.build_memory / _MEMORY_OF_A_COMPILER)))
+    return max(1, min(settings.build_cpus, int(settings.build_memory / _MEMORY_PER_COMPILER)))
 
 
 def _with_specific_ptx(compilation: Compilation, outcome: Outcome) -> Compilation | None:
-    """The compilation to try for a file that needs what only an architecture such as sm_90a has."""
-    cuda = compilation.toolchain.cuda
+    """Return the compilation to retry with if a file needs what only an architecture such as sm_90a has."""
+    cuda = compilation.compiler.config.cuda
     if not cuda or cuda.ptx in cuda.architectures or f"not supported on .target '{cuda.ptx}'" not in outcome.output:
         return None
-    toolchain = replace(compilation.toolchain, cuda=replace(cuda, ptx=cuda.architectures[-1]))
-    return replace(compilation, toolchain=toolchain)
+    config = replace(compilation.compiler.config, cuda=replace(cuda, ptx=cuda.architectures[-1]))
+    return replace(compilation, compiler=replace(compilation.compiler, config=config))
 
 
 class _Batch:
+    """The compilations of one build that were not in the object cache."""
+
     def __init__(
         self, context: BuildContext, shell: Shell, compilations: Sequence[Compilation], headers: dict[str, Path]
     ) -> None:
@@ -74,23 +77,24 @@ class _Batch:
         self._compilations = compilations
         self._headers = headers
         self._jobs = compilers_at_once(context.settings)
-        self._places = BoundedSemaphore(self._jobs)
+        self._slots = BoundedSemaphore(self._jobs)
         self._outcomes: dict[str, Outcome] = {}
 
     def run(self) -> dict[str, Outcome]:
-        """By stem. After a failure no further file is begun."""
+        """Compile the files, and return the outcomes by stem. After a failure, no further file is begun."""
         with ThreadPoolExecutor(self._jobs) as pool:
             # The slowest go first.
-            list(pool.map(self._compile, sorted(self._compilations, key=lambda c: c.language != "cuda")))
+            list(pool.map(self._compile, sorted(self._compilations, key=lambda c: c.compiler.language != "cuda")))
         return self._outcomes
 
     def _compile(self, compilation: Compilation) -> None:
         if not all(outcome.succeeded for outcome in list(self._outcomes.values())):
             return
         header = self._headers.get(compilation.stem)
-        self._context.journal.progress(f"Compiling {compilation.source}{' with a precompiled header' * bool(header)}")
+        how = " with a precompiled header" if header else ""
+        self._context.journal.progress(f"Compiling {compilation.source}{how}")
         outcome = self._attempt(compilation, header)
-        if header and not outcome.succeeded and _BLAMES_THE_HEADER.search(outcome.output):
+        if header and not outcome.succeeded and _HEADER_AT_FAULT.search(outcome.output):
             self._context.journal.progress(f"Compiling {compilation.source} again, without it")
             outcome = self._attempt(compilation, None)
         if not outcome.succeeded and (specific := _with_specific_ptx(compilation, outcome)):
@@ -99,22 +103,19 @@ class _Batch:
         self._outcomes[compilation.stem] = outcome
 
     def _attempt(self, compilation: Compilation, header: Path | None) -> Outcome:
-        flags = partial(header_flags, self._context, header)
-        if compilation.uses_nvcc:
+        flags = partial(header_flags, self._context.tools, header)
+        if compilation.compiler.uses_nvcc:
             return self._run_stages(self._nvcc_stages(compilation))
-        if compilation.language != "cuda":
-            paths = f"../{compilation.object}", f"../{compilation.depfile}"
-            return self._run(compilation.clang_command(0, [*flags(0), "-c"], *paths))
-        devices = clang_cuda.device_commands(compilation, flags)
-        return self._run_stages([devices, [clang_cuda.host_command(compilation, flags)]])
+        if compilation.compiler.language != "cuda":
+            return self._run(compilation.clang_command(flags(0)))
+        arguments = compilation.compiler, compilation.argument, f"../{compilation.stem}", flags
+        return self._run_stages([clang_cuda.device_commands(*arguments), [clang_cuda.host_command(*arguments)]])
 
     def _nvcc_stages(self, compilation: Compilation) -> list[list[list[str]]]:
-        threads = math.ceil(self._jobs / sum(other.uses_nvcc for other in self._compilations))
+        threads = math.ceil(self._jobs / len([other for other in self._compilations if other.compiler.uses_nvcc]))
         plain = [[compilation.nvcc_command(threads)]]
         # An operator's nvcc, or an unknown flag, may do more than a dry run tells.
-        is_known = (
-            self._context.plan.cuda and not self._context.plan.cuda.image and are_safe_for_nvcc(compilation.flags)
-        )
+        is_known = not compilation.compiler.cuda.is_in_image and are_safe_for_nvcc(compilation.compiler.flags)
         if threads == 1 or not is_known:
             return plain
         listing = bytearray()
@@ -123,7 +124,7 @@ class _Batch:
         return stages_of(compilation, listing.decode(errors="replace")) or plain
 
     def _run_stages(self, stages: Sequence[Sequence[Sequence[str]]]) -> Outcome:
-        """The commands of a stage run in parallel."""
+        """Run the stages in order, and the commands of each stage in parallel."""
         output = ""
         with ThreadPoolExecutor(self._jobs) as pool:
             for stage in stages:
@@ -135,5 +136,5 @@ class _Batch:
         return Outcome(0, output)
 
     def _run(self, argv: Sequence[str]) -> Outcome:
-        with self._places:
+        with self._slots:
             return self._shell.run(argv, cwd=SOURCES)

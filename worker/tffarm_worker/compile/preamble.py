@@ -24,17 +24,17 @@ _MAX_BYTES = 2 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class Inclusion:
-    """An #include of one of the farm's headers, and what the file has done up to there."""
+    """An #include of a header from outside the sources, and what the file has done up to there."""
 
     header: str
     is_tensorflows: bool
     switches: Mapping[str, str]
     macros_set: frozenset[str]
-    """Those that were defined or undefined."""
+    """The macros that the file has defined or undefined."""
     macros_missed: frozenset[str]
-    """Those that a condition asked for, and that the scan took to be undefined."""
+    """The macros that a condition tested, and that the scan took to be undefined."""
     names_at_top: frozenset[str]
-    """The files and folders at the top of the tree in which it found a header, supposing the farm has none such."""
+    """The top-level names of the tree under which the scan found a header, assuming that the toolchain lacks them."""
 
 
 class _EndOfPreambleError(Exception):
@@ -42,6 +42,8 @@ class _EndOfPreambleError(Exception):
 
 
 class Preamble:
+    """Follows the directives at the start of one source file, as the preprocessor would."""
+
     def __init__(
         self,
         tree: SourceTree,
@@ -51,7 +53,7 @@ class Preamble:
         packages: Sequence[Path],
         macros: Mapping[str, str | None],
     ) -> None:
-        """The include folders are the tree's, the release's and those of packages. `macros` are the farm's."""
+        """`folders`, `tensorflow` and `packages` are the include folders. `macros` are those that the driver sets."""
         self._tree = tree
         self._folders = folders
         self._tensorflow = tensorflow
@@ -167,7 +169,7 @@ class Preamble:
 
 
 def _directives(content: bytes) -> Iterator[tuple[str, str]]:
-    """Each directive's name and the rest of its line, up to the first line that is anything else."""
+    """Yield each directive's name and the rest of its line, up to the first line that is anything else."""
     text = re.sub(r"\\[ \t]*\n", "", re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", "replace"))) + "\n"
     position = 0
     while position < len(text):

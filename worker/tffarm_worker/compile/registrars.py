@@ -1,4 +1,4 @@
-"""The members of a static library that register something with TensorFlow.
+"""Finding the members of a static library that register something with TensorFlow.
 
 Nothing refers to them, so a linker leaves them out. Taking the whole archive would also take members that do not link.
 """
@@ -28,7 +28,7 @@ _RUNS_AT_LOAD = re.compile(rb"\.init_array|\.ctors|__mod_init_func|__init_offset
 
 
 def registrars(archive: bytes) -> list[bytes]:
-    """The members that run at load, and register something themselves or through other members."""
+    """Return the members that run at load, and register something themselves or through other members."""
     members = list(_members(archive))
     reaching = {number for number, member in enumerate(members) if _REGISTERS.search(member)}
     symbols = list(map(_symbols, members)) if reaching else []
@@ -46,7 +46,7 @@ def registrars(archive: bytes) -> list[bytes]:
 
 
 def _symbols(member: bytes) -> tuple[set[bytes], set[bytes]]:
-    """The global symbols that an ELF object defines, and those that it needs. Any other member has none."""
+    """Return the global symbols that an ELF object defines, and those that it needs. Any other member has none."""
     defined: set[bytes] = set()
     undefined: set[bytes] = set()
     with suppress(ELFError, struct.error):
@@ -60,7 +60,7 @@ def _symbols(member: bytes) -> tuple[set[bytes], set[bytes]]:
 
 
 def _members(archive: bytes) -> Iterator[bytes]:
-    """The members of an archive in GNU's or BSD's format. Reporting a damaged one is left to the linker."""
+    """Yield the members of an archive in GNU's or BSD's format. Reporting a damaged one is left to the linker."""
     position = len(_ARCHIVE)
     while archive.startswith(_ARCHIVE) and (header := _HEADER.match(archive, position)):
         name, size = header[1].rstrip(), int(header[2].split()[0])

@@ -14,14 +14,14 @@ _FILE = "vocabulary.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Vocabulary:
-    """Headers are named as an #include spells them."""
+    """The headers and macros that a precompiled header depends on. Headers are named as an #include spells them."""
 
     held: frozenset[str]
     """The headers whose inclusion adds nothing to it."""
     included: frozenset[str]
     """Every header that was looked up to be read."""
     probed: frozenset[str]
-    """Those that `__has_include` asks about."""
+    """The headers that `__has_include` asks about."""
     defined: frozenset[str]
     """Every macro that was defined on the way, the compiler's own among them."""
     mentioned: frozenset[str]
@@ -34,7 +34,7 @@ class Vocabulary:
 
 
 def read_vocabulary(folder: Path) -> Vocabulary | None:
-    """None if the header has not been made, or could not be."""
+    """Return the vocabulary of the precompiled header in `folder`, or None if that was not or could not be made."""
     try:
         # The time is also how an evicted header is noticed.
         return _parse(folder / _FILE, (folder / _FILE).stat().st_mtime_ns)

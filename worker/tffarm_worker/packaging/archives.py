@@ -22,14 +22,14 @@ from tffarm_worker.packaging.consumers import consumer_files
 from tffarm_worker.verify.verdicts import require_links
 
 Entries = Mapping[str, str | Path | Link]
-"""By path in the archive: a text, a file of this machine, or a symbolic link."""
+"""An archive's members by path. Each is a text, a file of this machine, or a symbolic link."""
 
 _LARGE_BYTES = 10 << 20
 _LICENCES = {"LICENSE": "include/LICENSE", "THIRD_PARTY_TF_C_LICENSES": "THIRD_PARTY_NOTICES.txt"}
 
 
 def library_names(stem: str, version: str, platform: Platform) -> list[str]:
-    """The file's own name, its soname, and the name that a linker looks for."""
+    """Return a library's full file name, its soname, and the name that a linker looks for."""
     numbers = re.findall(r"\d+", version)[:3]
     return [platform.library_name(stem, ending) for ending in (".".join(numbers), numbers[0], None)]
 
@@ -52,7 +52,7 @@ def check_unpacked(scratch: Path, platform: Platform, libraries: Entries, name: 
 def pack_archive(
     context: BuildContext, release: UnpackedRelease, output: Output, libraries: Entries, report: LinkCheck
 ) -> OutputFile:
-    """The libraries, with the release's headers and licences."""
+    """Write the archive of these libraries, with the release's headers and licences."""
     platform = context.plan.target.platform
     name = artifact_name(output, platform)
     with context.journal.step(f"pack {name}", FailureKind.INFRASTRUCTURE):

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.toolchain.abi import read_abi
+from tffarm_worker.toolchain.driver.config import TENSORFLOW_DEFINES
 
 _FRAMEWORK = "tensorflow_framework"
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Package:
-    """What a program links. It has the same name in all three tools, as has its library."""
+    """One library that a program can link. It has the same name in all three tools."""
 
     name: str
     description: str
@@ -24,7 +25,7 @@ class _Package:
     links: Sequence[str] = ()
     """The other packages whose symbols its headers use."""
     loads: Sequence[str] = ()
-    """Those that only its library needs."""
+    """The other packages that only its library needs."""
 
 
 _C_API = _Package(name="tensorflow", description="TensorFlow's C API")
@@ -46,11 +47,9 @@ def consumer_files(release: UnpackedRelease, platform: Platform, *, has_c_api: b
 def _packages(release: UnpackedRelease, platform: Platform, has_c_api: bool) -> list[_Package]:
     if _is_monolithic(release):
         return [_C_API]
-    abi = read_abi(release.framework, platform)
+    abi = read_abi(release, platform)
     includes = [path for path in ("include", "include/external/nsync/public") if (release.package_dir / path).is_dir()]
-    # TensorFlow was built with NDEBUG, and some of its classes differ without it.
-    defines = ["NDEBUG", "EIGEN_MAX_ALIGN_BYTES=64"]
-    defines += [] if abi.cxx11_abi is None else [f"_GLIBCXX_USE_CXX11_ABI={abi.cxx11_abi:d}"]
+    defines = [*TENSORFLOW_DEFINES, *abi.cxx_defines]
 
     def for_cxx(name: str, description: str, *links: str) -> _Package:
         return _Package(
@@ -65,13 +64,14 @@ def _packages(release: UnpackedRelease, platform: Platform, has_c_api: bool) -> 
 
 
 def _is_monolithic(release: UnpackedRelease) -> bool:
-    """A build from source may have everything in libtensorflow."""
+    """Return whether everything is in libtensorflow, as it may be in a build from source."""
     return not any(release.package_dir.glob(f"lib{_FRAMEWORK}*"))
 
 
 def _pkg_config(package: _Package, version: str) -> str:
     compiling = [f"-I${{prefix}}/{path}" for path in package.includes] + [f"-D{name}" for name in package.defines]
-    compiling += [f"-std=c++{package.standard}"] * bool(package.standard)
+    if package.standard:
+        compiling.append(f"-std=c++{package.standard}")
     libraries = [f"-l{name}" for name in (package.name, *package.links)]
     return f"""\
 prefix=${{pcfiledir}}/../..
@@ -92,7 +92,7 @@ def _cmake(packages: Sequence[_Package], platform: Platform) -> str:
             "IMPORTED_LOCATION": [f"${{TensorFlow_PREFIX}}/lib/lib{package.name}{platform.system.library_suffix}"],
             "INTERFACE_INCLUDE_DIRECTORIES": [f"${{TensorFlow_PREFIX}}/{path}" for path in package.includes],
             "INTERFACE_COMPILE_DEFINITIONS": package.defines,
-            "INTERFACE_COMPILE_FEATURES": [f"cxx_std_{package.standard}"] * bool(package.standard),
+            "INTERFACE_COMPILE_FEATURES": [f"cxx_std_{package.standard}"] if package.standard else [],
             "INTERFACE_LINK_LIBRARIES": [f"$<LINK_ONLY:TensorFlow::{name}>" for name in package.links],
         }
         lines = "".join(f'\n    {name} "{";".join(values)}"' for name, values in properties.items() if values)
@@ -109,7 +109,7 @@ endif()
 
 
 def _cmake_version(version: str) -> str:
-    """A version that is asked for is the oldest that will do, within its major version."""
+    """Return CMake's version file. It accepts a request for this or an older version of the same major version."""
     major = version.partition(".")[0]
     return f"""\
 set(PACKAGE_VERSION "{version}")
@@ -136,8 +136,9 @@ def _bazel(packages: Sequence[_Package], release: UnpackedRelease) -> str:
     def target(package: _Package) -> str:
         files = [soname(name) for name in (package.name, *package.links, *package.loads)]
         files += [path.name for path in release.bundled_libraries]
+        advice = f" Compile with -std=c++{package.standard}." if package.standard else ""
         return f"""
-# {package.description}.{f" Compile with -std=c++{package.standard}." * bool(package.standard)}
+# {package.description}.{advice}
 cc_library(
     name = "{package.name}",
     srcs = {json.dumps([f"lib/{file}" for file in files])},

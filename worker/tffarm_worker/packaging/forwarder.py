@@ -9,7 +9,8 @@ from tffarm.linkcheck.binary import read_binary
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
-from tffarm_worker.toolchain.clang import Clang
+from tffarm_worker.toolchain.driver.config import Clang
+from tffarm_worker.toolchain.driver.linker import plain_link_command, shared_library_flags, stub_link_command
 
 _PREFIXES = ("TF_", "TFE_")
 
@@ -20,9 +21,8 @@ def link_forwarder(tools: BuildTools, shell: Shell, clang: Clang, release: Unpac
     libraries = [release.runtime, release.framework]
     if platform.system.binary_format == "Mach-O":
         shell.copy_into({"forward.s": ""})
-        flags = ["-dynamiclib", "-install_name", f"@rpath/{soname}", "-Wl,-rpath,@loader_path,-adhoc_codesign"]
         # Named first, the C library is where the linker looks for the system's own symbols.
-        flags.append("-lSystem")
+        flags = ["-lSystem"]
         flags += [word for path in libraries for word in ("-Xlinker", "-reexport_library", str(tools.path(path)))]
     else:
         # A forwarder and its real function have one name, so they need versions that tell them apart. Some real ones
@@ -37,20 +37,19 @@ def link_forwarder(tools: BuildTools, shell: Shell, clang: Clang, release: Unpac
                 "forward.map": f"libtensorflow {{ global: {'; '.join(f'{p}*' for p in _PREFIXES)}; local: *; }};",
             }
         )
-        stub = ["-shared", "-nostdlib", f"-Wl,-soname,{release.runtime.name},--version-script,real.map"]
-        shell.run_checked([*clang.link, "real.s", *stub, "-o", "real.so"])
+        shell.run_checked(stub_link_command(clang, release.runtime.name, "real.s", "real.so", "real.map"))
         # Naming the bundled libraries first loads them from here, whatever run path TensorFlow has for them.
         needed = [
             *(str(tools.path(path)) for path in (*release.bundled_libraries, release.framework)),
             "real.so",
         ]
-        flags = ["-shared", "-nostdlib", f"-Wl,-soname,{soname},-rpath,$ORIGIN,--disable-new-dtags,-z,defs"]
-        flags += ["-Wl,-z,noexecstack,--version-script,forward.map", *needed]
-    shell.run_checked([*clang.link, "forward.s", *flags, "-o", soname])
+        flags = ["-nostdlib", "-Wl,--version-script,forward.map", *needed]
+    arguments = ["forward.s", *shared_library_flags(platform, soname), *flags, "-o", soname]
+    shell.run_checked(plain_link_command(clang, arguments))
 
 
 def _c_api(libraries: list[Path]) -> tuple[list[str], str]:
-    """The functions, and TensorFlow's one symbol version."""
+    """Return the names of the C API's functions, and TensorFlow's one symbol version."""
     versions: dict[str, str | None] = {}
     for path in libraries:
         with read_binary(path) as library:
@@ -60,7 +59,7 @@ def _c_api(libraries: list[Path]) -> tuple[list[str], str]:
 
 
 def _forward(name: str, version: str, jump: str) -> str:
-    """The reference is weak, or a user's linker would refuse it for the same reason."""
+    """Return the assembly of one forwarder. Its reference is weak, or a user's linker would demand that version."""
     real = f"real_{name}"
     reference = f".weak {real}\n.symver {real},{name}@{version}\n"
     return f"{reference}.globl {name}\n.type {name},%function\n{name}: {jump.format(real)}\n"

@@ -12,6 +12,7 @@ from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.packaging.build_tree import BuildTree
 from tffarm_worker.packaging.collection import Collection
 from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda_libraries
+from tffarm_worker.toolchain.installation import configure_driver
 from tffarm_worker.toolchain.toolchain import prepare_toolchain
 from tffarm_worker.verify.binaries import OUTPUTS, check_links
 from tffarm_worker.verify.load_test import LoadSession, LoadTester
@@ -29,15 +30,16 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
 
     with journal.step("prepare", FailureKind.DEPENDENCY):
         release = context.release()
-        toolchain = prepare_toolchain(context)
-        cuda = prepare_cuda_libraries(context, toolchain.cuda, job.cuda_libraries)
+        toolchain = prepare_toolchain(tools, sandboxes, context.plan, release)
+        cuda = prepare_cuda_libraries(tools, toolchain.cuda, job.cuda_libraries)
         installation = install_bazel(tools, job.bazel, context.plan.toolchain)
         tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime)
 
     with sandboxes.shell() as shell:
         with journal.step(f"bazel {job.bazel}", FailureKind.COMPILE), context.sources() as tree:
             shell.copy_tar_into(tree.tar_chunks(), SOURCES)
-            flags = supply_repositories(context, shell, tree, toolchain, cuda, installation)
+            config = configure_driver(tools, shell, release, toolchain, cuda)
+            flags = supply_repositories(tools, shell, tree, config, installation)
             bazel = Bazel(context, shell, installation, flags)
             if job.targets:
                 outputs = possible_binaries(bazel.run("build", job.targets).outputs())

@@ -2,13 +2,14 @@
 
 import re
 from contextlib import ExitStack
+from itertools import chain
 
 from tffarm.farm.planning.op import OpJob
 from tffarm.model.plan import LibraryPlan
 from tffarm.results import FailureKind
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.compile.commands import plan_compilations
-from tffarm_worker.compile.link import Linker
+from tffarm_worker.compile.compilations import plan_compilations
+from tffarm_worker.compile.link import OpLinker
 from tffarm_worker.compile.link_inputs import LinkInputs
 from tffarm_worker.compile.objects import compile_all
 from tffarm_worker.context.build import BuildContext, OutputFile
@@ -29,25 +30,25 @@ def build(context: BuildContext, job: OpJob) -> list[OutputFile]:
     with ExitStack() as stack:
         with journal.step("prepare", FailureKind.DEPENDENCY):
             release = context.release()
-            toolchain = prepare_toolchain(context)
-            linker = Linker(context, toolchain)
+            toolchain = prepare_toolchain(tools, sandboxes, context.plan, release)
             tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime)
             tree = stack.enter_context(context.sources())
             shell = stack.enter_context(sandboxes.shell())
             cuda_libraries = sorted({name for library in job.libraries for name in library.cuda_libraries})
-            library_path = cuda_run_path(shell, prepare_cuda_libraries(context, toolchain.cuda, cuda_libraries))
+            library_path = cuda_run_path(shell, prepare_cuda_libraries(tools, toolchain.cuda, cuda_libraries))
             session = stack.enter_context(LoadSession(tester, shell, library_path))
             session.preload_tensorflow()
             shell.copy_tar_into(tree.tar_chunks(), SOURCES, also_make=OUTPUTS)
-            units = plan_compilations(context, shell, tree, toolchain, job.libraries)
+            compilations = plan_compilations(tools, shell, tree, release, toolchain, job.libraries)
             prebuilt = PrebuiltLibraries(collection, tree, tools, job.libraries)
 
         with journal.step("compile", FailureKind.COMPILE):
-            compile_all(context, shell, tree, [unit for of_library in units for unit in of_library])
+            compile_all(context, shell, tree, list(chain.from_iterable(compilations)))
 
         with journal.step("link", FailureKind.LINK):
-            inputs = LinkInputs(context, shell, tree, prebuilt.sonames)
-            ops = [linker.link(shell, *pair, inputs) for pair in zip(job.libraries, units, strict=True)]
+            inputs = LinkInputs(shell, tree, target.platform, prebuilt.sonames, journal, context.scratch)
+            linker = OpLinker(shell=shell, inputs=inputs, release=release, journal=journal, scratch=context.scratch)
+            linker_errors = linker.link_all(job.libraries, compilations)
             # The libraries leave the sandbox before any of their code runs, so what is checked is what is stored.
             shell.copy_out({f"{OUTPUTS}/{name}": collection.folder / name for name in collection.binaries.built})
             for library in job.libraries:
@@ -57,7 +58,7 @@ def build(context: BuildContext, job: OpJob) -> list[OutputFile]:
 
         with journal.step("link check", FailureKind.LINK_CHECK):
             reports = check_links(binaries, release, target.platform, journal.warnings)
-            require_all_link(reports, {op.name: op.undefined.output for op in ops if op.undefined})
+            require_all_link(reports, linker_errors)
 
         with journal.step("load test", FailureKind.LOAD):
             including = {f"{one.name}.so" for one in job.libraries if _includes_tensorflow(tree, one)}

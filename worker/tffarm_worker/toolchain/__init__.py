@@ -1,1 +1,1 @@
-"""The compilers, and the flags that make their output fit a TensorFlow release."""
+"""Installing the compilers for a TensorFlow release, and the driver that calls them with the right flags."""

@@ -1,63 +1,50 @@
-"""How a TensorFlow release was compiled, read from its own libraries."""
+"""Reading how a TensorFlow release was compiled from its own libraries, and recording that in what is built for it."""
 
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.formats.stamp import Stamp
+from tffarm.linkcheck.tables.tensorflow import cxx_standard
 from tffarm.op_loader.fingerprint import GCC_4, read_fingerprint
+from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext
+from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.toolchain.driver.config import Abi
 
 _fingerprint = cache(read_fingerprint)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Abi:
-    standard: int
-    cxx11_abi: bool | None
-    """None where the C++ library is not GNU's."""
-    mangles_as_clang_18: bool
-    has_gcc_4_functions: bool
-    """Before gcc 5, `std::function` passed arguments to its target by value."""
-
-
 @cache
-def read_abi(framework: Path, platform: str) -> Abi:
-    with read_binary(framework, platform=platform) as library:
-        is_gnu = library.format == "ELF"
+def read_abi(release: UnpackedRelease, platform: Platform) -> Abi:
+    with read_binary(release.framework, platform=platform) as library:
         return Abi(
-            standard=_standard(library),
-            cxx11_abi=bool(library.cxx11_abi) if is_gnu else None,
+            standard=_standard(library, release.version),
+            cxx11_abi=bool(library.cxx11_abi) if library.format == "ELF" else None,
             mangles_as_clang_18=_exports(library, "TnNSt9enable_if") or _exports(library, "TnNSt3__19enable_if"),
-            has_gcc_4_functions=GCC_4 in _fingerprint(framework).values(),
+            has_gcc_4_functions=GCC_4 in _fingerprint(release.framework).values(),
         )
 
 
-def stamp_flags(context: BuildContext, release: UnpackedRelease) -> list[str]:
-    """The flags with which a link records, in the library, which build of TensorFlow it is for."""
+def prepare_stamp_flags(tools: BuildTools, platform: Platform, release: UnpackedRelease) -> list[str]:
+    """Return the flags with which a link records, in the library, which build of TensorFlow it is for."""
     stamp = Stamp(tensorflow=release.version, abi=_fingerprint(release.framework)).text()
-    if not context.plan.target.platform.is_macos:
+    if platform.system.binary_format == "ELF":
         return ["-Xlinker", f"--package-metadata={stamp}"]
 
     def make(folder: Path) -> None:
         (folder / "stamp").write_text(stamp, "utf-8")
 
-    return [
-        "-sectcreate",
-        "__TEXT",
-        "__tffarm",
-        str(context.tools.path(context.tools.once(f"stamps/{release.label}", make) / "stamp")),
-    ]
+    return ["-sectcreate", "__TEXT", "__tffarm", str(tools.path(tools.once(f"stamps/{release.label}", make) / "stamp"))]
 
 
-def _standard(library: Binary) -> int:
+def _standard(library: Binary, version: str) -> int:
+    """Return the release's C++ standard. Whether that is C++17 changes symbol names, so there the binary decides."""
     if _exports(library, "17basic_string_view"):
         return 17
-    # C++14 leaves no mark in the names, and changes none. TensorFlow 2's headers need it.
-    return 14 if library.format == "Mach-O" or (library.soname or "").endswith(".2") else 11
+    # C++14 changes no name, so it does no harm to the few macOS releases that could do with C++11.
+    return 14 if library.format == "Mach-O" else min(cxx_standard(version), 14)
 
 
 def _exports(library: Binary, fragment: str) -> bool:

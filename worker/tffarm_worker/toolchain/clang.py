@@ -1,46 +1,29 @@
-"""The pinned clang, set up for one platform. Nothing here depends on TensorFlow."""
+"""Installing the pinned clang for one platform. Nothing here depends on TensorFlow."""
 
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from tffarm.platforms import MACOS, Platform
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.toolchain.driver.config import Clang
 from tffarm_worker.toolchain.macos import prepare_sdk
 
 
-@dataclass(frozen=True, kw_only=True)
-class Clang:
-    platform: Platform
-    program: PurePosixPath
-    target_flags: list[str]
-    linker: PurePosixPath
-    target_prefix: Path
-    """The folder of this machine with the C and C++ libraries to build against."""
-
-    @property
-    def compile(self) -> list[str]:
-        return [str(self.program), *self.target_flags]
-
-    @property
-    def link(self) -> list[str]:
-        return [*self.compile, "-Qunused-arguments", "-fuse-ld=lld", f"--ld-path={self.linker}"]
+def prepare_target_libraries(tools: BuildTools, platform: Platform) -> Path:
+    """Return the prefix, on this machine, of the C and C++ libraries to build against."""
+    return tools.packages(f"cpu/{platform}")
 
 
 def prepare_clang(tools: BuildTools, platform: Platform) -> Clang:
     programs = tools.path(tools.packages("cpu/clang")) / "bin"
-    prefix = tools.packages(f"cpu/{platform}")
+    prefix = tools.path(prepare_target_libraries(tools, platform))
     triple = platform.traits.triple
     if platform.system is MACOS:
-        flags = [
-            *("-isysroot", str(tools.path(prepare_sdk(tools)))),
-            *("-stdlib++-isystem", str(tools.path(prefix) / "include/c++/v1")),
-        ]
+        flags = ["-isysroot", str(tools.path(prepare_sdk(tools))), "-stdlib++-isystem", f"{prefix}/include/c++/v1"]
     else:
-        flags = [f"--sysroot={tools.path(prefix) / triple / 'sysroot'}", f"--gcc-toolchain={tools.path(prefix)}"]
+        flags = [f"--sysroot={prefix}/{triple}/sysroot", f"--gcc-toolchain={prefix}"]
     return Clang(
         platform=platform,
-        program=programs / "clang-18",
+        program=str(programs / "clang-18"),
         target_flags=["--no-default-config", f"--target={triple}", *flags],
-        linker=programs / platform.system.linker,
-        target_prefix=prefix,
+        linker=str(programs / platform.system.linker),
     )

@@ -1,11 +1,9 @@
-"""Keeping an op's libstdc++ floor down to TensorFlow's, as manylinux compilers do.
+"""Making an op need no newer libstdc++ than TensorFlow does, as manylinux compilers do.
 
-The op links a stand-in that has only the symbols of the old library. What is newer comes from the static one.
+The op links a stub that has only the symbols of the old library. What is newer comes from the static one.
 """
 
-import re
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -15,15 +13,14 @@ from elftools.elf.sections import SymbolTableSection
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext
-from tffarm_worker.toolchain.clang import Clang
+from tffarm_worker.context.sandboxes import Sandboxes
+from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.toolchain.driver.config import Clang
+from tffarm_worker.toolchain.driver.linker import stub_link_command
 
-SONAME = "libstdc++.so.6"
+_SONAME = "libstdc++.so.6"
 
-# Members of libstdc++.a with state that a process must have only once.
-STATEFUL = re.compile(r"libstdc\+\+\.a\(((\w+-)?w?locale(_init|-inst)?|ios_init|globals_io|eh_globals|eh_alloc)\.o\)")
-
-# What came with glibc 2.17, the farm's own floor.
+# These versions came with glibc 2.17, the oldest that the farm builds for.
 _OLDEST = {"GLIBCXX": (3, 4, 19), "CXXABI": (1, 3, 7)}
 _HIDDEN_VERSION = 0x8000
 _KINDS = {"STT_FUNC": (".text", "function"), "STT_TLS": ('.section .tbss,"awT",%nobits', "tls_object")}
@@ -33,44 +30,41 @@ _KINDS = {"STT_FUNC": (".text", "function"), "STT_TLS": ('.section .tbss,"awT",%
 _STREAMS_MARKER = "_ZSt21ios_base_library_initv"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Libstdcxx:
-    old: list[Path]
-    """What to link for the low floor, in order."""
-    whole: Path
-
-
-def prepare_libstdcxx(context: BuildContext, clang: Clang, release: UnpackedRelease) -> Libstdcxx:
-    whole, static = _libraries(clang.target_prefix)
+def prepare_libstdcxx(
+    tools: BuildTools, sandboxes: Sandboxes, clang: Clang, target_prefix: Path, release: UnpackedRelease
+) -> tuple[list[Path], list[Path]]:
+    """Return the files to link, in order, for TensorFlow's old libstdc++, and those for the compiler's whole one."""
+    whole, static = _libraries(target_prefix)
     floor = _floor(release.framework, release.runtime)
 
     def make(folder: Path) -> None:
-        assembly, versions = _stand_in(whole, floor)
+        assembly, versions = _stub(whole, floor)
         marker = f".text\n.globl {_STREAMS_MARKER}\n.hidden {_STREAMS_MARKER}\n{_STREAMS_MARKER}: ret\n"
-        with context.sandboxes.shell() as shell:
+        with sandboxes.shell() as shell:
             shell.copy_into({"old.s": assembly, "old.map": versions, "marker.s": marker})
-            link = ["-shared", "-nostdlib", f"-Wl,-soname,{SONAME},--version-script,old.map"]
-            shell.run_checked([*clang.link, *link, "old.s", "-o", SONAME])
+            shell.run_checked(stub_link_command(clang, _SONAME, "old.s", _SONAME, "old.map"))
             shell.run_checked([*clang.compile, "-Qunused-arguments", "-Wa,--noexecstack", "-c", "marker.s"])
-            shell.copy_out({name: folder / name for name in (SONAME, "marker.o")})
+            shell.copy_out({name: folder / name for name in (_SONAME, "marker.o")})
 
     label = "-".join(".".join(map(str, version)) for version in floor.values())
-    folder = context.tools.once(f"libstdcxx/{clang.target_prefix.name}-{label}", make)
-    return Libstdcxx(old=[folder / "marker.o", folder / SONAME, static], whole=whole)
+    folder = tools.once(f"libstdcxx/{target_prefix.name}-{label}", make)
+    return [folder / "marker.o", folder / _SONAME, static], [whole]
 
 
 @cache
 def _libraries(prefix: Path) -> tuple[Path, Path]:
-    shared = [*prefix.glob(f"*-gnu/lib/{SONAME}"), *prefix.glob(f"lib/gcc/*/*/{SONAME}")]
+    """Return the compiler's shared libstdc++, and its static one."""
+    shared = [*prefix.glob(f"*-gnu/lib/{_SONAME}"), *prefix.glob(f"lib/gcc/*/*/{_SONAME}")]
     return next(path for path in shared if path.exists()), next(prefix.glob("lib/gcc/*/*/libstdc++.a"))
 
 
 @cache
 def _floor(*libraries: Path) -> dict[str, tuple[int, ...]]:
+    """Return the newest version of each family of libstdc++'s symbols that these libraries need."""
     floor: dict[str, tuple[int, ...]] = dict(_OLDEST)
     for path in libraries:
         with read_binary(path) as library:
-            for family, version in map(_parse, library.versions_needed.get(SONAME, ())):
+            for family, version in map(_parse, library.versions_needed.get(_SONAME, ())):
                 if family in floor:
                     floor[family] = max(floor[family], version)
     return floor
@@ -81,8 +75,8 @@ def _parse(name: str) -> tuple[str, tuple[int, ...]]:
     return family, tuple(map(int, version.split("."))) if version[:1].isdigit() else ()
 
 
-def _stand_in(library: Path, floor: dict[str, tuple[int, ...]]) -> tuple[str, str]:
-    """Assembly that defines the library's old symbols, and the version script that goes with it."""
+def _stub(library: Path, floor: dict[str, tuple[int, ...]]) -> tuple[str, str]:
+    """Return assembly that defines the library's old symbols, and the version script that goes with it."""
     lines = []
     by_version = defaultdict(list)
     with library.open("rb") as file:

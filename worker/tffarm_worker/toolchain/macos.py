@@ -1,4 +1,4 @@
-"""What stands in for Apple's SDK, which may not be redistributed: Zig's copy of libSystem, and LLVM's libc++."""
+"""A replacement for Apple's SDK, which may not be redistributed: Zig's copy of libSystem, and LLVM's libc++."""
 
 from pathlib import Path
 from zipfile import ZipFile
@@ -7,9 +7,9 @@ from macholib.MachO import MachO
 from macholib.SymbolTable import SymbolTable
 
 from tffarm.linkcheck.binary import read_binary
+from tffarm.platforms import Platform
 from tffarm.targets.packages import macos_sdk_wheel
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.tools import BuildTools
 
 _LIBCXX = "/usr/lib/libc++.1.dylib"
@@ -35,9 +35,8 @@ def prepare_sdk(tools: BuildTools) -> Path:
     return tools.once(f"macos-sdk/{wheel.label}", make)
 
 
-def prepare_libcxx_stub(context: BuildContext, libcxx: Path, release: UnpackedRelease) -> Path:
-    """Linking LLVM's own dylib would record its run path, where a Mac has the library in /usr/lib."""
-    platform = context.plan.target.platform
+def prepare_libcxx_stub(tools: BuildTools, platform: Platform, libcxx: Path, release: UnpackedRelease) -> Path:
+    """Return a link stub of libc++. LLVM's dylib would be recorded under @rpath, but a Mac has it in /usr/lib."""
 
     def make(folder: Path) -> None:
         symbols = {
@@ -55,4 +54,4 @@ def prepare_libcxx_stub(context: BuildContext, libcxx: Path, release: UnpackedRe
             f"exports:\n  - targets: {target}\n    symbols: [ {', '.join(map(repr, sorted(symbols)))} ]\n...\n"
         )
 
-    return context.tools.once(f"libcxx-stub/{libcxx.name}-{release.label}", make) / "libc++.tbd"
+    return tools.once(f"libcxx-stub/{libcxx.name}-{release.label}", make) / "libc++.tbd"

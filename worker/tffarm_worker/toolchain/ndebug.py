@@ -6,7 +6,7 @@ from pathlib import Path
 from tffarm.sources.file_names import is_code
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext
+from tffarm_worker.context.tools import BuildTools
 
 _UNDEFINES = re.compile(rb"#\s*undef\s+NDEBUG\b")
 _WRAPPER = """\
@@ -36,8 +36,8 @@ def undefines_ndebug(tree: SourceTree) -> bool:
     return any(_UNDEFINES.search(tree.read(path)) for path in tree.files() if is_code(path))
 
 
-def ndebug_flags(context: BuildContext, release: UnpackedRelease) -> list[str]:
-    """Flags to put before all others. They name a folder with a wrapper for each header of the release."""
+def prepare_ndebug_wrappers(tools: BuildTools, release: UnpackedRelease) -> str:
+    """Return a folder to search before the release's headers. It has a wrapper for each, which defines NDEBUG."""
 
     def make(folder: Path) -> None:
         (folder / "tffarm_enter.h").write_text("\n".join(_ENTER))
@@ -48,4 +48,4 @@ def ndebug_flags(context: BuildContext, release: UnpackedRelease) -> list[str]:
                 (folder / header).parent.mkdir(parents=True, exist_ok=True)
                 (folder / header).write_text(_WRAPPER.format(header=header), "utf-8")
 
-    return ["-isystem", str(context.tools.path(context.tools.once(f"ndebug/{release.label}", make)))]
+    return str(tools.path(tools.once(f"ndebug/{release.label}", make)))

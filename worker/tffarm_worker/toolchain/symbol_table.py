@@ -1,4 +1,4 @@
-"""A framework library that lld accepts.
+"""Repairing a framework library whose symbol table lld refuses.
 
 The linker of tensorflow-gpu 1.12 to 1.14 miscounted the local symbols of `.dynsym`. The loader never reads that count.
 """
@@ -12,14 +12,14 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext
+from tffarm_worker.context.tools import BuildTools
 
 _SH_INFO_OFFSET = 44
 
 
-def linkable_framework(context: BuildContext, release: UnpackedRelease) -> Path:
-    """The release's framework library, or a copy with the right count."""
-    correction = None if context.plan.target.platform.is_macos else _correction(release.framework)
+def linkable_framework(tools: BuildTools, release: UnpackedRelease) -> Path:
+    """Return the release's ELF framework library, or a copy with the right count."""
+    correction = _correction(release.framework)
     if correction is None:
         return release.framework
 
@@ -29,12 +29,12 @@ def linkable_framework(context: BuildContext, release: UnpackedRelease) -> Path:
             copy.seek(offset)
             copy.write(count.to_bytes(4, "little"))
 
-    return context.tools.once(f"linkable/{release.label}", make) / release.framework.name
+    return tools.once(f"linkable/{release.label}", make) / release.framework.name
 
 
 @cache
 def _correction(library: Path) -> tuple[int, int] | None:
-    """Where in the file the count is and what it should be, if it is wrong."""
+    """Return the count's offset in the file and its right value, or None if it is right already."""
     with library.open("rb") as file:
         elf = ELFFile(file)
         index = elf.get_section_index(".dynsym")

@@ -1,75 +1,68 @@
-"""Everything needed to compile for one TensorFlow release on one platform, and the flags that the farm owns."""
+"""Installing everything that builds for one TensorFlow release on one platform, and describing it to the driver."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from tffarm.model.plan import Plan
+from tffarm.platforms import MACOS
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext
-from tffarm_worker.toolchain.abi import Abi, read_abi
-from tffarm_worker.toolchain.clang import Clang, prepare_clang
-from tffarm_worker.toolchain.cuda import Cuda, prepare_cuda
-
-# Op projects are written for gcc, which lets these pass.
-_LIKE_GCC = [
-    "-Wno-c++11-narrowing",
-    "-Wno-register",
-    "-Wno-enum-constexpr-conversion",
-    "-Wno-vla-cxx-extension",
-    "-Wno-unknown-warning-option",
-]
+from tffarm_worker.context.sandboxes import Sandboxes
+from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.toolchain.abi import prepare_stamp_flags, read_abi
+from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
+from tffarm_worker.toolchain.cuda import prepare_cuda
+from tffarm_worker.toolchain.driver.config import Clang, DriverConfig, Libraries
+from tffarm_worker.toolchain.libstdcxx import prepare_libstdcxx
+from tffarm_worker.toolchain.macos import prepare_libcxx_stub
+from tffarm_worker.toolchain.symbol_table import linkable_framework
 
 
-@dataclass(frozen=True, kw_only=True)
-class Toolchain:
-    release: UnpackedRelease
-    abi: Abi
-    clang: Clang
-    cuda: Cuda | None
-    c_flags: list[str]
-    """For any compiler and language."""
-    cxx_flags: list[str]
-    """What any C++ compiler needs besides, but for the standard."""
-    clang_flags: list[str]
-    """What clang needs besides, for C++."""
-    path_flags: list[str]
-    """These keep the tools folder's path out of `__FILE__` and of debugging information."""
-
-
-def prepare_toolchain(context: BuildContext) -> Toolchain:
-    release = context.release()
-    abi = read_abi(release.framework, context.plan.target.platform)
-    clang = prepare_clang(context.tools, context.plan.target.platform)
-    cuda = prepare_cuda(context, context.plan.cuda, clang, release) if context.plan.cuda else None
+def prepare_toolchain(tools: BuildTools, sandboxes: Sandboxes, plan: Plan, release: UnpackedRelease) -> DriverConfig:
+    platform = plan.target.platform
+    abi = read_abi(release, platform)
+    clang = prepare_clang(tools, platform)
+    target_prefix = prepare_target_libraries(tools, platform)
     includes = [release.include_dir, release.include_dir / "external/nsync/public"]
-    c_flags = [
-        *("-O2", "-fPIC", "-DNDEBUG", "-DEIGEN_MAX_ALIGN_BYTES=64"),
-        *(cuda.flags if cuda else ()),
-        *(word for folder in includes if folder.exists() for word in ("-isystem", str(context.tools.path(folder)))),
-    ]
-    clang_flags = _LIKE_GCC + ["-fclang-abi-compat=17"] * (not abi.mangles_as_clang_18)
-    if abi.has_gcc_4_functions:
-        clang_flags += ["-isystem", str(context.tools.path(_prepare_old_function(context, clang)))]
-    return Toolchain(
-        release=release,
-        abi=abi,
+    return DriverConfig(
         clang=clang,
-        cuda=cuda,
-        c_flags=c_flags,
-        cxx_flags=[] if abi.cxx11_abi is None else [f"-D_GLIBCXX_USE_CXX11_ABI={abi.cxx11_abi:d}"],
-        clang_flags=clang_flags,
+        cuda=prepare_cuda(tools, plan.cuda, plan.target.gpu_architectures, clang, release) if plan.cuda else None,
+        abi=abi,
+        libraries=_prepare_libraries(tools, sandboxes, clang, target_prefix, release),
+        tensorflow_include_dirs=[str(tools.path(folder)) for folder in includes if folder.exists()],
         path_flags=[
-            f"-ffile-prefix-map={context.tools.path(context.tools.folder.root)}=tools",
-            f"-ffile-prefix-map={context.tools.path(release.include_dir)}/=",
+            f"-ffile-prefix-map={tools.path(tools.folder.root)}=tools",
+            f"-ffile-prefix-map={tools.path(release.include_dir)}/=",
         ],
+        gcc_4_function_dir=_prepare_gcc_4_function(tools, target_prefix) if abi.has_gcc_4_functions else None,
     )
 
 
-def _prepare_old_function(context: BuildContext, clang: Clang) -> Path:
-    """Without this, an op that hands TensorFlow a lambda, as to `Shard`, links, loads and then crashes."""
+def _prepare_libraries(
+    tools: BuildTools, sandboxes: Sandboxes, clang: Clang, target_prefix: Path, release: UnpackedRelease
+) -> Libraries:
+    if clang.platform.system is MACOS:
+        old_cxx = whole_cxx = [prepare_libcxx_stub(tools, clang.platform, target_prefix, release)]
+        framework = release.framework
+    else:
+        old_cxx, whole_cxx = prepare_libstdcxx(tools, sandboxes, clang, target_prefix, release)
+        framework = linkable_framework(tools, release)
+    return Libraries(
+        old_cxx=[str(tools.path(file)) for file in old_cxx],
+        whole_cxx=[str(tools.path(file)) for file in whole_cxx],
+        framework=str(tools.path(framework)),
+        runtime=str(tools.path(release.runtime)),
+        stamp_flags=prepare_stamp_flags(tools, clang.platform, release),
+    )
+
+
+def _prepare_gcc_4_function(tools: BuildTools, target_prefix: Path) -> str:
+    """Return a folder with a `std::function` that passes arguments as gcc 4's did.
+
+    Without it, an op that hands TensorFlow a lambda, as to `Shard`, links, loads and then crashes.
+    """
 
     def make(folder: Path) -> None:
-        header = next(clang.target_prefix.glob("lib/gcc/*/*/include/c++/bits/std_function.h")).read_text("utf-8")
+        header = next(target_prefix.glob("lib/gcc/*/*/include/c++/bits/std_function.h")).read_text("utf-8")
         (folder / "bits").mkdir()
         (folder / "bits/std_function.h").write_text(header.replace("_ArgTypes&&...", "_ArgTypes..."), "utf-8")
 
-    return context.tools.once(f"gcc-4-function/{clang.target_prefix.name}", make)
+    return str(tools.path(tools.once(f"gcc-4-function/{target_prefix.name}", make)))

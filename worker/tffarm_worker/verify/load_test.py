@@ -17,7 +17,8 @@ from tffarm_worker.context.failures import failed
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
-from tffarm_worker.toolchain.clang import prepare_clang
+from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
+from tffarm_worker.toolchain.driver.linker import plain_link_command
 from tffarm_worker.verify.probe import Trials, failed_load, read_trials
 
 _MAX_OUTPUT_BYTES = 64 << 20
@@ -47,7 +48,7 @@ class LoadTester:
             qemu = tools.path(tools.packages("cpu/qemu"))
             self._sysroot = qemu / traits.triple / "sysroot"
             self._emulator = [str(qemu / "bin" / traits.emulator), "-L", str(self._sysroot)]
-            cxx_runtime = next(tools.packages(f"cpu/{platform}").glob("lib/gcc/*/*/libstdc++.so.6")).parent
+            cxx_runtime = next(prepare_target_libraries(tools, platform).glob("lib/gcc/*/*/libstdc++.so.6")).parent
         else:
             root = tools.packages("cpu/root")
             self._sysroot = tools.path(root) / traits.triple / "sysroot"
@@ -127,7 +128,9 @@ class LoadTester:
             with self._sandboxes.shell() as shell:
                 shell.copy_into({"probe.c": Path(__file__).with_name("probe.c")})
                 shell.run_checked(
-                    [*clang.link, "-O1", "probe.c", "-ldl", "-Wl,--no-as-needed", "-lpthread", "-o", "probe"]
+                    plain_link_command(
+                        clang, ["-O1", "probe.c", "-ldl", "-Wl,--no-as-needed", "-lpthread", "-o", "probe"]
+                    )
                 )
                 shell.copy_out({"probe": folder / "probe"})
             (folder / "probe").chmod(0o755)
@@ -147,7 +150,7 @@ class LoadTester:
             clang = prepare_clang(self._tools, self._platform)
             with self._sandboxes.shell() as shell:
                 shell.copy_into({"python.c": source})
-                shell.run_checked([*clang.link, "-shared", "-fPIC", "python.c", "-o", "python.so"])
+                shell.run_checked(plain_link_command(clang, ["-shared", "-fPIC", "python.c", "-o", "python.so"]))
                 shell.copy_out({"python.so": folder / "python.so"})
 
         name = f"python/{self._platform}-{hashlib.sha256(source.encode()).hexdigest()[:12]}"

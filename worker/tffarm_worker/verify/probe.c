@@ -43,7 +43,7 @@ static void fail(const char* message) {
   _exit(1);
 }
 
-/* Without TensorFlow's destructors, which are slow. */
+/* Exit without running TensorFlow's destructors, which are slow. */
 static void finish(int code) {
   fflush(stdout);
   _exit(code);
@@ -106,7 +106,7 @@ static List print_new_kernels(void) {
   return all;
 }
 
-/* As tf.load_op_library does. That passes over an op whose name is taken, without a word. */
+/* Load a library as tf.load_op_library does. That silently skips an op whose name is taken. */
 static void load(char** paths, int count) {
   void* library = ((void* (*)(const char*, void*))need("TF_LoadLibrary"))(*paths, status);
   if (((int (*)(void*))need("TF_GetCode"))(status)) fail(((const char* (*)(void*))need("TF_Message"))(status));

@@ -1,4 +1,4 @@
-"""Reading the probe's answer. probe.c describes its format."""
+"""Reading the probe's output. probe.c describes its format."""
 
 import re
 import signal
@@ -50,7 +50,7 @@ class Kernel:
         return b"".join(fields(self.message)[_KernelDef.DEVICE_TYPE]).decode(errors="replace")
 
     def overlaps(self, other: "Kernel") -> bool:
-        """Whether some call would match both equally well, which TensorFlow then refuses."""
+        """Return whether some call would match both equally well, which TensorFlow then refuses."""
         allowed: dict[bytes, set[bytes]] = {}
         for attribute, values in (*self._constraints, *other._constraints):
             allowed[attribute] = allowed.get(attribute, values) & values
@@ -77,7 +77,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Trial:
-    """One process of the probe."""
+    """The result of one of the probe's processes."""
 
     output: str
     status: int
@@ -97,7 +97,7 @@ class Trial:
         return [Kernel(message) for message in self._values("kernel")]
 
     def kernels_of(self, op: str) -> list[Kernel]:
-        """Quicker than `kernels` among TensorFlow's own thousands. A KernelDef starts with its op."""
+        """Return one op's kernels without parsing all of TensorFlow's, since a KernelDef starts with its op."""
         named = self._values("kernel", f"(?:..){{2,3}}{op.encode().hex()}")
         return [kernel for kernel in map(Kernel, named) if kernel.op == op]
 
@@ -107,12 +107,12 @@ class Trial:
 
     @property
     def taken_name(self) -> str | None:
-        """The op over whose name TensorFlow aborted."""
+        """The op whose name was taken already, if TensorFlow aborted for that reason."""
         found = re.search(r"(?i)already.exists.*?Op with name (\w+)", self.output)
         return found[1] if found and not self.passed else None
 
     def as_load_test(self) -> LoadTest:
-        """The ops are the library's own, and those of others for which it adds kernels."""
+        """Return the load test, which lists the library's own ops and those of others for which it adds kernels."""
         if not self.passed:
             return failed_load(self.errors or re.sub(r"(?m)^\t.*\n?", "", self.output), self.status)
         devices: dict[str, set[str]] = {name: set() for name in self.ops}
@@ -128,12 +128,12 @@ class Trial:
 
 
 Trials = dict[tuple[str, int], Trial]
-"""By kind and number."""
+"""The probe's trials, by their kind and the number of their library."""
 
 
-def read_trials(answer: str, errors: str) -> Trials:
+def read_trials(printed: str, errors: str) -> Trials:
     trials = {}
-    for text in answer.split("\n\ttrial\t")[1:]:
+    for text in printed.split("\n\ttrial\t")[1:]:
         output, _, status = text.rpartition("\n\tstatus\t")
         if head := re.match(r"(\w+)\t(\d+)", output):
             trials[head[1], int(head[2])] = Trial(

@@ -10,7 +10,7 @@ from tffarm.linkcheck.rules.wording import listing
 from tffarm_worker.verify.probe import Kernel, Trial
 
 _ON_A_GPU = ("GPU", "DEFAULT")
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +20,9 @@ class LoadedLibrary:
     """The names of the libraries that are loaded with it."""
     uses_tensorflow: bool
     loaded: Trial
-    """As tf.load_op_library loads it."""
+    """The trial that loaded it as tf.load_op_library does."""
     opened: Trial
-    """As dlopen does."""
+    """The trial that opened it with dlopen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class Registrations:
     tensorflow: Trial
     libraries: Sequence[LoadedLibrary]
     together: Trial | None
-    """None for a single library."""
+    """The trial that loaded all the libraries in one process, or None if there is only one."""
     is_cuda_build: bool
 
     def findings(self, library: LoadedLibrary) -> list[Finding]:
@@ -74,7 +74,7 @@ class Registrations:
             )
 
     def _unpaired(self, library: LoadedLibrary) -> Iterator[Finding]:
-        """An op and its kernels may be in different libraries of the build."""
+        """Report ops without a kernel and kernels without an op. The two may be in different libraries of the build."""
         all_ops = self.tensorflow.ops.union(*(other.loaded.ops for other in self.libraries))
         with_kernels = {kernel.op for other in self.libraries for kernel in other.loaded.kernels}
         if ops := self._own_ops(library) - with_kernels:
@@ -162,4 +162,4 @@ def _label(kernel: Kernel) -> str:
 
 
 def _list(names: Iterable[str]) -> str:
-    return listing(sorted(names), _MOST_NAMED)
+    return listing(sorted(names), _MAX_NAMED)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import subprocess
 
 import pytest
@@ -153,6 +154,27 @@ def test_a_workspace_gets_the_same_care_over_flags_and_registrations(farm):
 
     assert (result.failure, codes(result.warnings)) == (None, ["op-without-kernel"])
     assert "-fno-rtti was overridden" in "".join(farm.client.log(result.id))
+
+
+@pytest.mark.slow
+def test_a_target_without_tensorflow_keeps_its_flags_and_gets_its_indirect_prebuilt_library(farm, tmp_path):
+    sources = tmp_path / "in"
+    prebuild(sources, "libinner.so", "int inner(void) { return 7; }", "-Wl,-soname,libinner.so")
+    outer = "int inner(void); int outer(void) { return inner(); }"
+    prebuild(sources, "libouter.so", outer, "-Wl,-soname,libouter.so", "libinner.so")
+    (sources / "BUILD").write_text(
+        'cc_binary(name = "main", srcs = ["main.cc", "libouter.so", "libinner.so"], '
+        'copts = ["-fno-rtti", "-std=c++11", "-march=native"], linkopts = ["-pthread", "-lm", "-lstdc++"])'
+    )
+    (sources / "main.cc").write_text(
+        '#include <iostream>\n#ifdef __GXX_RTTI\n#error\n#endif\nextern "C" int outer();\n'
+        'int main() { std::cout << __cplusplus << " " << outer(); }'
+    )
+
+    result = farm.client.build(CPU, sources)
+
+    assert output_of(download(farm, result, tmp_path / "out")["main"]) == "201103 7"
+    assert re.findall(r"(\S+) was overridden", "".join(farm.client.log(result.id))) == ["-march=native"]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-# The toolchain's driver turns these two marks into the release's own flags and libraries.
+# The compiler driver turns this define and this -l into the release's own flags and libraries.
 package(default_visibility = ["//visibility:public"])
 
 cc_library(

@@ -1,4 +1,4 @@
-# The C++ toolchain. The farm writes farm.bzl, driver and driver.json for each build.
+# The C++ toolchain. The farm writes farm.bzl, and the script `driver`, for each build.
 load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
 load(":farm.bzl", "SYSTEM_INCLUDES", "TOOL_PATHS")
 
@@ -8,7 +8,7 @@ filegroup(name = "nothing")
 
 filegroup(
     name = "driver_files",
-    srcs = glob(["driver*"]),
+    srcs = ["driver"],
 )
 
 cc_toolchain_config(

@@ -1,7 +1,7 @@
 """The farm calls this at the end of a WORKSPACE file."""
 
-def stand_ins(folder, names):
-    """Bazel downloads these for any C++ build, though it has the rules built in. A workspace's own choice stands."""
+def declare_stubs(folder, names):
+    """Declare each repository that the workspace does not. Bazel would download them, though it has the rules built in."""
     for name in names:
         if not native.existing_rule(name):
             native.local_repository(name = name, path = folder + "/" + name)

@@ -1,4 +1,4 @@
-"""Flags that are known to do nothing but steer the compilation.
+"""The flags that are known to do nothing but change the compiled code or the warnings.
 
 Any other might run a program, write a file or read one that the dependency list omits. A build that has one may still
 use it, but adds nothing to a cache.
@@ -6,7 +6,7 @@ use it, but adds nothing to a cache.
 
 import re
 
-from tffarm_worker.toolchain.flags import UserFlags
+from tffarm_worker.toolchain.driver.policy import CompileFlags
 
 _INSIDE = r"(?!/)(?!(.*/)?\.\.(/|$))[^@=]\S*( \S+)*"
 _PREPROCESSING = re.compile(rf"-[DU].+|(-I|-isystem|-iquote){_INSIDE}")
@@ -24,14 +24,14 @@ _NVCC = re.compile(
 )
 
 
-def are_safe(flags: UserFlags) -> bool:
+def are_safe(flags: CompileFlags) -> bool:
     return are_safe_for_nvcc(flags) and are_safe_for_host(flags)
 
 
-def are_safe_for_host(flags: UserFlags) -> bool:
+def are_safe_for_host(flags: CompileFlags) -> bool:
     kinds = (_PREPROCESSING, WARNING, GENERATION)
     return all(any(kind.fullmatch(str(flag)) for kind in kinds) for flag in flags.host)
 
 
-def are_safe_for_nvcc(flags: UserFlags) -> bool:
+def are_safe_for_nvcc(flags: CompileFlags) -> bool:
     return all(_NVCC.fullmatch(str(flag)) for flag in flags.nvcc)

@@ -1,0 +1,154 @@
+"""The commands that compile one file with clang or nvcc."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tffarm.model.flags import words_of
+from tffarm.sources.file_names import Language
+from tffarm_worker.toolchain.driver.config import (
+    CUDA_DEFINE,
+    TENSORFLOW_DEFINES,
+    Cuda,
+    DriverConfig,
+    virtual_architecture,
+)
+from tffarm_worker.toolchain.driver.policy import CompileFlags
+
+NVCC_PRELUDE = "tffarm_prelude.h"
+"""The header that nvcc must read before any source."""
+
+# Op projects are written for gcc, which lets these pass.
+_LIKE_GCC = (
+    "-Wno-c++11-narrowing",
+    "-Wno-register",
+    "-Wno-enum-constexpr-conversion",
+    "-Wno-vla-cxx-extension",
+    "-Wno-unknown-warning-option",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compiler:
+    """The compiler and the flags for one file. The caller names the input and the outputs."""
+
+    config: DriverConfig
+    language: Language
+    flags: CompileFlags
+    last_include_dirs: Sequence[str] = ()
+    """The folders that are searched after all others, where they can hide no header."""
+    path_flags: Sequence[str] = ()
+    """The flags that keep the work folder's path out of the object."""
+    is_relocatable: bool = False
+    """Whether its device code is linked with that of other files."""
+
+    @property
+    def is_cxx(self) -> bool:
+        return self.language in ("c++", "cuda")
+
+    @property
+    def uses_nvcc(self) -> bool:
+        return self.language == "cuda" and self.cuda.compiler == "nvcc"
+
+    @property
+    def cuda(self) -> Cuda:
+        """The toolkit, which a build with a CUDA file always has."""
+        assert self.config.cuda
+        return self.config.cuda
+
+    @property
+    def clang(self) -> list[str]:
+        """Clang with the farm's flags, which the user's then follow."""
+        words = [*self.config.clang.compile, "-Qunused-arguments", "-fno-color-diagnostics", *self._common_flags]
+        if self.is_cxx:
+            words += [*_each("-D", self.config.abi.cxx_defines), *self._clang_cxx_flags, f"-std={self.flags.standard}"]
+        return words
+
+    @property
+    def user_flags(self) -> list[str]:
+        """The user's flags, and the folders of the user's dependencies."""
+        folders = [*_pairs("-isystem", self.config.include_dirs), *_pairs("-idirafter", self.last_include_dirs)]
+        return [*words_of(self.flags.host), *folders]
+
+    @property
+    def passes(self) -> list[list[str]]:
+        """The flags of each pass that clang makes over the file. CUDA has one for each GPU, and then the host's."""
+        if self.language != "cuda":
+            return [["-x", self.language]]
+        # Static device variables are matched between the passes by an id, which is otherwise each command's hash.
+        both = ["-x", "cuda", f"--cuda-path={self.cuda.home}", "-Wno-unknown-cuda-version", "-cuid=tffarm"]
+        devices = [[*both, "--cuda-device-only", f"--cuda-gpu-arch={sm}"] for sm in self.cuda.device_passes]
+        return [*devices, [*both, "--cuda-host-only"]]
+
+    def clang_command(self, arguments: Sequence[str], pass_index: int = 0) -> list[str]:
+        """Return the command for one of clang's passes. `arguments` name the input and the outputs."""
+        path_flags = [*self.config.path_flags, *self.path_flags]
+        return [*self.clang, *self.user_flags, *path_flags, *self.passes[pass_index], *arguments]
+
+    @property
+    def nvcc_host_flags(self) -> list[str]:
+        """The flags for nvcc's host compiler, which also preprocesses the file for each GPU."""
+        words = [*self._common_flags, *_each("-D", self.config.abi.cxx_defines), *self.user_flags]
+        if not self.cuda.host_is_clang:
+            return words
+        before = [*self.config.clang.target_flags, "-Qunused-arguments", *self._clang_cxx_flags]
+        return [*before, *words, *self.config.path_flags, *self.path_flags]
+
+    def nvcc_command(self, host_flags_file: str, arguments: Sequence[str], threads: int = 1) -> list[str]:
+        """Return nvcc's command. `arguments` name the input and the outputs.
+
+        nvcc hands its arguments to a shell, and splits them at commas. So `nvcc_host_flags` go in a response file.
+        """
+        words = nvcc(self.cuda)
+        # nvcc has compiled architectures in parallel since 11.2. Each toolkit whose host compiler is clang is newer.
+        if self.cuda.host_is_clang:
+            words.append(f"--threads={threads}")
+        words += [f"-std={self.flags.standard}", "--expt-relaxed-constexpr", *words_of(self.flags.nvcc)]
+        if self.is_relocatable:
+            words.append("-rdc=true")
+        return [*words, f"-Xcompiler=@{host_flags_file}", *arguments]
+
+    @property
+    def _common_flags(self) -> list[str]:
+        """The farm's flags for any compiler and language."""
+        config = self.config
+        cuda = [f"-D{CUDA_DEFINE}", *config.cuda.header_flags] if config.cuda else []
+        if not self.flags.uses_tensorflow:
+            return ["-O2", "-fPIC", *cuda]
+        wrappers = ["-isystem", config.ndebug_dir] if config.ndebug_dir else []
+        headers = _pairs("-isystem", config.tensorflow_include_dirs)
+        return [*wrappers, "-O2", "-fPIC", *_each("-D", TENSORFLOW_DEFINES), *cuda, *headers]
+
+    @property
+    def _clang_cxx_flags(self) -> list[str]:
+        """The flags that make clang accept and emit the same C++ as TensorFlow's compiler."""
+        words = list(_LIKE_GCC)
+        if not self.config.abi.mangles_as_clang_18:
+            words.append("-fclang-abi-compat=17")
+        if self.config.gcc_4_function_dir:
+            words += ["-isystem", self.config.gcc_4_function_dir]
+        return words
+
+
+def nvcc(cuda: Cuda) -> list[str]:
+    """Return nvcc with its host compiler and the GPUs, which compiling and linking device code both need."""
+    words = [f"{cuda.programs}/nvcc", "-ccbin", cuda.host_compiler]
+    if cuda.host_is_clang:
+        # Only clang 18 mangles as TensorFlow does, so it is used even where nvcc lists only older versions.
+        # The second flag keeps the process id, in a temporary file's name, out of the object.
+        words += ["-allow-unsupported-compiler", "--objdir-as-tempdir"]
+    words += [f"-gencode=arch={virtual_architecture(sm)},code={sm}" for sm in cuda.architectures]
+    ptx = virtual_architecture(cuda.ptx)
+    return [*words, f"-gencode=arch={ptx},code={ptx}", "-Wno-deprecated-gpu-targets"]
+
+
+def response_file(words: Sequence[str]) -> str:
+    """Return the text of an `@file` that holds these words."""
+    return "".join('"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"\n' for word in words)
+
+
+def _each(option: str, values: Iterable[str]) -> list[str]:
+    return [option + value for value in values]
+
+
+def _pairs(option: str, values: Iterable[str]) -> list[str]:
+    return [word for value in values for word in (option, value)]

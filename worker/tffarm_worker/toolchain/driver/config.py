@@ -1,0 +1,139 @@
+"""What the driver knows about one target. Every path is the sandbox's."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal, Self
+
+from tffarm.platforms import Platform
+
+NDEBUG = "NDEBUG"
+EIGEN_ALIGNMENT = "EIGEN_MAX_ALIGN_BYTES"
+CXX11_ABI = "_GLIBCXX_USE_CXX11_ABI"
+GOOGLE_CUDA = "GOOGLE_CUDA"
+
+TENSORFLOW_DEFINES = (NDEBUG, f"{EIGEN_ALIGNMENT}=64")
+"""TensorFlow was built with these, and some of its classes have another layout without them."""
+CUDA_DEFINE = f"{GOOGLE_CUDA}=1"
+"""Sources enable their GPU kernels by this."""
+
+
+def cxx11_abi_define(is_on: bool) -> str:
+    return f"{CXX11_ABI}={is_on:d}"
+
+
+def virtual_architecture(architecture: str) -> str:
+    """Return the name of a GPU's PTX, such as compute_80 for sm_80."""
+    return architecture.replace("sm_", "compute_")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Abi:
+    """How a TensorFlow release was compiled."""
+
+    standard: int
+    cxx11_abi: bool | None
+    """None where the C++ library is not GNU's."""
+    mangles_as_clang_18: bool
+    has_gcc_4_functions: bool
+    """Before gcc 5, `std::function` passed arguments to its target by value."""
+
+    @property
+    def cxx_defines(self) -> list[str]:
+        """The defines for all C++ in the process, whether or not it includes TensorFlow's headers."""
+        return [] if self.cxx11_abi is None else [cxx11_abi_define(self.cxx11_abi)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clang:
+    """The pinned clang and lld, set up for one platform."""
+
+    platform: Platform
+    program: str
+    target_flags: Sequence[str]
+    linker: str
+
+    @property
+    def compile(self) -> list[str]:
+        return [self.program, *self.target_flags]
+
+    @property
+    def link(self) -> list[str]:
+        return [*self.compile, "-Qunused-arguments", "-fuse-ld=lld", f"--ld-path={self.linker}"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cuda:
+    """A CUDA toolkit, and the GPUs to compile for."""
+
+    version: str
+    is_in_image: bool
+    """Whether the toolkit is in an operator's image, and not one of the pinned packages."""
+    compiler: Literal["nvcc", "clang"]
+    architectures: Sequence[str]
+    ptx: str
+    """The architecture whose PTX is kept for later GPUs."""
+    programs: str
+    home: str
+    """The folder with include/ and nvvm/."""
+    library_dir: str
+    header_flags: Sequence[str]
+    """The flags that find the toolkit's headers and their repairs, for every file of a CUDA build."""
+    host_compiler: str
+    host_is_clang: bool
+
+    @property
+    def device_passes(self) -> list[str]:
+        """The architectures that a file is compiled for, to machine code or only to PTX."""
+        return list(dict.fromkeys([*self.architectures, self.ptx]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Libraries:
+    """The libraries that end a link line."""
+
+    old_cxx: Sequence[str]
+    """The C++ library as old as TensorFlow's, with the static one for what is newer."""
+    whole_cxx: Sequence[str]
+    """The compiler's own C++ library."""
+    framework: str
+    runtime: str
+    """The library with TensorFlow's C API and kernels."""
+    stamp_flags: Sequence[str]
+    """The flags that record, in the output, which build of TensorFlow it is for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriverConfig:
+    """The compilers and the TensorFlow of one target, and what a build adds to them."""
+
+    clang: Clang
+    cuda: Cuda | None
+    abi: Abi
+    libraries: Libraries
+    tensorflow_include_dirs: Sequence[str]
+    path_flags: Sequence[str]
+    """The flags that keep the tools folder's path out of `__FILE__` and of debugging information."""
+    gcc_4_function_dir: str | None = None
+    """The folder with a `std::function` like gcc 4's, if TensorFlow has that one."""
+    ndebug_dir: str | None = None
+    """The folder of wrappers that keep NDEBUG for TensorFlow's headers, if a file may undefine it."""
+    include_dirs: Sequence[str] = ()
+    """Where the headers of packages and CUDA libraries are."""
+    library_dirs: Sequence[str] = ()
+    run_path: Sequence[str] = ()
+    """Where a program that runs during the build finds its libraries."""
+    has_libomp: bool = False
+    """Whether the build links LLVM's OpenMP runtime."""
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        fields = json.loads(text)
+        fields["clang"]["platform"] = Platform(fields["clang"]["platform"])
+        for name, part in {"clang": Clang, "cuda": Cuda, "abi": Abi, "libraries": Libraries}.items():
+            if fields[name] is not None:
+                fields[name] = part(**fields[name])
+        return cls(**fields)

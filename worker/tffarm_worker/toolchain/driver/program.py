@@ -1,0 +1,129 @@
+"""The driver as a program in the sandbox, which a build tool calls as it would call gcc."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from tffarm.errors import InvalidInputError
+from tffarm.model.flags import LANGUAGES_AFTER_X, Flag, is_relocatable, parse_flags, words_of
+from tffarm.sources.file_names import Language, language_of
+from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE, Compiler, response_file
+from tffarm_worker.toolchain.driver.config import DriverConfig
+from tffarm_worker.toolchain.driver.linker import LinkLine
+from tffarm_worker.toolchain.driver.policy import OUTPUT_FLAGS, Override, compile_flags, link_flags
+
+CONFIG_FILE = "config.json"
+"""The name of the driver's configuration, which lies beside its entry point."""
+
+
+def run_driver(
+    config: DriverConfig, arguments: Sequence[str], *, nvcc_arguments: Sequence[str] = (), uses_tensorflow: bool = True
+) -> int:
+    """Compile one file if `arguments` have `-c`, or else link. Return the exit status.
+
+    `nvcc_arguments` are spelled for nvcc, and apply only to a CUDA file. `uses_tensorflow` is false for a file that is
+    known to include none of TensorFlow's headers.
+    """
+    try:
+        flags = parse_flags(arguments)
+        if Flag("compiler", "-c") in flags:
+            return _compile(config, flags, nvcc_arguments, uses_tensorflow)
+        return _link(config, flags)
+    except InvalidInputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+
+
+def read_response_file(path: str) -> list[str]:
+    """Return the words of an `@file`."""
+    return shlex.split(Path(path).read_text("utf-8", "surrogateescape"))
+
+
+def _compile(config: DriverConfig, flags: list[Flag], nvcc_arguments: Sequence[str], uses_tensorflow: bool) -> int:
+    source = _take_source(flags)
+    # Unlike the worker, a build tool chooses the outputs itself.
+    outputs = [word for flag in flags if flag.name in OUTPUT_FLAGS for word in (flag.name, flag.value) if word]
+    flags = [flag for flag in flags if flag.name not in OUTPUT_FLAGS]
+    named = next((flag.value or "" for flag in reversed(flags) if flag.name == "-x"), "none")
+    language = _language(source, named, has_cuda=config.cuda is not None)
+    if language == "cuda":
+        flags = [*parse_flags(nvcc_arguments, nvcc=True), *flags]
+    compiler = Compiler(
+        config=config,
+        language=language,
+        flags=compile_flags(flags, language, config, uses_tensorflow=uses_tensorflow),
+        path_flags=["-fdebug-compilation-dir=."],
+        is_relocatable=is_relocatable(flags),
+    )
+    _warn(compiler.flags.overrides)
+    if language == "cuda":
+        with _temporary_response_file(compiler.nvcc_host_flags) as path:
+            inputs = ["-include", NVCC_PRELUDE, "-x", "cu", "-c", source]
+            return _call(compiler.nvcc_command(path, [*outputs, *inputs]))
+    # Clang also knows languages that the driver does not, such as c++-header.
+    other_language = [] if named in LANGUAGES_AFTER_X else ["-x", named]
+    return _run_clang(compiler.clang_command([*outputs, *other_language, "-c", source]))
+
+
+def _take_source(flags: list[Flag]) -> str:
+    """Remove and return the last word that is no option. An earlier one is the value of an option that is not known."""
+    for position in reversed(range(len(flags))):
+        if flags[position].tool == "compiler" and (flags[position].name == "-" or flags[position].name[0] != "-"):
+            return flags.pop(position).name
+    raise InvalidInputError("There is no file to compile.")
+
+
+def _language(source: str, named: str, *, has_cuda: bool) -> Language:
+    """Return the language of a file, given the value of the last `-x`."""
+    if named not in LANGUAGES_AFTER_X:
+        return "c++" if "c++" in named else "c"
+    language = LANGUAGES_AFTER_X[named] or language_of(source) or "c++"
+    if language != "cuda" or has_cuda:
+        return language
+    # By TensorFlow's convention, a .cu.cc file has `#if GOOGLE_CUDA` around its code.
+    if named == "none" and source.endswith(".cu.cc"):
+        return "c++"
+    raise InvalidInputError(f'{source} is CUDA, and the request has no `cuda`. Set that to "auto" or a version.')
+
+
+def _link(config: DriverConfig, flags: Sequence[Flag]) -> int:
+    user = link_flags(flags)
+    _warn(user.overrides)
+    with NamedTemporaryFile() as extracted:
+        line = LinkLine(
+            config=config,
+            arguments=words_of(user.kept),
+            tensorflow=[config.libraries.framework, config.libraries.runtime] if user.uses_tensorflow else [],
+            has_old_cxx=user.is_shared,
+            extracted_file=extracted.name,
+        )
+        return line.run(lambda command: (_run_clang(command), Path(extracted.name).read_text("latin-1"))).outcome
+
+
+def _warn(overrides: Iterable[Override]) -> None:
+    for override in overrides:
+        print(f"warning: {override}", file=sys.stderr)
+
+
+def _run_clang(command: Sequence[str]) -> int:
+    """Run clang with its arguments in a file, since they may be too long for a command line."""
+    with _temporary_response_file(command[1:]) as path:
+        return _call([command[0], f"@{path}"])
+
+
+def _call(command: Sequence[str]) -> int:
+    # A build tool may clear the environment. Without this variable, __DATE__ would differ from build to build.
+    return subprocess.call(command, env={**os.environ, "SOURCE_DATE_EPOCH": "0"})
+
+
+@contextmanager
+def _temporary_response_file(words: Sequence[str]) -> Iterator[str]:
+    with NamedTemporaryFile("w", encoding="utf-8", errors="surrogateescape") as file:
+        file.write(response_file(words))
+        file.flush()
+        yield file.name
