@@ -50,11 +50,12 @@ _LIKE_THE_PROJECT_FILE = re.compile(r"[._ ]?tf[-_ ]?farm(\.(toml?|tml|ya?ml|txt|
 
 
 def take_omissions(tree: SourceTree) -> list[Omission]:
-    """Remove the packer's list from the tree, so that only names that matter reach the cache key."""
+    """Remove the packer's list from the tree, so that it does not reach the cache key, and return its entries."""
     omissions = []
     enclosing = tree.enclosing_folder()
     folder = f"{enclosing}/" if enclosing else ""
-    if tree.has_file(path := folder + OMISSIONS_FILE):
+    path = folder + OMISSIONS_FILE
+    if tree.has_file(path):
         try:
             listed = _OMISSIONS.validate_json(tree.read(path, _MAX_OMISSIONS_BYTES))
         except ValidationError as error:
@@ -67,14 +68,15 @@ def take_omissions(tree: SourceTree) -> list[Omission]:
 
 
 def files_left_out(omissions: Sequence[Omission], request: BuildRequest, tree: SourceTree) -> list[Finding]:
-    """A warning for each kind of omission that may change the result. A link to a missing source is refused."""
+    """Return a warning for each kind of omission that may change the result, or refuse a link to a missing source."""
     matched = _matched([omission for omission in omissions if not omission.is_used], request, tree)
     by_reason = defaultdict(set)
     for omission in omissions:
         if omission.is_used or omission.path in matched:
             by_reason[omission.reason].add(omission.path)
     for reason in _LINKS:
-        if request.kind != "bazel" and (sources := sorted(filter(is_c_family, by_reason[reason] & matched))):
+        sources = sorted(filter(is_c_family, by_reason[reason] & matched))
+        if sources and request.kind != "bazel":
             raise InvalidInputError(f"{_WORDING[reason][0]}: {_listed(sources)}. {_WORDING[reason][1]}")
     return [
         Finding(code="files-left-out", severity="warning", message=f"{what}: {_listed(sorted(paths))}.", fix=fix)
@@ -84,7 +86,10 @@ def files_left_out(omissions: Sequence[Omission], request: BuildRequest, tree: S
 
 
 def unread_project_files(tree: SourceTree, omissions: Sequence[Omission], *, says_what_to_build: bool) -> list[Finding]:
-    """A warning on what looks like a tffarm.toml. One in a folder matters only if nothing else says what to build."""
+    """Warn of files that look like a tffarm.toml but are not read.
+
+    One in a subfolder matters only if nothing else says what to build.
+    """
     at_top = [*tree.names_in(""), *(omission.path for omission in omissions if omission.reason in _LINKS)]
     unread = {name for name in at_top if _LIKE_THE_PROJECT_FILE.fullmatch(name)}
     if tree.has_file(PROJECT_FILE):
@@ -104,8 +109,12 @@ def unread_project_files(tree: SourceTree, omissions: Sequence[Omission], *, say
 
 
 def _matched(omissions: Sequence[Omission], request: BuildRequest, tree: SourceTree) -> set[str]:
-    """The paths that `srcs` would have matched. They are put, empty, in a tree with the same links to folders."""
-    if not omissions or not (libraries := _libraries(request, tree)):
+    """Return the omitted paths that `srcs` would have matched.
+
+    The patterns run on a tree that holds those paths as empty files, and the real tree's links to folders.
+    """
+    libraries = _libraries(request, tree) if omissions else []
+    if not libraries:
         return set()
     with closing(
         SourceTree(TreeLimits(unpacked_bytes=sys.maxsize, files=tree.limits.files + len(omissions)))
@@ -129,7 +138,7 @@ def _matched(omissions: Sequence[Omission], request: BuildRequest, tree: SourceT
 
 
 def _possible_sources(omission: Omission) -> list[str]:
-    """The file itself, or for what may have been a folder, a file of each language in it."""
+    """Return the omitted file itself or, if it may have been a folder, a file of each language in that folder."""
     if is_c_family(omission.path):
         return [omission.path]
     may_be_folder = omission.reason == "empty-submodule" or "." not in posixpath.basename(omission.path)

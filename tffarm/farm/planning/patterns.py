@@ -20,7 +20,7 @@ _LOOSELY = glob.GLOBSTAR | glob.IGNORECASE | glob.DOTGLOB
 
 
 def relative(path: str) -> str:
-    """A path of a request, spelled as the tree spells it."""
+    """Normalise a path of a request to the tree's spelling."""
     return posixpath.normpath(unicodedata.normalize("NFC", path).replace("\\", "/"))
 
 
@@ -29,16 +29,18 @@ def is_wildcard(pattern: str) -> bool:
 
 
 class FileIndex:
+    """An index of a source tree's paths, built for each folder as it is searched."""
+
     def __init__(self, tree: SourceTree) -> None:
         self._tree = tree
         self._listing = cache(lambda folder: _Listing(tree.files_under(folder)))
 
     def named(self, name: str) -> list[str]:
-        """The files of this name, in any folder."""
+        """Return the files of this name, in any folder."""
         return [path for path in self._listing("").by_name.get(name.lower(), []) if posixpath.basename(path) == name]
 
     def matching(self, pattern: str, *, loosely: bool = False) -> list[str]:
-        """A file, everything in a folder, or a pattern with `*`, `**` and `{a,b}`.
+        """Return the files that a path, a folder or a pattern names. A pattern may have `*`, `**` and `{a,b}`.
 
         `loosely` ignores case, and lets a wildcard match a name that starts with a dot.
         """
@@ -60,7 +62,7 @@ class FileIndex:
         if not (is_wildcard(pattern) and self._tree.has_folder_inside(folder)):
             return []
         if _NOT_LITERAL.search(name):
-            candidates = self._listing(folder).holding(max(_NOT_LITERAL.split(pattern[len(folder) :]), key=len))
+            candidates = self._listing(folder).containing(max(_NOT_LITERAL.split(pattern[len(folder) :]), key=len))
         else:
             candidates = self._listing(folder).by_name.get(name.lower(), [])
         return glob.globfilter(candidates, pattern, flags=_LOOSELY if loosely else glob.GLOBSTAR)
@@ -83,8 +85,8 @@ class _Listing:
             paths[posixpath.basename(path).lower()].append(path)
         return paths
 
-    def holding(self, text: str) -> list[str]:
-        """The paths that hold this text, in any case."""
+    def containing(self, text: str) -> list[str]:
+        """Return the paths that contain this text, in any case."""
         found, text = [], text.lower()
         position = self._text.find(text)
         while 0 <= position < len(self._text):

@@ -60,7 +60,8 @@ def read_plan(stored: Mapping[str, Any]) -> Plan:
         job = PLANNERS[stored["job"]["kind"]].JOB.model_validate(stored["job"])
         plan = Plan.model_validate({**stored, "job": job})
         pins = toolchain_digests(plan.target.platform, plan.cuda)
-    except (KeyError, ValidationError) as error:
+    except (KeyError, ValidationError, FileNotFoundError) as error:
+        # It names a kind, a field or a pinned toolkit that this version lacks.
         raise OtherVersionError from error
     is_newer = plan.revision > plan.kind.revision or plan.checker > report.REVISION
     if is_newer or not pins.items() <= plan.toolchain.items():

@@ -1,0 +1,145 @@
+"""A catalog in memory, so that requests can be planned with no network and no database."""
+
+import hashlib
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from packaging.version import Version
+
+from tffarm.errors import InvalidInputError, NotFoundError
+from tffarm.farm.planning.context import Sources
+from tffarm.farm.planning.planner import plan_build
+from tffarm.linkcheck.report import REVISION, Dependency, Finding, LinkCheck
+from tffarm.model.plan import StoredFile, StoredResult
+from tffarm.model.request import parse_request
+from tffarm.results import Artifact, Build, Provenance, Target
+from tffarm.sources.tree import SourceTree, TreeLimits
+from tffarm.sources.uploads import read_inline
+from tffarm.targets.packages import PackageSet
+from tffarm.targets.releases import Release, ReleaseCuda
+from tffarm.targets.wheel import Wheel
+
+_CUDA_OF_RELEASES = {"2.10.1": "11.2", "2.15.1": "12.2", "2.17.0": "12.3", "2.19.0": "12.5", "2.19.1": "12.5"}
+
+
+def digest(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def wheel(version="2.19.1", distribution="tensorflow-cpu"):
+    filename = f"{distribution}-{version}.whl"
+    return Wheel(distribution=distribution, version=version, filename=filename, sha256=digest(filename))
+
+
+def finding(code, severity="warning"):
+    return Finding(code=code, severity=severity, message=f"About {code}.", fix="None.")
+
+
+def link_check(path="op.so", **fields):
+    """Return a passing report on an op library."""
+    defaults = {
+        "verdict": "pass",
+        "target": {"platform": "linux-x86_64", "tensorflow": "2.19.1"},
+        "dependencies": [Dependency(name="libtensorflow_framework.so.2", provider="tensorflow")],
+    }
+    return LinkCheck(path=path, format="ELF", architecture="x86_64", **defaults | fields)
+
+
+def finished_build(build_id="b1", *, files=None, report=None, target=None, **fields):
+    """Return a build that succeeded. `files` has the content of each artifact, and `report` changes their reports."""
+    artifacts = [
+        Artifact(name=name, sha256=digest(text), size=len(text), url="", link_check=link_check(name, **report or {}))
+        for name, text in ({"op.so": "code"} if files is None else files).items()
+    ]
+    usual = {"tensorflow": "2.19.1", "distribution": "tensorflow-cpu", "cuda": None, "platform": "linux-x86_64"}
+    defaults = {"kind": "op", "state": "succeeded", "cached": False, "warnings": [], "steps": []}
+    defaults |= dict.fromkeys(["failure", "notice", "started_at", "ended_at"])
+    return Build(
+        id=build_id,
+        target=Target(**usual | (target or {})),
+        artifacts=artifacts,
+        provenance=Provenance(),
+        created_at=datetime.now(UTC),
+        **defaults | fields,
+    )
+
+
+@dataclass
+class MemoryIndex:
+    """Five releases, each with a CPU and a CUDA wheel."""
+
+    yanked: str | None = None
+    only_pythons: list[str] | None = None
+
+    def versions(self, platform, *, yanked=False):
+        return sorted(map(Version, _CUDA_OF_RELEASES))
+
+    def find(self, version, platform, *, cuda=False, distribution=None):
+        matching = [known for known in _CUDA_OF_RELEASES if f"{known}.".startswith(f"{version}.")]
+        if not matching:
+            raise InvalidInputError(f"TensorFlow {version} has no wheel.")
+        exact = matching[-1]
+        return Release(
+            wheel=wheel(exact, distribution or ("tensorflow" if cuda else "tensorflow-cpu")),
+            cuda=ReleaseCuda(version=_CUDA_OF_RELEASES[exact], architectures=["sm_70", "sm_80"]) if cuda else None,
+            has_standalone_runtime=Version(exact) >= Version("2.12"),
+            yanked=self.yanked,
+        )
+
+    def pythons(self, wheel, platform):
+        return self.only_pythons
+
+
+@dataclass
+class MemoryCatalog:
+    releases: MemoryIndex = field(default_factory=MemoryIndex)
+    images: dict = field(default_factory=dict)
+    builds: list = field(default_factory=list)
+    packed: list = field(default_factory=list)
+    source: str = "the source archive"
+    checker: int = REVISION
+
+    def solve(self, specs, platform, *, glibc=None):
+        return PackageSet(name="requested", packages=tuple(sorted(specs)))
+
+    def source_digest(self, version):
+        return digest(self.source)
+
+    def cuda_images(self):
+        return self.images
+
+    def build(self, build_id):
+        for build in self.builds:
+            if build.id == build_id:
+                return build
+        raise NotFoundError(f"There is no build {build_id!r}.")
+
+    def result(self, build_id):
+        build = self.build(build_id)
+        return StoredResult(
+            build_id=build_id,
+            checker=self.checker,
+            tensorflow=wheel(build.target.tensorflow),
+            artifacts=[StoredFile.model_validate(artifact, from_attributes=True) for artifact in build.artifacts],
+            warnings=build.warnings,
+            inputs={},
+        )
+
+    def wheels(self, project):
+        return [packed for packed in self.packed if packed.job.name == project]
+
+
+def planned(files=None, catalog=None, **fields):
+    """Plan a request for 2.19.1, with these sources if there are any. Return the plan and its warnings."""
+    request = parse_request({"tensorflow": "2.19.1", **fields})
+    with closing(SourceTree(TreeLimits(unpacked_bytes=1 << 20, files=100))) as tree:
+        sources = None
+        if files:
+            read_inline(files, tree)
+            sources = Sources(tree, hashlib.sha256(b"".join(tree.tar_chunks())).hexdigest())
+        return plan_build(catalog or MemoryCatalog(), request, sources)
+
+
+def plan_of(files=None, catalog=None, **fields):
+    return planned(files, catalog, **fields).plan
