@@ -36,11 +36,11 @@ from tffarm.targets.packages import IMAGES_DIR
 if TYPE_CHECKING:
     from tffarm.client.http import Client
 
-# For asking a farm about a result that is already here, which must not wait long for a farm that is not.
+# A result that is already cached must not wait long for a farm that is down.
 _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 2, 10
 
 _loaded: dict[Path, ModuleType] = {}
-"""By the folder of their libraries."""
+"""The modules that this process has loaded, by the folder of their libraries."""
 _loading = Lock()
 
 
@@ -56,7 +56,7 @@ class OpBuildError(FarmError):
 
 
 class _Result(BaseModel, frozen=True):
-    """What is kept of the latest build of some sources."""
+    """What the download cache keeps of the latest build of some sources."""
 
     request: dict[str, Any]
     build_id: str
@@ -65,15 +65,15 @@ class _Result(BaseModel, frozen=True):
 
     @property
     def entry(self) -> str:
-        """Names the folder of its files, by their contents."""
+        """The cache entry that holds the files, named after their contents."""
         return f"ops/{hashlib.sha256(json.dumps(self.variant.files).encode()).hexdigest()}"
 
 
 def load_op(sources: Path | str, *, client: "Client | None" = None, **request: Any) -> ModuleType:
     """Build a folder, a file or an archive for this TensorFlow, platform and GPU, and return a module of its ops.
 
-    `request` takes the fields of docs/requests.md. The farm is `client`, else the one that TFFARM_URL names, else one
-    started for the occasion. None is needed for sources that this user has loaded before.
+    `request` takes the fields of docs/requests.md. The farm is `client`, else the one that TFFARM_URL names, else an
+    embedded one. None is needed for sources that this user has loaded before.
     """
     try:
         tensorflow = import_module("tensorflow")
@@ -99,7 +99,7 @@ def _upload_limits(client: "Client | None") -> UploadLimits | None:
 
 
 def running_target(tensorflow: Any) -> dict[str, Any]:
-    """The fields of a request that describe this process."""
+    """Return the fields of a request that describe this process."""
     system = {"Darwin": "macos"}.get(platform.system(), platform.system().lower())
     gpus = tensorflow.config.list_physical_devices("GPU") if tensorflow.test.is_built_with_cuda() else []
     details = [tensorflow.config.experimental.get_device_details(gpu) for gpu in gpus]
@@ -113,7 +113,7 @@ def running_target(tensorflow: Any) -> dict[str, Any]:
 
 
 def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
-    """Of this tffarm, the request, and the files' paths and contents. Times and owners are no part of it."""
+    """Digest this tffarm's version, the request, and the files' paths and contents, but not their times and owners."""
     # The kind may be in the sources' tffarm.toml, so every kind that takes sources counts.
     revisions = {kind.name: kind.revision for kind in KINDS.values() if "sources" in kind.fields}
     parts = [version("tffarm"), revisions, CHECKER_REVISION, request]
@@ -127,7 +127,7 @@ def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
                 if member.isfile() and (content := tar.extractfile(member)):
                     digest.update(content.read())
     except tarfile.ReadError:
-        # The user's own zip or tar.gz, which is as steady as any file.
+        # The user's own zip or tar.gz, which is digested as it is.
         archive.seek(0)
         digest.update(archive.read())
     archive.seek(0)
@@ -135,10 +135,11 @@ def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
 
 
 def _obtain(client: "Client | None", found: dict[str, Any], request: dict[str, Any], archive: IO[bytes]) -> _Result:
-    """The kept result, unless a farm that was named would now give another, as after its upgrade."""
+    """Return the cached result, or fetch one if there is none or if the farm would now give another."""
     latest, key = FolderMetadataCache(download_cache().path("latest-ops")), _key(found | request, archive)
     kept = None
-    if stored := latest.get(key):
+    stored = latest.get(key)
+    if stored:
         with suppress(ValidationError):
             result = _Result.model_validate_json(stored.json)
             kept = result if download_cache().find(result.entry) else None
@@ -170,7 +171,8 @@ def _farm(client: "Client | None") -> Iterator["Client"]:
 
 
 def _is_superseded(kept: _Result, client: "Client | None", archive: IO[bytes]) -> bool:
-    # A farm started for the occasion is this tffarm, which the key covers.
+    """Say whether the farm would now answer with another build or other warnings, as it may after an upgrade."""
+    # An embedded farm is this version of tffarm, which the key covers.
     if not client and "://" not in os.environ.get("TFFARM_URL", ""):
         return False
     from httpx import Timeout
@@ -183,11 +185,11 @@ def _is_superseded(kept: _Result, client: "Client | None", archive: IO[bytes]) -
     except FarmError as error:
         # A farm that has come to refuse these sources says why when they are submitted.
         return isinstance(error, InvalidInputError)
-    return current is None or current.id != kept.build_id
+    return current is None or current.id != kept.build_id or _warnings_of(current) != kept.warnings
 
 
 def _submit(farm: "Client", found: dict[str, Any], request: dict[str, Any], archive: IO[bytes]) -> Build:
-    """Takes from `found` what the farm refuses."""
+    """Submit the build. If the farm refuses the GPUs in `found`, remove them from it and submit again."""
     try:
         return farm.submit(found | request, archive)
     except InvalidInputError:
@@ -205,9 +207,7 @@ def _fetch(farm: "Client", build: Build, request: dict[str, Any]) -> _Result:
         raise OpBuildError(build)
     if not op_libraries(build):
         raise InvalidInputError(f"Nothing that build {build.id} made uses TensorFlow, so it has no op to load.")
-    findings = [*build.warnings, *(one for artifact in build.artifacts for one in artifact.link_check.findings)]
-    shown = {(one.code, one.message): one for one in findings if one.severity == "warning"}
-    result = _Result(request=request, build_id=build.id, variant=variant_of(build), warnings=list(shown.values()))
+    result = _Result(request=request, build_id=build.id, variant=variant_of(build), warnings=_warnings_of(build))
 
     def download(folder: Path) -> None:
         for artifact in build.artifacts:
@@ -215,6 +215,12 @@ def _fetch(farm: "Client", build: Build, request: dict[str, Any]) -> _Result:
 
     download_cache().ensure(result.entry, download, lambda message: None, evictable=True)
     return result
+
+
+def _warnings_of(build: Build) -> list[Finding]:
+    """Return the warnings of a build and of its reports, each once."""
+    findings = [*build.warnings, *(one for artifact in build.artifacts for one in artifact.link_check.findings)]
+    return list({(one.code, one.message): one for one in findings if one.severity == "warning"}.values())
 
 
 def _load(tensorflow: ModuleType, result: _Result, name: str) -> ModuleType:
