@@ -11,11 +11,14 @@ from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from tffarm.disk.digests import Blob
+from tffarm.errors import OtherVersionError
 from tffarm.farm.db import ledger
 from tffarm.farm.db.database import Database, shared_time
 from tffarm.farm.db.models import ArtifactRow, BuildRow, LogChunkRow, now
 from tffarm.farm.db.scheduling import is_ready, next_build
+from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
 from tffarm.linkcheck.report import Finding, LinkCheck
+from tffarm.model.plan import Plan
 from tffarm.results import Failure, FailureKind, Provenance, State, Step
 
 _LONGEST_PAUSE = timedelta(minutes=10)
@@ -71,6 +74,9 @@ class Attempt:
         with self.database.begin() as session:
             if not self._write(session, report, seconds=self.seconds, **_ended(State.SUCCEEDED)):
                 return False
+            # A farm with a newer link checker may have come to share the build since it was claimed.
+            if session.get_one(BuildRow, self.build_id).checker > CHECKER_REVISION:
+                raise OtherVersionError
             ledger.add_uses(session, self.build_id, [artifact.blob.sha256 for artifact in artifacts])
             session.add_all(
                 ArtifactRow(
@@ -99,6 +105,12 @@ class Attempt:
         """Queue the build again because the worker is stopping. This does not count as a failed attempt."""
         with self.database.begin() as session:
             return self._write(session, report, state=State.QUEUED, lease_expires_at=None)
+
+    def replan(self, report: Report, plan: Plan) -> bool:
+        """Queue the build again with another plan of the same key. This does not count as a failed attempt."""
+        with self.database.begin() as session:
+            values = {"plan": plan.model_dump(mode="json"), "queue": plan.queue}
+            return self._write(session, report, state=State.QUEUED, lease_expires_at=None, **values)
 
     def _current(self) -> list[ColumnElement[bool]]:
         return [BuildRow.id == self.build_id, BuildRow.attempt == self.number, BuildRow.state == State.RUNNING]

@@ -30,6 +30,14 @@ class OutputFile:
     link_check: LinkCheck
 
 
+class RebuildNeededError(Exception):
+    """A stored result cannot be checked again. The build goes back to the queue with `plan`, which makes it anew."""
+
+    def __init__(self, recheck: Plan, reason: str) -> None:
+        super().__init__(f"{reason} The build goes back to the queue, to be built again.")
+        self.plan = recheck.with_recheck(None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class BuildContext:
     """The plan and the services of one attempt. A recipe hands each step only the parts that it uses."""

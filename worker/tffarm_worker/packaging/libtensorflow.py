@@ -1,20 +1,25 @@
 """Turning TensorFlow's libraries into checked artifacts, whether they come from a wheel or were just compiled."""
 
+import posixpath
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from tffarm.disk.backports import tarfile
 from tffarm.disk.tar import Link
 from tffarm.linkcheck.report import LinkCheck
+from tffarm.linkcheck.tables.libraries import FRAMEWORK
 from tffarm.model.names import artifact_name
+from tffarm.model.plan import StoredResult
 from tffarm.model.request import Output
 from tffarm.platforms import Platform
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.context.build import BuildContext, OutputFile
+from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
 from tffarm_worker.packaging.archives import Entries, check_unpacked, library_entries, library_names, pack_archive
 from tffarm_worker.packaging.forwarder import link_forwarder
 from tffarm_worker.toolchain.clang import prepare_clang
 from tffarm_worker.verify.load_test import LoadTester
+from tffarm_worker.verify.recheck import complete_reports
 from tffarm_worker.verify.verdicts import require_loads
 
 JNI = "libtensorflow_jni.so"
@@ -59,6 +64,50 @@ def check_jni(context: BuildContext, release: UnpackedRelease, beside: Sequence[
         tester = LoadTester(context.tools, context.sandboxes, platform, jni, None)
         report = require_loads(report, tester.open_alone(shell, context.tools.path(jni)))
     return OutputFile(JNI, jni, report)
+
+
+def recheck_libraries(context: BuildContext, result: StoredResult, folder: Path) -> dict[str, LinkCheck]:
+    """Check the stored artifacts of this module's functions again, and return the reports by name."""
+    target = context.plan.target
+    entries: dict[str, str | Path | Link] = {}
+    with context.journal.step("prepare", FailureKind.DEPENDENCY):
+        for artifact in result.artifacts:
+            file = folder / artifact.name
+            if artifact.name == JNI:
+                entries[f"lib/{JNI}"] = file
+            elif artifact.name == artifact_name("framework", target.platform):
+                entries |= library_entries(file, FRAMEWORK, target.tensorflow, target.platform)
+            else:
+                entries |= _unpack_libraries(file, context.scratch / f"{artifact.name}.libraries")
+        if result.tensorflow and _unstored_libraries(result, entries):
+            # The framework library was delivered alone, without the other projects' libraries that its wheel bundles.
+            entries |= _libraries(context.unpack(result.tensorflow, framework_only=True), target.platform)
+    if _unstored_libraries(result, entries):
+        raise RebuildNeededError(context.plan, "An artifact needs a library that was not stored with it.")
+    with context.journal.step("link check", FailureKind.LINK_CHECK):
+        # The report on an archive is on one of its libraries, which may be another artifact's too.
+        names = dict.fromkeys(artifact.link_check.path for artifact in result.artifacts)
+        checked = {name: check_unpacked(context.scratch, target.platform, entries, name) for name in names}
+        return complete_reports({one.name: checked[one.link_check.path] for one in result.artifacts}, result)
+
+
+def _unpack_libraries(archive: Path, folder: Path) -> Entries:
+    """Unpack an archive's libraries, and return their entries with those of its symbolic links."""
+    entries: dict[str, Path | Link] = {}
+    with tarfile.open(archive, "r|gz") as tar:
+        for member in tar:
+            if member.issym():
+                entries[member.name] = Link(member.linkname)
+            elif posixpath.dirname(member.name) == "lib":
+                tar.extract(member, folder, filter="data")
+                entries[member.name] = folder / member.name
+    return entries
+
+
+def _unstored_libraries(result: StoredResult, entries: Entries) -> set[str]:
+    """Return the libraries that the first check found beside an artifact, but that `entries` lacks."""
+    dependencies = (one for artifact in result.artifacts for one in artifact.link_check.dependencies)
+    return {f"lib/{posixpath.basename(one.name)}" for one in dependencies if one.provider == "bundled"} - entries.keys()
 
 
 def _link_libtensorflow(context: BuildContext, release: UnpackedRelease) -> tuple[Entries, LinkCheck]:

@@ -1,30 +1,67 @@
-"""The recipes: one module for each kind of build, named after it. Code that two of them share lives elsewhere."""
+"""The recipes: one module for each kind of build, named after it. Code that two of them share lives elsewhere.
 
+A recipe defines `build(context, job)`, which makes and checks the artifacts and returns them.
+
+When a newer link checker meets a stored result, its artifacts are checked again as binaries built against the plan's
+TensorFlow. A recipe whose artifacts are something else also defines `recheck(context, result, folder)`, which is given
+them in a folder and returns their new reports by name.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib import import_module
-from typing import Protocol, cast
+from pathlib import Path
 
-from tffarm.model.kinds import KINDS
-from tffarm.model.plan import Job
-from tffarm_worker.context.build import BuildContext, OutputFile
-
-
-class Recipe(Protocol):
-    """What the module of a kind defines."""
-
-    def build(self, context: BuildContext, job: Job) -> list[OutputFile]:
-        """Make the artifacts and check them, or raise BuildFailedError."""
+from tffarm.farm.storage.blobs import LostBlobError
+from tffarm.linkcheck.report import LinkCheck
+from tffarm.model.kinds import KINDS, Kind
+from tffarm.model.plan import Job, StoredResult
+from tffarm.results import FailureKind
+from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
+from tffarm_worker.verify.recheck import fetch_artifacts, recheck_binaries
 
 
-RECIPES = {name: cast(Recipe, import_module(f"{__name__}.{kind.module}")) for name, kind in KINDS.items()}
+@dataclass(frozen=True)
+class Recipe:
+    """The functions of one kind's module."""
+
+    build: Callable[[BuildContext, Job], list[OutputFile]]
+    recheck: Callable[[BuildContext, StoredResult, Path], Mapping[str, LinkCheck]]
+
+
+def _load(kind: Kind) -> Recipe:
+    module = import_module(f"{__name__}.{kind.module}")
+    return Recipe(module.build, getattr(module, "recheck", recheck_binaries))
+
+
+RECIPES = {name: _load(kind) for name, kind in KINDS.items()}
 
 
 def make_outputs(context: BuildContext) -> list[OutputFile]:
-    """Run the recipe of the context's plan."""
-    plan, journal = context.plan, context.journal
+    """Build the context's plan by the recipe of its kind, or check the result that the plan names again."""
+    plan, journal, recipe = context.plan, context.journal, RECIPES[context.plan.job.kind]
+    if plan.recheck:
+        return _recheck(context, recipe, plan.recheck)
     if plan.tensorflow:
         journal.note_input(plan.tensorflow.filename, plan.tensorflow.sha256)
     if plan.sources:
         journal.note_input("sources", plan.sources)
     if plan.cuda and plan.cuda.image:
         journal.note_input("image", plan.cuda.image.removeprefix("sha256:"))
-    return RECIPES[plan.job.kind].build(context, plan.job)
+    return recipe.build(context, plan.job)
+
+
+def _recheck(context: BuildContext, recipe: Recipe, result: StoredResult) -> list[OutputFile]:
+    journal, folder = context.journal, context.scratch / "stored"
+    journal.progress(f"Build {result.build_id} has made the artifacts. A newer link checker now checks them again.")
+    with journal.step("fetch the artifacts", FailureKind.INFRASTRUCTURE):
+        try:
+            fetch_artifacts(context.blobs, result, folder)
+        except LostBlobError as error:
+            raise RebuildNeededError(context.plan, "The stored artifacts are lost.") from error
+    for name, sha256 in result.inputs.items():
+        journal.note_input(name, sha256)
+    for warning in result.warnings:
+        journal.warn(warning)
+    reports = recipe.recheck(context, result, folder)
+    return [OutputFile(artifact.name, folder / artifact.name, reports[artifact.name]) for artifact in result.artifacts]

@@ -22,12 +22,14 @@ from tffarm_worker.context.built_releases import merge_headers
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.packaging.build_tree import BuildTree
-from tffarm_worker.packaging.libtensorflow import JNI, check_jni, pack_libraries, pack_monolith
+from tffarm_worker.packaging.libtensorflow import JNI, check_jni, pack_libraries, pack_monolith, recheck_libraries
 from tffarm_worker.sandboxes.choice import sandbox_spec
 
 _HEADERS = "//tensorflow:install_headers"
 _LARGEST_OUTPUTS = 64 * GIB
 _BIN = f"{SOURCES}/bazel-bin/tensorflow"
+
+recheck = recheck_libraries
 
 
 def build(context: BuildContext, job: FromSourceJob) -> list[OutputFile]:

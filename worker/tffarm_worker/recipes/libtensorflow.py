@@ -3,7 +3,9 @@
 from tffarm.farm.planning.libtensorflow import LibtensorflowJob
 from tffarm.results import FailureKind
 from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.packaging.libtensorflow import pack_libraries
+from tffarm_worker.packaging.libtensorflow import pack_libraries, recheck_libraries
+
+recheck = recheck_libraries
 
 
 def build(context: BuildContext, job: LibtensorflowJob) -> list[OutputFile]:

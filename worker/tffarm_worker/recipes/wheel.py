@@ -8,15 +8,19 @@ import json
 import stat
 from collections.abc import Iterator
 from importlib.resources import files
+from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
 from tffarm.linkcheck.report import LinkCheck
+from tffarm.model.plan import StoredResult
 from tffarm.model.wheels.compatibility import exclusions, python_specifier
 from tffarm.model.wheels.job import WheelJob
 from tffarm.op_loader.runtime import MANIFEST
 from tffarm.results import FailureKind
 from tffarm_worker.context.build import BuildContext, OutputFile
+from tffarm_worker.verify.recheck import fetch_artifacts, recheck_binaries
 
 _INIT = '''"""TensorFlow ops. `__all__` lists them, and `__libraries__` the files that were loaded."""
 
@@ -27,6 +31,7 @@ globals().update(_runtime.load_package(__file__))
 
 
 def build(context: BuildContext, job: WheelJob) -> list[OutputFile]:
+    report = _worst_report(context, job)
     path, info = context.scratch / job.filename, f"{job.module}-{job.version}.dist-info"
     with context.journal.step("pack the wheel", FailureKind.INFRASTRUCTURE), ZipFile(path, "w") as wheel:
         record = []
@@ -40,17 +45,32 @@ def build(context: BuildContext, job: WheelJob) -> list[OutputFile]:
         table = io.StringIO()
         csv.writer(table, lineterminator="\n").writerows([*record, (f"{info}/RECORD", "", "")])
         _add(wheel, f"{info}/RECORD", io.BytesIO(table.getvalue().encode()))
-    return [OutputFile(job.filename, path, _worst_report(job))]
+    return [OutputFile(job.filename, path, report)]
 
 
-def _worst_report(job: WheelJob) -> LinkCheck:
-    """Return the report that stands for the wheel: the newest TensorFlow's first that is no pass, if there is one."""
+def recheck(context: BuildContext, result: StoredResult, folder: Path) -> dict[str, LinkCheck]:
+    job = context.plan.job
+    assert isinstance(job, WheelJob)
+    return {job.filename: _worst_report(context, job)}
+
+
+def _worst_report(context: BuildContext, job: WheelJob) -> LinkCheck:
+    """Return the report that stands for the wheel: the first that is no pass, starting from the newest TensorFlow."""
     reports = [
-        artifact.link_check.model_copy(update={"path": f"{variant.folder}/{artifact.name}"})
+        report.model_copy(update={"path": f"{variant.folder}/{name}"})
         for variant, result in zip(reversed(job.variants), reversed(job.results), strict=True)
-        for artifact in result.artifacts
+        for name, report in _current_reports(context, result).items()
     ]
     return next((report for report in reports if report.verdict != "pass"), reports[0])
+
+
+def _current_reports(context: BuildContext, result: StoredResult) -> dict[str, LinkCheck]:
+    """Return the reports on one build's libraries, which are checked again if an older checker wrote them."""
+    if result.checker >= CHECKER_REVISION:
+        return {artifact.name: artifact.link_check for artifact in result.artifacts}
+    folder = context.scratch / result.build_id
+    fetch_artifacts(context.blobs, result, folder)
+    return recheck_binaries(context, result, folder)
 
 
 def _texts(job: WheelJob, info: str) -> Iterator[tuple[str, str]]:

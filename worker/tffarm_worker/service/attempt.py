@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from datetime import timedelta
+from functools import partial
 from threading import Event, Thread
 
 from tffarm.disk.digests import Blob, chunks_of
@@ -16,7 +17,7 @@ from tffarm.farm.planning.planner import read_plan
 from tffarm.model.plan import Plan
 from tffarm.results import Failure, FailureKind
 from tffarm.settings import Settings
-from tffarm_worker.context.build import BuildContext, OutputFile
+from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
 from tffarm_worker.context.failures import AttemptOverError, BuildFailedError, WorkerLeavingError, failed
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.recipes import make_outputs
@@ -44,6 +45,8 @@ def run_attempt(
         logger.info("Stopped: it was cancelled, or has gone to another attempt.")
     except WorkerLeavingError:
         _publish(journal, "The worker is stopping. The build goes back to the queue.", attempt.hand_back)
+    except RebuildNeededError as error:
+        _publish(journal, str(error), partial(attempt.replan, plan=error.plan))
     except BuildFailedError as error:
         _fail(attempt, journal, error.failure)
     except InvalidInputError as error:

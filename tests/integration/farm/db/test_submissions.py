@@ -1,9 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import select
 
-from tests.harness.stub_builds import build_of, claim, new_plan, queue
-from tffarm.errors import AccessError, QuotaError
+from tests.harness.stub_builds import artifact, build_of, claim, finished, new_plan, queue, report
+from tffarm.errors import AccessError, OtherVersionError, QuotaError
+from tffarm.farm.db.models import BuildRow
+from tffarm.farm.db.records import find_outdated_result, find_shared_build
 from tffarm.farm.db.submissions import cancel, join, submit
 
 
@@ -65,3 +68,44 @@ def test_the_quota_holds_for_requests_at_the_same_moment(state):
     assert is_accepted("bob")
     claim(state)
     assert is_accepted("ada")
+
+
+def with_newer_checker(plan):
+    return plan.model_copy(update={"checker": plan.checker + 1})
+
+
+def test_a_result_of_an_older_checker_is_no_hit_but_is_found_for_a_recheck(state):
+    plan = new_plan()
+    old, newer = finished(state, b"op", plan), with_newer_checker(plan)
+    assert find_outdated_result(state.database, plan) is None
+
+    assert (join(state.database, newer, "ada"), find_shared_build(state.database, newer)) == (None, None)
+    recheck = newer.with_recheck(find_outdated_result(state.database, newer))
+    assert recheck.recheck.build_id == old
+    with ThreadPoolExecutor(5) as pool:
+        (shared,) = set(pool.map(lambda name: queue(state, name, recheck), "abcde"))
+    assert shared != old
+
+
+def test_a_hit_on_a_recheck_keeps_the_first_build_from_eviction_too(state):
+    plan, other = new_plan(), new_plan()
+    older = plan.model_copy(update={"checker": plan.checker - 1})
+    first = finished(state, b"op", older)
+    rechecked, unrelated = finished(state, b"op", plan), finished(state, b"other", other)
+
+    assert join(state.database, plan, "ada").build_id == rechecked
+
+    with state.database() as session:
+        used = session.scalars(select(BuildRow.id).order_by(BuildRow.used_at)).all()
+    assert (used[0], set(used[1:])) == (unrelated, {first, rechecked})
+
+
+def test_a_newer_farm_shares_an_unfinished_build_which_an_older_worker_then_cannot_finish(state):
+    plan = new_plan()
+    build_id, attempt = queue(state, "ada", plan), claim(state)
+
+    assert join(state.database, with_newer_checker(plan), "bob").build_id == build_id
+
+    with pytest.raises(OtherVersionError):
+        attempt.succeed(report(), [artifact(state, b"op")])
+    assert build_of(state, build_id).state == "running"

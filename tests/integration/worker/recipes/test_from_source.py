@@ -1,23 +1,21 @@
 """The from-source recipe in real Bazel: whole on a miniature, and as far as it goes offline on the real tree."""
 
+import gzip
 import json
 import re
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
-import tffarm_worker.bazel
 from tests.harness.cache import CACHE
 from tests.harness.farms import serve
-from tests.harness.web import sha256, tar_gz
+from tests.harness.miniature import miniature_archive
+from tests.harness.web import sha256
 from tffarm.disk.backports import tarfile
 from tffarm.errors import InvalidInputError
 
-MINIATURE = Path(__file__).with_name("miniature")
-SUPPLIED = Path(tffarm_worker.bazel.__file__).with_name("supplied")
 OP = {"files": {"op.cc": '#include "tensorflow/mini.h"\nstatic bool done = mini::RegisterOp("Tiny");'}}
 PATCH = """\
 --- a/tensorflow/c_api.cc
@@ -41,12 +39,7 @@ SLOW_STEP = """\
 @pytest.fixture(scope="module")
 def source(web):
     """The operator's setting."""
-    files = {str(path.relative_to(MINIATURE)): path for path in MINIATURE.rglob("*")}
-    files |= {f"third_party/{path.relative_to(SUPPLIED)}": path for path in SUPPLIED.glob("[br]*/**/*.bzl")}
-    texts = {name: path.read_text() for name, path in files.items() if path.is_file() and path.suffix != ".pyc"}
-    for name in [name for name in texts if name.startswith("third_party/")]:
-        texts |= {str(Path(name).with_name("BUILD")): "", f"third_party/{name.split('/')[1]}/WORKSPACE": ""}
-    archive = tar_gz({f"tensorflow-x/{name}": text for name, text in texts.items()})
+    archive = gzip.compress(miniature_archive())
     for version in ("2.15.1", "2.19.1", "2.22.0"):
         web.add(f"/v{version}.tar.gz", archive)
     return f"http://{web.host}/v{{version}}.tar.gz"
