@@ -120,7 +120,9 @@ def build_durations(database: Database, bounds: Sequence[float]) -> list[Duratio
 def cached_op_counts(database: Database) -> dict[TargetKey, int]:
     """Count the op builds in the cache for each target, in the order of their CUDA versions."""
     target = (BuildRow.tensorflow, BuildRow.platform, BuildRow.cuda)
-    ops = select(*target, func.count()).where(LIVE, BuildRow.kind == "op", BuildRow.state == State.SUCCEEDED)
+    # A build and its re-checks have one key.
+    results = func.count(BuildRow.key.distinct())
+    ops = select(*target, results).where(LIVE, BuildRow.kind == "op", BuildRow.state == State.SUCCEEDED)
     with database() as session:
         rows = session.execute(ops.group_by(*target).order_by(BuildRow.cuda))
         return {TargetKey(tensorflow, platform, cuda): count for tensorflow, platform, cuda, count in rows}
