@@ -11,7 +11,7 @@ from tffarm.farm.db.models import Base, Utc
 
 
 def _render(kind: str, item: object, autogen: object) -> str | Literal[False]:
-    """A migration must not depend on the models, which move on."""
+    """Write a column's type as plain SQLAlchemy, since a migration must not depend on the models, which change."""
     return "sa.DateTime(timezone=True)" if isinstance(item, Utc) else False
 
 

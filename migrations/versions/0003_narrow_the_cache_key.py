@@ -1,7 +1,7 @@
 """Take warnings and the checker's revision out of the cache key, and give each plan its kind's own revision.
 
 Every stored plan is rewritten and gets its new key, so that a finished build stays a hit where its recipe has not
-changed. Planning's warnings move from the build to its submissions. Nothing here imports tffarm, which moves on.
+changed. Planning's warnings move from the build to its submissions. This imports nothing of tffarm, which changes.
 """
 
 import hashlib

@@ -31,14 +31,17 @@ def source_releases() -> dict[str, SourceRelease]:
 
 
 def source_release(version: str) -> SourceRelease:
+    """Return the row of a version's minor release, or refuse a release that the table lacks."""
     table, parsed = source_releases(), Version(version)
-    if row := table.get(f"{parsed.major}.{parsed.minor}"):
+    row = table.get(f"{parsed.major}.{parsed.minor}")
+    if row:
         return row
     first, *_, last = table
     raise InvalidInputError(f"TensorFlow {version} cannot be built from source here: {first} to {last} can.")
 
 
 def source_location(settings: BazelSettings, version: str) -> str:
+    """Return the address or the path of a release's source archive."""
     if settings.tensorflow_source is None:
         raise InvalidInputError(
             "This farm does not know where TensorFlow's source is. Its operator must set "

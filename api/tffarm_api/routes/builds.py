@@ -73,7 +73,8 @@ def list_builds(
 ) -> BuildPage:
     """List builds, newest first."""
     filters = [field.name for field in fields(only)]
-    if unknown := request.query_params.keys() - {*filters, "limit", "after"}:
+    unknown = request.query_params.keys() - {*filters, "limit", "after"}
+    if unknown:
         raise InvalidInputError(f"`{min(unknown)}` is not a filter. The filters are {', '.join(filters)}.")
     page = records.list_builds(farm.database, only, limit=limit, after=after)
     return BuildPage(builds=records.for_submitter(farm.database, page.builds, caller.name), next=page.next)

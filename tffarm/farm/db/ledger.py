@@ -25,6 +25,7 @@ Erase = Callable[[str], None]
 
 
 def reserve(database: Database, blob: Blob, crc32: int) -> None:
+    """Record a blob that is about to be written, and keep it until a build has had time to use it."""
     until = now() + HOLD_FOR_WRITING
     with database.begin() as session:
         dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
@@ -80,6 +81,7 @@ def garbage(database: Database) -> list[Blob]:
 
 
 def delete_if_unused(database: Database, sha256: str, erase: Erase) -> bool:
+    """Delete a blob and its row, unless it has come into use. Return whether it was deleted."""
     with database.begin() as session:
         # PostgreSQL shows the uses that were added during the wait for the lock only to the next statement.
         session.execute(update(BlobRow).where(BlobRow.sha256 == sha256).values(size=BlobRow.size))
@@ -97,6 +99,7 @@ def makers(database: Database, sha256: str) -> list[str]:
 
 
 def retire(database: Database, sha256: str, erase: Erase) -> list[str]:
+    """Forget a lost blob, evict the builds whose artifact it was, and return their ids."""
     retirement = update(BuildRow).where(BuildRow.id.in_(_makers(sha256)), LIVE).values(evicted_at=now(), pinned=False)
     with database.begin() as session:
         session.execute(delete(BlobRow).where(BlobRow.sha256 == sha256))

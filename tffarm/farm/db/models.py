@@ -89,7 +89,7 @@ class BuildRow(Base):
     """The name, version and platform that a wheel was the first to take."""
 
     attempt: Mapped[int] = mapped_column(default=0)
-    """Counts claims. Only the worker that holds the newest may write to the build."""
+    """The number of claims so far. Only the worker that holds the latest may write to the build."""
     failed_attempts: Mapped[int] = mapped_column(default=0)
     worker: Mapped[str | None]
     lease_expires_at: Mapped[datetime | None]
