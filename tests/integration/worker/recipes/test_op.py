@@ -218,6 +218,18 @@ def test_packages_and_openmp_travel_with_the_op_but_no_runtime_does(farm, platfo
     assert sorted(artifact.name.partition(".")[0] for artifact in result.artifacts) == ["libomp", "libzstd", "op"]
 
 
+def test_the_libstdcxx_that_a_package_brings_does_not_raise_an_ops_floor(farm):
+    source = '#include <filesystem>\nbool f() { return std::filesystem::exists("."); }'
+    library = {"name": "op", "srcs": ["op.cc"]}
+
+    plain, with_package = (
+        built(farm, {"op.cc": source}, libraries=[library | more]).artifacts[0].link_check.requires
+        for more in ({}, {"packages": ["fmt"]})
+    )
+
+    assert with_package == plain
+
+
 def test_a_symbol_of_another_tensorflow_library_gets_that_library_linked(farm):
     source = 'extern "C" void* TFE_NewContextOptions();\nvoid* options() { return TFE_NewContextOptions(); }'
 

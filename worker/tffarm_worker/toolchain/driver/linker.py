@@ -122,6 +122,7 @@ class LinkLine:
         words += [*self.arguments, *(f"-L{folder}" for folder in config.library_dirs), *dialect.as_needed]
         if config.cuda:
             words += ["-lcudadevrt", "-lcudart_static"]
+        # These go by path, or the linker would take a newer libstdc++ from the folder of a package.
         words += libraries.old_cxx if self.has_old_cxx else libraries.whole_cxx
         for path in self.tensorflow:
             # Some of TensorFlow's libraries have no soname.
