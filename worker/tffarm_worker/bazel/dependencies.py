@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from tffarm.errors import InvalidInputError
 from tffarm.farm.protobuf import fields, messages
+from tffarm.settings import Settings
 from tffarm.targets.downloads import DownloadError
 from tffarm_worker.bazel.downloads import Checksum, Downloads
-from tffarm_worker.context.build import BuildContext
+from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import Shell
 
 LOG = "repositories.log"
@@ -67,14 +68,13 @@ class _Download:
 class Fetcher:
     """Reads from Bazel's log what it tried to download, and supplies those files."""
 
-    def __init__(self, context: BuildContext, shell: Shell) -> None:
+    def __init__(self, shell: Shell, settings: Settings, journal: Journal, scratch: Path) -> None:
         self.problems: list[str] = []
         """The reason for each download of the last run that failed."""
-        self._context = context
+        self._journal = journal
+        self._scratch = scratch
         self._shell = shell
-        self._downloads = Downloads(
-            context.settings.data_dir.resolve(), context.settings.bazel, context.journal.progress
-        )
+        self._downloads = Downloads(settings.data_dir.resolve(), settings.bazel, journal.progress)
         self._tried: dict[_Download, str | None] = {}
         shell.copy_into({BAZELRC: "", LOG: ""})
 
@@ -100,7 +100,7 @@ class Fetcher:
         file = self._downloads.open(download.checksum)
         for url in download.urls[:_MAX_ADDRESSES]:
             if file is None:
-                self._context.journal.progress(f"Fetching @{download.repository} from {url}")
+                self._journal.progress(f"Fetching @{download.repository} from {url}")
                 try:
                     self._downloads.fetch(url, download.checksum)
                 except DownloadError as error:
@@ -108,15 +108,15 @@ class Fetcher:
                 file = self._downloads.open(download.checksum)
         if file is None:
             return " ".join([start, *reasons])
-        copy = self._context.scratch / "download"
+        copy = self._scratch / "download"
         with file, copy.open("wb") as destination:
             shutil.copyfileobj(file, destination)
         self._shell.copy_into({f"{_FOLDER}/{download.checksum}/{download.file_name}": copy})
-        self._context.journal.note_input(f"@{download.repository} {download.file_name}", download.checksum.value)
+        self._journal.note_input(f"@{download.repository} {download.file_name}", download.checksum.value)
         return None
 
     def _read_log(self) -> Iterator[_Download]:
-        log = self._context.scratch / LOG
+        log = self._scratch / LOG
         self._shell.copy_out({LOG: log})
         # A Bazel that crashed leaves half an event.
         with log.open("rb") as file, suppress(ValueError):

@@ -54,7 +54,7 @@ class Bazel:
     ) -> None:
         self._context = context
         self._shell = shell
-        self._fetcher = dependencies.Fetcher(context, shell)
+        self._fetcher = dependencies.Fetcher(shell, context.settings, context.journal, context.scratch)
         shell.run_checked(
             ["sh", "-c", _MIRROR_INSTALLATION, installation.install_base, installation.prefix, _INSTALL_BASE]
         )

@@ -19,6 +19,7 @@ from tffarm_worker.compile.object_cache import ObjectCache
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Outcome, Shell
+from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.driver import clang_cuda
 from tffarm_worker.toolchain.driver.safe_flags import are_safe, are_safe_for_nvcc
 
@@ -41,7 +42,8 @@ def compile_all(context: BuildContext, shell: Shell, tree: SourceTree, compilati
             missing.append(compilation)
     shell.copy_into(files)
 
-    outcomes = _Batch(context, shell, missing, choose_headers(context, tree, missing)).run()
+    headers = choose_headers(context, tree, missing)
+    outcomes = _Batch(context.tools, shell, missing, headers, compilers_at_once(context.settings)).run()
 
     # One file's flags could tamper with every object in the sandbox.
     if all(are_safe(compilation.compiler.flags) for compilation in missing):
@@ -70,13 +72,14 @@ class _Batch:
     """The compilations of one build that were not in the object cache."""
 
     def __init__(
-        self, context: BuildContext, shell: Shell, compilations: Sequence[Compilation], headers: dict[str, Path]
+        self, tools: BuildTools, shell: Shell, compilations: Sequence[Compilation], headers: dict[str, Path], jobs: int
     ) -> None:
-        self._context = context
+        self._tools = tools
+        self._progress = tools.journal.progress
         self._shell = shell
         self._compilations = compilations
         self._headers = headers
-        self._jobs = compilers_at_once(context.settings)
+        self._jobs = jobs
         self._slots = BoundedSemaphore(self._jobs)
         self._outcomes: dict[str, Outcome] = {}
 
@@ -92,18 +95,18 @@ class _Batch:
             return
         header = self._headers.get(compilation.stem)
         how = " with a precompiled header" if header else ""
-        self._context.journal.progress(f"Compiling {compilation.source}{how}")
+        self._progress(f"Compiling {compilation.source}{how}")
         outcome = self._attempt(compilation, header)
         if header and not outcome.succeeded and _HEADER_AT_FAULT.search(outcome.output):
-            self._context.journal.progress(f"Compiling {compilation.source} again, without it")
+            self._progress(f"Compiling {compilation.source} again, without it")
             outcome = self._attempt(compilation, None)
         if not outcome.succeeded and (specific := _with_specific_ptx(compilation, outcome)):
-            self._context.journal.progress(f"Compiling {compilation.source} again, with no PTX for later GPUs")
+            self._progress(f"Compiling {compilation.source} again, with no PTX for later GPUs")
             outcome = self._attempt(specific, None)
         self._outcomes[compilation.stem] = outcome
 
     def _attempt(self, compilation: Compilation, header: Path | None) -> Outcome:
-        flags = partial(header_flags, self._context.tools, header)
+        flags = partial(header_flags, self._tools, header)
         if compilation.compiler.uses_nvcc:
             return self._run_stages(self._nvcc_stages(compilation))
         if compilation.compiler.language != "cuda":
