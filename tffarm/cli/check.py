@@ -12,6 +12,7 @@ from rich.console import Console
 
 from tffarm.cli.reports import print_findings, print_link_check
 from tffarm.errors import InvalidInputError, TooLargeError
+from tffarm.platforms import Platform
 
 app = typer.Typer()
 
@@ -32,9 +33,7 @@ def check(
     cuda: Annotated[
         str | None, typer.Option(metavar="VERSION", help="The CUDA toolkit where it will run, or auto.")
     ] = None,
-    platform: Annotated[
-        str | None, typer.Option(metavar="NAME", help="linux-x86_64, linux-aarch64, macos-arm64 or macos-x86_64.")
-    ] = None,
+    platform: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(Platform)}.")] = None,
     against: Annotated[
         str | None, typer.Option(metavar="PATH", help="Check against a Python, an environment or a library folder.")
     ] = None,

@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
+from tffarm import platforms
 from tffarm.model.parsing import split_list
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the files go.")]
 TensorFlow = Annotated[str, typer.Option(metavar="VERSION", help="2.19.1, or 2.19 for its newest patch.")]
 CUDA = typer.Option(metavar="VERSION", help="auto, a version such as 12.4, or cpu.")
-PLATFORM = typer.Option(metavar="NAME", help="linux-x86_64 (the default), linux-aarch64, macos-arm64 or macos-x86_64.")
+PLATFORM = typer.Option(metavar="NAME", help=f"One of {', '.join(platforms.Platform)}. The first is the default.")
 DISTRIBUTION = typer.Option(metavar="NAME", help="An exact distribution, such as tensorflow-cpu.")
 Cuda = Annotated[str | None, CUDA]
 Platform = Annotated[str | None, PLATFORM]

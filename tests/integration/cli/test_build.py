@@ -114,7 +114,7 @@ def test_init_writes_a_project_that_builds_and_computes(farm, tmp_path, options)
 
     run = farm.run("build", *(["--gpu-architectures", "sm_80"] if options else []), cwd=folder)
 
-    assert f"MonCafeScale (CPU{', GPU' * bool(options)})" in run.stdout
+    assert ("MonCafeScale (CPU, GPU)" if options else "MonCafeScale (CPU)") in run.stdout
     assert "[2. 4. 6.]" in subprocess.check_output([tensorflow_python("2.19.1"), folder / "example.py"], text=True)
     assert "exists already" in tffarm("init", folder).stderr
 

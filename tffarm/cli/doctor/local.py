@@ -11,6 +11,7 @@ from rattler import Channel
 from tffarm.cli.doctor.checks import Check, check, check_full, check_workers
 from tffarm.errors import FarmError, UnavailableError
 from tffarm.farm.db import ledger, tokens
+from tffarm.farm.db.database import address_of
 from tffarm.farm.instance import Farm, open_farm
 from tffarm.farm.queue import broker_fault
 from tffarm.farm.readiness import check_readiness
@@ -42,7 +43,7 @@ def _examine_state(farm: Farm) -> Iterator[Check]:
     if "database" in parts.full:
         yield check_full("database")
     else:
-        yield Check("database", "ok", f"{farm.database.kw['bind'].url}, up to date")
+        yield Check("database", "ok", f"{address_of(farm.database)}, up to date")
     # A trial write on a full disk would evict.
     yield check_full("storage") if "storage" in parts.full else check("storage", lambda: _try_store(farm))
     if parts.broker:

@@ -43,6 +43,11 @@ def sqlite_folder(database: Database) -> Path | None:
     return Path(str(engine.url.database)).parent if engine.name == "sqlite" else None
 
 
+def address_of(database: Database) -> str:
+    """Return the database's URL, with its password hidden."""
+    return str(database.kw["bind"].url)
+
+
 def connect(url: str | URL) -> Engine:
     try:
         address = make_url(url)

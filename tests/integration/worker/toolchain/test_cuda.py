@@ -137,7 +137,7 @@ def test_every_packaged_toolkit_builds_a_kernel(farm, toolkit):
     result = built(farm, {"kernel.cu": KERNEL}, cuda=toolkit, gpu_architectures=["sm_80"])
 
     assert result.artifacts[0].link_check.gpu_code.cubin == ["sm_80"]
-    assert codes(result.warnings) == ["cuda-version-mismatch"] * toolkit.startswith("13")
+    assert codes(result.warnings) == (["cuda-version-mismatch"] if toolkit.startswith("13") else [])
 
 
 @slow
