@@ -71,18 +71,28 @@ def _compile(config: DriverConfig, flags: list[Flag], nvcc_arguments: Sequence[s
 
 
 def _take_source(flags: list[Flag]) -> str:
-    """Remove and return the last word that is no option. An earlier one is the value of an option that is not known."""
-    for position in reversed(range(len(flags))):
-        if flags[position].tool == "compiler" and (flags[position].name == "-" or flags[position].name[0] != "-"):
-            return flags.pop(position).name
-    raise InvalidInputError("There is no file to compile.")
+    """Remove and return the file to compile: the last word with a source's suffix, or else the last that is no option.
+
+    Any other such word is the value of an option that the parser does not know.
+    """
+    words = [flag for flag in flags if flag.tool == "compiler" and (flag.name == "-" or flag.name[0] != "-")]
+    if not words:
+        raise InvalidInputError("There is no file to compile.")
+    source = ([word for word in words if _language_by_suffix(word.name)] or words)[-1]
+    flags[:] = [flag for flag in flags if flag is not source]
+    return source.name
+
+
+def _language_by_suffix(path: str) -> Language | None:
+    # Clang and Bazel take .asm for the GNU assembler's. Among plain sources it is usually NASM's, and is not compiled.
+    return "assembler" if path.endswith(".asm") else language_of(path)
 
 
 def _language(source: str, named: str, *, has_cuda: bool) -> Language:
     """Return the language of a file, given the value of the last `-x`."""
     if named not in LANGUAGES_AFTER_X:
         return "c++" if "c++" in named else "c"
-    language = LANGUAGES_AFTER_X[named] or language_of(source) or "c++"
+    language = LANGUAGES_AFTER_X[named] or _language_by_suffix(source) or "c++"
     if language != "cuda" or has_cuda:
         return language
     # By TensorFlow's convention, a .cu.cc file has `#if GOOGLE_CUDA` around its code.

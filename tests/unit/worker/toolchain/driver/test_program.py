@@ -24,6 +24,7 @@ def test_an_unknown_option_keeps_its_value(recorders):
     [
         ("a.c", "c"),
         ("a.S", "assembler-with-cpp"),
+        ("a.asm", "assembler"),
         ("a.inc", "c++"),
         ("a.cu.cc", "c++"),
         ("-x c -xc++ a.c", "c++"),
@@ -66,3 +67,10 @@ def test_tensorflow_is_linked_last_wherever_it_was_named(recorders, kind, cxx):
     command = recorders.response_file("clang")
     assert in_order(command, kind, "a.o", cxx, "-l:libtensorflow_framework.so.2", "-l:libtensorflow_cc.so.2")
     assert {"-ltensorflow_framework", "-lstdc++"}.isdisjoint(command)
+
+
+@pytest.mark.parametrize("line", ["-c a.cc --sysroot /root", "-c a.cc -include-pch a.pch", "a.cc -B /bin -c"])
+def test_an_unknown_options_value_after_the_source_is_not_taken_for_it(recorders, line):
+    run_driver(recorders.config, line.split())
+
+    assert recorders.response_file("clang")[-2:] == ["-c", "a.cc"]
