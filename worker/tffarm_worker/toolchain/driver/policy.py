@@ -134,8 +134,9 @@ def link_flags(flags: Sequence[Flag]) -> LinkFlags:
     is_op = result.is_shared and result.uses_tensorflow
     for flag in flags:
         supplied = _supplied(flag)
-        # Anything but an op may have a runtime of its own, as with -l:libstdc++.a.
-        is_own_runtime = not is_op and str(flag).endswith(".a")
+        # A runtime that is named by its file is the project's own, such as a prebuilt -l:libcudart.so.12.
+        # Only an op may not have a static one, such as -l:libstdc++.a.
+        is_own_runtime = str(flag).startswith("-l:") and not (is_op and str(flag).endswith(".a"))
         if supplied is Supplied.TENSORFLOW or (supplied is Supplied.RUNTIME and not is_own_runtime):
             continue
         if is_op and flag.name in _OVERRIDDEN_IN_AN_OPS_LINK:

@@ -142,3 +142,10 @@ def test_any_link_but_an_ops_may_choose_its_own_runtime(kind):
     flags = link_flags(parse_flags([kind, "-nostartfiles", "-l:libstdc++.a", "-lstdc++"]))
 
     assert (words_of(flags.kept)[-2:], flags.overrides) == (["-nostartfiles", "-l:libstdc++.a"], [])
+
+
+@pytest.mark.parametrize("library", ["-l:libcudart.so.12", "-l:libc++.so.1"])
+def test_a_prebuilt_runtime_that_is_named_by_its_file_stays_in_an_ops_link(library):
+    flags = link_flags(parse_flags(["-shared", "-ltensorflow_framework", "-L_solib", library]))
+
+    assert words_of(flags.kept) == ["-shared", "-L_solib", library]
