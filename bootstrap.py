@@ -57,7 +57,7 @@ def _has_a_usable_python() -> bool:
 
 
 def _installer(scratch: Path) -> list[str]:
-    """A command that installs packages. Debian and Ubuntu ship Python without one."""
+    """Return a command that installs packages. Debian and Ubuntu ship Python without one."""
     if importlib.util.find_spec("ensurepip"):
         venv.create(scratch / "venv", with_pip=True)
         return [str(scratch / "venv/bin/python"), "-m", "pip", "install", "--disable-pip-version-check"]

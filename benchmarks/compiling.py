@@ -15,7 +15,7 @@ ARCHITECTURES = ["60", "70", "80", "89", "90"]
 
 
 def by_hand(distribution="tensorflow-cpu"):
-    """The compile and link flags of TensorFlow's guide."""
+    """Return the compile and link flags of TensorFlow's guide."""
     release = local_release(VERSION, distribution=distribution)
     compiling = ["-std=c++17", "-O2", "-w", f"-I{release.include_dir}", "-D_GLIBCXX_USE_CXX11_ABI=1"]
     return [*compiling, "-DEIGEN_MAX_ALIGN_BYTES=64"], [f"-L{release.package_dir}", f"-l:{release.framework.name}"]

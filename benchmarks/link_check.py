@@ -55,16 +55,16 @@ def compare(title: str, op: Path, release: UnpackedRelease, verdict: str) -> Non
     command = [TFFARM, "check", op, "--tensorflow", VERSION]
     # pip compiles a package when it installs it. An editable install may have no bytecode at all.
     bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(op.with_name("bytecode"))}
-    ways: dict[str, Callable[[], Cost]] = {
+    methods: dict[str, Callable[[], Cost]] = {
         "ldd -r": partial(as_command, ["ldd", "-r", op], 0, LD_LIBRARY_PATH=str(release.package_dir)),
         "warm process": partial(in_process, op, against, verdict),
         "tffarm check": partial(as_command, command, int(verdict == "fail"), **bytecode),
     }
-    # The ways take turns, so that a noisy spell hits them all. The first round only warms up.
-    rounds = [[way() for way in ways.values()] for _ in range(ROUNDS + 1)][1:]
+    # The methods alternate, so that noise affects all alike. The first round only warms up.
+    rounds = [[method() for method in methods.values()] for _ in range(ROUNDS + 1)][1:]
     baseline = statistics.median(costs[0].wall for costs in rounds)
     print(f"\n{title}")
-    for name, costs in zip(ways, zip(*rounds, strict=True), strict=True):
+    for name, costs in zip(methods, zip(*rounds, strict=True), strict=True):
         wall, cpu = statistics.median(cost.wall for cost in costs), statistics.median(cost.cpu for cost in costs)
         # A child's peak starts from this process's own, which would be all that ldd shows.
         peak = f"{max(cost.peak_megabytes for cost in costs):5.0f} MB" if name == "tffarm check" else ""

@@ -132,7 +132,7 @@ def download(folder):
 
 
 def cancel(folder):
-    """Until the container has stopped. The baseline has the engine kill the worker's spare one."""
+    """Time a cancel until its container has stopped. The baseline is the engine killing the spare container."""
     engine = docker.from_env()
 
     def seconds(container, stop):

@@ -1,4 +1,4 @@
-"""Stand-ins for the official python, postgres and redis images: the real programs, from conda-forge."""
+"""Substitutes for the official python, postgres and redis images: the real programs, from conda-forge."""
 
 import io
 import tarfile
@@ -43,7 +43,7 @@ def redis_image():
 
 
 def _image(name, prefix, changes=()):
-    """Kept between runs, so that the layers built on it are too."""
+    """Build a base image. It is kept between runs, so that the layers built on it are too."""
     engine, repository = docker.from_env(timeout=600), f"tffarm-test-{name}"
     if not engine.images.list(f"{repository}:{prefix.name}"):
         with TemporaryFile() as archive:

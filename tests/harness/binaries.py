@@ -90,7 +90,7 @@ def assert_passes(report):
 
 
 def ldd(path, *folders):
-    """The symbols of `path` and the libraries that the real loader does not find."""
+    """Return the symbols of `path`, and the libraries, that the real loader does not find."""
     result = run("ldd", "-r", path, env=os.environ | {"LD_LIBRARY_PATH": ":".join(map(str, folders))})
     output = result.stdout + result.stderr
     symbols = re.findall(rf"undefined symbol: ([^\s,]+).*\t\({re.escape(str(path))}\)", output)
@@ -98,6 +98,6 @@ def ldd(path, *folders):
 
 
 def lacking(report):
-    """The same two sets, from a report."""
+    """Return the symbols and the libraries that a report calls missing, in the form that `ldd` returns."""
     symbols = {symbol.symbol for symbol in report.unresolved if symbol.needed_by is None}
     return symbols, {dependency.name for dependency in report.dependencies if dependency.provider == "missing"}

@@ -10,7 +10,7 @@ import pytest
 
 @contextmanager
 def small_disk(folder, options):
-    """A tmpfs with these mount options."""
+    """Mount a tmpfs with these options."""
     folder.mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", folder], capture_output=True).returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("only root can mount a small disk")

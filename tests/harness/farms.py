@@ -28,12 +28,12 @@ class RunningFarm:
     http: httpx.Client
 
     def run(self, *arguments, **options):
-        """The command line, aimed at this farm."""
+        """Run the `tffarm` command against this farm."""
         return tffarm(*arguments, settings={"url": self.url}, **options)
 
 
 def environment(settings):
-    """`{"build_seconds": 5}` sets TFFARM_BUILD_SECONDS. A developer's own farm is never used."""
+    """Return a process's environment, without the developer's own farm. `build_seconds` sets TFFARM_BUILD_SECONDS."""
     shared = ("TFFARM_TOOLS_DIR", "TFFARM_INDEX_URL", "TFFARM_CONDA_CHANNEL", "TFFARM_LOG_LEVEL")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("TFFARM_") or k in shared}
     return inherited | {f"TFFARM_{name.upper()}": str(value) for name, value in settings.items()}

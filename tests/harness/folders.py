@@ -15,6 +15,6 @@ def write(folder, files, setup=""):
 
 
 def library(path, value, soname=None, *, function="vendor", flags=""):
-    """The command that makes a shared library whose function returns this expression."""
+    """Return the command that makes a shared library whose function returns this expression."""
     source = f"int deeper(void); int {function}(void) {{ return {value}; }}"
     return f"echo '{source}' | gcc -shared -fPIC -xc - -o {path} {f'-Wl,-soname,{soname}' if soname else ''} {flags}"

@@ -22,7 +22,7 @@ size_t cord_size_in_LANGUAGE(std::string text) { return absl::Cord(std::move(tex
 
 
 def unique_c():
-    """Quick to build, and never cached."""
+    """Return C source that is quick to build, and never cached."""
     return f'const char* unique = "{uuid4()}";\n'
 
 
@@ -49,7 +49,7 @@ def ops_of(artifact):
 
 
 def call(library, function="f"):
-    """What a C function of a library returns, in a process of its own."""
+    """Call a library's C function in a process of its own, and return its result."""
     program = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1])[sys.argv[2]]())"
     return int(subprocess.check_output([sys.executable, "-c", program, library, function]))
 
@@ -66,7 +66,7 @@ def codes(findings):
 
 
 def tar_of(files, mode="w", mtime=0):
-    """A value is a file's content, or a TarInfo's attributes."""
+    """Return a tar of these members. A value is a file's content, or a TarInfo's attributes."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode=mode) as tar:
         for name, content in files.items():

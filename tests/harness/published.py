@@ -28,13 +28,13 @@ def against(release, platform="linux-x86_64"):
 
 @cache
 def whole(distribution, version):
-    """A Linux x86_64 release with its headers and all its libraries."""
+    """Return a Linux x86_64 release with its headers and all its libraries."""
     return local_release(version, distribution=distribution)
 
 
 @cache
 def framework(distribution, version, platform="linux-x86_64"):
-    """A release of which only the framework library has to be fetched."""
+    """Return a release of which only the framework library has to be fetched."""
     settings = Settings()
     tools, index = Tools(settings.tools_dir), Index(settings.index_url)
     releases = Releases(index, FolderMetadataCache(tools.path("answers")), timedelta(days=365))
@@ -54,7 +54,7 @@ def published_wheel(name):
 
 
 def published(name):
-    """The path of a published op, with its wheel's other libraries around it."""
+    """Return the path of a published op, with its wheel's other libraries around it."""
     case = PUBLISHED[name]
 
     def extract(folder):

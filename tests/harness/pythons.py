@@ -26,7 +26,7 @@ _OLD = {
 
 
 def programs(*specs):
-    """The prefix of these conda-forge packages, installed so that they run on this machine."""
+    """Return the prefix of these conda-forge packages, installed so that they run on this machine."""
     prefix = CACHE.path("programs") / hashlib.sha256(" ".join(specs).encode()).hexdigest()[:12]
 
     def make(partial):
@@ -45,7 +45,7 @@ def programs(*specs):
 
 
 def tensorflow_python(version, distribution="tensorflow-cpu"):
-    """A Python that imports this release. Install nothing into it."""
+    """Return a Python that imports this release. Install nothing into it."""
     python, *requirements = _OLD.get(version, (None, f"{distribution}=={version}"))
 
     def make(folder):
@@ -62,7 +62,7 @@ def tensorflow_python(version, distribution="tensorflow-cpu"):
 
 
 def conda_python():
-    """A Python with conda-forge's TensorFlow 2.19.1, which has another protobuf and Abseil than pip's."""
+    """Return a Python with conda-forge's TensorFlow 2.19.1, which has another protobuf and Abseil than pip's."""
     python = "{}.{}".format(*sys.version_info)
     name = f"pythons/conda-forge-{python}"
 
@@ -77,7 +77,7 @@ def conda_python():
 
 
 def evaluate(python, library, expression):
-    """The value of an expression in `ops`, the loaded library, as a list."""
+    """Return the value of an expression in `ops`, the loaded library, as a list."""
     program = f"""
 import json, sys, tensorflow as tf
 ops = tf.load_op_library(sys.argv[1])

@@ -12,7 +12,7 @@ _HEADERS = ("arpa/inet.h", "fcntl.h", "stdio.h", "stdlib.h", "string.h", "sys/wa
 
 
 def running(code=""):
-    """A request that no other equals."""
+    """Return a unique request whose library runs `code` when it is loaded."""
     includes = "".join(f"#include <{header}>\n" for header in _HEADERS)
     constructor = f"__attribute__((constructor)) static void run(void) {{ {code} }}"
     source = f'{includes}const char* unique = "{uuid4()}";\n{constructor}\n'
@@ -28,7 +28,7 @@ def log_of(client, build):
 
 
 def asleep(client, build, times=1):
-    """The build, once its code is running."""
+    """Wait until the build's code is running, and return the build."""
     eventually(lambda: log_of(client, build).count("asleep\n") >= times, "the build's code runs", 600)
     return build
 

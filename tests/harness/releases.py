@@ -19,7 +19,7 @@ def local_release(
     cuda: bool = False,
     progress: Progress = lambda message: None,
 ) -> UnpackedRelease:
-    """The release's libraries and headers, in the tools folder that a worker on this machine uses too."""
+    """Return a release's libraries and headers, from the tools folder that a local worker uses too."""
     settings = Settings()
     tools = Tools(settings.tools_dir)
     index = Index(settings.index_url)

@@ -6,7 +6,7 @@ from threading import Thread
 
 
 class Gateway(ThreadingHTTPServer):
-    """Unless `may_list` is set, a missing key is 403. So is every path that holds the text `refused`."""
+    """A proxy that answers 403 for a path that holds `refused`, and for a missing key unless `may_list` is set."""
 
     def __init__(self, endpoint):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -40,4 +40,4 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward  # noqa: N815
 
     def log_message(self, *arguments):
-        """The test's own output is enough."""
+        """Log nothing, since the test's own output is enough."""

@@ -27,7 +27,7 @@ _NOBODY = 65534
 
 
 def free_port():
-    """Below the range that the kernel gives to outgoing connections, so that it is still free after a restart."""
+    """Return a free port below the kernel's ephemeral range, so that it is still free after a restart."""
     while True:
         port = 10_000 + uuid4().int % 12_000
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
@@ -35,7 +35,7 @@ def free_port():
 
 
 def eventually(condition, what, seconds=90):
-    """The first true value. The limit only ends a test that has failed."""
+    """Poll the condition, and return its first true value. The time limit only ends a test that has failed."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"never came true: {what}"
@@ -67,11 +67,11 @@ class Server:
         return self
 
     def output(self):
-        """Since it was last started."""
+        """Return the service's output since it was last started."""
         return self.log.read_bytes()[self._log_start :].decode(errors="replace")
 
     def kill(self):
-        """With all of its processes, as a power cut would."""
+        """Kill the service with all of its processes, as a power cut would."""
         if self.process.poll() is None:
             self.process.send_signal(signal.SIGSTOP)
             for child in psutil.Process(self.process.pid).children(recursive=True):
@@ -142,7 +142,7 @@ def postgresql():
 
 
 class Redis(Server):
-    """It keeps nothing when it is killed."""
+    """A Redis server, which keeps nothing when it is killed."""
 
     def __init__(self, folder, *options):
         port = free_port()

@@ -1,4 +1,4 @@
-"""Builds that exist only in the books: queued, claimed and finished with no compiler."""
+"""Builds that exist only in the database: queued, claimed and finished with no compiler."""
 
 from datetime import timedelta
 from uuid import uuid4
@@ -46,7 +46,7 @@ def artifact(farm, content, name="op.so"):
 
 
 def finished(farm, content, plan=None):
-    """The id of a build that has made `op.so` with this content."""
+    """Return the id of a build that has made `op.so` with this content."""
     build_id = queue(farm, plan=plan)
     assert claim(farm).succeed(report(), [artifact(farm, content)])
     return build_id

@@ -32,7 +32,7 @@ KINDS = {
 
 
 def insist(call, *arguments):
-    """As a client does when it gets no answer, or a 503."""
+    """Retry a call, as a client does when it gets no answer or a 503."""
 
     def answer():
         try:
@@ -44,7 +44,7 @@ def insist(call, *arguments):
 
 
 def wreak_havoc(parts, done):
-    """Every part has its turn before any has another."""
+    """Kill and restart the services, each once before any is killed again."""
     dice, kills = random.Random(SEED), Counter()
     while True:
         for name in dice.sample(sorted(parts), len(parts)):

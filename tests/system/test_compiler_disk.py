@@ -11,7 +11,7 @@ WORDS = "No space left on device"
 
 @pytest.fixture(scope="module", params=["docker", "bubblewrap"])
 def cramped(request, tmp_path_factory):
-    """A farm whose builds have 30 MiB, and the words of its failure beyond that."""
+    """A farm whose builds have 30 MiB, and its message for a build that needs more."""
     settings = {"sandbox": request.param, "retry_seconds": 0, "max_attempts": 2}
     if request.param == "docker":
         require_docker()

@@ -28,7 +28,7 @@ from tffarm_api.server import listening, serving
 
 @pytest.fixture
 def disk(tmp_path):
-    """Eviction keeps 4 MiB of it free, and no blob takes the last one."""
+    """A small disk, of which eviction keeps 4 MiB free and no blob takes the last MiB."""
     with small_disk(tmp_path / "disk", "size=40m") as folder:
         yield folder
 
@@ -49,7 +49,7 @@ def store(farm, count, size=MIB):
 
 
 def forget_journal(farm):
-    """SQLite would otherwise write into the room that its log already has."""
+    """Empty SQLite's log, since SQLite would otherwise write into the space that the log already has."""
     with farm.database() as session:
         session.connection().exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 

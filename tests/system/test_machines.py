@@ -22,7 +22,7 @@ BUILD = ["build", EXAMPLES / "running_max", "--tensorflow", "2.19.1"]
 
 @contextmanager
 def without_roots_rights():
-    """For this thread's access to files. It changes nothing for any other user."""
+    """Drop root's privileges for this thread's access to files. It changes nothing for any other user."""
     setfsuid = ctypes.CDLL(None).setfsuid
     before = setfsuid(65534)
     try:
@@ -55,7 +55,7 @@ def test_a_user_outside_the_docker_group_is_told_to_join_it(tmp_path, monkeypatc
     ],
 )
 def test_a_refusal_of_bubblewrap_is_explained(tmp_path, monkeypatch, said, advice):
-    """The words are bubblewrap's own on such systems."""
+    """The message is the one that bubblewrap gives on such systems."""
     (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho {shlex.quote(f'bwrap: {said}')} >&2\nexit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")

@@ -33,7 +33,7 @@ def upgraded(data_dir, **settings):
 
 
 def assert_rechecked(new, old):
-    """The artifacts and the reports are the same, but for the newer checker's note."""
+    """Assert that the artifacts and the reports are the same, but for the newer checker's note."""
     assert succeeded(new).id != old.id
     assert {step.name for step in new.steps} <= STEPS_OF_A_RECHECK
     assert (new.provenance.commands, new.provenance.inputs, new.warnings) == ([], old.provenance.inputs, old.warnings)

@@ -25,7 +25,7 @@ def fields(message: bytes) -> defaultdict[int, list[bytes]]:
 
 
 def messages(log: bytes) -> Iterator[bytes]:
-    """Those of a file in which each follows its length."""
+    """Yield the messages of a file in which each one follows its length."""
     stream = BytesIO(log)
     while stream.tell() < len(log):
         yield _exactly(stream, _varint(stream))

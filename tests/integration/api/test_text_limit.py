@@ -9,8 +9,8 @@ from tests.harness.ops import tar_of
 from tests.harness.web import sha256
 
 LARGE = json.dumps({"tensorflow": " " * 100_001})
-ORDERS = ["/v1/builds", "/v1/dry-runs"]
-FORMS = [*ORDERS, "/v1/checks", "/submit", "/check", "/explain", "/targets"]
+BUILD_ROUTES = ["/v1/builds", "/v1/dry-runs"]
+FORMS = [*BUILD_ROUTES, "/v1/checks", "/submit", "/check", "/explain", "/targets"]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def assert_refused(response):
     assert (response.status_code, "100,000 bytes (TFFARM_MAX_TEXT_SIZE)" in response.text) == (413, True)
 
 
-@pytest.mark.parametrize("path", [*ORDERS, "/v1/explanations"])
+@pytest.mark.parametrize("path", [*BUILD_ROUTES, "/v1/explanations"])
 @pytest.mark.parametrize("media_type", ["application/json", "text/plain", "application/x-www-form-urlencoded"])
 def test_a_body_is_refused_with_or_without_its_length(http, path, media_type):
     for content in (LARGE, iter([LARGE.encode()])):

@@ -31,8 +31,8 @@ def test_with_no_farm_named_one_is_started_and_a_second_build_in_place_is_a_hit(
 
 
 def test_earlier_outputs_anywhere_in_the_sources_leave_the_next_build_a_hit(farm, project):
-    places = [["-o", "."], ["-o", "out/deep"], ["--tensorflow=2.19", "--tensorflow=2.19.1"], ["-o", "elsewhere"]]
-    runs = [farm.run("build", "--json", *place, cwd=project) for place in places]
+    destinations = [["-o", "."], ["-o", "out/deep"], ["--tensorflow=2.19", "--tensorflow=2.19.1"], ["-o", "elsewhere"]]
+    runs = [farm.run("build", "--json", *options, cwd=project) for options in destinations]
 
     assert [len(json.loads(runs[2].stdout)), len(list(project.rglob("op.so")))] == [2, 4]
     assert json.loads(runs[-1].stdout)["id"] == json.loads(runs[0].stdout)["id"]

@@ -29,7 +29,7 @@ def report_of(*arguments, status=0, **options):
 
 @pytest.fixture(autouse=True)
 def bytecode(tmp_path_factory, monkeypatch):
-    """Where writing it is turned off, each command would spend half its time compiling."""
+    """Let Python cache bytecode, without which each command would spend half its time compiling."""
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
 
@@ -97,13 +97,13 @@ def test_a_failure_prints_the_tree_the_cause_and_the_fix_as_plain_text(make):
 
 @pytest.mark.parametrize("part", ["bin/python", ".", "lib/*/site-packages", "lib/*/site-packages/tensorflow"])
 def test_against_says_which_tensorflow_it_found(op, environment, part):
-    place = environment if part == "." else next(environment.glob(part))
-    report = report_of(op, "--against", place)
+    location = environment if part == "." else next(environment.glob(part))
+    report = report_of(op, "--against", location)
     target = report["target"]
     assert (target["distribution"], target["tensorflow"], target["location"]) == (
         "tensorflow-cpu",
         "2.19.1",
-        str(place),
+        str(location),
     )
     assert report["dependencies"][0]["path"].startswith(str(environment))
 

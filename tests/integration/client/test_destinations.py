@@ -1,4 +1,4 @@
-"""No download replaces what is the user's, and no earlier output stands in for it."""
+"""No download replaces a user's file, and no earlier output is used in place of one."""
 
 import json
 import shutil

@@ -33,7 +33,7 @@ def verdicts(*arguments):
 
 
 def pack(path, members, format="zip"):
-    """A member is bytes, a file to copy, or as text the target of a link."""
+    """Make an archive. A member is bytes, a file to copy, or as text the target of a link."""
     members = {name: value.read_bytes() if hasattr(value, "read_bytes") else value for name, value in members.items()}
     if format == "zip":
         with zipfile.ZipFile(path, "w") as archive:

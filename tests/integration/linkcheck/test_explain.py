@@ -1,4 +1,4 @@
-"""The words come from the real tool wherever it runs here, and are quoted otherwise."""
+"""Explaining error messages. Each comes from the real tool if it runs here, and is quoted otherwise."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Which Pythons a build fits is read from the release's wheels."""
+"""Which Pythons a build works with is read from the release's wheels."""
 
 import pytest
 

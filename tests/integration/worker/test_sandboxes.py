@@ -1,4 +1,4 @@
-"""What code in a sandbox can reach. Each try is also made with no sandbox, to show that it would otherwise work."""
+"""What code in a sandbox can reach. Each attempt is also made with no sandbox, to show that it would otherwise work."""
 
 import os
 import socket
@@ -20,7 +20,7 @@ from tffarm_worker.context.shell import Shell
 from tffarm_worker.sandboxes.choice import choose_backend, sandbox_spec, shared_tools
 
 
-class Place:
+class Runner:
     def __init__(self, name, scratch):
         if name == "docker":
             require_docker()
@@ -43,10 +43,10 @@ class Place:
 
 
 @pytest.fixture(scope="module", params=["docker", "bubblewrap", "none"])
-def place(request, tmp_path_factory):
-    place = Place(request.param, tmp_path_factory.mktemp("scratch"))
-    yield place
-    place.backend.close()
+def runner(request, tmp_path_factory):
+    runner = Runner(request.param, tmp_path_factory.mktemp("scratch"))
+    yield runner
+    runner.backend.close()
 
 
 @pytest.fixture
@@ -56,37 +56,37 @@ def secret(tmp_path):
     return path
 
 
-def test_the_workers_files_cannot_be_read(place, secret):
-    assert place.bash('cat "$0"', secret).succeeded != place.isolates
+def test_the_workers_files_cannot_be_read(runner, secret):
+    assert runner.bash('cat "$0"', secret).succeeded != runner.isolates
 
 
-def test_the_workers_environment_is_not_passed_on(place, monkeypatch):
+def test_the_workers_environment_is_not_passed_on(runner, monkeypatch):
     monkeypatch.setenv("TFFARM_ADMIN_TOKEN", "made up for the test")
-    output = place.bash("env").output
+    output = runner.bash("env").output
     assert "HOME=" in output
     assert "made up" not in output
 
 
-def test_the_worker_is_not_among_the_processes_seen(place):
-    assert place.bash('test -d "/proc/$0"', os.getpid()).succeeded != place.isolates
+def test_the_worker_is_not_among_the_processes_seen(runner):
+    assert runner.bash('test -d "/proc/$0"', os.getpid()).succeeded != runner.isolates
 
 
-def test_another_builds_sources_cannot_be_read(place):
-    with place.shell() as theirs:
+def test_another_builds_sources_cannot_be_read(runner):
+    with runner.shell() as theirs:
         theirs.copy_into({"theirs.c": "private"})
-        assert place.bash('cat "$0"', theirs.work / "theirs.c").succeeded != place.isolates
+        assert runner.bash('cat "$0"', theirs.work / "theirs.c").succeeded != runner.isolates
 
 
-def test_nothing_is_left_for_the_next_build(place):
-    place.backend.prewarm(sandbox_spec(place.settings))
-    assert place.bash('echo > left; echo > "${TMPDIR:-/tmp}/left"').succeeded
-    assert place.bash('ls -A . "${TMPDIR:-/tmp}"').output.count("left") == 0
+def test_nothing_is_left_for_the_next_build(runner):
+    runner.backend.prewarm(sandbox_spec(runner.settings))
+    assert runner.bash('echo > left; echo > "${TMPDIR:-/tmp}/left"').succeeded
+    assert runner.bash('ls -A . "${TMPDIR:-/tmp}"').output.count("left") == 0
 
 
-def test_a_command_gets_its_words_folder_and_input_as_they_are(place):
+def test_a_command_gets_its_words_folder_and_input_as_they_are(runner):
     words = ["", "a b", "it's", '"$HOME" `id`', "two\nlines", "é\\", "*", "x" * 100_000]
     content, output = b"\0first\n\0" + bytes(range(256)) * 1000, bytearray()
-    with place.shell() as shell:
+    with runner.shell() as shell:
         shell.copy_into({"my 'folder'/file": ""})
         script = 'printf "%s\\0" "$@" "$VALUE" *; cat; exit 7'
         options = {"cwd": "my 'folder'", "env": {"VALUE": "$a 'b'"}, "stdin": [content], "stdout": output.extend}
@@ -94,53 +94,53 @@ def test_a_command_gets_its_words_folder_and_input_as_they_are(place):
     assert output == "\0".join([*words, "$a 'b'", "file", ""]).encode() + content
 
 
-def test_a_listener_of_the_test_cannot_be_reached(place):
+def test_a_listener_of_the_test_cannot_be_reached(runner):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        assert place.bash('echo > "/dev/tcp/127.0.0.1/$0"', listener.getsockname()[1]).succeeded != place.isolates
+        assert runner.bash('echo > "/dev/tcp/127.0.0.1/$0"', listener.getsockname()[1]).succeeded != runner.isolates
 
 
-def test_the_only_network_is_its_own_loopback(place):
-    if place.isolates:
-        assert place.bash("cat /proc/net/route").output.splitlines()[1:] == []
+def test_the_only_network_is_its_own_loopback(runner):
+    if runner.isolates:
+        assert runner.bash("cat /proc/net/route").output.splitlines()[1:] == []
 
 
-def test_the_shared_tools_cannot_be_written(place):
-    with TemporaryDirectory(dir=place.tools.root) as name:
+def test_the_shared_tools_cannot_be_written(runner):
+    with TemporaryDirectory(dir=runner.tools.root) as name:
         folder = Path(name)
         folder.chmod(0o777)
-        assert place.bash('ls "$0"', place.backend.path(folder)).succeeded
-        assert place.bash('echo > "$0/planted"', place.backend.path(folder)).succeeded != place.isolates
-        assert (folder / "planted").exists() != place.isolates
+        assert runner.bash('ls "$0"', runner.backend.path(folder)).succeeded
+        assert runner.bash('echo > "$0/planted"', runner.backend.path(folder)).succeeded != runner.isolates
+        assert (folder / "planted").exists() != runner.isolates
 
 
-def test_a_symbolic_link_does_not_bring_out_a_file_of_the_worker(place, secret, tmp_path):
-    with place.shell() as shell, pytest.raises(BuildFailedError) if place.isolates else nullcontext():
+def test_a_symbolic_link_does_not_bring_out_a_file_of_the_worker(runner, secret, tmp_path):
+    with runner.shell() as shell, pytest.raises(BuildFailedError) if runner.isolates else nullcontext():
         assert shell.run(["ln", "-s", str(secret), "op.so"]).succeeded
         shell.copy_out({"op.so": tmp_path / "op.so"})
-    assert (tmp_path / "op.so").exists() != place.isolates
+    assert (tmp_path / "op.so").exists() != runner.isolates
 
 
-def test_code_runs_without_privileges_on_a_read_only_root(place):
-    if place.isolates:
-        output = place.bash("id -u; cat /proc/self/status; touch /etc/new").output
+def test_code_runs_without_privileges_on_a_read_only_root(runner):
+    if runner.isolates:
+        output = runner.bash("id -u; cat /proc/self/status; touch /etc/new").output
         assert output.startswith("65534\n")
         assert "CapEff:\t0000000000000000\n" in output
         assert "NoNewPrivs:\t1\n" in output
         assert "Read-only file system" in output
 
 
-def test_a_work_folder_on_disk_has_a_limit_of_its_own(place):
+def test_a_work_folder_on_disk_has_a_limit_of_its_own(runner):
     limits = {"on_disk": True, "disk": MIB, "volume": 40 * MIB}
-    assert place.bash("head -c 30M /dev/zero > large; sleep 0.5", **limits).succeeded
+    assert runner.bash("head -c 30M /dev/zero > large; sleep 0.5", **limits).succeeded
     with pytest.raises(BuildFailedError, match="bytes of files"):
-        place.bash("head -c 50M /dev/zero > large; sleep 120", **limits)
+        runner.bash("head -c 50M /dev/zero > large; sleep 120", **limits)
 
 
-@pytest.mark.parametrize("place", ["docker"], indirect=True)
-def test_a_container_takes_its_volume_with_it(place):
-    engine = place.backend.client.api
-    with place.shell(on_disk=True):
-        mine = engine.containers(filters={"label": f"tffarm.worker={place.worker}"})
+@pytest.mark.parametrize("runner", ["docker"], indirect=True)
+def test_a_container_takes_its_volume_with_it(runner):
+    engine = runner.backend.client.api
+    with runner.shell(on_disk=True):
+        mine = engine.containers(filters={"label": f"tffarm.worker={runner.worker}"})
         volumes = {mount["Name"] for one in mine for mount in one["Mounts"] if mount["Destination"] == "/work"}
     assert volumes
     eventually(
@@ -148,12 +148,12 @@ def test_a_container_takes_its_volume_with_it(place):
     )
 
 
-@pytest.mark.parametrize("place", ["docker"], indirect=True)
-def test_a_containers_tmpfs_has_only_options_that_podman_takes_too(place):
-    engine = place.backend.client.api
-    with place.shell() as shell:
+@pytest.mark.parametrize("runner", ["docker"], indirect=True)
+def test_a_containers_tmpfs_has_only_options_that_podman_takes_too(runner):
+    engine = runner.backend.client.api
+    with runner.shell() as shell:
         assert shell.run(["touch", "/tmp/file", "/work/file"]).succeeded
-        container = engine.containers(filters={"label": f"tffarm.worker={place.worker}"})[0]
+        container = engine.containers(filters={"label": f"tffarm.worker={runner.worker}"})[0]
         mounts = engine.inspect_container(container)["HostConfig"]["Tmpfs"]
     options = {option.partition("=")[0] for text in mounts.values() for option in text.split(",")}
     assert options == {"rw", "exec", "nosuid", "nodev", "size", "mode"}

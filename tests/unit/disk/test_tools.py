@@ -12,7 +12,7 @@ def add(tools, name, size=100, evictable=True):
 
 
 def let_time_pass(root):
-    """An hour, and a second more for each entry than for the one after it."""
+    """Backdate the entries by an hour, and each by a second more than the one after it."""
     for age, entry in enumerate(sorted(root.glob("v1/*/*"), reverse=True)):
         os.utime(entry, (time.time() - 3600 - age,) * 2)
 

@@ -111,7 +111,7 @@ class _RemoteControl(bootsteps.StartStopStep):
     requires = (Connection,)
 
     def include_if(self, consumer: Any) -> bool:
-        """No other process can reach a broker in memory."""
+        """Enable this step only for Redis, since no other process can reach a broker in memory."""
         return bool(consumer.conninfo.transport.driver_type == "redis")
 
     def start(self, consumer: Any) -> None:

@@ -9,7 +9,7 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    """Playwright keeps an event loop running, in which other tests could not install their programs."""
+    """A browser. It is closed early, since other tests cannot install programs inside Playwright's event loop."""
     if not (program := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as launched:

@@ -22,7 +22,7 @@ KINDS = ["elf-gnu", "elf-sysv", "macho-chained", "macho-classic"]
 
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory, toolchain):
-    """Each uses an export of its own, so that its hash table or trie is walked too."""
+    """Binaries that each use an export of their own, so that the hash table or trie is walked too."""
     make = Binaries(tmp_path_factory.mktemp("samples"), toolchain)
     source = CALLS_F + "int _ZN3foo3barEv(void); void *p = _ZN3foo3barEv; int _ZN3foo3barEi;"
     elf = [make.versioned("libf.so", DEFINES_F, "F_1"), ORIGIN, "-Wl,--version-script=versions.map"]

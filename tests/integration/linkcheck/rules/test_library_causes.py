@@ -78,8 +78,8 @@ def test_a_missing_cuda_library_does_not_hide_the_projects_own_symbol(make):
 
 
 def test_the_command_for_a_missing_symlink_mends_it(make):
-    stand_in = make.library("old/libtensorflow_framework.so", "char _ZTIN10tensorflow8OpKernelE;")
-    op = make.library("op.so", USES_OP_KERNEL, stand_in)
+    stub = make.library("old/libtensorflow_framework.so", "char _ZTIN10tensorflow8OpKernelE;")
+    op = make.library("op.so", USES_OP_KERNEL, stub)
     make.path("my libs/libtensorflow_framework.so.1").symlink_to(framework("tensorflow", "1.15.5").framework)
     finding = only_error(check_in(make.path("my libs"), op), "missing-symlink")
     assert "-l:libtensorflow_framework.so.1" in finding.fix

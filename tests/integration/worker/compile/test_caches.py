@@ -1,4 +1,4 @@
-"""Speed may not change a result."""
+"""Precompiled headers and cached objects must not change a build's result."""
 
 import os
 from uuid import uuid4

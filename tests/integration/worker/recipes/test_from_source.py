@@ -38,7 +38,7 @@ SLOW_STEP = """\
 
 @pytest.fixture(scope="module")
 def source(web):
-    """The operator's setting."""
+    """The setting that says where TensorFlow's source is."""
     archive = gzip.compress(miniature_archive())
     for version in ("2.15.1", "2.19.1", "2.22.0"):
         web.add(f"/v{version}.tar.gz", archive)
@@ -163,13 +163,13 @@ def real_source():
         command = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
         mirror = subprocess.check_output(command, text=True).split()[0]
         (folder / "sources.list").write_text(f"deb-src [trusted=yes] {mirror} sid main\n")
-        places = {
+        paths = {
             "Etc::sourcelist": "sources.list",
             "Etc::sourceparts": "none",
             "State::lists": "lists",
             "Cache": "cache",
         }
-        apt = ["apt-get", *(f"-oDir::{name}={folder / place}" for name, place in places.items())]
+        apt = ["apt-get", *(f"-oDir::{name}={folder / path}" for name, path in paths.items())]
         subprocess.run([*apt, "update"], check=True, timeout=300)
         subprocess.run([*apt, "source", "--download-only", "tensorflow"], cwd=folder, timeout=300)
         (archive,) = folder.glob("tensorflow_2.14.1*.orig.tar.xz")

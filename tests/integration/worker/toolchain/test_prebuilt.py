@@ -8,7 +8,7 @@ USES_V = "int v(void);\nint f(void) { return v(); }\n"
 
 
 def build_archive(farm, folder, *libraries):
-    """As an archive, so that nothing is left out on the way."""
+    """Build the folder, sent as an archive so that the client leaves nothing out."""
     files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     entries = [{"name": name, "srcs": ["op.c"], "link": link} for name, link in libraries]
     return farm.client.build({"tensorflow": "2.19.1", "libraries": entries}, tar_of(files | {"op.c": USES_V}))
