@@ -49,3 +49,9 @@ def target_folder(
     """
     parts = [distribution, tensorflow, f"cuda-{cuda}" if cuda else "cpu", platform]
     return "-".join(part for part in parts if part)
+
+
+def is_target_folder(name: str) -> bool:
+    """Return whether `target_folder` gives this name for some platform. A matrix may add a number to it."""
+    platforms = "|".join(Platform)
+    return bool(re.fullmatch(rf"tensorflow[a-z\d-]*-\d[\w.]*-(cpu|cuda-[\d.]+)-({platforms})(-\d+)?", name))

@@ -1,7 +1,6 @@
 """Deciding which shared libraries and earlier outputs in a folder are inputs of the next build."""
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cache
@@ -10,9 +9,8 @@ from pathlib import Path
 from tffarm.client.output_records import OutputRecords
 from tffarm.client.packing.mentions import Mentions, read_text
 from tffarm.errors import InvalidInputError
+from tffarm.model.names import is_target_folder
 from tffarm.sources.file_names import SHARED_LIBRARY
-
-_TARGET_FOLDER = re.compile(r"tensorflow[a-z\d-]*-\d[\w.]*-(cpu|cuda-[\d.]+)-(linux|macos)-\w+(-\d+)?")
 
 
 class Prebuilt:
@@ -34,7 +32,7 @@ class Prebuilt:
 
     def is_output(self, path: Path) -> bool:
         is_library = bool(SHARED_LIBRARY.fullmatch(path.name))
-        return bool(self._record(path) or (is_library and _TARGET_FOLDER.fullmatch(path.parent.name)))
+        return bool(self._record(path) or (is_library and is_target_folder(path.parent.name)))
 
     def unused(self, files: Collection[Path], included: Collection[Path]) -> set[Path]:
         """Return the files to leave out. `included` are those that a negated pattern in a .tffarmignore includes."""
