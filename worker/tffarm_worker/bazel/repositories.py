@@ -20,7 +20,7 @@ def supply_repositories(
     tools: BuildTools, shell: Shell, tree: SourceTree, config: DriverConfig, bazel: Installation
 ) -> list[str]:
     """Put the repositories in the sandbox, whose sources are there already, and return Bazel's flags to use them."""
-    supplied = [path for path in _SUPPLIED.rglob("*") if path.is_file()]
+    supplied = [*_SUPPLIED.rglob("BUILD"), *_SUPPLIED.rglob("*.bzl")]
     files = {f"{name}/WORKSPACE": "" for name in (*_OVERRIDDEN, *_STUBS)}
     files |= {str(path.relative_to(_SUPPLIED)): path.read_text("utf-8") for path in supplied}
     files = {str(PurePosixPath(name).with_name("BUILD")): "" for name in files} | files
