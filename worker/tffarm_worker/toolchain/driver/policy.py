@@ -44,12 +44,9 @@ _OVERRIDDEN_EVERYWHERE = _by_flag(
         "the farm links the device code and CUDA's static runtime itself": ("-lto", "-dlto", "-Xnvlink", "-cudart"),
     }
 )
-_OVERRIDDEN_IN_AN_OPS_LINK = _by_flag(
-    {
-        "the farm links a shared library, with the C and C++ runtimes that TensorFlow uses": (
-            *("-static", "-static-libstdc++", "-nostdlib", "-nostdlib++", "-nodefaultlibs", "-nostartfiles"),
-        ),
-    }
+_SHARES_RUNTIMES = "the farm links a shared library, with the C and C++ runtimes that TensorFlow uses"
+_OVERRIDDEN_IN_AN_OPS_LINK = dict.fromkeys(
+    ("-static", "-static-libstdc++", "-nostdlib", "-nostdlib++", "-nodefaultlibs", "-nostartfiles"), _SHARES_RUNTIMES
 )
 # With most of these, code that includes TensorFlow's headers links, loads and then misbehaves.
 _OVERRIDDEN_WITH_TENSORFLOW = _OVERRIDDEN_IN_AN_OPS_LINK | _by_flag(
@@ -135,12 +132,12 @@ def link_flags(flags: Sequence[Flag]) -> LinkFlags:
     for flag in flags:
         supplied = _supplied(flag)
         # A runtime that is named by its file is the project's own, such as a prebuilt -l:libcudart.so.12.
-        # Only an op may not have a static one, such as -l:libstdc++.a.
-        is_own_runtime = str(flag).startswith("-l:") and not (is_op and str(flag).endswith(".a"))
-        if supplied is Supplied.TENSORFLOW or (supplied is Supplied.RUNTIME and not is_own_runtime):
+        is_own_runtime = supplied is Supplied.RUNTIME and str(flag).startswith("-l:")
+        if supplied in (Supplied.TENSORFLOW, Supplied.RUNTIME) and not is_own_runtime:
             continue
-        if is_op and flag.name in _OVERRIDDEN_IN_AN_OPS_LINK:
-            result.overrides.append(Override(flag, _OVERRIDDEN_IN_AN_OPS_LINK[flag.name]))
+        is_static_runtime = is_own_runtime and str(flag).endswith(".a")
+        if is_op and (is_static_runtime or flag.name in _OVERRIDDEN_IN_AN_OPS_LINK):
+            result.overrides.append(Override(flag, _SHARES_RUNTIMES))
         else:
             result.kept.append(flag)
     return result

@@ -134,7 +134,7 @@ def test_an_ops_link_loses_the_libraries_that_must_come_last_and_keeps_the_rest_
 
     assert (flags.is_shared, flags.uses_tensorflow) == (True, True)
     assert words_of(flags.kept) == ["-shared", "a.o", "-Wl,--start-lib", "b.lo", "-lz", "-lpthread"]
-    assert overridden(flags) == ["-static-libstdc++"]
+    assert overridden(flags) == ["-l:libstdc++.a", "-static-libstdc++"]
 
 
 @pytest.mark.parametrize("kind", ["-shared", "-ltensorflow_framework"])
