@@ -84,7 +84,7 @@ def test_nothing_goes_for_room_that_was_just_built_or_where_that_is_turned_off(d
     with opened(disk, **settings) as farm:
         builds = store(farm, 12)
         fill(disk, leaving=2 * MIB)
-        maintenance._Housekeeper(farm).tidy_store()
+        maintenance._Maintenance(farm).trim_the_store()
         with pytest.raises(DiskFullError):
             farm.blobs.put([bytes(2 * MIB)])
         assert live(farm, builds) == builds
@@ -93,13 +93,13 @@ def test_nothing_goes_for_room_that_was_just_built_or_where_that_is_turned_off(d
 @pytest.mark.parametrize(("count", "pins", "kept"), [(3, 0, 3), (12, 11, 12), (20, 0, 10)])
 def test_a_program_that_keeps_filling_the_disk_does_not_empty_the_store(disk, count, pins, kept):
     with opened(disk) as farm:
-        builds, keeper = store(farm, count), maintenance._Housekeeper(farm)
+        builds, keeper = store(farm, count), maintenance._Maintenance(farm)
         for build in builds[:pins]:
             set_pinned(farm.database, build, pinned=True)
         for _ in range(8):
             fill(disk)
             keeper._make_room_at = 0
-            keeper.tidy_store()
+            keeper.trim_the_store()
         assert live(farm, builds) == builds[-kept:]
 
 
