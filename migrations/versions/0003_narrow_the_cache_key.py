@@ -32,6 +32,8 @@ _SUBMISSIONS = sa.table("submissions", sa.column("build_id"), sa.column("warning
 def upgrade() -> None:
     op.add_column("builds", sa.Column("checker", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("submissions", sa.Column("warnings", sa.JSON(none_as_null=True), nullable=True))
+    op.drop_index("ix_submissions_build_id", "submissions")
+    op.create_index("ix_submissions_build_id_submitter_id", "submissions", ["build_id", "submitter", "id"])
     op.drop_index("ix_builds_live_key", "builds")
     _rewrite_builds(op.get_bind())
     op.create_index(

@@ -117,10 +117,10 @@ class SubmissionRow(Base):
     """Who asked for a build, and when."""
 
     __tablename__ = "submissions"
-    __table_args__ = (Index(None, "created_at", "cached"),)
+    __table_args__ = (Index(None, "created_at", "cached"), Index(None, "build_id", "submitter", "id"))
 
     id: Mapped[int] = mapped_column(_Serial, primary_key=True)
-    build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"), index=True)
+    build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"))
     submitter: Mapped[str]
     cached: Mapped[bool]
     warnings: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))

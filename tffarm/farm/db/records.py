@@ -56,10 +56,12 @@ def for_submitter(
     database: Database, builds: Sequence[Build], submitter: str, submission: int | None = None
 ) -> list[Build]:
     """Add to each build the warnings of this submitter's request for it: the one named, or else the latest."""
-    own = [SubmissionRow.build_id.in_([build.id for build in builds]), SubmissionRow.submitter == submitter]
+    own = [SubmissionRow.build_id == BuildRow.id, SubmissionRow.submitter == submitter]
     if submission is not None:
         own.append(SubmissionRow.id == submission)
-    latest = select(func.max(SubmissionRow.id)).where(*own).group_by(SubmissionRow.build_id).correlate(None)
+    # A subquery for each build reads one entry of the index, where GROUP BY would read one for every hit so far.
+    of_one = select(func.max(SubmissionRow.id)).where(*own).correlate(BuildRow).scalar_subquery()
+    latest = select(of_one).where(BuildRow.id.in_([build.id for build in builds]))
     with database() as session:
         rows = {row.build_id: row for row in session.scalars(select(SubmissionRow).where(SubmissionRow.id.in_(latest)))}
 
