@@ -58,6 +58,8 @@ def _rewrite_builds(connection: sa.Connection) -> None:
         connection.execute(sa.update(_BUILDS).where(this).values(plan=plan, key=key, checker=plan["checker"]))
         if build.plan["warnings"]:
             _move_warnings(connection, build, build.plan["warnings"])
+        if build.kind == "op" and plan["revision"] == 1:
+            _record_bundled(connection, build)
 
 
 def _new_plan(connection: sa.Connection, build: sa.Row[Any]) -> Json:
@@ -124,6 +126,15 @@ def _result(connection: sa.Connection, variant: Json) -> Json:
 def _artifacts(connection: sa.Connection, build_id: str) -> list[sa.Row[Any]]:
     query = sa.select(_ARTIFACTS).where(_ARTIFACTS.c.build_id == build_id).order_by(_ARTIFACTS.c.position)
     return list(connection.execute(query))
+
+
+def _record_bundled(connection: sa.Connection, build: sa.Row[Any]) -> None:
+    """Add an op's bundled libraries to its inputs, as later builds do. A re-check tells them from its ops by that."""
+    built = {f"{library['name']}.so" for library in build.plan["job"]["libraries"]}
+    bundled = {f"bundled/{one.name}": one.sha256 for one in _artifacts(connection, build.id) if one.name not in built}
+    if bundled:
+        provenance = build.provenance | {"inputs": build.provenance["inputs"] | bundled}
+        connection.execute(sa.update(_BUILDS).where(_BUILDS.c.id == build.id).values(provenance=provenance))
 
 
 def _move_warnings(connection: sa.Connection, build: sa.Row[Any], planned: list[Json]) -> None:

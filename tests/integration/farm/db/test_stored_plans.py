@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import MetaData, create_engine, select
+from sqlalchemy import MetaData, create_engine, select, text
 
 from tests.harness.farms import serve
 from tests.harness.ops import codes, succeeded
@@ -19,11 +19,13 @@ from tests.harness.quick_builds import assert_whole
 from tffarm.disk.backports import tarfile
 from tffarm.farm.db.database import MIGRATIONS_DIR, connect
 from tffarm.farm.db.models import BuildRow
+from tffarm.farm.db.records import get_result
 from tffarm.farm.instance import open_farm
 from tffarm.farm.planning.planner import read_plan
 from tffarm.model.kinds import KINDS
 from tffarm.settings import Settings
 from tffarm.targets.packages import pinned
+from tffarm_worker.verify.binaries import Binaries
 
 
 @dataclass
@@ -101,6 +103,25 @@ def test_every_plan_is_one_that_a_worker_reads_and_has_its_key(stored):
     # The PTX for such a GPU changed after the first release.
     is_first_release = plans["op"].checker == 1
     assert plans["source build for sm_90a"].revision == (1 if is_first_release else 2)
+
+
+@pytest.mark.parametrize("stored", ["0001"], indirect=True)
+def test_a_recheck_knows_the_bundled_libraries_of_the_first_release(stored):
+    """That release did not record them. Checked as if they were ops, those that need another would fail."""
+    engine = connect(stored.database_url)
+    with engine.begin() as connection:
+        copy = "SELECT build_id, 'libf.so', 1, sha256, size, link_check FROM artifacts WHERE build_id = :id"
+        insert = f"INSERT INTO artifacts (build_id, name, position, sha256, size, link_check) {copy}"
+        connection.execute(text(insert), {"id": stored.ids["op against a source build"]})
+    engine.dispose()
+
+    farm = open_farm(Settings.model_construct(data_dir=stored.folder, database_url=stored.database_url))
+    result = get_result(farm.database, stored.ids["op against a source build"])
+    farm.database.kw["bind"].dispose()
+
+    names = [artifact.name for artifact in result.artifacts]
+    binaries = Binaries.of_stored(stored.folder, names, result.inputs)
+    assert (binaries.built, binaries.bundled) == (names[:1], ["libf.so"])
 
 
 def test_a_result_is_reused_only_if_its_recipe_is_unchanged_and_warnings_stay_with_their_request(stored):
