@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
+from celery.concurrency.base import BasePool, apply_target
 from celery.worker.request import Request
 from kombu import Message
 
@@ -23,6 +26,28 @@ logger = logging.getLogger(__name__)
 class _Claim:
     attempt: Attempt
     on_end: Callable[[], None]
+
+
+class _DaemonThreadPool(BasePool):
+    """A Celery pool whose threads do not keep the process alive.
+
+    Python joins the threads of Celery's own pool at exit, so a build that hangs in a download would hold up a stop.
+    """
+
+    def on_start(self) -> None:
+        self._calls: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        for _ in range(self.limit):
+            Thread(target=self._run_calls, name="build", daemon=True).start()
+
+    def on_apply(self, *arguments: Any, **options: Any) -> None:
+        self._calls.put(partial(apply_target, *arguments, **options))
+
+    def _run_calls(self) -> None:
+        while True:
+            try:
+                self._calls.get()()
+            except Exception:
+                logger.exception("Celery could not run a task.")
 
 
 class CeleryWorker:
@@ -53,7 +78,7 @@ class CeleryWorker:
         self._dispatchers: list[Dispatcher] = []
         self._controller: Any = self._app.WorkController(
             hostname=name,
-            pool_cls="threads",
+            pool_cls=_DaemonThreadPool,
             concurrency=threads,
             consumer_cls=BuildConsumer,
             use_eventloop=False,
