@@ -5,6 +5,7 @@ import json
 from typing import ClassVar, Literal
 
 from pydantic import BaseModel, Field, SerializeAsAny
+from pydantic.main import IncEx
 
 from tffarm.linkcheck import report
 from tffarm.linkcheck.report import Finding, LinkCheck
@@ -77,8 +78,8 @@ class StoredResult(BaseModel, frozen=True):
 class Job(BaseModel, frozen=True, extra="forbid"):
     """The part of a plan that is particular to its kind. Each kind has a subclass."""
 
-    outside_key: ClassVar[frozenset[str]] = frozenset()
-    """The fields that cannot alter an artifact, and so are no part of the cache key."""
+    outside_key: ClassVar[IncEx] = {}
+    """The fields that are no part of the cache key, in the form of pydantic's `exclude`."""
 
     kind: str
 
@@ -115,7 +116,7 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     def key(self) -> str:
         """The digest of all that can alter an artifact."""
         fields = self.model_dump(mode="json", exclude={"job", "checker", "recheck"})
-        fields["job"] = self.job.model_dump(mode="json", exclude=set(self.job.outside_key))
+        fields["job"] = self.job.model_dump(mode="json", exclude=self.job.outside_key)
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel
+from pydantic.main import IncEx
 
 from tffarm.errors import ConflictError
 from tffarm.model.names import target_folder
@@ -50,7 +51,8 @@ class WheelContents:
 class WheelJob(Job, frozen=True):
     """The job of the kind `wheel`. It is not in its planner module, since the wheel index reads it too."""
 
-    outside_key: ClassVar[frozenset[str]] = frozenset({"results"})
+    # The worker's warnings go into the wheel's report, and builds of the same libraries can differ in them.
+    outside_key: ClassVar[IncEx] = {"results": {"__all__": StoredResult.model_fields.keys() - {"warnings"}}}
 
     kind: Literal["wheel"] = "wheel"
     name: str

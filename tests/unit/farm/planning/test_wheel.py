@@ -35,6 +35,12 @@ def test_the_key_holds_the_libraries_and_nothing_that_a_checker_said_of_them():
     assert plain.key == rechecked.key != other.key
 
 
+def test_the_same_libraries_with_other_warnings_of_the_worker_get_a_report_of_their_own():
+    (plain,) = wheels_of(finished_build("a"))
+    (warned,) = wheels_of(finished_build("b", warnings=[finding("flag-overridden")]))
+    assert (plain.key != warned.key, plain.job.contents) == (True, warned.job.contents)
+
+
 def test_a_version_is_kept_for_the_same_libraries_and_raised_for_others():
     first = wheels_of(finished_build(), version="1.4")
     changed = finished_build(files={"op.so": "changed"})
