@@ -23,9 +23,11 @@ def follow(client: Client, build: Build) -> Build:
     if build.notice:
         print(build.notice, file=sys.stderr)
     if not build.state.has_ended:
-        # The log is shared with others, so it lacks the warnings that planning gave this request.
-        for warning in build.warnings:
-            print(f"{warning.severity}: {warning.message}".translate(CONTROLS), file=sys.stderr)
+        # The log is shared, so it lacks this request's own warnings. Those of a build that somebody else has started
+        # are mixed with the worker's, which the log does have, so they are left to the final report.
+        if not (build.cached and build.attempts):
+            for warning in build.warnings:
+                print(f"{warning.severity}: {warning.message}".translate(CONTROLS), file=sys.stderr)
         with cancelling_on_interrupt(client, [build]):
             try:
                 for text in client.log(build.id, follow=True):

@@ -21,14 +21,14 @@ def pin_build(farm: FarmDep, caller: Admin, build_id: str) -> Build:
     """Pin a build, so that it is never evicted."""
     records.get_state(farm.database, build_id)
     evictions.set_pinned(farm.database, build_id, pinned=True)
-    return records.get_build(farm.database, build_id)
+    return records.get_build_for(farm.database, build_id, caller.name)
 
 
 @router.delete("/builds/{build_id}/pin")
 def unpin_build(farm: FarmDep, caller: Admin, build_id: str) -> Build:
     records.get_state(farm.database, build_id)
     evictions.set_pinned(farm.database, build_id, pinned=False)
-    return records.get_build(farm.database, build_id)
+    return records.get_build_for(farm.database, build_id, caller.name)
 
 
 @router.post("/storage/gc")

@@ -34,6 +34,7 @@ def test_each_request_keeps_its_warnings_while_it_waits_and_afterwards(farm):
     pages = [farm.http.get(f"/builds/{build.id}", params={"submission": build.submission}).text for build in builds]
     assert [[flag for flag in ("-L/first", "-L/second") if flag in page] for page in pages] == own
     assert flags_in(farm.client.get(builds[0].id).warnings) == ["-L/second"]
+    assert flags_in(farm.client.admin.unpin(builds[0]).warnings) == ["-L/second"]
     assert "-L/" not in "".join(farm.client.log(builds[0]))
 
 
