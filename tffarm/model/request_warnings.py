@@ -11,7 +11,9 @@ def with_request_warnings(build: Build, warnings: Sequence[Finding], submission:
 
     A report carries warnings because it travels with its library, and so that its verdict shows them.
     """
-    own = [warning for number, warning in enumerate(warnings) if warning not in (*warnings[:number], *build.warnings)]
+    shared = {warning.model_dump_json() for warning in build.warnings}
+    distinct = {warning.model_dump_json(): warning for warning in warnings}
+    own = [warning for text, warning in distinct.items() if text not in shared]
     if not own:
         return build.model_copy(update={"submission": submission})
 
@@ -19,8 +21,8 @@ def with_request_warnings(build: Build, warnings: Sequence[Finding], submission:
         # A report on a program or on libtensorflow itself names no TensorFlow.
         if report.target.tensorflow is None:
             return report
-        of_checker = [finding for finding in report.findings if finding not in build.warnings]
-        of_worker = [finding for finding in report.findings if finding in build.warnings]
+        of_checker = [finding for finding in report.findings if finding.model_dump_json() not in shared]
+        of_worker = [finding for finding in report.findings if finding.model_dump_json() in shared]
         known = {finding.code for finding in of_checker}
         findings = [*of_checker, *(warning for warning in own if warning.code not in known), *of_worker]
         verdict = "fail" if report.verdict == "fail" else verdict_of(findings)
