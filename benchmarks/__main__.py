@@ -5,17 +5,17 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import compiling, serving
+from benchmarks import builds, server
 
 ROWS = {
-    "op": compiling.new_op,
-    "project": compiling.project,
-    "cuda": compiling.cuda,
-    "hit": serving.http_hit,
-    "command": serving.command_hit,
-    "framework": serving.framework,
-    "download": serving.download,
-    "cancel": serving.cancel,
+    "op": builds.new_op,
+    "project": builds.project,
+    "cuda": builds.cuda,
+    "hit": server.http_hit,
+    "command": server.command_hit,
+    "framework": server.framework,
+    "download": server.download,
+    "cancel": server.cancel,
 }
 
 os.environ["TFFARM_LOG_LEVEL"] = "warning"

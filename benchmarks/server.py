@@ -15,8 +15,8 @@ from uuid import uuid4
 import docker
 from sqlalchemy import insert, select
 
-from benchmarks.compiling import VERSION, by_hand
-from benchmarks.timing import medians, row, run
+from benchmarks.builds import VERSION, by_hand
+from benchmarks.measurements import medians, row, run
 from tests.harness.farms import environment, serve
 from tests.harness.ops import RUNNING_MAX, built, succeeded
 from tests.harness.pythons import programs

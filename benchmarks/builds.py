@@ -1,6 +1,6 @@
 """Building ops, from the request to the downloaded bytes, against compiling them by hand."""
 
-from benchmarks.timing import medians, row, run
+from benchmarks.measurements import medians, row, run
 from tests.harness.farms import EXAMPLES, serve
 from tests.harness.ops import RUNNING_MAX, succeeded, unique_c
 from tests.harness.releases import local_release
