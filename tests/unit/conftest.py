@@ -12,6 +12,11 @@ def offline(monkeypatch, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     for variable in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "TFFARM_TOOLS_DIR"):
         monkeypatch.setenv(variable, str(home / variable.lower()))
+    # Native clients, such as rattler's, use no Python socket. They get a proxy that does not exist.
+    for variable in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
+        monkeypatch.setenv(variable, "http://127.0.0.1:0")
+    for variable in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(variable, "127.0.0.1,localhost")
     connect = socket.socket.connect
 
     def connect_to_loopback(self, address):
