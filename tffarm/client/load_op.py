@@ -90,12 +90,8 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
 
 
 def _upload_limits(client: "Client | None") -> UploadLimits | None:
-    if client:
-        return client.limits(timeout=_SECONDS_TO_CONNECT)
-    from tffarm.client.connection import connect
-
-    with connect() as default:
-        return default.limits()
+    with _farm(client) as farm:
+        return farm.limits(timeout=_SECONDS_TO_CONNECT) if client else farm.limits()
 
 
 def running_target(tensorflow: Any) -> dict[str, Any]:
