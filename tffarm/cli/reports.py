@@ -1,6 +1,7 @@
 """Prints link checks and findings. Everything is a Rich `Text`, so no name or message is read as markup."""
 
 from collections.abc import Iterable, Iterator
+from textwrap import indent
 
 from rich.console import Console
 from rich.padding import Padding
@@ -50,6 +51,8 @@ def print_findings(findings: Iterable[Finding], console: Console) -> None:
         console.print(Text.assemble("  ", _text(finding.message)), soft_wrap=True)
         if finding.fix:
             console.print(Text.assemble("  ", ("Fix: ", "bold"), _text(finding.fix)), soft_wrap=True)
+        if finding.snippet:
+            console.print(_text(f"\n{indent(finding.snippet.rstrip(), '    ')}"), soft_wrap=True)
 
 
 def _text(value: str, style: str = "") -> Text:

@@ -22,6 +22,8 @@ class Finding(BaseModel, frozen=True):
     message: str
     fix: str
     symbols: list[str] = []
+    snippet: str | None = Field(default=None, exclude_if=lambda snippet: snippet is None)
+    """Text that the fix refers to, to be copied as it is: a file's content or a command line."""
 
 
 class CheckTarget(BaseModel, frozen=True):

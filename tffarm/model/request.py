@@ -82,6 +82,12 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
     cuda_compiler: Literal["nvcc", "clang"] = "nvcc"
     sources: InlineSources | None = None
     libraries: Annotated[list[Library], Field(min_length=1, max_length=100)] | None = None
+    packages: Words | None = None
+    compiler: Literal["clang", "gcc"] | None = None
+    patches: Words | None = None
+    command: Annotated[str, Field(min_length=1, max_length=65536)] | None = None
+    artifacts: Annotated[Words, Field(min_length=1)] | None = None
+    python: Annotated[str, matching(r"[23]\.[0-9]{1,2}", 'write a version such as "3.11"')] | None = None
     outputs: Annotated[list[Output], Field(min_length=1)] | None = None
     targets: Words | None = None
     tests: Words | None = None

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from threading import BoundedSemaphore
 
-from tffarm.results import FailureKind
 from tffarm.settings import GIB, Settings
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.compile.compilations import Compilation
@@ -17,7 +16,7 @@ from tffarm_worker.compile.header_cache import choose_headers, header_flags
 from tffarm_worker.compile.nvcc_stages import stages_of
 from tffarm_worker.compile.object_cache import ObjectCache
 from tffarm_worker.context.build import BuildContext
-from tffarm_worker.context.failures import failed
+from tffarm_worker.context.failures import failed_to_compile
 from tffarm_worker.context.shell import SOURCES, Outcome, Shell
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.driver import clang_cuda
@@ -49,10 +48,9 @@ def compile_all(context: BuildContext, shell: Shell, tree: SourceTree, compilati
     if all(are_safe(compilation.compiler.flags) for compilation in missing):
         compiled = {stem: outcome.output for stem, outcome in outcomes.items() if outcome.succeeded}
         cache.store(compiled, [c for c in missing if c.stem in compiled and c.lists_dependencies])
-    for compilation in missing:
-        if (outcome := outcomes.get(compilation.stem)) and not outcome.succeeded:
-            message = f"{compilation.source} does not compile."
-            raise failed(FailureKind.COMPILE, message, outcome.output, tensorflow=context.plan.target.tensorflow)
+    errors = {c.source: outcomes[c.stem].output for c in missing if not outcomes[c.stem].succeeded}
+    if errors:
+        raise failed_to_compile(errors, context.plan.target.tensorflow)
 
 
 def compilers_at_once(settings: Settings) -> int:
@@ -84,15 +82,13 @@ class _Batch:
         self._outcomes: dict[str, Outcome] = {}
 
     def run(self) -> dict[str, Outcome]:
-        """Compile the files, and return the outcomes by stem. After a failure, no further file is begun."""
+        """Compile the files, and return the outcomes by stem."""
         with ThreadPoolExecutor(self._jobs) as pool:
             # The slowest go first.
             list(pool.map(self._compile, sorted(self._compilations, key=lambda c: c.compiler.language != "cuda")))
         return self._outcomes
 
     def _compile(self, compilation: Compilation) -> None:
-        if not all(outcome.succeeded for outcome in list(self._outcomes.values())):
-            return
         header = self._headers.get(compilation.stem)
         how = " with a precompiled header" if header else ""
         self._progress(f"Compiling {compilation.source}{how}")

@@ -1,6 +1,7 @@
 """The exceptions that end an attempt, and the reading of a failed tool's output."""
 
 import re
+from collections.abc import Mapping
 
 from tffarm.linkcheck.explanations import explain
 from tffarm.results import Failure, FailureKind
@@ -44,6 +45,12 @@ def failed(kind: FailureKind, message: str, output: str = "", *, tensorflow: str
     quoted = f"{message}\n{_first_errors(output)}" if output.strip() else message
     findings = explain(output, tensorflow=tensorflow) if output.strip() else []
     return BuildFailedError(Failure(kind=kind, message=quoted, findings=findings))
+
+
+def failed_to_compile(outputs: Mapping[str, str], tensorflow: str) -> BuildFailedError:
+    """Return the error for files that do not compile, given the compiler's output for each by its path."""
+    subject = f"{', '.join(outputs)} {'does' if len(outputs) == 1 else 'do'} not compile."
+    return failed(FailureKind.COMPILE, subject, "\n".join(outputs.values()), tensorflow=tensorflow)
 
 
 def tells_of_full_disk(output: str) -> bool:
