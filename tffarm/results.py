@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ByteSize, Field
 
-from tffarm.linkcheck.report import Finding, LinkCheck
+from tffarm.linkcheck.report import Finding, LinkCheck, Severity
 from tffarm.platforms import Platform
 
 
@@ -57,10 +57,24 @@ class Artifact(BaseModel, frozen=True):
     link_check: LinkCheck
 
 
+class Diagnostic(BaseModel, frozen=True):
+    """One message of a compiler."""
+
+    file: str
+    """The path in the sources or, for one of TensorFlow's headers, as an #include spells it."""
+    line: int
+    column: int | None = None
+    """None where the compiler gives none, as nvcc does."""
+    severity: Severity
+    message: str
+
+
 class Failure(BaseModel, frozen=True):
     kind: FailureKind
     message: str
     findings: list[Finding] = []
+    diagnostics: list[Diagnostic] = []
+    """What the compilers said about the files that do not compile. There are at most 500, with errors kept first."""
     link_check: LinkCheck | None = None
     """The link check of the library that failed, if the build got that far."""
 
