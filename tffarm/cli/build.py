@@ -34,6 +34,24 @@ def build(
     distribution: Annotated[list[str] | None, options.DISTRIBUTION] = None,
     gpu_architectures: options.GpuArchitectures = None,
     cuda_compiler: options.CudaCompiler = None,
+    command: Annotated[
+        str | None, typer.Option(metavar="LINE", help="Run the project's own build, such as make, in the sandbox.")
+    ] = None,
+    artifact: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="A file of --command to keep. Default: every shared library that it made."
+        ),
+    ] = None,
+    package: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPEC", help="A conda-forge package to build with, such as 'zlib 1.3.*'."),
+    ] = None,
+    compiler: Annotated[str | None, typer.Option(metavar="NAME", help="clang (the default) or gcc.")] = None,
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="VERSION", help="Such as 3.11: whose wheel to build against, and run --command with."),
+    ] = None,
     request: Annotated[Path | None, typer.Option(metavar="FILE", help="More fields of the request, as JSON.")] = None,
     output: options.Output = Path(),
     wheel: Annotated[bool, typer.Option("--wheel", help="Pack the libraries as a wheel for each platform.")] = False,
@@ -47,6 +65,8 @@ def build(
     """Build op libraries, and download them. Options win over a tffarm.toml among the sources."""
     fields = _read_request(request) if request else {}
     fields |= options.gpu_fields(gpu_architectures, cuda_compiler)
+    given = {"command": command, "artifacts": artifact, "packages": package, "compiler": compiler, "python": python}
+    fields |= {name: value for name, value in given.items() if value is not None}
     axes = [_axis(values) for values in (tensorflow, cuda, platform, distribution)]
     requests = [fields | options.target_fields(*values) for values in itertools.product(*axes)]
 
