@@ -10,10 +10,14 @@ from pathlib import Path
 from tffarm.client.output_records import OutputRecords, fingerprint, link_fingerprint
 from tffarm.disk.atomic import Staged, staged
 from tffarm.errors import ConflictError, InvalidInputError
+from tffarm.model.artifact_names import is_artifact_name
 from tffarm.results import Artifact, Build
+from tffarm.sources.file_names import SHARED_LIBRARY
 
 _LINKED = "linked/"
 """The prefix that marks a prebuilt library from the sources among a build's provenance inputs."""
+_BUNDLED = "bundled/"
+"""The prefix that marks an artifact there that the build did not make."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Download:
 
     @property
     def path(self) -> Path:
-        return self.folder / (self.link_name or self.file_name)
+        return (self.folder / self.artifact.name).with_name(self.link_name or self.file_name)
 
     @property
     def fingerprint(self) -> str:
@@ -55,14 +59,9 @@ class Writer:
     def write(self, downloads: Sequence[Download]) -> None:
         """Write all the downloads or none: every path is checked and every file fetched before any is replaced."""
         records = OutputRecords()
+        _refuse(filter(None, map(_obstacle_on_the_way, downloads)))
         missing = [download for download in _deduplicate(downloads) if not _is_in_place(download)]
-        reasons = (self._obstacle(download, records) for download in missing)
-        obstacles = [reason for reason in reasons if reason]
-        if obstacles:
-            raise ConflictError(
-                f"{' '.join(obstacles)} Nothing was written. Move or delete what is in the way, or choose another "
-                "folder. The build is cached."
-            )
+        _refuse(filter(None, (self._obstacle(download, records) for download in missing)))
         with ExitStack() as cleanup:
             partials = [self._stage(download, cleanup) for download in missing]
             for download, partial in zip(missing, partials, strict=True):
@@ -106,8 +105,8 @@ class Writer:
 
     def _stage(self, download: Download, cleanup: ExitStack) -> Staged:
         with _write_errors(download.path):
-            download.folder.mkdir(parents=True, exist_ok=True)
-            partial = cleanup.enter_context(staged(download.folder))
+            download.path.parent.mkdir(parents=True, exist_ok=True)
+            partial = cleanup.enter_context(staged(download.path.parent))
             if download.link_name:
                 partial.path.symlink_to(download.file_name)
             else:
@@ -117,10 +116,33 @@ class Writer:
         return partial
 
 
+def _refuse(obstacles: Iterable[str]) -> None:
+    if sentences := " ".join(dict.fromkeys(obstacles)):
+        raise ConflictError(
+            f"{sentences} Nothing was written. Move or delete what is in the way, or choose another folder. "
+            "The build is cached."
+        )
+
+
+def _obstacle_on_the_way(download: Download) -> str | None:
+    """Return the reason that the folders in an artifact's name cannot be used, or None. A link could lead anywhere."""
+    if not is_artifact_name(download.artifact.name):
+        raise InvalidInputError(f"The farm names a file {download.artifact.name!r}, which is no artifact's name.")
+    folder = download.folder
+    for part in download.artifact.name.split("/")[:-1]:
+        folder /= part
+        with _write_errors(folder):
+            if folder.is_symlink():
+                return f"{folder} is a link, and no download is written through one."
+            if folder.exists() and not folder.is_dir():
+                return f"{folder} is a file, where an output needs a folder."
+    return None
+
+
 def _deduplicate(downloads: Sequence[Download]) -> list[Download]:
     by_path: dict[Path, Download] = {}
     for download in downloads:
-        first = by_path.setdefault(Path(os.path.realpath(download.folder), download.path.name), download)
+        first = by_path.setdefault(Path(os.path.realpath(download.path.parent), download.path.name), download)
         if first.fingerprint != download.fingerprint:
             raise ConflictError(f"Two different files would both be {download.path}, so nothing was written.")
     return list(by_path.values())
@@ -141,12 +163,17 @@ def _is_op_library(download: Download) -> bool:
     build, artifact = download.build, download.artifact
     if build.kind == "bazel":
         return not download.link_name and not _may_be_a_copy(artifact, build)
+    if build.kind == "command":
+        return (
+            bool(SHARED_LIBRARY.fullmatch(artifact.name))
+            and f"{_BUNDLED}{artifact.name}" not in build.provenance.inputs
+        )
     return build.kind == "op" and not download.link_name and not _is_copy(artifact, build)
 
 
 def _is_copy(artifact: Artifact, build: Build) -> bool:
     """Return whether the artifact is an unchanged copy of one of the build's inputs."""
-    return build.kind == "op" and artifact.sha256 in build.provenance.inputs.values()
+    return build.kind in ("op", "command") and artifact.sha256 in build.provenance.inputs.values()
 
 
 def _may_be_a_copy(artifact: Artifact, build: Build) -> bool:
@@ -155,7 +182,8 @@ def _may_be_a_copy(artifact: Artifact, build: Build) -> bool:
     Not every build lists its libraries among its inputs, but each bundled library is a dependency of another artifact.
     """
     needed = {posixpath.basename(one.name) for other in build.artifacts for one in other.link_check.dependencies}
-    return _is_copy(artifact, build) or (build.kind in ("op", "bazel") and artifact.name in needed)
+    is_needed = posixpath.basename(artifact.name) in needed
+    return _is_copy(artifact, build) or (build.kind in ("op", "bazel") and is_needed)
 
 
 @contextmanager

@@ -196,11 +196,11 @@ class Client:
     def download(
         self, artifact: Artifact, folder: Path | str, progress: Callable[[int], object] = lambda size: None
     ) -> Path:
-        """Download an artifact into a folder, and return its path. `progress` is called with each chunk's size.
+        """Download an artifact to its name below a folder, and return its path.
 
-        The file appears only once it is complete and its digest is verified. It replaces an existing file only if that
-        is an earlier output, or if the artifact is an op library of a build that this client submitted. Anything else
-        raises `ConflictError`.
+        `progress` is called with each chunk's size. The file appears only once it is complete and its digest is
+        verified. It replaces an existing file only if that is an earlier output, or if the artifact is an op library
+        of a build that this client submitted. Anything else raises `ConflictError`.
         """
         address = re.fullmatch(r"/v1/builds/([^/]+)/artifacts/.+", artifact.url)
         if not address:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
+from tffarm.model.artifact_names import is_artifact_name
 from tffarm.model.kinds import KINDS
 from tffarm.model.parsing import MAX_PROBLEMS, RequestModel, describe_problem, matching
 from tffarm.platforms import Platform
@@ -33,6 +34,20 @@ def _cuda(value: object) -> object:
     return None if value is False or value == "cpu" else value
 
 
+def _library_path(name: str) -> str:
+    if not is_artifact_name(f"{name}.so"):
+        raise ValueError(f"{name[:100]!r} is too long, or leads into .git")
+    return name
+
+
+LibraryName = Annotated[
+    str,
+    matching(
+        r"(\.?\w[\w .+-]{0,99}/)*\w[\w .+-]{0,99}",
+        "use up to 100 letters, digits, spaces and . _ + -, after any folders, as in pkg/ops/_warp",
+    ),
+    AfterValidator(_library_path),
+]
 Word = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
 Words = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]], Field(max_length=2000)
@@ -47,7 +62,7 @@ class Override(RequestModel):
 
 
 class Library(RequestModel):
-    name: Annotated[str, matching(r"\w[\w .+-]{0,99}", "use up to 100 letters, digits, spaces and . _ + -")]
+    name: LibraryName
     srcs: Words = Field(min_length=1)
     exclude: Words = []
     include_dirs: Words = []
@@ -100,6 +115,9 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
         repeated = {name for name in names if names.count(name) > 1}
         if repeated:
             raise ValueError(f"two libraries are named {min(repeated)}")
+        for file in (f"{name.removesuffix('.so')}.so" for name in names):
+            if any(name.startswith(f"{file}/") for name in names):
+                raise ValueError(f"{file} is both a library and the folder of another")
         return self
 
 

@@ -1,5 +1,6 @@
 """The pages that list builds and show one build."""
 
+import posixpath
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -95,9 +96,9 @@ def send_log(farm: FarmDep, caller: PageReader, build_id: str) -> Response:
     return StreamingResponse(stream_log(farm.database, build_id, follow=False), 200, HEADERS, "text/plain")
 
 
-@router.get("/builds/{build_id}/artifacts/{name}")
+@router.get("/builds/{build_id}/artifacts/{name:path}")
 def download(request: Request, farm: FarmDep, caller: PageReader, build_id: str, name: str) -> Response:
-    return send_artifact(request, farm, records.get_build(farm.database, build_id), name, name)
+    return send_artifact(request, farm, records.get_build(farm.database, build_id), name, posixpath.basename(name))
 
 
 @router.post("/builds/{build_id}/cancel")

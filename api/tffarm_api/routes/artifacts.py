@@ -1,6 +1,7 @@
 """Downloads: by build, and at an address that names only the release."""
 
 import math
+import posixpath
 from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -20,15 +21,15 @@ from tffarm_api.submissions import RawRequest, submit_request
 
 router = APIRouter(prefix="/v1", tags=["artifacts"], default_response_class=FileResponse)
 
-_BY_BUILD = "/builds/{build_id}/artifacts/{name}"
+_BY_BUILD = "/builds/{build_id}/artifacts/{name:path}"
 _BY_RELEASE = "/tensorflow/{version}/{platform}/{variant}/{file}"
 
 
 @router.get(_BY_BUILD)
 @router.head(_BY_BUILD, include_in_schema=False)
 def download_artifact(request: Request, farm: FarmDep, caller: Reader, build_id: str, name: str) -> Response:
-    """Download an artifact. The `ETag` is the SHA-256 of its bytes."""
-    return send_artifact(request, farm, records.get_build(farm.database, build_id), name, name)
+    """Download an artifact, whose name may have folders. The `ETag` is the SHA-256 of its bytes."""
+    return send_artifact(request, farm, records.get_build(farm.database, build_id), name, posixpath.basename(name))
 
 
 @router.get(_BY_RELEASE)

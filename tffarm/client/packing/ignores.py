@@ -148,7 +148,8 @@ def _is_ignored_by(rules: _Rules, path: Path, is_folder: bool) -> bool | None:
 
 def _is_generated(path: Path, is_folder: bool, is_ignored: bool) -> bool:
     if not (is_folder or path.is_symlink()):
-        return False
+        # CMake refuses a cache that was made in another folder.
+        return path.name == "CMakeCache.txt"
     # These are Bazel's convenience symlinks and Emacs's lock files.
     if not is_folder and path.name.startswith(("bazel-", ".#")):
         return True

@@ -32,7 +32,8 @@ class Prebuilt:
 
     def is_output(self, path: Path) -> bool:
         is_library = bool(SHARED_LIBRARY.fullmatch(path.name))
-        return bool(self._record(path) or (is_library and is_target_folder(path.parent.name)))
+        folders = [self._top.name, *path.relative_to(self._top).parent.parts] if self._top in path.parents else []
+        return bool(self._record(path) or (is_library and any(map(is_target_folder, folders))))
 
     def unused(self, files: Collection[Path], included: Collection[Path]) -> set[Path]:
         """Return the files to leave out. `included` are those that a negated pattern in a .tffarmignore includes."""
@@ -43,6 +44,9 @@ class Prebuilt:
         }
         mentioned = {path.parent.resolve() / path.name for path in self._mentions.paths if candidates}
         used = {path for path in candidates if path in mentioned or (path in included and not self.is_output(path))}
+        if self._mentions.has_command:
+            # Its build files may link any library, by rules that only they know.
+            return {path for path in candidates - used if self.is_output(path)}
         if self._mentions.is_bazel:
             return {path for path in candidates - used if self.is_output(path) or self._is_named_as_a_target(path)}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from packaging.version import Version
 
@@ -69,7 +70,7 @@ def _oldest_first(part: _Part) -> tuple[Version, Version]:
 def _default_name(parts: Sequence[_Part]) -> str:
     library = parts[0].variant.load[0]
     try:
-        return str(WheelOptions.parse({"name": library.rpartition(".")[0].strip("_")}).name)
+        return str(WheelOptions.parse({"name": PurePosixPath(library).stem.strip("_")}).name)
     except InvalidInputError as error:
         raise InvalidInputError(
             f"A wheel cannot be named after {library}. Give it a `name`: on the command line, --wheel-name."

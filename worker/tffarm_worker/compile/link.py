@@ -1,5 +1,6 @@
 """Linking an op with the driver's link line, and with as little of TensorFlow as it needs."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +9,11 @@ from pathlib import Path
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.report import Finding
 from tffarm.model.plan import LibraryPlan
+from tffarm.platforms import MACOS
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.compile.compilations import Compilation
-from tffarm_worker.compile.link_inputs import LinkInputs
+from tffarm_worker.compile.link_inputs import LinkInputs, siblings_of
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import SOURCES, Outcome, Shell
@@ -23,7 +25,7 @@ from tffarm_worker.toolchain.driver.linker import (
     shared_library_flags,
     stub_link_command,
 )
-from tffarm_worker.verify.binaries import OUTPUTS
+from tffarm_worker.verify.binaries import OUTPUTS, run_path
 
 _UNDEFINED = re.compile(r"error: undefined (\w+ )?symbol")
 # lld refuses the runtime library's symbol table in some releases, such as 1.15 and 2.12. The loader does not.
@@ -50,14 +52,22 @@ class OpLinker:
         """
         errors: dict[str, str] = {}
         linked: set[str] = set()
+        if folders := sorted({posixpath.dirname(library.name) for library in libraries} - {""}):
+            self.shell.run_checked(["mkdir", "-p", *(f"{OUTPUTS}/{folder}" for folder in folders)])
         for library, own in zip(libraries, compilations, strict=True):
             name = f"{library.name}.so"
             self.journal.progress(f"Linking {name}")
-            inputs = [*self._objects(library, own), *self.inputs.words(library, linked)]
+            config, siblings = own[0].compiler.config, siblings_of(library, linked)
+            inputs = [*self._objects(library, own), *self.inputs.words(library, siblings)]
+            # The driver's own flags already have the library's folder.
+            origin = "@loader_path" if config.clang.platform.system is MACOS else "$ORIGIN"
+            inputs += [
+                f"-Wl,-rpath,{folder}" for folder in run_path(name, siblings.values(), origin) if folder != origin
+            ]
             # The static libstdc++ has debugging information of its own, ten times the size of a small op.
             if not any(map(_has_debug_info, own)):
                 inputs.append("-Wl,-S")
-            if error := self._link(own[0].compiler.config, name, inputs):
+            if error := self._link(config, name, inputs):
                 errors[name] = error
             linked.add(name)
         return errors
@@ -96,7 +106,7 @@ class OpLinker:
             return self.shell.run(command, cwd=SOURCES, stdout=extracted.extend), extracted.decode(errors="replace")
 
         platform = config.clang.platform
-        flags = shared_library_flags(platform, name, allow_undefined=allow_undefined)
+        flags = shared_library_flags(platform, posixpath.basename(name), allow_undefined=allow_undefined)
         arguments = [*flags, *dialect_of(platform).as_needed, *inputs, "-o", f"../{OUTPUTS}/{name}"]
         result = LinkLine(config=config, arguments=arguments, tensorflow=tensorflow, has_old_cxx=True).run(run)
         if result.raised_floor:

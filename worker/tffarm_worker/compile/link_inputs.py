@@ -1,6 +1,7 @@
 """The user's part of a link's command line: linker flags, prebuilt libraries, and the libraries of packages."""
 
-from collections.abc import Container, Mapping, Sequence
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
@@ -41,8 +42,9 @@ class LinkInputs:
             {f"{_WITHOUT_SONAME}/{Path(path).name}": Link(f"../{SOURCES}/{path}") for path in self._nameless}
         )
 
-    def words(self, library: LibraryPlan, linked: Container[str]) -> list[str]:
-        """Return a library's flags and inputs. `linked` names the request's libraries that are linked already."""
+    def words(self, library: LibraryPlan, siblings: Mapping[str, str]) -> list[str]:
+        """Return a library's flags and inputs, given the result of `siblings_of`."""
+        outputs = {flag: str(PurePosixPath("..", OUTPUTS, name)) for flag, name in siblings.items()}
         listed = [*(f"./{path}" for path in library.prebuilt), *(f"-l{name}" for name in library.link)]
         given = [*library.link_flags, *(word for word in listed if word not in library.link_flags)]
         paths = {f"./{path}": path for path in library.prebuilt}
@@ -50,17 +52,13 @@ class LinkInputs:
         archives = [path for word, path in paths.items() if word.endswith(".a") and word not in whole]
         words = [member for archive in archives for member in self._registrars(archive)]
         for word in given:
-            words += self._prebuilt(paths[word]) if word in paths else [self._sibling(word, linked) or word]
+            words += self._prebuilt(paths[word]) if word in paths else [outputs.get(word, word)]
         # A flag such as -Bstatic must not hold for the libraries that the driver adds.
         return [*self._dialect.push_state, *words, *self._dialect.pop_state]
 
     def _prebuilt(self, path: str) -> list[str]:
         """Name a prebuilt library. One without a soname is named by `-l:`, or its path would be recorded in the op."""
         return [f"-L../{_WITHOUT_SONAME}", f"-l:{Path(path).name}"] if path in self._nameless else [f"./{path}"]
-
-    def _sibling(self, word: str, linked: Container[str]) -> str | None:
-        names = (f"{word[2:]}.so", f"lib{word[2:]}.so") if word.startswith("-l") else ()
-        return next((str(PurePosixPath("..", OUTPUTS, name)) for name in names if name in linked), None)
 
     def _registrars(self, path: str) -> list[str]:
         """Return the inputs that keep the ops and kernels that a static library registers."""
@@ -77,6 +75,17 @@ class LinkInputs:
             self._journal.progress(f"Linking the members of {path} that register ops or kernels: {len(members)}")
         self._shell.copy_into(members)
         return [f"../{name}" for name in members]
+
+
+def siblings_of(library: LibraryPlan, linked: Iterable[str]) -> dict[str, str]:
+    """Return those of the request's `linked` libraries that this one links, by the `-l` flag that names each."""
+    by_file_name = {posixpath.basename(name): name for name in linked}
+    return {
+        f"-l{name}": by_file_name[file]
+        for name in library.link
+        for file in (f"lib{name}.so", f"{name}.so")
+        if file in by_file_name
+    }
 
 
 def _taken_whole(words: Sequence[str]) -> set[str]:

@@ -11,7 +11,7 @@ from tffarm.model.plan import LibraryPlan
 from tffarm.sources.file_names import SHARED_LIBRARY
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.context.tools import BuildTools
-from tffarm_worker.packaging.collection import Collection, Prebuilt
+from tffarm_worker.packaging.collection import Collection, Prebuilt, name_clash
 
 # The link check knows these as the system's, but not every system has them.
 _OPTIONAL_RUNTIMES = re.compile(r"lib(z|gomp|atomic)\.so")
@@ -32,6 +32,10 @@ class PrebuiltLibraries:
         """The soname of each prebuilt shared library that is linked, by its path in the tree."""
         for library in libraries:
             collection.add_built(f"{library.name}.so", f"the request's library {library.name}")
+        for name in (name for library in libraries for name in library.link):
+            for file in (f"{name}.so", f"lib{name}.so"):
+                if len(built := collection.built_as(file)) > 1:
+                    raise name_clash(file, built[0], built[1])
         for path in dict.fromkeys(path for library in libraries for path in library.prebuilt):
             tools.journal.note_input(f"linked/{tree.resolve(path)}", hashlib.sha256(tree.read(path)).hexdigest())
             if SHARED_LIBRARY.fullmatch(path):
@@ -57,12 +61,12 @@ class PrebuiltLibraries:
         if needed_by and needed_by.origin in self._copies:
             paths.append(posixpath.join(posixpath.dirname(needed_by.origin), name))
         paths += [path for path in linked if self._needed_name(path) == name]
-        if not self._collection.is_built(name):
+        if not self._collection.built_as(name):
             paths += [posixpath.join(posixpath.dirname(path), name) for path in linked]
         return map(self._copy, filter(self._tree.has_file, paths))
 
     def _in_packages(self, library: LibraryPlan, name: str) -> Iterator[Prebuilt]:
-        if self._collection.is_built(name):
+        if self._collection.built_as(name):
             return
         for prefix in map(self._tools.packages, library.packages):
             file = prefix / "lib" / name

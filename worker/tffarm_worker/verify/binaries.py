@@ -1,7 +1,7 @@
 """The binaries that a build delivers, and their link check. It only reads files, so it also serves stored artifacts."""
 
 import posixpath
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,6 +9,7 @@ from typing import Self
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.report import Finding, LinkCheck, verdict_of
+from tffarm.linkcheck.search import ORIGIN
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm.linkcheck.target import Against
 from tffarm.platforms import Platform
@@ -22,7 +23,7 @@ _ABOUT_RESOLVING = ("library-not-found", "missing-symlink", "undefined-symbol", 
 
 @dataclass(frozen=True, kw_only=True)
 class Binaries:
-    """The file names of a build's shared libraries and programs, which all lie in one folder of this machine."""
+    """The names of a build's shared libraries and programs, which are their paths in a folder of this machine."""
 
     folder: Path
     built: Sequence[str]
@@ -42,10 +43,23 @@ def bundled_input(name: str) -> str:
     return f"bundled/{name}"
 
 
+def run_path(binary: str, siblings: Iterable[str], origin: str = "$ORIGIN") -> list[str]:
+    """Return the run path by which a binary finds what is beside it, and the built libraries that it needs."""
+    folders = (posixpath.relpath(f"/{posixpath.dirname(one)}", f"/{posixpath.dirname(binary)}") for one in siblings)
+    return [origin, *(f"{origin}/{folder}" for folder in dict.fromkeys(folders) if folder != ".")]
+
+
+def artifacts_loaded_by(report: LinkCheck) -> set[str]:
+    """Return the names of the build's other binaries that the loader brings in with the one of this report."""
+    paths = (one.path for one in report.dependencies if one.provider == "bundled" and one.path)
+    folder = posixpath.dirname(report.path) or "."
+    return {posixpath.normpath(ORIGIN.sub(lambda origin: folder, path, count=1)) for path in paths}
+
+
 def check_links(
     binaries: Binaries, release: UnpackedRelease, platform: Platform, warnings: Sequence[Finding] = ()
 ) -> dict[str, LinkCheck]:
-    """Link-check each binary against a release, and return the reports by file name, the built binaries first.
+    """Link-check each binary against a release, and return the reports by name, the built binaries first.
 
     The reports also carry the build's `warnings`, since a report is delivered with its library.
     """
@@ -54,7 +68,7 @@ def check_links(
     )
 
     def check(name: str) -> LinkCheck:
-        report = check_binary(binaries.folder / name, against, confine_to=binaries.folder)
+        report = check_binary(binaries.folder / name, against, name=name, confine_to=binaries.folder)
         known = {finding.code for finding in report.findings}
         return with_findings(report, [*report.findings, *(one for one in warnings if one.code not in known)])
 
@@ -62,7 +76,8 @@ def check_links(
     for name in binaries.built:
         path = binaries.folder / name
         if _is_program_without_tensorflow(path, platform):
-            built[name] = check_binary(path, Against.standalone(platform=platform), confine_to=binaries.folder)
+            standalone = Against.standalone(platform=platform)
+            built[name] = check_binary(path, standalone, name=name, confine_to=binaries.folder)
         else:
             built[name] = check(name)
     return built | {name: _as_dependency(check(name), built.values()) for name in binaries.bundled}
@@ -79,13 +94,14 @@ def _is_program_without_tensorflow(path: Path, platform: Platform) -> bool:
 
 
 def _as_dependency(alone: LinkCheck, built: Collection[LinkCheck]) -> LinkCheck:
-    """Correct a bundled library's report with that of the first built binary that loads it.
+    """Correct a bundled library's report with that of the first built binary beside it that loads it.
 
     The library inherits that binary's run path, and that binary's check has already resolved the library's symbols.
     """
     for report in built:
+        is_beside = posixpath.dirname(report.path) == posixpath.dirname(alone.path)
         found = {dependency.name: dependency for dependency in report.dependencies}
-        if alone.path in map(posixpath.basename, found):
+        if is_beside and posixpath.basename(alone.path) in map(posixpath.basename, found):
             dependencies = [
                 found.get(one.name, one).model_copy(update={"needed_by": one.needed_by}) for one in alone.dependencies
             ]

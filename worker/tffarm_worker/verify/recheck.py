@@ -17,6 +17,7 @@ def fetch_artifacts(blobs: BlobStore, result: StoredResult, folder: Path) -> Non
     """Copy the result's artifacts into a new folder, or raise LostBlobError."""
     folder.mkdir(parents=True)
     for artifact in result.artifacts:
+        (folder / artifact.name).parent.mkdir(parents=True, exist_ok=True)
         with blobs.open(artifact.sha256) as blob, (folder / artifact.name).open("wb") as file:
             shutil.copyfileobj(blob, file)
 

@@ -186,3 +186,21 @@ def test_an_oversized_folder_is_refused_before_it_is_read(tmp_path, limits, caus
 
 def test_the_usual_limits_are_the_default_settings():
     assert vars(DEFAULT_LIMITS) == {name: Settings.model_fields[name].default for name in vars(DEFAULT_LIMITS)}
+
+
+def test_a_command_gets_its_build_files_data_and_libraries_but_no_earlier_download_or_cmake_cache(tmp_path):
+    needed = ["Makefile", "data/table.bin", "op.c", "scripts/build.sh", "vendor/libvendor.so"]
+    stale = ["build/CMakeCache.txt", "pkg/op.so", "tensorflow-2.19.1-cpu-linux-x86_64/pkg/op.so"]
+    write(tmp_path, dict.fromkeys([*needed, *stale], "text"))
+    record(tmp_path / "pkg/op.so", is_copy=False)
+
+    assert uploaded(tmp_path, {}, request={"command": "cc -shared op.c -o pkg/op.so"}) == needed
+    with packed(tmp_path, {"command": "cc -shared op.c -o pkg/op.so"}) as archive:
+        assert b'"is_used": true' not in archive.read()
+
+
+def test_an_ignored_script_or_patch_that_the_request_names_is_reported(tmp_path):
+    write(tmp_path, {".gitignore": "local.*\n", "op.c": "", "local.sh": "", "local.patch": ""})
+
+    with packed(tmp_path, {"command": "true&&sh ./local.sh;make", "patches": ["local.patch"]}) as archive:
+        assert archive.read().count(b'"reason": "ignored", "is_used": true') == 2
