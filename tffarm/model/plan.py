@@ -16,6 +16,10 @@ from tffarm.sources.file_names import Language
 from tffarm.targets.origins import Origin, blobs_of
 from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
 
+CompilerName = Literal["clang", "gcc"]
+
+GCC_PIN = "extras/gcc"
+
 
 class Unit(BaseModel, frozen=True):
     """One file to compile, with the user's own flags for it."""
@@ -98,6 +102,8 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     sources: str | None = None
     """The digest of the source tree's tar."""
     cuda: CudaPlan | None = None
+    compiler: CompilerName = Field(default="clang", exclude_if=lambda name: name == "clang")
+    """What compiles the sources. The default is not written out, so it is no part of a key."""
     toolchain: dict[str, str]
     """The digest of each pinned set that the build may use, by name."""
     job: SerializeAsAny[Job]

@@ -11,8 +11,8 @@ from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.tables.libraries import FRAMEWORK
 from tffarm.linkcheck.tables.tensorflow import cxx_standard
 from tffarm.model.names import artifact_name
-from tffarm.model.plan import CudaPlan, Job, Plan, toolchain_digests
-from tffarm.platforms import Platform
+from tffarm.model.plan import GCC_PIN, CompilerName, CudaPlan, Job, Plan, toolchain_digests
+from tffarm.platforms import MACOS, Platform
 from tffarm.results import State, Target
 from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, release_cuda, require_clang_support
 from tffarm.targets.origins import BuiltArchive, Origin
@@ -30,6 +30,7 @@ class ToolchainChoice:
     target: Target
     tensorflow: Origin
     cuda: CudaPlan | None
+    compiler: CompilerName
 
     @property
     def cudnn(self) -> str:
@@ -38,11 +39,14 @@ class ToolchainChoice:
 
     def plan(self, job: Job, *, sources: str | None = None, pins: Sequence[str] = ()) -> Plan:
         """Return the plan that runs a job with this toolchain, and with the further pinned sets that `pins` names."""
+        if self.compiler == "gcc":
+            pins = [*pins, GCC_PIN]
         return Plan(
             target=self.target,
             tensorflow=self.tensorflow,
             sources=sources,
             cuda=self.cuda,
+            compiler=self.compiler,
             toolchain=toolchain_digests(self.target.platform, self.cuda) | pin_digests(pins),
             job=job,
         )
@@ -59,6 +63,8 @@ class _BuiltRelease:
 def choose_toolchain(context: PlanningContext, *, for_python: bool) -> ToolchainChoice:
     """Resolve the request's TensorFlow and CUDA. With `for_python`, also find the Pythons that the result suits."""
     request = context.request
+    if request.compiler == "gcc":
+        _require_gcc_support(context)
     release: AnyRelease = (
         _built_release(context, request.against_build) if request.against_build else context.find_release()
     )
@@ -76,7 +82,7 @@ def choose_toolchain(context: PlanningContext, *, for_python: bool) -> Toolchain
         gpu_architectures=architectures,
         pythons=pythons,
     )
-    return ToolchainChoice(target=target, tensorflow=origin, cuda=cuda)
+    return ToolchainChoice(target=target, tensorflow=origin, cuda=cuda, compiler=request.compiler or "clang")
 
 
 def pin_digests(names: Sequence[str]) -> dict[str, str]:
@@ -92,6 +98,20 @@ def bazel_pins(version: str) -> list[str]:
 def require_bazel_platform(platform: Platform) -> None:
     if not platform.traits.is_native:
         raise InvalidInputError(f"The farm runs Bazel for {Platform.LINUX_X86_64} only, not for {platform}.")
+
+
+def _require_gcc_support(context: PlanningContext) -> None:
+    platform, request = context.platform, context.request
+    if not platform.traits.is_native:
+        cause = "gcc cannot build for macOS from Linux" if platform.system is MACOS else "the farm has no cross gcc"
+        raise InvalidInputError(
+            f'`compiler` "gcc" is for {Platform.LINUX_X86_64} only, not for {platform}: {cause}. Leave out `compiler`.'
+        )
+    if request.cuda and request.cuda_compiler == "clang":
+        raise InvalidInputError(
+            '`compiler` "gcc" does not go with `cuda_compiler` "clang", which compiles the host\'s part of a CUDA file '
+            "too. Leave out `cuda_compiler`, and gcc is nvcc's host compiler."
+        )
 
 
 def _choose_cuda(context: PlanningContext, wanted: str, release: AnyRelease) -> tuple[CudaPlan, list[str]]:

@@ -35,6 +35,8 @@ class Compilation:
     source: str
     stem: str
     """The start of its outputs' names. Sources in different folders may have the same name."""
+    has_unlisted_inputs: bool = False
+    """Whether it may read files of the tree that no dependency list would name."""
 
     @property
     def object(self) -> str:
@@ -55,14 +57,16 @@ class Compilation:
 
     @property
     def lists_dependencies(self) -> bool:
-        """Whether compiling writes `depfile`. The assembler does not, and an old nvcc cannot while it compiles."""
+        """Whether compiling writes a whole `depfile`. The assembler does not, nor an old nvcc while it compiles."""
+        if self.has_unlisted_inputs:
+            return False
         if self.compiler.uses_nvcc:
-            return self.compiler.cuda.host_is_clang
+            return self.compiler.cuda.is_recent
         return self.compiler.is_cxx or self.compiler.language == "c"
 
     def clang_command(self, header_flags: Sequence[str]) -> list[str]:
         files = ["-c", "-MD", "-MF", f"../{self.depfile}", self.argument, "-o", f"../{self.object}"]
-        return self.compiler.clang_command([*header_flags, *files])
+        return self.compiler.command([*header_flags, *files])
 
     def nvcc_files(self, sources: PurePosixPath) -> dict[str, str]:
         """Return the files that `nvcc_command` reads. They keep the user's names and defines from nvcc's shell."""
@@ -95,6 +99,8 @@ def plan_compilations(
     renamed = {shell.work: ".", shell.work / SOURCES: ".", f"{shell.work / SOURCES}/": ""}
     path_flags = [f"-ffile-prefix-map={old}={new}" for old, new in renamed.items()]
     may_undefine_ndebug = undefines_ndebug(tree)
+    # gcc reads a precompiled header that lies beside a header, in place of that header.
+    has_gch = bool(toolchain.gcc) and any(".gch" in path for path, _ in tree.outline())
     planned: list[list[Compilation]] = [[] for _ in libraries]
     for number, library in enumerate(libraries):
         of_library = _with_dependencies(tools, toolchain, library)
@@ -116,9 +122,15 @@ def plan_compilations(
                 path_flags=path_flags,
                 is_relocatable=library.relocatable_device_code,
             )
-            planned[number].append(Compilation(compiler=compiler, source=unit.path, stem=f"{number}-{position}"))
+            planned[number].append(
+                Compilation(
+                    compiler=compiler, source=unit.path, stem=f"{number}-{position}", has_unlisted_inputs=has_gch
+                )
+            )
     all_flags = [compilation.compiler.flags for compilations in planned for compilation in compilations]
-    _warn_of_unused_flags(shell, toolchain.clang, all_flags, journal)
+    # gcc refuses a flag that it does not implement.
+    if not toolchain.gcc:
+        _warn_of_unused_flags(shell, toolchain.clang, all_flags, journal)
     return planned
 
 

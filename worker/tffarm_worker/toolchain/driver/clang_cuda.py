@@ -30,7 +30,7 @@ def device_commands(compiler: Compiler, source: str, stem: str, header_flags: He
     for pass_index, architecture in enumerate(cuda.device_passes):
         output = f"{stem}-{architecture}"
         files = ["-S", "-MD", "-MF", f"{output}.d", source, "-o", f"{output}.ptx"]
-        to_ptx = compiler.clang_command([*header_flags(pass_index), *flags, *files], pass_index)
+        to_ptx = compiler.command([*header_flags(pass_index), *flags, *files], pass_index)
         to_cubin = [f"{cuda.programs}/ptxas", f"-arch={architecture}", *assembler_flags, f"{output}.ptx"]
         to_cubin += ["-o", f"{output}.cubin"]
         commands.append(_in_sequence(to_ptx, to_cubin) if architecture in cuda.architectures else to_ptx)
@@ -48,7 +48,7 @@ def host_command(compiler: Compiler, source: str, stem: str, header_flags: Heade
     files = ["-c", "-MD", "-MF", depfiles[-1], source, "-o", f"{stem}.o"]
     return _in_sequence(
         [f"{cuda.programs}/fatbinary", "-64", f"--create={stem}.fatbin", *images],
-        compiler.clang_command([*header_flags(pass_index), *embed, *files], pass_index),
+        compiler.command([*header_flags(pass_index), *embed, *files], pass_index),
         ["sh", "-c", 'cat "$@" > "$0"', f"{stem}.d", *depfiles],
     )
 

@@ -1,7 +1,9 @@
-"""The commands that compile one file with clang or nvcc."""
+"""The commands that compile one file with clang, gcc or nvcc."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from tffarm.model.flags import words_of
 from tffarm.sources.file_names import Language
@@ -16,6 +18,8 @@ from tffarm_worker.toolchain.driver.policy import CompileFlags
 
 NVCC_PRELUDE = "tffarm_prelude.h"
 """The header that nvcc must read before any source."""
+RELATIVE_DEBUG_INFO = "-fdebug-compilation-dir=."
+"""The path flag that keeps the driver's own working folder out of an object, with either compiler."""
 
 # Op projects are written for gcc, which lets these pass.
 _LIKE_GCC = (
@@ -25,6 +29,8 @@ _LIKE_GCC = (
     "-Wno-vla-cxx-extension",
     "-Wno-unknown-warning-option",
 )
+# The loader merges gcc's unique symbols across all libraries, so two ops would share the statics of inline functions.
+_LIKE_CLANG = ("-fno-gnu-unique",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,12 +62,20 @@ class Compiler:
         return self.config.cuda
 
     @property
-    def clang(self) -> list[str]:
-        """Clang with the farm's flags, which the user's then follow."""
-        words = [*self.config.clang.compile, "-Qunused-arguments", "-fno-color-diagnostics", *self._common_flags]
+    def host(self) -> list[str]:
+        """Clang or gcc with the farm's flags, which the user's then follow."""
+        config = self.config
+        if config.gcc:
+            words, cxx_flags = [config.gcc.program, "-fdiagnostics-color=never"], self._gcc_cxx_flags
+        else:
+            words = [*config.clang.compile, "-Qunused-arguments", "-fno-color-diagnostics"]
+            cxx_flags = self._clang_cxx_flags
+        words += self._common_flags
         if self.is_cxx:
-            words += [*_each("-D", self.config.abi.cxx_defines), *self._clang_cxx_flags, f"-std={self.flags.standard}"]
+            words += [*_each("-D", config.abi.cxx_defines), *cxx_flags, f"-std={self.flags.standard}"]
         return words
+
+    clang = host
 
     @property
     def user_flags(self) -> list[str]:
@@ -71,7 +85,7 @@ class Compiler:
 
     @property
     def passes(self) -> list[list[str]]:
-        """The flags of each pass that clang makes over the file. CUDA has one for each GPU, and then the host's."""
+        """The flags of each pass that the compiler makes over the file. CUDA has one for each GPU, and then the host's."""
         if self.language != "cuda":
             return [["-x", self.language]]
         # Static device variables are matched between the passes by an id, which is otherwise each command's hash.
@@ -79,19 +93,20 @@ class Compiler:
         devices = [[*both, "--cuda-device-only", f"--cuda-gpu-arch={sm}"] for sm in self.cuda.device_passes]
         return [*devices, [*both, "--cuda-host-only"]]
 
-    def clang_command(self, arguments: Sequence[str], pass_index: int = 0) -> list[str]:
-        """Return the command for one of clang's passes. `arguments` name the input and the outputs."""
-        path_flags = [*self.config.path_flags, *self.path_flags]
-        return [*self.clang, *self.user_flags, *path_flags, *self.passes[pass_index], *arguments]
+    def command(self, arguments: Sequence[str], pass_index: int = 0) -> list[str]:
+        """Return the command for one pass of clang or gcc. `arguments` name the input and the outputs."""
+        return [*self.host, *self.user_flags, *self._all_path_flags, *self.passes[pass_index], *arguments]
+
+    clang_command = command
 
     @property
     def nvcc_host_flags(self) -> list[str]:
         """The flags for nvcc's host compiler, which also preprocesses the file for each GPU."""
         words = [*self._common_flags, *_each("-D", self.config.abi.cxx_defines), *self.user_flags]
-        if not self.cuda.host_is_clang:
+        if not self.cuda.is_recent:
             return words
-        before = [*self.config.clang.target_flags, "-Qunused-arguments", *self._clang_cxx_flags]
-        return [*before, *words, *self.config.path_flags, *self.path_flags]
+        for_clang = [*self.config.clang.target_flags, "-Qunused-arguments", *self._clang_cxx_flags]
+        return [*(for_clang if self.cuda.host_is_clang else self._gcc_cxx_flags), *words, *self._all_path_flags]
 
     def nvcc_command(self, host_flags_file: str, arguments: Sequence[str], threads: int = 1) -> list[str]:
         """Return nvcc's command. `arguments` name the input and the outputs.
@@ -99,8 +114,7 @@ class Compiler:
         nvcc hands its arguments to a shell, and splits them at commas. So `nvcc_host_flags` go in a response file.
         """
         words = nvcc(self.cuda)
-        # nvcc has compiled architectures in parallel since 11.2. Each toolkit whose host compiler is clang is newer.
-        if self.cuda.host_is_clang:
+        if self.cuda.is_recent:
             words.append(f"--threads={threads}")
         words += [f"-std={self.flags.standard}", "--expt-relaxed-constexpr", *words_of(self.flags.nvcc)]
         if self.is_relocatable:
@@ -124,9 +138,23 @@ class Compiler:
         words = list(_LIKE_GCC)
         if not self.config.abi.mangles_as_clang_18:
             words.append("-fclang-abi-compat=17")
-        if self.config.gcc_4_function_dir:
-            words += ["-isystem", self.config.gcc_4_function_dir]
-        return words
+        return [*words, *self._library_repairs]
+
+    @property
+    def _gcc_cxx_flags(self) -> list[str]:
+        return [*_LIKE_CLANG, *self._library_repairs]
+
+    @property
+    def _library_repairs(self) -> list[str]:
+        return ["-isystem", self.config.gcc_4_function_dir] if self.config.gcc_4_function_dir else []
+
+    @property
+    def _all_path_flags(self) -> list[str]:
+        words = [*self.config.path_flags, *self.path_flags]
+        if not self.config.gcc:
+            return words
+        # gcc cannot be told its working folder's name, only how to rewrite it.
+        return [f"-fdebug-prefix-map={_working_folder()}=." if word == RELATIVE_DEBUG_INFO else word for word in words]
 
 
 def nvcc(cuda: Cuda) -> list[str]:
@@ -134,8 +162,10 @@ def nvcc(cuda: Cuda) -> list[str]:
     words = [f"{cuda.programs}/nvcc", "-ccbin", cuda.host_compiler]
     if cuda.host_is_clang:
         # Only clang 18 mangles as TensorFlow does, so it is used even where nvcc lists only older versions.
-        # The second flag keeps the process id, in a temporary file's name, out of the object.
-        words += ["-allow-unsupported-compiler", "--objdir-as-tempdir"]
+        words.append("-allow-unsupported-compiler")
+    if cuda.is_recent:
+        # This keeps the process id, in a temporary file's name, out of the object.
+        words.append("--objdir-as-tempdir")
     words += [f"-gencode=arch={virtual_architecture(sm)},code={sm}" for sm in cuda.architectures]
     ptx = virtual_architecture(cuda.ptx)
     return [*words, f"-gencode=arch={ptx},code={ptx}", "-Wno-deprecated-gpu-targets"]
@@ -144,6 +174,12 @@ def nvcc(cuda: Cuda) -> list[str]:
 def response_file(words: Sequence[str]) -> str:
     """Return the text of an `@file` that holds these words."""
     return "".join('"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"\n' for word in words)
+
+
+def _working_folder() -> str:
+    """Return this process's folder as gcc would name it, which is by `PWD` if that leads there."""
+    named = os.environ.get("PWD", "")
+    return named if named.startswith("/") and Path(named).resolve() == Path.cwd() else str(Path.cwd())
 
 
 def _each(option: str, values: Iterable[str]) -> list[str]:

@@ -17,6 +17,8 @@ TENSORFLOW_DEFINES = (NDEBUG, f"{EIGEN_ALIGNMENT}=64")
 CUDA_DEFINE = f"{GOOGLE_CUDA}=1"
 """Sources enable their GPU kernels by this."""
 
+_FIRST_RECENT_CUDA = 12
+
 
 def cxx11_abi_define(is_on: bool) -> str:
     return f"{CXX11_ABI}={is_on:d}"
@@ -63,6 +65,15 @@ class Clang:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Gcc:
+    """The pinned gcc. It only compiles: a link by conda's gcc would record the worker's folders as a run path."""
+
+    program: str
+    bridge: str | None
+    """The object that defines gcc's names for the templates that TensorFlow exports under clang 18's."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Cuda:
     """A CUDA toolkit, and the GPUs to compile for."""
 
@@ -81,6 +92,11 @@ class Cuda:
     """The flags that find the toolkit's headers and their repairs, for every file of a CUDA build."""
     host_compiler: str
     host_is_clang: bool
+
+    @property
+    def is_recent(self) -> bool:
+        """Whether its nvcc can compile for several GPUs in parallel, and list dependencies while it compiles."""
+        return int(self.version.partition(".")[0]) >= _FIRST_RECENT_CUDA
 
     @property
     def device_passes(self) -> list[str]:
@@ -108,6 +124,8 @@ class DriverConfig:
     """The compilers and the TensorFlow of one target, and what a build adds to them."""
 
     clang: Clang
+    gcc: Gcc | None = None
+    """If set, it compiles in place of clang. Clang and lld still link."""
     cuda: Cuda | None
     abi: Abi
     libraries: Libraries
@@ -133,7 +151,7 @@ class DriverConfig:
     def from_json(cls, text: str) -> Self:
         fields = json.loads(text)
         fields["clang"]["platform"] = Platform(fields["clang"]["platform"])
-        for name, part in {"clang": Clang, "cuda": Cuda, "abi": Abi, "libraries": Libraries}.items():
+        for name, part in {"clang": Clang, "gcc": Gcc, "cuda": Cuda, "abi": Abi, "libraries": Libraries}.items():
             if fields[name] is not None:
                 fields[name] = part(**fields[name])
         return cls(**fields)

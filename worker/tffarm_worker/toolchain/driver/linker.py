@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from tffarm.model.flags import parse_flags, words_of
 from tffarm.platforms import Platform
 from tffarm_worker.toolchain.driver.compiler import nvcc
 from tffarm_worker.toolchain.driver.config import Clang, Cuda, DriverConfig
@@ -14,6 +15,7 @@ Outcome = TypeVar("Outcome")
 
 # These members of libstdc++.a have state that a process must have only once.
 _STATEFUL = re.compile(r"libstdc\+\+\.a\(((\w+-)?w?locale(_init|-inst)?|ios_init|globals_io|eh_globals|eh_alloc)\.o\)")
+_ONLY_COMPILES = re.compile(r"-f(?!openmp$).+|-m.+|--param|-W(?!l,).+|-g.*|-std")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +91,11 @@ def device_link_command(cuda: Cuda, host_flags_file: str, objects: Sequence[str]
     return [*nvcc(cuda), f"-Xcompiler=@{host_flags_file}", "-dlink", *inputs, "-o", output]
 
 
+def _for_clang(arguments: Sequence[str]) -> list[str]:
+    """Return a link's arguments without those that only tell gcc how to compile, many of which clang refuses."""
+    return words_of(flag for flag in parse_flags(arguments) if not _ONLY_COMPILES.fullmatch(flag.name))
+
+
 @dataclass(frozen=True)
 class LinkResult(Generic[Outcome]):
     outcome: Outcome
@@ -119,7 +126,10 @@ class LinkLine:
         words = [*dialect.hide_static_cxx, *(f"-Wl,-rpath,{folder}" for folder in config.run_path)]
         if self.has_old_cxx:
             words += [flag.format(self.extracted_file) for flag in dialect.list_extracted]
-        words += [*self.arguments, *(f"-L{folder}" for folder in config.library_dirs), *dialect.as_needed]
+        words += _for_clang(self.arguments) if config.gcc else self.arguments
+        words += [*(f"-L{folder}" for folder in config.library_dirs), *dialect.as_needed]
+        if config.gcc and config.gcc.bridge:
+            words += ["-Wl,--start-lib", config.gcc.bridge, "-Wl,--end-lib"]
         if config.cuda:
             words += ["-lcudadevrt", "-lcudart_static"]
         # These go by path, or the linker would take a newer libstdc++ from the folder of a package.

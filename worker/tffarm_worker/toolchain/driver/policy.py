@@ -195,6 +195,8 @@ def _reason_to_override(flag: Flag, config: DriverConfig, uses_tensorflow: bool)
         return f"this TensorFlow needs {cxx11_abi_define(bool(config.abi.cxx11_abi))}"
     if flag.name in ("-march", "-mtune", "-mcpu") and (flag.value or "").startswith("native"):
         return "that would be the worker's processor, not yours; name one, such as -march=x86-64-v3"
+    if config.gcc and subject == "-flto":
+        return "the farm links with lld, which cannot read gcc's intermediate code"
     if uses_tensorflow and subject in _OVERRIDDEN_WITH_TENSORFLOW:
         return _OVERRIDDEN_WITH_TENSORFLOW[subject]
     return _OVERRIDDEN_EVERYWHERE.get(subject)
