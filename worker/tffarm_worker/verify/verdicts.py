@@ -9,7 +9,7 @@ from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm.results import Failure, FailureKind, Target
 from tffarm_worker.context.failures import BuildFailedError, failed
 from tffarm_worker.context.journal import Journal
-from tffarm_worker.verify.binaries import OUTPUTS, Binaries, with_findings
+from tffarm_worker.verify.binaries import OUTPUTS, Binaries, artifacts_loaded_by, with_findings
 from tffarm_worker.verify.load_test import LoadSession
 from tffarm_worker.verify.probe import Trials
 from tffarm_worker.verify.registrations import LoadedLibrary, Registrations
@@ -99,7 +99,7 @@ def _require_libraries_load(
     libraries = [
         LoadedLibrary(
             name=report.path,
-            needs=frozenset(dependency.name for dependency in report.dependencies),
+            needs=frozenset(artifacts_loaded_by(report)),
             uses_tensorflow=report.path in include_tensorflow
             or any(TENSORFLOW_LIBRARY.match(dependency.name) for dependency in report.dependencies),
             loaded=trials["load", number],

@@ -85,7 +85,7 @@ class Compiler:
 
     @property
     def passes(self) -> list[list[str]]:
-        """The flags of each pass that the compiler makes over the file. CUDA has one for each GPU, and then the host's."""
+        """The flags of each of the compiler's passes over the file. CUDA has one for each GPU, and then the host's."""
         if self.language != "cuda":
             return [["-x", self.language]]
         # Static device variables are matched between the passes by an id, which is otherwise each command's hash.
