@@ -21,20 +21,20 @@ def compiler(config=CPU, language="c++", line="", uses_tensorflow=True, **fields
 def test_the_users_flags_follow_the_farms_so_that_they_win():
     config = replace(CPU, include_dirs=["/zlib"])
 
-    command = compiler(config, line="-O0 -isystem mine", last_include_dirs=["."]).clang_command(["-c", "a.cc"])
+    command = compiler(config, line="-O0 -isystem mine", last_include_dirs=["."]).command(["-c", "a.cc"])
 
     assert in_order(command, "/clang", "-O2", "/tf/include", "-std=c++17", "-O0", "-isystemmine", "/zlib", ".", "a.cc")
 
 
 def test_a_c_file_gets_tensorflows_defines_and_nothing_of_cxx():
-    command = compiler(language="c").clang_command([])
+    command = compiler(language="c").command([])
 
     assert set(command) >= OF_TENSORFLOW
     assert [word for word in command if "++" in word or "CXX11" in word] == []
 
 
 def test_a_file_without_tensorflow_gets_its_string_abi_and_none_of_its_headers():
-    command = compiler(replace(CUDA, ndebug_dir="/ndebug"), uses_tensorflow=False).clang_command([])
+    command = compiler(replace(CUDA, ndebug_dir="/ndebug"), uses_tensorflow=False).command([])
 
     assert {*OF_TENSORFLOW, "/ndebug"}.isdisjoint(command)
     assert {"-D_GLIBCXX_USE_CXX11_ABI=1", "-DGOOGLE_CUDA=1", "/cuda/include", "-fPIC"} <= set(command)
@@ -67,7 +67,7 @@ def test_nvcc_gets_its_own_flags_and_the_rest_go_to_its_host_compiler():
 
 
 def test_an_old_nvcc_and_its_gcc_get_no_flag_that_they_lack():
-    nvcc = compiler(with_cuda(host_compiler="g++", host_is_clang=False), "cuda")
+    nvcc = compiler(with_cuda(version="11.2", host_compiler="g++", host_is_clang=False), "cuda")
 
     words = [*nvcc.nvcc_command("host.flags", [], threads=2), *nvcc.nvcc_host_flags]
 
