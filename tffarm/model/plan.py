@@ -18,8 +18,6 @@ from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
 
 CompilerName = Literal["clang", "gcc"]
 
-GCC_PIN = "extras/gcc"
-
 
 class Unit(BaseModel, frozen=True):
     """One file to compile, with the user's own flags for it."""

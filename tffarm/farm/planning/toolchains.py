@@ -11,14 +11,17 @@ from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.tables.libraries import FRAMEWORK
 from tffarm.linkcheck.tables.tensorflow import cxx_standard
 from tffarm.model.names import artifact_name
-from tffarm.model.plan import GCC_PIN, CompilerName, CudaPlan, Job, Plan, toolchain_digests
+from tffarm.model.plan import CompilerName, CudaPlan, Job, Plan, toolchain_digests
 from tffarm.platforms import MACOS, Platform
 from tffarm.results import State, Target
 from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, release_cuda, require_clang_support
 from tffarm.targets.origins import BuiltArchive, Origin
-from tffarm.targets.packages import pinned
+from tffarm.targets.packages import pinned, pinned_sets
 from tffarm.targets.releases import AnyRelease, ReleaseCuda
 from tffarm.targets.wheel import Wheel
+
+LLVM_HEADERS = "cuda-host/llvm-headers"
+"""The pinned set that a worker installs, with or without CUDA, if the sources reach LLVM's headers."""
 
 _FIRST_WITH_CUDNN9 = Version("2.18")
 
@@ -39,15 +42,16 @@ class ToolchainChoice:
 
     def plan(self, job: Job, *, sources: str | None = None, pins: Sequence[str] = ()) -> Plan:
         """Return the plan that runs a job with this toolchain, and with the further pinned sets that `pins` names."""
-        if self.compiler == "gcc":
-            pins = [*pins, GCC_PIN]
+        if sources:
+            # Which of these a build uses shows only in the release's headers, or while its own build system runs.
+            pins = [*pins, *(one.name for image in ("extras", "protoc") for one in pinned_sets(image).values())]
         return Plan(
             target=self.target,
             tensorflow=self.tensorflow,
             sources=sources,
             cuda=self.cuda,
             compiler=self.compiler,
-            toolchain=toolchain_digests(self.target.platform, self.cuda) | pin_digests(pins),
+            toolchain=toolchain_digests(self.target.platform, self.cuda) | pin_digests([LLVM_HEADERS, *pins]),
             job=job,
         )
 

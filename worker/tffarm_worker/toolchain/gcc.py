@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from tffarm.linkcheck.binary import read_binary
-from tffarm.model.plan import GCC_PIN
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.tools import BuildTools
@@ -20,7 +19,7 @@ _MAX_CANDIDATES = 1000
 
 def with_gcc(config: DriverConfig, tools: BuildTools, sandboxes: Sandboxes, release: UnpackedRelease) -> DriverConfig:
     """Return the configuration in which gcc compiles what clang would have, also as nvcc's host compiler."""
-    program = str(tools.path(tools.packages(GCC_PIN)) / f"bin/{config.clang.platform.traits.triple}-gcc")
+    program = str(tools.path(tools.packages("extras/gcc")) / f"bin/{config.clang.platform.traits.triple}-gcc")
     bridge = _prepare_bridge(tools, sandboxes, config.clang, release) if config.abi.mangles_as_clang_18 else None
     cuda = config.cuda
     if cuda and cuda.host_is_clang:

@@ -126,11 +126,12 @@ class Compiler:
         """The farm's flags for any compiler and language."""
         config = self.config
         cuda = [f"-D{CUDA_DEFINE}", *config.cuda.header_flags] if config.cuda else []
+        fallbacks = _pairs("-idirafter", config.fallback_include_dirs)
         if not self.flags.uses_tensorflow:
-            return ["-O2", "-fPIC", *cuda]
+            return ["-O2", "-fPIC", *cuda, *fallbacks]
         wrappers = ["-isystem", config.ndebug_dir] if config.ndebug_dir else []
         headers = _pairs("-isystem", config.tensorflow_include_dirs)
-        return [*wrappers, "-O2", "-fPIC", *_each("-D", TENSORFLOW_DEFINES), *cuda, *headers]
+        return [*wrappers, "-O2", "-fPIC", *_each("-D", TENSORFLOW_DEFINES), *cuda, *headers, *fallbacks]
 
     @property
     def _clang_cxx_flags(self) -> list[str]:

@@ -136,6 +136,8 @@ class DriverConfig:
     """The folder with a `std::function` like gcc 4's, if TensorFlow has that one."""
     ndebug_dir: str | None = None
     """The folder of wrappers that keep NDEBUG for TensorFlow's headers, if a file may undefine it."""
+    fallback_include_dirs: Sequence[str] = ()
+    """The folders with headers that the release lacks. They are searched after those of packages."""
     include_dirs: Sequence[str] = ()
     """Where the headers of packages and CUDA libraries are."""
     library_dirs: Sequence[str] = ()
