@@ -115,8 +115,8 @@ def usual_headers(config: DriverConfig) -> list[HeaderSpec]:
 
 def choose_headers(context: BuildContext, tree: SourceTree, compilations: Sequence[Compilation]) -> dict[str, Path]:
     """Return the folder of a precompiled header for each compilation that can use one, by the compilation's stem."""
-    tools, include_dir = context.tools.folder, context.release().include_dir
-    scanned = (_scan(context.tools, tree, include_dir, compilation) for compilation in compilations)
+    tools = context.tools.folder
+    scanned = (_scan(context.tools, tree, compilation) for compilation in compilations)
     candidates = [candidate for candidate in scanned if candidate]
     wanted_by = defaultdict(list)
     for candidate in candidates:
@@ -177,7 +177,12 @@ def _wanted_marker(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.wanted")
 
 
-def _scan(tools: BuildTools, tree: SourceTree, include_dir: Path, compilation: Compilation) -> _Candidate | None:
+def _on_this_machine(tools: BuildTools, folders: Sequence[str]) -> list[Path]:
+    root = tools.folder.root
+    return [root / PurePosixPath(folder).relative_to(tools.path(root)) for folder in folders]
+
+
+def _scan(tools: BuildTools, tree: SourceTree, compilation: Compilation) -> _Candidate | None:
     """Read a file's preamble. Return None if the file can use no precompiled header."""
     compiler = compilation.compiler
     flags, config = compiler.flags, compiler.config
@@ -186,15 +191,15 @@ def _scan(tools: BuildTools, tree: SourceTree, include_dir: Path, compilation: C
     if config.ndebug_dir or any(flag.name in ("-isystem", "-iquote") for flag in flags.host):
         return None
     folders = [flag.value or "" for flag in flags.host if flag.name == "-I"]
-    root = tools.folder.root
-    packages = [root / PurePosixPath(folder).relative_to(tools.path(root)) for folder in config.include_dirs]
+    packages = _on_this_machine(tools, config.include_dirs)
+    tensorflow = _on_this_machine(tools, [*config.tensorflow_include_dirs, *config.fallback_include_dirs])
     macros = {
         "__cplusplus": "any",
         NDEBUG: "1",
         GOOGLE_CUDA: "1" if config.cuda else None,
         "__CUDACC__": "" if compiler.language == "cuda" else None,
     }
-    preamble = Preamble(tree, folders=folders, tensorflow=include_dir, packages=packages, macros=macros)
+    preamble = Preamble(tree, folders=folders, tensorflow=tensorflow, packages=packages, macros=macros)
     for flag in flags.host:
         name, equals, body = (flag.value or "").partition("=")
         if flag.name == "-D":

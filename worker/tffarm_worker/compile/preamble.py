@@ -49,7 +49,7 @@ class Preamble:
         tree: SourceTree,
         *,
         folders: Sequence[str],
-        tensorflow: Path,
+        tensorflow: Sequence[Path],
         packages: Sequence[Path],
         macros: Mapping[str, str | None],
     ) -> None:
@@ -120,7 +120,7 @@ class Preamble:
         if not own:
             if header.startswith("/") or ".." in header or any((top / header).exists() for top in self._packages):
                 raise _EndOfPreambleError
-            is_tensorflows = (self._tensorflow / header).is_file()
+            is_tensorflows = any((top / header).is_file() for top in self._tensorflow)
             if is_tensorflows or not self._tree.has_file_inside(header):
                 self._record(header, is_tensorflows)
                 return

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from packaging.version import Version
+
 from tffarm.disk.tar import Link
 from tffarm.model.plan import CudaPlan
 from tffarm.targets.cuda import ptx_architecture, toolkits
-from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE
@@ -58,9 +59,7 @@ class CudaLibraries:
         return [*self.library_dirs, self.stubs_dir] if self.stubs_dir else list(self.library_dirs)
 
 
-def prepare_cuda(
-    tools: BuildTools, plan: CudaPlan, architectures: list[str], clang: Clang, release: UnpackedRelease
-) -> Cuda:
+def prepare_cuda(tools: BuildTools, plan: CudaPlan, architectures: list[str], clang: Clang) -> Cuda:
     if plan.image:
         programs, home, library_dir = _IMAGE_TOOLKIT / "bin", _IMAGE_TOOLKIT, _IMAGE_TOOLKIT / "lib64"
     else:
@@ -69,9 +68,6 @@ def prepare_cuda(
     repairs = tools.path(_prepare_repairs(tools, home / "include"))
     flags = ["-isystem", str(repairs / "first"), "-isystem", str(home / "include")]
     flags += ["-idirafter", str(home / "include/cccl"), "-idirafter", str(repairs / "last")]
-    if _lacks_llvm_headers(release):
-        llvm = tools.path(tools.packages("cuda-host/llvm-headers")) / "include"
-        flags += ["-idirafter", str(llvm), "-DLLVM_DISABLE_ABI_BREAKING_CHECKS_ENFORCING=1"]
     host = toolkits()[plan.version].host
     match host:
         case "clang":
@@ -124,10 +120,9 @@ def cuda_run_path(shell: Shell, cuda: CudaLibraries) -> list[PurePosixPath]:
     return folders
 
 
-def _lacks_llvm_headers(release: UnpackedRelease) -> bool:
-    """Return whether the wheel leaves out LLVM's headers, which gpu_kernel_helper.h reaches through XLA's from 2.19."""
-    include = release.include_dir
-    return (include / "xla").exists() and not (include / "llvm/ADT/ArrayRef.h").exists()
+def cub_folder(cuda: Cuda) -> str:
+    """Return the folder of the toolkit's CUB, which CUDA 13 moved."""
+    return f"{cuda.home}/include/{'cccl/cub' if Version(cuda.version).major >= 13 else 'cub'}"
 
 
 def _prepare_repairs(tools: BuildTools, toolkit_headers: PurePosixPath) -> Path:

@@ -12,6 +12,7 @@ from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_librarie
 from tffarm_worker.toolchain.cuda import prepare_cuda
 from tffarm_worker.toolchain.driver.config import Clang, DriverConfig, Libraries
 from tffarm_worker.toolchain.libstdcxx import prepare_libstdcxx
+from tffarm_worker.toolchain.llvm import lacks_llvm_headers, prepare_llvm_headers
 from tffarm_worker.toolchain.macos import prepare_libcxx_stub
 from tffarm_worker.toolchain.symbol_table import linkable_framework
 
@@ -24,7 +25,7 @@ def prepare_toolchain(tools: BuildTools, sandboxes: Sandboxes, plan: Plan, relea
     includes = [release.include_dir, release.include_dir / "external/nsync/public"]
     return DriverConfig(
         clang=clang,
-        cuda=prepare_cuda(tools, plan.cuda, plan.target.gpu_architectures, clang, release) if plan.cuda else None,
+        cuda=prepare_cuda(tools, plan.cuda, plan.target.gpu_architectures, clang) if plan.cuda else None,
         abi=abi,
         libraries=_prepare_libraries(tools, sandboxes, clang, target_prefix, release),
         tensorflow_include_dirs=[str(tools.path(folder)) for folder in includes if folder.exists()],
@@ -33,6 +34,8 @@ def prepare_toolchain(tools: BuildTools, sandboxes: Sandboxes, plan: Plan, relea
             f"-ffile-prefix-map={tools.path(release.include_dir)}/=",
         ],
         gcc_4_function_dir=_prepare_gcc_4_function(tools, target_prefix) if abi.has_gcc_4_functions else None,
+        # Nearly every CUDA op reaches them, through gpu_kernel_helper.h. Other builds get them with their shims.
+        fallback_include_dirs=prepare_llvm_headers(tools) if plan.cuda and lacks_llvm_headers(release) else [],
     )
 
 

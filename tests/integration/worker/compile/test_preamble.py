@@ -26,7 +26,7 @@ def scan(tensorflow):
     def scan(source, macros=None, **headers):
         with closing(SourceTree(TreeLimits(unpacked_bytes=10**6, files=10))) as tree:
             read_inline({"op.cc": source} | {f"{name}.h": text for name, text in headers.items()}, tree)
-            preamble = Preamble(tree, folders=[], tensorflow=tensorflow, packages=[], macros=macros or {})
+            preamble = Preamble(tree, folders=[], tensorflow=[tensorflow], packages=[], macros=macros or {})
             return next((found for found in preamble.scan("op.cc") if found.header == HEADER), None)
 
     return scan
