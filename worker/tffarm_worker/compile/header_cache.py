@@ -59,7 +59,7 @@ class HeaderSpec:
     def of(cls, compiler: Compiler, switches: Mapping[str, str], headers: Sequence[str]) -> Self:
         generation = filter(safe_flags.GENERATION.fullmatch, map(str, compiler.flags.host))
         return cls(
-            compiler=(*compiler.clang, *generation, *compiler.config.path_flags),
+            compiler=(*compiler.host, *generation, *compiler.config.path_flags),
             passes=tuple(map(tuple, compiler.passes)),
             switches=tuple(sorted(switches.items())),
             headers=tuple(headers),
@@ -94,6 +94,7 @@ class _Candidate:
     exact: HeaderSpec
     """Its own list of headers, in its own order."""
     folders: Sequence[str]
+    last_folders: Sequence[str]
     packages: Sequence[Path]
 
 
@@ -186,7 +187,7 @@ def _scan(tools: BuildTools, tree: SourceTree, compilation: Compilation) -> _Can
     """Read a file's preamble. Return None if the file can use no precompiled header."""
     compiler = compilation.compiler
     flags, config = compiler.flags, compiler.config
-    if not compiler.is_cxx or compiler.uses_nvcc or not safe_flags.are_safe(flags):
+    if not compiler.is_cxx or compiler.uses_nvcc or config.gcc or not safe_flags.are_safe(flags):
         return None
     if config.ndebug_dir or any(flag.name in ("-isystem", "-iquote") for flag in flags.host):
         return None
@@ -219,6 +220,7 @@ def _scan(tools: BuildTools, tree: SourceTree, compilation: Compilation) -> _Can
         usual=[replace(exact, headers=usual) for usual in _USUAL if set(usual) <= set(headers)],
         exact=exact,
         folders=folders,
+        last_folders=compiler.last_include_dirs,
         packages=packages,
     )
 
@@ -261,7 +263,7 @@ def _is_usable(tree: SourceTree, file: _Candidate, spec: HeaderSpec, vocabulary:
         and vocabulary.mentioned.isdisjoint(last.macros_set)
         and vocabulary.defined.isdisjoint(last.macros_missed)
         and vocabulary.top_names.isdisjoint(last.names_at_top)
-        and not has_any(".", vocabulary.probed - vocabulary.included)
+        and not any(has_any(folder, vocabulary.probed - vocabulary.included) for folder in file.last_folders)
         and not any(has_any(folder, looked_for) for folder in file.folders)
         and not any((folder / name).is_file() for folder in file.packages for name in looked_for)
     )

@@ -110,7 +110,7 @@ class ObjectCache:
     def _key(self, compilation: Compilation) -> str:
         compiler = compilation.compiler
         nvcc_flags = words_of(compiler.flags.nvcc)
-        command = [compiler.language, compiler.clang, compiler.user_flags, nvcc_flags, compiler.is_relocatable]
+        command = [compiler.language, compiler.host, compiler.user_flags, nvcc_flags, compiler.is_relocatable]
         return _digest(self._base, command, compilation.source, self._digest_of(compilation.source))
 
     def _entry(self, key: str, headers: Sequence[str]) -> str:

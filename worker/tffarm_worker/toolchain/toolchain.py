@@ -11,6 +11,7 @@ from tffarm_worker.toolchain.abi import prepare_stamp_flags, read_abi
 from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
 from tffarm_worker.toolchain.cuda import prepare_cuda
 from tffarm_worker.toolchain.driver.config import Clang, DriverConfig, Libraries
+from tffarm_worker.toolchain.gcc import with_gcc
 from tffarm_worker.toolchain.libstdcxx import prepare_libstdcxx
 from tffarm_worker.toolchain.llvm import lacks_llvm_headers, prepare_llvm_headers
 from tffarm_worker.toolchain.macos import prepare_libcxx_stub
@@ -23,7 +24,7 @@ def prepare_toolchain(tools: BuildTools, sandboxes: Sandboxes, plan: Plan, relea
     clang = prepare_clang(tools, platform)
     target_prefix = prepare_target_libraries(tools, platform)
     includes = [release.include_dir, release.include_dir / "external/nsync/public"]
-    return DriverConfig(
+    config = DriverConfig(
         clang=clang,
         cuda=prepare_cuda(tools, plan.cuda, plan.target.gpu_architectures, clang) if plan.cuda else None,
         abi=abi,
@@ -37,6 +38,7 @@ def prepare_toolchain(tools: BuildTools, sandboxes: Sandboxes, plan: Plan, relea
         # Nearly every CUDA op reaches them, through gpu_kernel_helper.h. Other builds get them with their shims.
         fallback_include_dirs=prepare_llvm_headers(tools) if plan.cuda and lacks_llvm_headers(release) else [],
     )
+    return with_gcc(config, tools, sandboxes, release) if plan.compiler == "gcc" else config
 
 
 def _prepare_libraries(
