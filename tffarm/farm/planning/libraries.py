@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -34,8 +34,7 @@ class LibraryPlanner:
     solve: Callable[[Sequence[str]], PackageSet]
     warnings: list[Finding] = field(default_factory=list)
 
-    def plan(self, libraries: Sequence[Library] | None) -> list[LibraryPlan]:
-        libraries = libraries or [self._default()]
+    def plan(self, libraries: Sequence[Library]) -> list[LibraryPlan]:
         made = {f"{library.name.removesuffix('.so')}.so" for library in libraries}
         if len(made) < len(libraries):
             raise InvalidInputError("Two libraries have the same name, but for the ending .so.")
@@ -44,21 +43,6 @@ class LibraryPlanner:
     @cached_property
     def _index(self) -> FileIndex:
         return FileIndex(self.tree)
-
-    def _default(self) -> Library:
-        """Return one library of every source, named after the file that registers its ops."""
-        files = self.tree.files()
-        sources = list(filter(is_c_family, files))
-        if not sources:
-            raise InvalidInputError(
-                f"The sources hold nothing to compile: no file ends in {', '.join(SUFFIXES)}. "
-                f"They are {', '.join(files[:5])}{' and more' if len(files) > 5 else ''}."
-            )
-        registering = [path for path in sources if re.search(rb"\bREGISTER_OP\s*\(", self.tree.read(path))]
-        stems = {posixpath.basename(path).partition(".")[0] for path in registering or sources}
-        name = re.sub(r"^\W|[^\w .+-]", "_", stems.pop())[:100] if len(stems) == 1 else ""
-        include_dirs = ["include"] if self.tree.has_folder("include") else []
-        return Library(name=name or "ops", srcs=["**"], include_dirs=include_dirs)
 
     def _plan(self, library: Library, made: set[str]) -> LibraryPlan:
         selection = UnitPlanner(
@@ -194,6 +178,31 @@ class LibraryPlanner:
         if runtime := pinned_sets("cpu").get(f"openmp-{self.platform}"):
             return runtime
         raise InvalidInputError(f"The farm has no OpenMP runtime for {self.platform}. Leave out -fopenmp.")
+
+
+def whole_library(tree: SourceTree) -> Library:
+    """Return one library of every C, C++ and CUDA file, named after the file that registers its ops."""
+    files = tree.files()
+    sources = list(filter(is_c_family, files))
+    if not sources:
+        raise InvalidInputError(
+            f"The sources hold nothing to compile: no file ends in {', '.join(SUFFIXES)}. "
+            f"They are {', '.join(files[:5])}{' and more' if len(files) > 5 else ''}."
+        )
+    registering = [path for path in sources if re.search(rb"\bREGISTER_OP\s*\(", tree.read(path))]
+    return Library(
+        name=library_name_for(registering or sources),
+        srcs=["**"],
+        # The worker adds those of these that are needed.
+        exclude=["**/*.{S,s,sx,proto}"],
+        include_dirs=["include"] if tree.has_folder("include") else [],
+    )
+
+
+def library_name_for(paths: Iterable[str], fallback: str = "") -> str:
+    """Name a library after these files, if they are all named alike."""
+    stems = {posixpath.basename(path).partition(".")[0] for path in paths}
+    return re.sub(r"^\W|[^\w .+-]", "_", stems.pop() if len(stems) == 1 else fallback)[:100] or "ops"
 
 
 def _link_entry(entry: str) -> Flag:

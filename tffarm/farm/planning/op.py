@@ -4,17 +4,30 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
+from pydantic import BaseModel
+
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.context import PlanningContext
-from tffarm.farm.planning.libraries import LibraryPlanner
+from tffarm.farm.planning.libraries import LibraryPlanner, whole_library
 from tffarm.farm.planning.toolchains import choose_toolchain
 from tffarm.model.plan import Job, LibraryPlan, Plan
 from tffarm.targets.packages import PackageSet
 
 
+class Discovery(BaseModel, frozen=True, extra="forbid"):
+    """What a worker needs to plan the libraries that it finds."""
+
+    packages: list[str]
+    """The request's own words for them."""
+    cudnn: str
+    """The name of the pinned set with the cuDNN that this TensorFlow uses."""
+
+
 class OpJob(Job, frozen=True):
     kind: Literal["op"] = "op"
     libraries: list[LibraryPlan]
+    discovery: Discovery | None = None
+    """Set if the request has no `libraries`. The only library is then that of all the sources, to choose from."""
 
 
 JOB = OpJob
@@ -23,7 +36,7 @@ JOB = OpJob
 def plan(context: PlanningContext) -> Plan:
     sources = context.require_sources("An op")
     toolchain = choose_toolchain(context, for_python=True)
-    libraries = LibraryPlanner(
+    planner = LibraryPlanner(
         tree=sources.tree,
         platform=context.platform,
         cuda=toolchain.cuda,
@@ -31,7 +44,13 @@ def plan(context: PlanningContext) -> Plan:
         solve=partial(_solve, context),
         warnings=context.warnings,
     )
-    return toolchain.plan(OpJob(libraries=libraries.plan(context.request.libraries)), sources=sources.digest)
+    given, packages = context.request.libraries, context.request.packages or []
+    libraries = [
+        library.model_copy(update={"packages": list(dict.fromkeys([*library.packages, *packages]))})
+        for library in given or [whole_library(sources.tree)]
+    ]
+    discovery = None if given else Discovery(packages=packages, cudnn=toolchain.cudnn)
+    return toolchain.plan(OpJob(libraries=planner.plan(libraries), discovery=discovery), sources=sources.digest)
 
 
 def _solve(context: PlanningContext, specs: Sequence[str]) -> PackageSet:

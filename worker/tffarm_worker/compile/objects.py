@@ -27,7 +27,15 @@ _HEADER_AT_FAULT = re.compile(r"\.pch\b|PCH|precompiled|AST file|after instantia
 
 
 def compile_all(context: BuildContext, shell: Shell, tree: SourceTree, compilations: Sequence[Compilation]) -> None:
-    """Leave an object for each compilation in the sandbox, or fail the build."""
+    """Leave an object for each compilation in the sandbox, or fail the build with the errors of every file."""
+    if errors := compile_each(context, shell, tree, compilations):
+        raise failed_to_compile(errors, context.plan.target.tensorflow)
+
+
+def compile_each(
+    context: BuildContext, shell: Shell, tree: SourceTree, compilations: Sequence[Compilation]
+) -> dict[str, str]:
+    """Leave an object in the sandbox for each file that compiles. Return the compiler's output for the others."""
     cache = ObjectCache(context, tree, shell)
     files: dict[str, str | Path] = {}
     missing = []
@@ -48,9 +56,7 @@ def compile_all(context: BuildContext, shell: Shell, tree: SourceTree, compilati
     if all(are_safe(compilation.compiler.flags) for compilation in missing):
         compiled = {stem: outcome.output for stem, outcome in outcomes.items() if outcome.succeeded}
         cache.store(compiled, [c for c in missing if c.stem in compiled and c.lists_dependencies])
-    errors = {c.source: outcomes[c.stem].output for c in missing if not outcomes[c.stem].succeeded}
-    if errors:
-        raise failed_to_compile(errors, context.plan.target.tensorflow)
+    return {c.source: outcomes[c.stem].output for c in missing if not outcomes[c.stem].succeeded}
 
 
 def compilers_at_once(settings: Settings) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 
 from tffarm.farm.planning.op import OpJob
@@ -14,6 +15,7 @@ from tffarm_worker.compile.link_inputs import LinkInputs
 from tffarm_worker.compile.objects import compile_all
 from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.shell import SOURCES
+from tffarm_worker.discovery.libraries import LibraryFinder
 from tffarm_worker.packaging.collection import Collection
 from tffarm_worker.packaging.prebuilt import PrebuiltLibraries
 from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda_libraries
@@ -34,24 +36,33 @@ def build(context: BuildContext, job: OpJob) -> list[OutputFile]:
             tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime)
             tree = stack.enter_context(context.sources())
             shell = stack.enter_context(sandboxes.shell())
-            cuda_libraries = sorted({name for library in job.libraries for name in library.cuda_libraries})
+            shell.copy_tar_into(tree.tar_chunks(), SOURCES, also_make=OUTPUTS)
+            compilations_of = partial(plan_compilations, tools, shell, tree, release, toolchain)
+            finder = None
+            if job.discovery:
+                finder = LibraryFinder(context, shell, tree, job.libraries[0], job.discovery, compilations_of)
+            libraries = [finder.candidates] if finder else job.libraries
+            cuda_libraries = sorted({name for library in libraries for name in library.cuda_libraries})
             library_path = cuda_run_path(shell, prepare_cuda_libraries(tools, toolchain.cuda, cuda_libraries))
             session = stack.enter_context(LoadSession(tester, shell, library_path))
             session.preload_tensorflow()
-            shell.copy_tar_into(tree.tar_chunks(), SOURCES, also_make=OUTPUTS)
-            compilations = plan_compilations(tools, shell, tree, release, toolchain, job.libraries)
-            prebuilt = PrebuiltLibraries(collection, tree, tools, job.libraries)
+            compilations = compilations_of(libraries)
 
         with journal.step("compile", FailureKind.COMPILE):
-            compile_all(context, shell, tree, list(chain.from_iterable(compilations)))
+            if finder:
+                libraries, compilations = finder.compile(compilations[0])
+            # Two libraries of one name are refused here, before a request's own libraries are compiled.
+            prebuilt = PrebuiltLibraries(collection, tree, tools, libraries)
+            if not finder:
+                compile_all(context, shell, tree, list(chain.from_iterable(compilations)))
 
         with journal.step("link", FailureKind.LINK):
             inputs = LinkInputs(shell, tree, target.platform, prebuilt.sonames, journal, context.scratch)
             linker = OpLinker(shell=shell, inputs=inputs, release=release, journal=journal, scratch=context.scratch)
-            linker_errors = linker.link_all(job.libraries, compilations)
+            linker_errors = linker.link_all(libraries, compilations)
             # The libraries leave the sandbox before any of their code runs, so what is checked is what is stored.
             shell.copy_out({f"{OUTPUTS}/{name}": collection.folder / name for name in collection.binaries.built})
-            for library in job.libraries:
+            for library in libraries:
                 prebuilt.bundle_for(library)
             binaries = collection.binaries
             shell.copy_into({f"{OUTPUTS}/{name}": binaries.folder / name for name in binaries.bundled})
@@ -61,7 +72,7 @@ def build(context: BuildContext, job: OpJob) -> list[OutputFile]:
             require_all_link(reports, linker_errors)
 
         with journal.step("load test", FailureKind.LOAD):
-            including = {f"{one.name}.so" for one in job.libraries if _includes_tensorflow(tree, one)}
+            including = {f"{one.name}.so" for one in libraries if _includes_tensorflow(tree, one)}
             reports = require_all_load(session, binaries, reports, target, journal, including)
 
     return [OutputFile(name, binaries.folder / name, report) for name, report in reports.items()]

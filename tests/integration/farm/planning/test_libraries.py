@@ -7,7 +7,7 @@ from wcmatch import glob
 
 from tests.harness.ops import built, call, link_to, tar_of
 from tffarm.errors import InvalidInputError
-from tffarm.farm.planning.libraries import LibraryPlanner
+from tffarm.farm.planning.libraries import LibraryPlanner, whole_library
 from tffarm.model.request import Library
 from tffarm.platforms import Platform
 from tffarm.sources.tree import SourceTree, TreeLimits
@@ -18,7 +18,7 @@ LIMITS = TreeLimits(unpacked_bytes=10**9, files=10**6)
 
 def plan_tree(tree, **library):
     planner = LibraryPlanner(tree=tree, platform=Platform.LINUX_X86_64, cuda=None, cudnn="", solve=None)
-    (planned,) = planner.plan([Library(name="op", **library)] if library else None)
+    (planned,) = planner.plan([Library(name="op", **library) if library else whole_library(tree)])
     return {unit.path: unit.language for unit in planned.units}, [warning.message for warning in planner.warnings]
 
 

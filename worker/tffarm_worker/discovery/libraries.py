@@ -1,0 +1,162 @@
+"""Discovering a tree's libraries in the build's sandbox."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tffarm.farm.planning.libraries import LibraryPlanner, library_name_for
+from tffarm.farm.planning.op import Discovery
+from tffarm.farm.planning.patterns import FileIndex
+from tffarm.model.plan import LibraryPlan, Unit
+from tffarm.model.request import Library
+from tffarm.sources.tree import SourceTree
+from tffarm.targets.packages import pinned_sets
+from tffarm_worker.compile.compilations import Compilation
+from tffarm_worker.compile.object_symbols import ObjectSymbols, read_symbols
+from tffarm_worker.compile.objects import compile_each
+from tffarm_worker.context.build import BuildContext
+from tffarm_worker.context.failures import failed_to_compile
+from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.discovery import findings
+from tffarm_worker.discovery.externals import Externals, open_externals
+from tffarm_worker.discovery.partition import FileSet
+from tffarm_worker.discovery.roles import Role
+from tffarm_worker.discovery.search import Search, SearchResult
+from tffarm_worker.discovery.survey import Survey
+
+PlanCompilations = Callable[[Sequence[LibraryPlan]], list[list[Compilation]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Attempt:
+    defines: list[str]
+    compilations: dict[str, Compilation]
+    result: SearchResult
+
+    @property
+    def links(self) -> bool:
+        return not (self.result.errors or self.result.unresolved)
+
+
+class LibraryFinder:
+    """Finds the libraries of one build. It describes them as a request would, and plans them as the API would."""
+
+    def __init__(
+        self,
+        context: BuildContext,
+        shell: Shell,
+        tree: SourceTree,
+        whole: LibraryPlan,
+        discovery: Discovery,
+        plan_compilations: PlanCompilations,
+    ) -> None:
+        """`whole` is the library of all the sources."""
+        self._context = context
+        self._shell = shell
+        self._tree = tree
+        self._whole = whole
+        self._discovery = discovery
+        self._plan_compilations = plan_compilations
+        platform, cuda = context.plan.target.platform, context.plan.cuda
+        self._planner = LibraryPlanner(
+            tree=tree, platform=platform, cuda=cuda, cudnn=discovery.cudnn, solve=lambda specs: whole.packages[0]
+        )
+        has_openmp = f"openmp-{platform}" in pinned_sets("cpu")
+        self._survey = Survey(tree, whole, self._supplied_headers, has_cuda=bool(cuda), has_openmp=has_openmp)
+        self.candidates = self._plan_candidates(self._survey.switch_sets[0])
+        """One library of every file that may be needed, each with its own flags."""
+
+    def compile(self, candidates: Sequence[Compilation]) -> tuple[list[LibraryPlan], list[list[Compilation]]]:
+        """Compile what is needed of the candidates. Return the libraries, and the compilations of each."""
+        context = self._context
+        prefixes = list(map(context.tools.packages, self._whole.packages))
+        with open_externals(context.release(), prefixes, context.plan.target.platform) as externals:
+            attempt = self._best_attempt(candidates, externals)
+            result = attempt.result
+            if result.errors:
+                raise failed_to_compile(result.errors, context.plan.target.tensorflow)
+            named = zip(self._names(result.libraries), result.libraries, strict=True)
+            libraries = [self._describe(name, files, attempt.defines, externals) for name, files in named]
+        self._report(libraries, result)
+        plans = self._planner.plan(libraries)
+        return plans, [[attempt.compilations[unit.path] for unit in plan.units] for plan in plans]
+
+    def _best_attempt(self, candidates: Sequence[Compilation], externals: Externals) -> _Attempt:
+        """Search with the most of the project's device switches that it builds with."""
+        first_set, *smaller_sets = self._survey.switch_sets
+        first = self._attempt(candidates, first_set, externals)
+        for number, defines in enumerate(smaller_sets if not first.links else [], 1):
+            dropped = [macro for macro in first_set if macro not in defines]
+            self._context.journal.progress(f"Trying again without {', '.join(dropped)}")
+            (planned,) = self._plan_compilations([self._plan_candidates(defines)])
+            # The first attempt may yet be the one to link, so its objects are kept.
+            attempt = self._attempt([replace(one, stem=f"{one.stem}-{number}") for one in planned], defines, externals)
+            if attempt.links:
+                self._context.journal.warn(findings.switches_left_off(dropped, first.result))
+                return attempt
+        return first
+
+    def _attempt(self, candidates: Sequence[Compilation], defines: list[str], externals: Externals) -> _Attempt:
+        compilations = {compilation.source: compilation for compilation in candidates}
+        search = Search(self._tree, self._survey, partial(self._compile, compilations), externals.defines)
+        return _Attempt(defines=defines, compilations=compilations, result=search.run())
+
+    def _plan_candidates(self, defines: Sequence[str]) -> LibraryPlan:
+        library = self._survey.library(self._whole.name, self._survey.sources, defines, merge_flags=False)
+        return self._planner.plan([library.model_copy(update={"packages": self._discovery.packages})])[0]
+
+    def _compile(self, compilations: dict[str, Compilation], paths: Sequence[str]) -> dict[str, ObjectSymbols | str]:
+        chosen = [compilations[path] for path in paths]
+        errors = compile_each(self._context, self._shell, self._tree, chosen)
+        if len(self._survey.sources) == 1 and not self._discovery.packages and len(self._survey.switch_sets) == 1:
+            # There is nothing to choose, so the commonest build is spared a copy out of the sandbox.
+            return {path: errors.get(path, ObjectSymbols()) for path in paths}
+        objects = {one.source: one.object for one in chosen if one.source not in errors}
+        self._shell.copy_out({name: self._context.scratch / name for name in objects.values()})
+        return {
+            path: read_symbols((self._context.scratch / name).read_bytes()) for path, name in objects.items()
+        } | errors
+
+    def _supplied_headers(self, names: Collection[str]) -> set[str]:
+        """Ask the compiler which of these headers it finds by itself."""
+        asked = [name for name in sorted(names) if ">" not in name]
+        text = "".join(f"#if __has_include(<{name}>)\n{number}\n#endif\n" for number, name in enumerate(asked))
+        unit = Unit(path=self._whole.units[0].path, language="c++", flags=[])
+        ((compilation,),) = self._plan_compilations([self._whole.model_copy(update={"units": [unit]})])
+        output = bytearray()
+        command = compilation.compiler.clang_command(["-E", "-P", "-"])
+        self._shell.run(command, cwd=SOURCES, stdin=[text.encode()], stdout=output.extend)
+        return {asked[int(line)] for line in output.splitlines() if line.isdigit()}
+
+    def _names(self, libraries: Sequence[FileSet]) -> list[str]:
+        """Name each of several libraries after the file that defines its ops, or else after their folder."""
+        if len(libraries) == 1:
+            return [self._whole.name]
+        names, uses = [], Counter[str]()
+        for library in libraries:
+            registrars = [file for file in library.files.values() if file.role is Role.REGISTRAR]
+            paths = [file.path for file in registrars if file.ops] or [file.path for file in registrars]
+            name = library_name_for(paths, fallback=posixpath.basename(posixpath.commonpath(paths)))
+            uses[name] += 1
+            names.append(name if uses[name] == 1 else f"{name}-{uses[name]}")
+        return names
+
+    def _describe(self, name: str, files: FileSet, defines: Sequence[str], externals: Externals) -> Library:
+        library = self._survey.library(name, sorted(files.files), defines, merge_flags=True)
+        link = [*library.link, *externals.package_libraries(files.undefined)]
+        return library.model_copy(update={"link": link, "packages": self._discovery.packages})
+
+    def _report(self, libraries: Sequence[Library], result: SearchResult) -> None:
+        journal = self._context.journal
+        for finding in findings.files_left_out(result, self._survey.roles):
+            journal.warn(finding)
+        text = findings.project_file(libraries, FileIndex(self._tree))
+        whole = self._whole
+        plain = Library.model_construct(name=whole.name, srcs=self._survey.sources, include_dirs=whole.include_dirs)
+        # Where there was nothing to choose, a note would be noise.
+        if [library.model_dump() for library in libraries] == [plain.model_dump()]:
+            journal.write(f"The same as a tffarm.toml:\n{text}")
+        else:
+            journal.warn(findings.libraries_discovered(libraries, result.clash, text))
