@@ -118,13 +118,15 @@ class LibraryPlanner:
             plain = library_name(flag)
             if supplied_library(plain) or _CUDA_LIBRARY.fullmatch(plain) or plain in _OPENMP_RUNTIMES:
                 return Flag("linker", "-l", plain)
-            if made & {f"{plain}.so", f"lib{plain}.so"}:
+            if {f"{plain}.so", f"lib{plain}.so"} & set(map(posixpath.basename, made)):
                 return Flag("linker", "-l", plain)
             found = self._in_tree(path, folders, suffixes, anywhere=not library.packages)
             return Flag("linker", INPUT, f"./{found}") if found else flag
         if flag.name != INPUT:
             return flag
         if not self.tree.has_file_inside(relative(path)):
+            if f"{relative(path).removesuffix('.so')}.so" in made:
+                return Flag("linker", "-l", posixpath.basename(path).removesuffix(".so"))
             raise InvalidInputError(f"Library {library.name} links {path!r}, which is not a file of the sources.")
         return Flag("linker", INPUT, f"./{relative(path)}")
 
