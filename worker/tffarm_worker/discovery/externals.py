@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary
-from tffarm.linkcheck.formats.region import UnreadableBinaryError
 from tffarm.linkcheck.tables.libraries import known_libraries, runtime_symbols
 from tffarm.model.flags import supplied_library
 from tffarm.platforms import Platform
@@ -65,7 +65,7 @@ def open_externals(release: UnpackedRelease, prefixes: Sequence[Path], platform:
                     packages[name] = {symbol for member in members for symbol in member.strong}
                     continue
                 # Some are linker scripts.
-                with suppress(UnreadableBinaryError):
+                with suppress(InvalidInputError):
                     packages[name] = stack.enter_context(read_binary(file, platform=platform))
         files = (release.framework, release.runtime)
         yield Externals([stack.enter_context(read_binary(file, platform=platform)) for file in files], packages)

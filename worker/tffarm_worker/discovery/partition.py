@@ -72,7 +72,7 @@ class Partition:
     ) -> None:
         """`is_external` tells a symbol that TensorFlow, the system or a package defines.
 
-        `plugins` has each file that adds itself to a registry of the project, with the files that can use that registry.
+        `plugins` has each file that adds itself to a registry of the project, with the files that can use it.
         """
         self._by_path = {file.path: file for file in compiled}
         self._is_external = is_external
