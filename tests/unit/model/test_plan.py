@@ -35,16 +35,17 @@ def keys():
         (OP, {"distribution": "tensorflow"}),
         (OP, {"platform": "linux-aarch64"}),
         (OP, {"cuda": "auto"}),
+        (OP, {"packages": ["zlib"]}),
         (OP, library(defines=["A"])),
         (OP, library(cxx_flags=["-O3"])),
         (OP, library(packages=["zlib"])),
     ],
 )
 def test_whatever_can_alter_an_op_changes_its_key(files, fields):
-    assert plan_of(files, **fields).key != plan_of(OP).key
+    assert plan_of(files, **fields).key not in (plan_of(OP).key, plan_of(OP, **library()).key)
 
 
-@pytest.mark.parametrize("fields", [{"tensorflow": "2.19"}, {"kind": "op", "cuda": "cpu"}, library()])
+@pytest.mark.parametrize("fields", [{"tensorflow": "2.19"}, {"kind": "op", "cuda": "cpu"}, {"packages": []}])
 def test_another_spelling_of_a_request_keeps_its_key(fields):
     assert plan_of(OP, **fields).key == plan_of(OP).key
 
@@ -54,12 +55,13 @@ def test_the_order_of_outputs_is_no_part_of_the_key():
 
 
 @pytest.mark.parametrize(
-    ("catalog", "fields"), [(None, library(nvcc_flags=["-L/nowhere"])), (MemoryCatalog(MemoryIndex(yanked="")), {})]
+    ("catalog", "fields"),
+    [(None, library(nvcc_flags=["-L/nowhere"])), (MemoryCatalog(MemoryIndex(yanked="")), library())],
 )
 def test_a_warning_is_no_part_of_the_key(catalog, fields):
     warned = planned(OP, catalog, **fields)
     assert warned.warnings
-    assert warned.plan.key == plan_of(OP).key
+    assert warned.plan.key == plan_of(OP, **library()).key
 
 
 @pytest.mark.parametrize("raised", ["op", "libtensorflow", "bazel", "from-source"])

@@ -126,7 +126,7 @@ class LibraryFinder:
         unit = Unit(path=self._whole.units[0].path, language="c++", flags=[])
         ((compilation,),) = self._plan_compilations([self._whole.model_copy(update={"units": [unit]})])
         output = bytearray()
-        command = compilation.compiler.clang_command(["-E", "-P", "-"])
+        command = compilation.compiler.command(["-E", "-P", "-"])
         self._shell.run(command, cwd=SOURCES, stdin=[text.encode()], stdout=output.extend)
         return {asked[int(line)] for line in output.splitlines() if line.isdigit()}
 

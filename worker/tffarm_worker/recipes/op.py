@@ -19,6 +19,7 @@ from tffarm_worker.discovery.libraries import LibraryFinder
 from tffarm_worker.packaging.collection import Collection
 from tffarm_worker.packaging.prebuilt import PrebuiltLibraries
 from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda_libraries
+from tffarm_worker.toolchain.shims.overlay import Shims
 from tffarm_worker.toolchain.toolchain import prepare_toolchain
 from tffarm_worker.verify.binaries import OUTPUTS, check_links
 from tffarm_worker.verify.load_test import LoadSession, LoadTester
@@ -37,7 +38,8 @@ def build(context: BuildContext, job: OpJob) -> list[OutputFile]:
             tree = stack.enter_context(context.sources())
             shell = stack.enter_context(sandboxes.shell())
             shell.copy_tar_into(tree.tar_chunks(), SOURCES, also_make=OUTPUTS)
-            compilations_of = partial(plan_compilations, tools, shell, tree, release, toolchain)
+            shims = Shims(tools, toolchain, release, tree)
+            compilations_of = partial(plan_compilations, tools, shell, tree, release, shims.toolchain)
             finder = None
             if job.discovery:
                 finder = LibraryFinder(context, shell, tree, job.libraries[0], job.discovery, compilations_of)
@@ -55,6 +57,7 @@ def build(context: BuildContext, job: OpJob) -> list[OutputFile]:
             prebuilt = PrebuiltLibraries(collection, tree, tools, libraries)
             if not finder:
                 compile_all(context, shell, tree, list(chain.from_iterable(compilations)))
+            shims.note(compilation.source for compilation in chain.from_iterable(compilations))
 
         with journal.step("link", FailureKind.LINK):
             inputs = LinkInputs(shell, tree, target.platform, prebuilt.sonames, journal, context.scratch)
