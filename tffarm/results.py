@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ByteSize, Field
 
@@ -93,6 +93,17 @@ class Provenance(BaseModel, frozen=True):
     commands: list[str] = []
 
 
+class GitOrigin(BaseModel, frozen=True):
+    """Where a submitter says that the sources were cloned from. The farm never visits the address."""
+
+    address: str
+    commit: str
+    subdirectory: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.address} at {self.commit}" + (f", in {self.subdirectory}" if self.subdirectory else "")
+
+
 class Build(BaseModel, frozen=True):
     id: str
     kind: str
@@ -100,6 +111,10 @@ class Build(BaseModel, frozen=True):
     cached: bool
     submission: int | None = None
     """The caller's request for this build, whose warnings are among `warnings`."""
+    request: dict[str, Any] | None = None
+    """The fields of that request, or else of the one that started the build, without sources or patches' texts."""
+    origin: GitOrigin | None = None
+    """The origin that the same request gave."""
     target: Target
     artifacts: list[Artifact]
     failure: Failure | None

@@ -10,11 +10,12 @@ from fastapi import Query, Request
 
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.farm.db.records import find_outdated_result
-from tffarm.farm.db.submissions import Submission, join, require_room, submit
+from tffarm.farm.db.submissions import Record, Submission, join, require_room, submit
 from tffarm.farm.instance import Farm
 from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.context import Sources
 from tffarm.farm.planning.left_out import files_left_out, take_omissions, unread_project_files
+from tffarm.farm.planning.patches import patch_and_parse, with_tensorflow_patches
 from tffarm.farm.planning.planner import PlannedRequest, plan_build
 from tffarm.farm.queue import announce_work
 from tffarm.linkcheck.report import Finding
@@ -22,7 +23,6 @@ from tffarm.model.parsing import parse_object
 from tffarm.model.plan import Plan
 from tffarm.model.request import parse_inline_sources, parse_request
 from tffarm.results import Scope
-from tffarm.sources.file_names import PROJECT_FILE
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_archive, read_inline
 from tffarm_api.access import Caller
@@ -84,31 +84,41 @@ async def read_allowed_request(request: Request, caller: Caller) -> AsyncIterato
 def submit_request(farm: Farm, catalog: Catalog, raw: RawRequest, submitter: str) -> Submission:
     """Plan the request, and submit the plan."""
     with closing(_new_tree(farm)) as tree:
-        planned = _plan(farm, catalog, raw, tree)
-        return submit_plan(farm, planned.plan, submitter, sources=tree.tar_chunks(), warnings=planned.warnings)
+        planned, record = _plan(farm, catalog, raw, tree)
+        return submit_plan(
+            farm, planned.plan, submitter, sources=tree.tar_chunks(), warnings=planned.warnings, request=record
+        )
 
 
 def submit_plan(
-    farm: Farm, plan: Plan, submitter: str, *, sources: Iterable[bytes] = (), warnings: Sequence[Finding] = ()
+    farm: Farm,
+    plan: Plan,
+    submitter: str,
+    *,
+    sources: Iterable[bytes] = (),
+    warnings: Sequence[Finding] = (),
+    request: Record = None,
 ) -> Submission:
     """Share the plan's live build, or store its sources and queue one, within the submitter's quota.
 
     If the plan has a result with reports by an older checker, what is queued only checks that result again.
     """
-    submission = join(farm.database, plan, submitter, warnings)
+    submission = join(farm.database, plan, submitter, warnings, request)
     if submission is None:
         require_room(farm.database, submitter, farm.settings.max_queued_builds)
         if plan.sources:
             farm.blobs.put(sources)
         plan = plan.with_recheck(find_outdated_result(farm.database, plan))
-        submission = submit(farm.database, plan, submitter, warnings, max_queued=farm.settings.max_queued_builds)
+        submission = submit(
+            farm.database, plan, submitter, warnings, request, max_queued=farm.settings.max_queued_builds
+        )
         announce_work(farm.celery, plan.queue)
     SUBMISSIONS.labels(str(submission.cached).lower()).inc()
     return submission
 
 
-def plan_request(farm: Farm, catalog: Catalog, raw: RawRequest) -> PlannedRequest:
-    """Plan the request, without storing or queueing anything."""
+def plan_request(farm: Farm, catalog: Catalog, raw: RawRequest) -> tuple[PlannedRequest, Record]:
+    """Plan the request, without storing or queueing anything, and return its record too."""
     with closing(_new_tree(farm)) as tree:
         return _plan(farm, catalog, raw, tree)
 
@@ -117,15 +127,14 @@ def _new_tree(farm: Farm) -> SourceTree:
     return SourceTree(TreeLimits(unpacked_bytes=farm.settings.max_unpacked_size, files=farm.settings.max_files))
 
 
-def _project_file(tree: SourceTree, limit: int) -> bytes | None:
-    if not tree.has_file(PROJECT_FILE):
-        return None
-    if tree.size_of(PROJECT_FILE) > limit:
-        raise TooLargeError(f"{PROJECT_FILE} passes the limit of {limit:,} bytes (TFFARM_MAX_TEXT_SIZE).")
-    return tree.read(PROJECT_FILE)
+def _sources(tree: SourceTree) -> Sources:
+    digest = hashlib.sha256()
+    for chunk in tree.tar_chunks():
+        digest.update(chunk)
+    return Sources(tree, digest.hexdigest())
 
 
-def _plan(farm: Farm, catalog: Catalog, raw: RawRequest, tree: SourceTree) -> PlannedRequest:
+def _plan(farm: Farm, catalog: Catalog, raw: RawRequest, tree: SourceTree) -> tuple[PlannedRequest, Record]:
     fields = dict(raw.fields)
     inline = fields.pop("sources", None)
     if raw.archive and inline is not None:
@@ -134,18 +143,17 @@ def _plan(farm: Farm, catalog: Catalog, raw: RawRequest, tree: SourceTree) -> Pl
         read_archive(raw.archive, tree, fields)
     elif inline is not None:
         read_inline(parse_inline_sources(inline).files, tree)
-    else:
-        return plan_build(catalog, parse_request(fields), None)
+    elif not (fields.get("patches") and fields.get("from_source") is not None):
+        request = parse_request(fields)
+        return plan_build(catalog, request, None), request.record
     omissions = take_omissions(tree)
-    digest = hashlib.sha256()
-    for chunk in tree.tar_chunks():
-        digest.update(chunk)
     warnings = unread_project_files(tree, omissions, says_what_to_build=bool(fields.keys() & _FIELDS_OF_A_PROJECT))
     try:
-        request = parse_request(fields, _project_file(tree, farm.settings.max_text_size))
+        request = patch_and_parse(fields, tree, farm.settings.max_text_size)
         warnings += files_left_out(omissions, request, tree)
-        planned = plan_build(catalog, request, Sources(tree, digest.hexdigest()))
+        to_plan = with_tensorflow_patches(request, tree)
+        planned = plan_build(catalog, to_plan, _sources(tree))
     except InvalidInputError as error:
         # A file that was not sent, or not read, is often the cause.
         raise type(error)(" ".join([str(error), *(f"{one.message} {one.fix}" for one in warnings)])) from error
-    return PlannedRequest(planned.plan, [*planned.warnings, *warnings])
+    return PlannedRequest(planned.plan, [*planned.warnings, *warnings]), request.record

@@ -1,6 +1,7 @@
 """`tffarm build`."""
 
 import itertools
+import sys
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from tffarm.cli import options
 from tffarm.cli.progress import conclude, follow, write
 from tffarm.client.connection import connect
 from tffarm.client.destinations import downloads_of
+from tffarm.client.packing.clones import local_sources
 from tffarm.client.packing.upload import packed
 from tffarm.errors import InvalidInputError
 from tffarm.model.parsing import parse_object, split_list
@@ -24,8 +26,8 @@ _SEVERAL = "Give several to build a matrix."
 @app.command()
 def build(
     path: Annotated[
-        Path, typer.Argument(help="A folder, one source file, a zip or a tar, compressed or not.")
-    ] = Path(),
+        str, typer.Argument(help="A folder, one source file, a zip, a tar, or a git address such as git+URL@REF.")
+    ] = ".",
     tensorflow: Annotated[
         list[str] | None, typer.Option(metavar="VERSION", help=f"2.19.1, or 2.19 for its newest patch. {_SEVERAL}")
     ] = None,
@@ -47,6 +49,9 @@ def build(
         list[str] | None,
         typer.Option(metavar="SPEC", help="A conda-forge package to build with, such as 'zlib 1.3.*'."),
     ] = None,
+    patch: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Apply this to the sources first, as patch -p1 does.")
+    ] = None,
     compiler: Annotated[str | None, typer.Option(metavar="NAME", help="clang (the default) or gcc.")] = None,
     python: Annotated[
         str | None,
@@ -67,13 +72,16 @@ def build(
     fields |= options.gpu_fields(gpu_architectures, cuda_compiler)
     given = {"command": command, "artifacts": artifact, "packages": package, "compiler": compiler, "python": python}
     fields |= {name: value for name, value in given.items() if value is not None}
+    if patch:
+        fields["patches"] = list(map(_read_patch, patch))
     axes = [_axis(values) for values in (tensorflow, cuda, platform, distribution)]
-    requests = [fields | options.target_fields(*values) for values in itertools.product(*axes)]
 
     with ExitStack() as stack:
         # Connect lazily, so that no local farm is started for sources that cannot be read.
         farm = cache(lambda: stack.enter_context(connect()))
-        sources = stack.enter_context(packed(path, fields, lambda: farm().limits()))
+        with local_sources(path, lambda text: print(text, file=sys.stderr)) as local:
+            sources = stack.enter_context(packed(local.path, fields, lambda: farm().limits()))
+        requests = [fields | local.fields | options.target_fields(*values) for values in itertools.product(*axes)]
         client = farm()
         if (wheel or wheel_name or wheel_version) and not dry_run:
             from tffarm.cli.wheels import build_wheels
@@ -99,7 +107,18 @@ def _axis(given: list[str] | None) -> list[str]:
 
 
 def _read_request(file: Path) -> dict[str, Any]:
+    return parse_object(_read(file), str(file))
+
+
+def _read_patch(file: Path) -> dict[str, Any]:
+    """Return a patch as an entry of `patches`. Its text goes with the request, so it need not be among the sources."""
+    from tffarm.model.request import InlinePatch
+
+    return InlinePatch.of(file.name, _read(file)).model_dump(exclude_none=True)
+
+
+def _read(file: Path) -> bytes:
     try:
-        return parse_object(file.read_bytes(), str(file))
+        return file.read_bytes()
     except OSError as error:
         raise InvalidInputError(f"Cannot read {file}: {error.strerror}.") from error

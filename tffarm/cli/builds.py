@@ -1,5 +1,6 @@
 """`tffarm builds`, `show`, `logs` and `cancel`."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -54,10 +55,12 @@ def show(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Download its files.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show a build, with its link checks or its failure."""
+    """Show a build, with its request and its link checks or its failure."""
     with connect() as client:
         build = client.get(build_id)
         written = write(client, downloads_of(build, output)) if output else []
+    if build.request and not as_json:
+        print(f"Request: {json.dumps(build.request, ensure_ascii=False)}".translate(CONTROLS))
     print_build(build, written, as_json=as_json)
 
 

@@ -74,13 +74,16 @@ def print_build(build: Build, written: Sequence[Path] = (), *, as_json: bool = F
         return
     console = Console()
     for artifact in build.artifacts:
-        print_link_check(artifact.link_check, console)
+        # Every report carries the build's warnings, which are printed once, below.
+        own = [finding for finding in artifact.link_check.findings if finding not in build.warnings]
+        print_link_check(artifact.link_check.model_copy(update={"findings": own}), console)
     if build.failure:
         print(build.failure.message.translate(CONTROLS))
         print_findings([*build.warnings, *(f for f in build.failure.findings if f not in build.warnings)], console)
     else:
-        reported = [finding for artifact in build.artifacts for finding in artifact.link_check.findings]
-        print_findings((warning for warning in build.warnings if warning not in reported), console)
+        print_findings(build.warnings, console)
+    if build.origin:
+        print(f"From {build.origin}".translate(CONTROLS))
     state = f"{build.state} ({build.failure.kind})" if build.failure else build.state
     print(f"Build {build.id} {state}{', cached' if build.cached else ''}: {build.target}")
     if build.evicted_at:

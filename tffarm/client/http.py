@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from pydantic import BaseModel, RootModel, ValidationError
 
 from tffarm.client.destinations import Download, Writer
 from tffarm.client.outages import OUTAGE_STATUSES, OutageError, retry_with_backoff
+from tffarm.client.packing.clones import local_sources
 from tffarm.client.packing.upload import packed
 from tffarm.errors import FarmError, InvalidInputError, NotFoundError, UnavailableError, error_for
 from tffarm.linkcheck.report import Finding, LinkCheck
@@ -37,7 +38,7 @@ from tffarm.results import (
 
 Model = TypeVar("Model", bound=BaseModel)
 Sources = Path | str | IO[bytes]
-"""The sources of a build: the path of a folder, a file or an archive, or an open archive."""
+"""The sources of a build: the path of a folder, a file or an archive, a git address, or an open archive."""
 
 # This is shorter than the idle time after which proxies commonly drop a connection.
 _LONG_POLL_SECONDS = 30
@@ -269,10 +270,12 @@ class Client:
     ) -> Model:
         if sources is None:
             return self.call(model, "POST", path, params=params, json=request)
-        with (
-            packed(Path(sources), request, self.limits) if isinstance(sources, Path | str) else nullcontext(sources)
-        ) as archive:
-            form = {"data": {"request": json.dumps(request)}, "files": {"sources": ("sources", archive)}}
+        with ExitStack() as stack:
+            if isinstance(sources, Path | str):
+                local = stack.enter_context(local_sources(sources))
+                request = {**request, **local.fields}
+                sources = stack.enter_context(packed(local.path, request, self.limits))
+            form = {"data": {"request": json.dumps(request)}, "files": {"sources": ("sources", sources)}}
             return self.call(model, "POST", path, params=params, **form)
 
     def _error_from(self, response: httpx.Response) -> FarmError:

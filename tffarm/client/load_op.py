@@ -20,6 +20,7 @@ from typing import IO, TYPE_CHECKING, Any
 from pydantic import BaseModel, ValidationError
 
 from tffarm.client.download_cache import download_cache
+from tffarm.client.packing.clones import local_sources
 from tffarm.client.packing.upload import packed
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
@@ -70,7 +71,7 @@ class _Result(BaseModel, frozen=True):
 
 
 def load_op(sources: Path | str, *, client: "Client | None" = None, **request: Any) -> ModuleType:
-    """Build a folder, a file or an archive for this TensorFlow, platform and GPU, and return a module of its ops.
+    """Build a folder, a file, an archive or a git address for this TensorFlow and GPU, and return a module of its ops.
 
     `request` takes the fields of docs/requests.md. The farm is `client`, else the one that TFFARM_URL names, else an
     embedded one. None is needed for sources that this user has loaded before.
@@ -79,9 +80,12 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
         tensorflow = import_module("tensorflow")
     except ImportError as error:
         raise InvalidInputError(f"load_op builds for the TensorFlow of this Python, and found none: {error}") from error
-    name = Path(sources).absolute().name.partition(".")[0]
-    with packed(Path(sources), request, partial(_upload_limits, client), lazy_limits=client is None) as archive:
-        result = _obtain(client, running_target(tensorflow), request, archive)
+    with (
+        local_sources(sources) as local,
+        packed(local.path, request, partial(_upload_limits, client), lazy_limits=client is None) as archive,
+    ):
+        name = local.path.absolute().name.partition(".")[0]
+        result = _obtain(client, running_target(tensorflow), request | local.fields, archive)
     with _loading:
         module = _load(tensorflow, result, name)
     for finding in result.warnings:

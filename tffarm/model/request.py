@@ -1,10 +1,12 @@
 """What a user asks for. docs/requests.md describes each field."""
 
+import base64
+import binascii
 import tomllib
 from collections.abc import Container, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
@@ -13,8 +15,10 @@ from tffarm.model.kinds import KINDS
 from tffarm.model.parsing import MAX_PROBLEMS, RequestModel, describe_problem, matching
 from tffarm.platforms import Platform
 from tffarm.sources.file_names import PROJECT_FILE
+from tffarm.sources.git_addresses import public_address
 
 Output = Literal["framework", "framework-archive", "archive"]
+_Model = TypeVar("_Model", bound=RequestModel)
 
 if TYPE_CHECKING:
     KindName = str
@@ -49,9 +53,8 @@ LibraryName = Annotated[
     AfterValidator(_library_path),
 ]
 Word = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
-Words = Annotated[
-    list[Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]], Field(max_length=2000)
-]
+Line = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]
+Words = Annotated[list[Line], Field(max_length=2000)]
 CpuFlag = Annotated[str, matching(r"-m[A-Za-z0-9_.=+-]{1,100}", "write one -m flag, such as -mavx2")]
 
 
@@ -78,6 +81,49 @@ class InlineSources(RequestModel):
     files: dict[str, str]
 
 
+class InlinePatch(RequestModel):
+    """A patch that is no file of the sources. One that is not UTF-8 comes as `base64`."""
+
+    name: Line
+    text: str | None = None
+    base64: str | None = None
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> Self:
+        try:
+            return cls.parse({"name": name, "text": content.decode()})
+        except UnicodeDecodeError:
+            return cls.parse({"name": name, "base64": base64.b64encode(content).decode()})
+
+    @property
+    def content(self) -> bytes:
+        if self.base64 is None:
+            return (self.text or "").encode(errors="replace")
+        try:
+            return base64.b64decode(self.base64.encode(errors="replace"))
+        except binascii.Error as error:
+            raise InvalidInputError(f"The `base64` of the patch {self.name} is damaged: {error}.") from error
+
+    @model_validator(mode="after")
+    def _has_one_content(self) -> Self:
+        if (self.text is None) == (self.base64 is None):
+            raise ValueError("give either `text` or `base64`")
+        return self
+
+
+Patch = Annotated[
+    Annotated[Line, Tag("path")] | Annotated[InlinePatch, Tag("inline")],
+    Discriminator(lambda value: "inline" if isinstance(value, dict | InlinePatch) else "path"),
+]
+Patches = Annotated[list[Patch], Field(max_length=2000)]
+
+
+class ClaimedOrigin(RequestModel):
+    address: Annotated[Line, AfterValidator(public_address)]
+    commit: Annotated[str, matching(r"[0-9a-f]{40}|[0-9a-f]{64}", "write the commit's whole hash")]
+    subdirectory: Line | None = None
+
+
 class FromSource(RequestModel):
     cudnn: Annotated[str, matching(r"[0-9]{1,2}(\.[0-9]{1,3}){0,3}", "write a version such as 9.3.0")] | None = None
     cpu_flags: list[CpuFlag] = Field(["-mavx"], max_length=100)
@@ -99,7 +145,7 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
     libraries: Annotated[list[Library], Field(min_length=1, max_length=100)] | None = None
     packages: Words | None = None
     compiler: Literal["clang", "gcc"] | None = None
-    patches: Words | None = None
+    patches: Patches | None = None
     command: Annotated[str, Field(min_length=1, max_length=65536)] | None = None
     artifacts: Annotated[Words, Field(min_length=1)] | None = None
     python: Annotated[str, matching(r"[23]\.[0-9]{1,2}", 'write a version such as "3.11"')] | None = None
@@ -108,6 +154,14 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
     tests: Words | None = None
     from_source: FromSource | None = None
     against_build: Word | None = None
+    origin: ClaimedOrigin | None = None
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The fields that were given, as a build shows them: without the sources, and with each patch by its name."""
+        fields = self.model_dump(mode="json", exclude_unset=True, exclude={"sources", "patches"})
+        names = [patch if isinstance(patch, str) else patch.name for patch in self.patches or []]
+        return fields | {"patches": names} if names else fields
 
     @model_validator(mode="after")
     def _library_names_differ(self) -> Self:
@@ -121,19 +175,48 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
         return self
 
 
-_NESTED: dict[str, type[RequestModel]] = {"overrides": Override, "libraries": Library, "from_source": FromSource}
+class _PatchesOnly(RequestModel):
+    patches: Patches | None = None
+
+
+_NESTED: dict[str, type[RequestModel]] = {
+    "overrides": Override,
+    "libraries": Library,
+    "from_source": FromSource,
+    "patches": InlinePatch,
+    "origin": ClaimedOrigin,
+}
 
 
 def parse_request(fields: Mapping[str, Any], project_file: bytes | None = None) -> BuildRequest:
     """Validate a request's fields, which override those of the sources' tffarm.toml."""
+    return _validate(BuildRequest, fields, _project_fields(project_file))
+
+
+def parse_patches(fields: Mapping[str, Any], project_file: bytes | None) -> list[str | InlinePatch]:
+    """Return the patches for the request's own sources. They may mend the tffarm.toml, so nothing else is validated."""
+    defaults = _project_fields(project_file)
+    if fields.get("from_source", defaults.get("from_source")) is not None:
+        return []
+    given, in_file = ({"patches": one["patches"]} if "patches" in one else {} for one in (fields, defaults))
+    return _validate(_PatchesOnly, given, in_file).patches or []
+
+
+def _project_fields(project_file: bytes | None) -> dict[str, Any]:
     try:
         defaults = tomllib.loads(project_file.decode("utf-8-sig")) if project_file else {}
     except ValueError as error:
         raise InvalidInputError(f"{PROJECT_FILE} is not valid UTF-8 TOML: {error}") from error
     if "sources" in defaults:
         raise InvalidInputError(f"{PROJECT_FILE} cannot hold `sources`: they are the files beside it.")
+    if "origin" in defaults:
+        raise InvalidInputError(f"{PROJECT_FILE} cannot hold `origin`: whoever clones the sources gives it.")
+    return defaults
+
+
+def _validate(model: type[_Model], fields: Mapping[str, Any], defaults: Mapping[str, Any]) -> _Model:
     try:
-        return BuildRequest.model_validate({**defaults, **fields})
+        return model.model_validate({**defaults, **fields})
     except ValidationError as error:
         from_file = defaults.keys() - fields.keys()
         sentences = [_describe(problem, from_file) for problem in error.errors()[:MAX_PROBLEMS]]

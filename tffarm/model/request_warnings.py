@@ -1,9 +1,19 @@
-"""Showing a shared build to one of its submitters, with the warnings that planning gave that request."""
+"""Showing a shared build to one of its submitters, with that request and the warnings that planning gave it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tffarm.linkcheck.report import Finding, LinkCheck, verdict_of
-from tffarm.results import Build
+from tffarm.results import Build, GitOrigin
+
+
+def with_request(build: Build, record: Mapping[str, Any] | None) -> Build:
+    """Return the build with the `request` and the `origin` of a request's record, or as it is if there is none."""
+    if record is None:
+        return build
+    fields = dict(record)
+    origin = fields.pop("origin", None)
+    return build.model_copy(update={"request": fields, "origin": origin and GitOrigin.model_validate(origin)})
 
 
 def with_request_warnings(build: Build, warnings: Sequence[Finding], submission: int | None = None) -> Build:

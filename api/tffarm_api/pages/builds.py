@@ -1,5 +1,6 @@
 """The pages that list builds and show one build."""
 
+import json
 import posixpath
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -68,6 +69,7 @@ def show_build(
     log, position = _log_tail(farm.database, build_id)
     values = {"log": log, "position": position, "log_limit": _MAX_LOG_CHARACTERS, "bars": timeline(build)}
     values |= {"farm_url": str(request.base_url).rstrip("/"), "is_locked": caller.name != ANONYMOUS}
+    values["request_text"] = json.dumps(build.request, indent=2, ensure_ascii=False)
     return page(request, "build", build=build, **values)
 
 

@@ -10,7 +10,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from tffarm.errors import InvalidInputError
 from tffarm.farm.db import records, submissions
 from tffarm.model.request import BuildRequest
-from tffarm.model.request_warnings import with_request_warnings
+from tffarm.model.request_warnings import with_request, with_request_warnings
 from tffarm.results import Build, BuildPage, DryRun, Scope
 from tffarm_api.access import Builder, Reader
 from tffarm_api.bodies import openapi_body
@@ -55,10 +55,10 @@ async def submit_build(
 async def dry_run(request: Request, farm: FarmDep, catalog: CatalogDep, caller: Reader) -> DryRun:
     """Say what a request resolves to and whether it is cached, and build nothing."""
     async with read_allowed_request(request, caller) as raw:
-        planned = await run_in_threadpool(plan_request, farm, catalog, raw)
+        planned, record = await run_in_threadpool(plan_request, farm, catalog, raw)
     plan, warnings = planned.plan, planned.warnings
     shared = await run_in_threadpool(records.find_shared_build, farm.database, plan)
-    build = with_request_warnings(shared, warnings) if shared else None
+    build = with_request_warnings(with_request(shared, record), warnings) if shared else None
     return DryRun(kind=plan.job.kind, target=plan.target, warnings=warnings, build=build)
 
 
@@ -84,7 +84,7 @@ def list_builds(
 async def get_build(
     request: Request, farm: FarmDep, caller: Reader, build_id: str, wait: Wait = 0, submission: SubmissionId = None
 ) -> Build:
-    """Get a build, with the warnings of your own request for it."""
+    """Get a build, with your own request for it and the warnings of that request."""
     build = await wait_for_end(request, farm.database, build_id, wait)
     (build,) = await run_in_threadpool(records.for_submitter, farm.database, [build], caller.name, submission)
     return build

@@ -81,7 +81,8 @@ def _submit_wheels(farm: Farm, catalog: Catalog, wanted: WheelRequest, submitter
         plans = plan_wheels(catalog, wanted)
         # Another request may take the version first. Planning again then gives the next one, or refuses.
         with suppress(VersionTakenError):
-            submissions = [submit_plan(farm, plan, submitter) for plan in plans]
+            record = wanted.model_dump(mode="json", exclude_none=True)
+            submissions = [submit_plan(farm, plan, submitter, request=record) for plan in plans]
             return [one.view(records.get_build(farm.database, one.build_id)) for one in submissions]
 
 

@@ -184,6 +184,10 @@ def _exclude_files(repository: Path) -> list[Path]:
     return list(filter(os.path.isfile, (repository / name.rstrip("\n") for name in (own, local))))
 
 
+def git_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+
+
 def _git(folder: Path, *arguments: str) -> str | None:
     """Return the output of a Git command, or None if it fails or Git is not installed."""
     try:
@@ -191,7 +195,7 @@ def _git(folder: Path, *arguments: str) -> str | None:
             # A repository's own configuration may name any program as its fsmonitor.
             ["git", "-c", "core.fsmonitor=", *arguments],
             cwd=folder,
-            env={name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES},
+            env=git_environment(),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )

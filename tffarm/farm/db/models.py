@@ -85,6 +85,8 @@ class BuildRow(Base):
     sources: Mapped[str | None]
     target: Mapped[dict[str, Any]]
     plan: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    request: Mapped[dict[str, Any] | None]
+    """The record of the request that started the build, with its `origin`."""
     wheel_version: Mapped[str | None]
     """The name, version and platform that a wheel was the first to take."""
 
@@ -100,6 +102,8 @@ class BuildRow(Base):
     """The warnings that the worker found. Those of planning belong to each submission."""
     steps: Mapped[list[Any]] = mapped_column(default=list)
     provenance: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    attachments: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    """The name, digest and size of each output that is no binary, and so has no link check."""
 
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
@@ -125,6 +129,8 @@ class SubmissionRow(Base):
     cached: Mapped[bool]
     warnings: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
     """The warnings that planning gave this request."""
+    request: Mapped[dict[str, Any] | None]
+    """The record of this request, or None if it is the build's own, as most are."""
     created_at: Mapped[datetime] = mapped_column(default=now)
     cancelled_at: Mapped[datetime | None]
 

@@ -15,7 +15,7 @@ from tffarm.farm.db.models import LIVE, BuildRow, LogChunkRow, SubmissionRow, no
 from tffarm.farm.db.workers import live_workers
 from tffarm.linkcheck.report import Finding
 from tffarm.model.plan import Plan, StoredFile, StoredResult
-from tffarm.model.request_warnings import with_request_warnings
+from tffarm.model.request_warnings import with_request, with_request_warnings
 from tffarm.results import Build, BuildPage, State
 
 _CHUNKS_PER_READ = 200
@@ -55,7 +55,7 @@ def get_build_for(database: Database, build_id: str, submitter: str, submission:
 def for_submitter(
     database: Database, builds: Sequence[Build], submitter: str, submission: int | None = None
 ) -> list[Build]:
-    """Add to each build the warnings of this submitter's request for it: the one named, or else the latest."""
+    """Show each build with this submitter's request for it, and its warnings: the one named, or else the latest."""
     own = [SubmissionRow.build_id == BuildRow.id, SubmissionRow.submitter == submitter]
     if submission is not None:
         own.append(SubmissionRow.id == submission)
@@ -66,6 +66,7 @@ def for_submitter(
         rows = {row.build_id: row for row in session.scalars(select(SubmissionRow).where(SubmissionRow.id.in_(latest)))}
 
     def view(build: Build, row: SubmissionRow) -> Build:
+        build = with_request(build, row.request)
         return with_request_warnings(build, [Finding.model_validate(one) for one in row.warnings or []], row.id)
 
     return [view(build, rows[build.id]) if build.id in rows else build for build in builds]
@@ -179,7 +180,7 @@ def _result(row: BuildRow) -> StoredResult:
 
 def _build(session: Session, row: BuildRow) -> Build:
     stranded = row.state == State.QUEUED and not any(row.queue in worker.queues for worker in live_workers(session))
-    return Build.model_validate(
+    build = Build.model_validate(
         {
             "id": row.id,
             "kind": row.kind,
@@ -212,3 +213,4 @@ def _build(session: Session, row: BuildRow) -> Build:
             "evicted_at": row.evicted_at,
         }
     )
+    return with_request(build, row.request)

@@ -3,10 +3,11 @@
 import logging
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import bindparam, exists, func, insert, select, update
+from sqlalchemy import Row, bindparam, exists, func, insert, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -18,7 +19,7 @@ from tffarm.farm.db.records import find_shared_build
 from tffarm.farm.db.wheel_index import version_to_take
 from tffarm.linkcheck.report import Finding
 from tffarm.model.plan import Plan
-from tffarm.model.request_warnings import with_request_warnings
+from tffarm.model.request_warnings import with_request, with_request_warnings
 from tffarm.results import Build, State
 
 # Making a statement takes longer than running it, so those of a cache hit are made once.
@@ -27,9 +28,12 @@ _USE_BY_ID = _USE.where(BuildRow.id == bindparam("build_id"))
 # A hit counts for the builds of older checkers too, so that their ids last as long. All lock them in one order.
 _OF_KEY = select(BuildRow.id).where(BuildRow.key == bindparam("plan_key"), LIVE).order_by(BuildRow.checker)
 _USE_BY_KEY = _USE.where(BuildRow.id.in_(_OF_KEY.with_for_update().correlate(None))).returning(
-    BuildRow.id, BuildRow.checker, BuildRow.state
+    BuildRow.id, BuildRow.checker, BuildRow.state, BuildRow.request
 )
 _SUBMIT = insert(SubmissionRow).returning(SubmissionRow.id)
+
+Record = dict[str, Any] | None
+"""What is kept of a request, to show with its build."""
 
 logger = logging.getLogger(__name__)
 
@@ -44,29 +48,42 @@ class Submission:
     cached: bool
     warnings: Sequence[Finding]
     """The warnings that planning gave this request."""
+    request: Record
 
     def view(self, build: Build) -> Build:
         """Return the build as the answer to this request."""
+        build = with_request(build, self.request)
         return with_request_warnings(build, self.warnings, self.id).model_copy(update={"cached": self.cached})
 
 
-def join(database: Database, plan: Plan, submitter: str, warnings: Sequence[Finding] = ()) -> Submission | None:
+def join(
+    database: Database, plan: Plan, submitter: str, warnings: Sequence[Finding] = (), request: Record = None
+) -> Submission | None:
     """Share the live build of this plan, if there is one. On a full disk a hit is answered, but leaves no record."""
     try:
         with database.begin() as session:
-            build_id = _lock_shared_build(session, plan)
-            return _record(session, build_id, submitter, warnings, cached=True) if build_id else None
+            shared = _lock_shared_build(session, plan)
+            if shared is None:
+                return None
+            submission = Submission(id=None, build_id=shared.id, cached=True, warnings=warnings, request=request)
+            return _record(session, submission, submitter, shared.request)
     except DATABASE_ERRORS as error:
         if not is_out_of_room(error):
             raise
         build = find_shared_build(database, plan)
         if build and build.state == State.SUCCEEDED:
-            return Submission(id=None, build_id=build.id, cached=True, warnings=warnings)
+            return Submission(id=None, build_id=build.id, cached=True, warnings=warnings, request=request)
         raise
 
 
 def submit(
-    database: Database, plan: Plan, submitter: str, warnings: Sequence[Finding] = (), *, max_queued: int | None = None
+    database: Database,
+    plan: Plan,
+    submitter: str,
+    warnings: Sequence[Finding] = (),
+    request: Record = None,
+    *,
+    max_queued: int | None = None,
 ) -> Submission:
     """Queue a build of this plan, whose sources are stored, or share the one that somebody has just queued."""
     build_id = uuid4().hex[:16]
@@ -84,6 +101,7 @@ def submit(
         sources=plan.sources,
         target=plan.target.model_dump(mode="json"),
         plan=plan.model_dump(mode="json"),
+        request=request,
         wheel_version=version_to_take(database, plan),
         warnings=[],
     )
@@ -94,11 +112,12 @@ def submit(
             if max_queued is not None:
                 _lock_quota(session, submitter)
                 _refuse_beyond(max_queued, _queued(session, submitter), submitter)
-            submission = _record(session, build_id, submitter, warnings, cached=False)
+            submission = Submission(id=None, build_id=build_id, cached=False, warnings=warnings, request=request)
+            submission = _record(session, submission, submitter, request)
             ledger.add_uses(session, build_id, [plan.sources] if plan.sources else [], if_stored=plan.inputs)
     except IntegrityError:
-        shared = join(database, plan, submitter, warnings)
-        return shared or submit(database, plan, submitter, warnings, max_queued=max_queued)
+        shared = join(database, plan, submitter, warnings, request)
+        return shared or submit(database, plan, submitter, warnings, request, max_queued=max_queued)
     logger.info("Queued by %s, for %s.", submitter, plan.target, extra={"build_id": build_id})
     return submission
 
@@ -136,27 +155,30 @@ def note_use(database: Database, build_id: str) -> None:
         session.connection().execute(_USE_BY_ID, {"build_id": build_id, "now": now()})
 
 
-def _lock_shared_build(session: Session, plan: Plan) -> str | None:
-    """Return the id of the build that the plan shares. It is locked, so it cannot be cancelled or evicted meanwhile."""
+def _lock_shared_build(session: Session, plan: Plan) -> Row[Any] | None:
+    """Return the build that the plan shares. It is locked, so it cannot be cancelled or evicted meanwhile."""
     builds = session.connection().execute(_USE_BY_KEY, {"plan_key": plan.key, "now": now()}).all()
-    current = [build.id for build in builds if build.checker >= plan.checker]
+    current = [build for build in builds if build.checker >= plan.checker]
     if current:
-        return str(current[0])
-    unfinished = [build.id for build in builds if build.state != State.SUCCEEDED]
+        return current[0]
+    unfinished = [build for build in builds if build.state != State.SUCCEEDED]
     if not unfinished:
         return None
     # It was queued before an upgrade. From now on only a worker with this checker may finish it.
-    session.execute(update(BuildRow).where(BuildRow.id == unfinished[0]).values(checker=plan.checker))
-    return str(unfinished[0])
+    session.execute(update(BuildRow).where(BuildRow.id == unfinished[0].id).values(checker=plan.checker))
+    return unfinished[0]
 
 
-def _record(
-    session: Session, build_id: str, submitter: str, warnings: Sequence[Finding], *, cached: bool
-) -> Submission:
-    stored = [warning.model_dump(mode="json") for warning in warnings] or None
-    values = {"build_id": build_id, "submitter": submitter, "cached": cached, "warnings": stored}
-    number = session.connection().scalar(_SUBMIT, values)
-    return Submission(id=number, build_id=build_id, cached=cached, warnings=warnings)
+def _record(session: Session, submission: Submission, submitter: str, request_of_build: Record) -> Submission:
+    """Store a submission, and return it with its id."""
+    values = {
+        "build_id": submission.build_id,
+        "submitter": submitter,
+        "cached": submission.cached,
+        "warnings": [warning.model_dump(mode="json") for warning in submission.warnings] or None,
+        "request": None if submission.request == request_of_build else submission.request,
+    }
+    return replace(submission, id=session.connection().scalar(_SUBMIT, values))
 
 
 def _lock_quota(session: Session, submitter: str) -> None:

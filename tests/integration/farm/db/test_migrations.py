@@ -82,7 +82,7 @@ def test_a_data_folder_of_the_first_release_opens_whole(tmp_path):
         assert failed.failure.kind == "compile"
         assert re.search(r"error: .*\n(.*\n)*Failed", "".join(farm.client.log(failed.id)))
         assert farm.http.get(evicted.artifacts[0].url).status_code == 410
-        assert pinned.pinned
+        assert (pinned.pinned, pinned.request, pinned.origin) == (True, None, None)
         assert pinned.artifacts[0].link_check.load_test.status == "passed"
         assert hashlib.sha256(farm.http.get(pinned.artifacts[0].url).content).hexdigest() == pinned.artifacts[0].sha256
         verified = farm.http.post("/v1/storage/verify").json()
