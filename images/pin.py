@@ -38,5 +38,5 @@ def pin(image: str) -> None:
 
 if __name__ == "__main__":
     packaged = [f"cuda-{toolkit.version}" for toolkit in toolkits().values() if toolkit.packaged]
-    for image in sys.argv[1:] or ["cpu", "extras", "protoc", "cuda-host", "bazel", *packaged]:
+    for image in sys.argv[1:] or ["cpu", "extras", "protoc", "cuda-host", "bazel", "command", *packaged]:
         pin(image)

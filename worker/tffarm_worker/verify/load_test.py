@@ -29,11 +29,18 @@ _NATIVE_LOADER = "/lib64/ld-linux-x86-64.so.2"
 class LoadTester:
     """Runs load tests against one TensorFlow, under an emulator if the platform needs one.
 
-    `framework` and `runtime` are TensorFlow's two libraries. Without a `runtime`, only `open_alone` works.
+    `framework` and `runtime` are TensorFlow's two libraries. Without a `runtime`, only `open_alone` works. With
+    `python`, the path of a libpython, a library may also be an extension module.
     """
 
     def __init__(
-        self, tools: BuildTools, sandboxes: Sandboxes, platform: Platform, framework: Path, runtime: Path | None
+        self,
+        tools: BuildTools,
+        sandboxes: Sandboxes,
+        platform: Platform,
+        framework: Path,
+        runtime: Path | None,
+        python: Path | None = None,
     ) -> None:
         self._tools = tools
         self._sandboxes = sandboxes
@@ -56,7 +63,7 @@ class LoadTester:
         self._cxx_runtime = tools.path(cxx_runtime)
         if runtime and not self._not_run:
             self._probe = tools.path(self._prepare_probe())
-            self._python = self._prepare_python_stub(runtime)
+            self._python = tools.path(python) if python else self._prepare_python_stub(runtime)
 
     def open_c_api(self, shell: Shell, library: PurePosixPath) -> LoadTest:
         """Do as a language binding does: `dlopen` that library alone, and call the C API through its handle."""
