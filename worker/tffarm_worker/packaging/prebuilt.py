@@ -47,7 +47,7 @@ class PrebuiltLibraries:
         """Add to the collection what a linked library needs of its packages and of the sources."""
 
         def find(name: str, needed_by: Prebuilt | None) -> list[Prebuilt]:
-            if not _may_be_bundled(name):
+            if not may_be_bundled(name):
                 return []
             found = next(self._in_tree(library, name, needed_by), None) or next(self._in_packages(library, name), None)
             return [found] if found and found.file.stat().st_size else []
@@ -85,6 +85,7 @@ class PrebuiltLibraries:
         return self._copies[path]
 
 
-def _may_be_bundled(name: str) -> bool:
+def may_be_bundled(name: str) -> bool:
+    """Return whether a library of this name is one that a user's machine cannot be expected to have."""
     is_provided = known_library(name) or name.startswith("libc++")
     return not is_provided or bool(_OPTIONAL_RUNTIMES.match(name))
