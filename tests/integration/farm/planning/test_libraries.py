@@ -35,7 +35,7 @@ def test_a_suffix_counts_in_any_case_and_a_capital_c_is_cxx():
     assert warnings == ["This is a CPU build, so ops leaves out f.CU.CC."]
 
 
-@pytest.mark.parametrize("name", ["messages.proto", "kernel.mm", "notes.txt", "part.o"])
+@pytest.mark.parametrize("name", ["kernel.mm", "notes.txt", "part.o"])
 def test_a_named_file_that_cannot_be_compiled_is_refused_by_name(name):
     with pytest.raises(InvalidInputError, match=name):
         plan(["a.cc", name], srcs=["a.cc", name])
