@@ -11,6 +11,7 @@ from tffarm.linkcheck.report import Finding, Severity
 from tffarm.linkcheck.rules.wording import listing
 from tffarm.model.request import Library
 from tffarm.sources.file_names import PROJECT_FILE
+from tffarm.sources.tree import SourceTree
 from tffarm_worker.discovery.roles import Role, Roles
 from tffarm_worker.discovery.search import SearchResult
 
@@ -60,9 +61,19 @@ def libraries_discovered(libraries: Sequence[Library], clash: str | None, projec
     )
 
 
-def project_file(libraries: Sequence[Library], index: FileIndex) -> str:
+def libraries_guessed(project_file: str) -> Finding:
+    return Finding(
+        code="libraries-discovered",
+        severity="note",
+        message="The request has no `libraries`, and the build failed before the farm had finished choosing the files.",
+        fix=f"If a file that fails is no part of your op, start from this {PROJECT_FILE} and take the file out:",
+        snippet=project_file,
+    )
+
+
+def project_file(libraries: Sequence[Library], tree: SourceTree) -> str:
     """Return the text of a tffarm.toml with these libraries."""
-    tables = []
+    tables, index = [], FileIndex(tree)
     for library in libraries:
         tables.append(_table("libraries", library.model_dump(exclude={"overrides"}), index))
         tables += [_table("libraries.overrides", override.model_dump(), index) for override in library.overrides]

@@ -1,14 +1,11 @@
 """Discovering a tree's libraries in the build's sandbox."""
 
-import posixpath
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tffarm.farm.planning.libraries import LibraryPlanner, library_name_for
+from tffarm.farm.planning.libraries import LibraryPlanner
 from tffarm.farm.planning.op import Discovery
-from tffarm.farm.planning.patterns import FileIndex
 from tffarm.model.plan import LibraryPlan, Unit
 from tffarm.model.request import Library
 from tffarm.sources.tree import SourceTree
@@ -21,8 +18,7 @@ from tffarm_worker.context.failures import failed_to_compile
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.discovery import findings
 from tffarm_worker.discovery.externals import Externals, open_externals
-from tffarm_worker.discovery.partition import FileSet
-from tffarm_worker.discovery.roles import Role
+from tffarm_worker.discovery.partition import FileSet, library_names
 from tffarm_worker.discovery.search import Search, SearchResult
 from tffarm_worker.discovery.survey import Survey
 
@@ -76,8 +72,10 @@ class LibraryFinder:
             attempt = self._best_attempt(candidates, externals)
             result = attempt.result
             if result.errors:
+                self._offer_a_start(attempt)
                 raise failed_to_compile(result.errors, context.plan.target.tensorflow)
-            named = zip(self._names(result.libraries), result.libraries, strict=True)
+            names = library_names(result.libraries) if len(result.libraries) > 1 else [self._whole.name]
+            named = zip(names, result.libraries, strict=True)
             libraries = [self._describe(name, files, attempt.defines, externals) for name, files in named]
         self._report(libraries, result)
         plans = self._planner.plan(libraries)
@@ -130,29 +128,23 @@ class LibraryFinder:
         self._shell.run(command, cwd=SOURCES, stdin=[text.encode()], stdout=output.extend)
         return {asked[int(line)] for line in output.splitlines() if line.isdigit()}
 
-    def _names(self, libraries: Sequence[FileSet]) -> list[str]:
-        """Name each of several libraries after the file that defines its ops, or else after their folder."""
-        if len(libraries) == 1:
-            return [self._whole.name]
-        names, uses = [], Counter[str]()
-        for library in libraries:
-            registrars = [file for file in library.files.values() if file.role is Role.REGISTRAR]
-            paths = [file.path for file in registrars if file.ops] or [file.path for file in registrars]
-            name = library_name_for(paths, fallback=posixpath.basename(posixpath.commonpath(paths)))
-            uses[name] += 1
-            names.append(name if uses[name] == 1 else f"{name}-{uses[name]}")
-        return names
-
     def _describe(self, name: str, files: FileSet, defines: Sequence[str], externals: Externals) -> Library:
         library = self._survey.library(name, sorted(files.files), defines, merge_flags=True)
         link = [*library.link, *externals.package_libraries(files.undefined)]
         return library.model_copy(update={"link": link, "packages": self._discovery.packages})
 
+    def _offer_a_start(self, attempt: _Attempt) -> None:
+        """Give the user a tffarm.toml to take a file out of, which may be a stale one that nobody builds."""
+        if len(paths := attempt.result.likely_files) > 1:
+            library = self._survey.library(self._whole.name, paths, attempt.defines, merge_flags=True)
+            library = library.model_copy(update={"packages": self._discovery.packages})
+            self._context.journal.warn(findings.libraries_guessed(findings.project_file([library], self._tree)))
+
     def _report(self, libraries: Sequence[Library], result: SearchResult) -> None:
         journal = self._context.journal
         for finding in findings.files_left_out(result, self._survey.roles):
             journal.warn(finding)
-        text = findings.project_file(libraries, FileIndex(self._tree))
+        text = findings.project_file(libraries, self._tree)
         whole = self._whole
         plain = Library.model_construct(name=whole.name, srcs=self._survey.sources, include_dirs=whole.include_dirs)
         # Where there was nothing to choose, a note would be noise.

@@ -1,10 +1,13 @@
 """Sorting compiled files into libraries, by the symbols that each defines and needs."""
 
-from collections import defaultdict
+import posixpath
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tffarm.farm.planning.libraries import library_name_for
 from tffarm.linkcheck.names import scopes
 from tffarm_worker.compile.object_symbols import ObjectSymbols
 from tffarm_worker.discovery.includes import distance
@@ -130,6 +133,24 @@ class Partition:
                 members.extend([plugin])
                 added.append(plugin)
         return added
+
+
+def library_names(libraries: Sequence[FileSet]) -> list[str]:
+    """Name each library after the file that defines its ops, or else their folder. Namesakes go into their folders."""
+    own = []
+    for library in libraries:
+        registrars = [file for file in library.files.values() if file.role is Role.REGISTRAR]
+        paths = [file.path for file in registrars if file.ops] or [file.path for file in registrars]
+        folder = posixpath.commonpath(map(posixpath.dirname, paths))
+        own.append((folder, library_name_for(paths, fallback=posixpath.basename(folder))))
+    namesakes = Counter(name for _, name in own)
+    names, uses = [], Counter[str]()
+    for folder, name in own:
+        if namesakes[name] > 1 and re.fullmatch(r"\w[\w/-]{0,99}", folder):
+            name = f"{folder}/{name}"
+        uses[name] += 1
+        names.append(name if uses[name] == 1 else f"{name}-{uses[name]}")
+    return names
 
 
 def _by_op(registrars: Sequence[CompiledFile]) -> list[list[CompiledFile]]:

@@ -29,6 +29,8 @@ class SearchResult:
     broken: Mapping[str, str]
     """The same for the files that no op needs."""
     unresolved: Collection[str]
+    likely_files: Sequence[str]
+    """The best guess at one library's files, for when errors have cut the search short."""
 
 
 class Search:
@@ -149,12 +151,14 @@ class Search:
 
     def _result(self, libraries: Sequence[FileSet], clash: str | None, needed: Collection[str]) -> SearchResult:
         failed = dict(sorted(self._failed.items()))
+        kept = [path for library in libraries for path in library.files] if libraries else self._compiled
         return SearchResult(
             libraries=libraries,
             clash=clash,
             errors={path: output for path, output in failed.items() if path in needed},
             broken={path: output for path, output in failed.items() if path not in needed},
             unresolved=self._unresolved(libraries),
+            likely_files=sorted({*kept, *(path for path in failed if path in needed)}),
         )
 
 

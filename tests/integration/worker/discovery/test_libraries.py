@@ -153,12 +153,13 @@ def test_a_file_that_does_not_compile_fails_the_build_only_if_it_is_needed(farm)
     files = {"op.cc": bare_op("Some", "helper()", "int helper();"), "old.cc": "int old() { return gone; }\n"}
 
     result = built(farm, files | {"a.cc": "int helper() { return 1; }\n"})
-    failure = build(farm, files | {"a.cc": "int helper() { return typo; }\n"}).failure
+    failed = build(farm, files | {"a.cc": "int helper() { return typo; }\n"})
 
     assert [(severity, text.endswith(": old.cc.")) for severity, text in skipped(result)] == [("warning", True)]
-    assert failure.kind == "compile"
-    assert "typo" in failure.message
-    assert "gone" not in failure.message
+    assert failed.failure.kind == "compile"
+    assert "typo" in failed.failure.message
+    assert "gone" not in failed.failure.message
+    assert chosen(failed)[1] == [{"name": "op", "srcs": ["a.cc", "op.cc"]}]
 
 
 def test_a_header_of_the_toolchain_is_not_taken_from_the_tree(farm):

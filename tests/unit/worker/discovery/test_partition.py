@@ -1,7 +1,7 @@
 """Which files go into which library, given their symbols."""
 
 from tffarm_worker.compile.object_symbols import ObjectSymbols
-from tffarm_worker.discovery.partition import CompiledFile, Partition
+from tffarm_worker.discovery.partition import CompiledFile, Partition, library_names
 from tffarm_worker.discovery.roles import Role
 
 METHOD = "_ZN4MyOp7ComputeEv"
@@ -74,3 +74,13 @@ def test_a_test_does_not_replace_a_function_of_the_system():
 def test_a_plugin_joins_the_libraries_that_use_its_registry_with_what_it_needs():
     files = [file("op.cc", ops="A"), file("p.cc", needs="f"), file("f.cc", "f"), file("other.cc")]
     assert libraries(*files, plugins={"p.cc": {"op.cc"}, "other.cc": {"main.cc"}}) == ["f.cc op.cc p.cc"]
+
+
+def test_libraries_are_named_after_their_ops_files_and_never_alike():
+    paths = ["v1/op.cc", "v2/op.cc", "v2/op.cu", "warp.cu.cc"]
+    files = [file(path, ops="A") for path in paths]
+    files += [file(f"image/{name}.cc", needs="state", ops=name) for name in "BC"] + [file("state.cc", "state")]
+
+    names = library_names(Partition(files, "malloc".__eq__, {}).libraries)
+
+    assert names == ["v1/op", "v2/op", "v2/op-2", "warp", "image"]
