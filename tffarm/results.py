@@ -49,11 +49,18 @@ class Target(BaseModel, frozen=True):
         return f"{self.distribution} {self.tensorflow}, {f'CUDA {self.cuda}' if self.cuda else 'CPU'}, {self.platform}"
 
 
-class Artifact(BaseModel, frozen=True):
+class Attachment(BaseModel, frozen=True):
+    """A file that a build made."""
+
     name: str
     sha256: str
     size: int
     url: str
+
+
+class Artifact(Attachment, frozen=True):
+    """A file that is or holds binaries. Its name may have folders."""
+
     link_check: LinkCheck
 
 
@@ -117,6 +124,8 @@ class Build(BaseModel, frozen=True):
     """The origin that the same request gave."""
     target: Target
     artifacts: list[Artifact]
+    attachments: list[Attachment] = []
+    """Its other files, which hold no binary and so have no link check."""
     failure: Failure | None
     warnings: list[Finding]
     notice: str | None

@@ -28,9 +28,10 @@ logger = logging.getLogger(__name__)
 
 def send_artifact(request: Request, farm: Farm, build: Build, name: str, filename: str) -> Response:
     """Return a response with the artifact `name`, to be saved as `filename`. This blocks: call it from a thread."""
-    artifact = next((artifact for artifact in build.artifacts if artifact.name == name), None)
+    files = [*build.artifacts, *build.attachments]
+    artifact = next((artifact for artifact in files if artifact.name == name), None)
     if artifact is None:
-        names = ", ".join(artifact.name for artifact in build.artifacts) or "none"
+        names = ", ".join(artifact.name for artifact in files) or "none"
         raise NotFoundError(f"Build {build.id} ({build.state}) has no artifact {name!r}. It has {names}.")
     if build.evicted_at:
         raise GoneError(f"The artifacts of build {build.id} were evicted. {_BUILD_AGAIN}")

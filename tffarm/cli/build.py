@@ -64,6 +64,9 @@ def build(
     wheel_version: Annotated[
         str | None, typer.Option(metavar="VERSION", help="Default: the next version, if the libraries have changed.")
     ] = None,
+    compile_commands: Annotated[
+        bool, typer.Option("--compile-commands", help="Also write a compile_commands.json, for clangd.")
+    ] = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
 ) -> None:
@@ -75,14 +78,21 @@ def build(
     if patch:
         fields["patches"] = list(map(_read_patch, patch))
     axes = [_axis(values) for values in (tensorflow, cuda, platform, distribution)]
+    targets = [options.target_fields(*values) for values in itertools.product(*axes)]
+    if compile_commands:
+        from tffarm.cli.compile_commands import editor_folder, write_for_editor
+
+        folder = editor_folder(path, len(targets))
 
     with ExitStack() as stack:
         # Connect lazily, so that no local farm is started for sources that cannot be read.
         farm = cache(lambda: stack.enter_context(connect()))
         with local_sources(path, lambda text: print(text, file=sys.stderr)) as local:
             sources = stack.enter_context(packed(local.path, fields, lambda: farm().limits()))
-        requests = [fields | local.fields | options.target_fields(*values) for values in itertools.product(*axes)]
+        requests = [fields | local.fields | target for target in targets]
         client = farm()
+        if compile_commands and not dry_run:
+            write_for_editor(client, requests[0], sources, folder, output, as_json=as_json)
         if (wheel or wheel_name or wheel_version) and not dry_run:
             from tffarm.cli.wheels import build_wheels
 

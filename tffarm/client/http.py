@@ -23,6 +23,7 @@ from tffarm.errors import FarmError, InvalidInputError, NotFoundError, Unavailab
 from tffarm.linkcheck.report import Finding, LinkCheck
 from tffarm.results import (
     Artifact,
+    Attachment,
     Build,
     BuildPage,
     Collection,
@@ -217,13 +218,15 @@ class Client:
             return self.builds(kind=kind, state="succeeded", limit=_MAX_RECENT_BUILDS).builds
 
         Writer(
-            fetch=lambda artifact, file: retry_with_backoff(
-                lambda: self._fetch(artifact, file, progress), self.outage_seconds
-            ),
+            fetch=lambda artifact, file: self.fetch(artifact, file, progress),
             was_submitted=lambda build: build.id in self._submitted,
             recent_builds=cache(lambda kind: retry_with_backoff(lambda: recent_builds(kind), self.outage_seconds)),
         ).write(downloads)
         return [download.path for download in downloads]
+
+    def fetch(self, file: Attachment, path: Path, progress: Callable[[int], object] = lambda size: None) -> None:
+        """Write an attachment or an artifact to exactly this path, whatever is there, and verify its digest."""
+        retry_with_backoff(lambda: self._fetch(file, path, progress), self.outage_seconds)
 
     def call(self, model: type[Model], method: str, path: str, **options: Any) -> Model:
         """Call any route, and parse the response as `model`. `options` are passed to httpx."""
@@ -245,7 +248,7 @@ class Client:
         except httpx.HTTPError as error:
             raise UnavailableError(f"No answer from a farm at {self.url}: {error}") from error
 
-    def _fetch(self, artifact: Artifact, path: Path, progress: Callable[[int], object]) -> None:
+    def _fetch(self, artifact: Attachment, path: Path, progress: Callable[[int], object]) -> None:
         digest = hashlib.sha256()
         with path.open("wb") as file:
             try:

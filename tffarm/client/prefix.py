@@ -39,7 +39,7 @@ def install(archive: Path, prefix: Path) -> None:
     An earlier install is replaced whole, since the headers of two releases must not be mixed.
     """
     with staging(prefix) as unpacked:
-        new = {name: [fingerprint(unpacked / name)] for name in _unpack(archive, unpacked)}
+        new = {name: [fingerprint(unpacked / name)] for name in unpack(archive, unpacked)}
         receipt = prefix / RECEIPT
         earlier = _unchanged(prefix, _read_receipt(receipt))
         taken = sorted({obstacle for name in new for obstacle in _obstacles(prefix, name)} - earlier.keys())
@@ -58,7 +58,8 @@ def install(archive: Path, prefix: Path) -> None:
         _write_receipt(receipt, new)
 
 
-def _unpack(archive: Path, folder: Path) -> list[str]:
+def unpack(archive: Path, folder: Path) -> list[str]:
+    """Unpack a tar.gz, and return the names of its files. Nothing is written outside the folder."""
     try:
         with igzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
             tar.extractall(folder, filter="data")

@@ -43,7 +43,7 @@ def packed(
     """
     with SpooledTemporaryFile(_IN_MEMORY_BYTES) as archive:
         try:
-            if _is_archive(path):
+            if is_archive_file(path):
                 upload: IO[bytes] = path.open("rb")
             else:
                 selection = select_folder(path, request) if path.is_dir() else select_file(path, request)
@@ -56,7 +56,7 @@ def packed(
             yield upload
 
 
-def _is_archive(path: Path) -> bool:
+def is_archive_file(path: Path) -> bool:
     if path.is_dir():
         return False
     if path.exists() and not path.is_file():

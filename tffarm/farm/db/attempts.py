@@ -40,7 +40,8 @@ class Report:
 class StoredArtifact:
     name: str
     blob: Blob
-    link_check: LinkCheck
+    link_check: LinkCheck | None
+    """None for an attachment."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,8 +72,15 @@ class Attempt:
             return self._write(session, report, lease_expires_at=shared_time(session) + self.lease)
 
     def succeed(self, report: Report, artifacts: Sequence[StoredArtifact]) -> bool:
+        attachments = [
+            {"name": one.name, "sha256": one.blob.sha256, "size": one.blob.size}
+            for one in artifacts
+            if not one.link_check
+        ]
         with self.database.begin() as session:
-            if not self._write(session, report, seconds=self.seconds, **_ended(State.SUCCEEDED)):
+            if not self._write(
+                session, report, seconds=self.seconds, attachments=attachments or None, **_ended(State.SUCCEEDED)
+            ):
                 return False
             # A farm with a newer link checker may have come to share the build since it was claimed.
             if session.get_one(BuildRow, self.build_id).checker > CHECKER_REVISION:
@@ -88,6 +96,7 @@ class Attempt:
                     link_check=artifact.link_check.model_dump(mode="json"),
                 )
                 for position, artifact in enumerate(artifacts)
+                if artifact.link_check
             )
             return True
 

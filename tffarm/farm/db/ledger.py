@@ -7,7 +7,7 @@ a blob that the ledger lacks, and a blob cannot be deleted between being stored 
 from collections.abc import Callable, Collection
 from datetime import timedelta
 
-from sqlalchemy import Select, delete, exists, func, or_, select, update
+from sqlalchemy import CompoundSelect, Select, delete, exists, func, or_, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -93,7 +93,7 @@ def delete_if_unused(database: Database, sha256: str, erase: Erase) -> bool:
 
 
 def makers(database: Database, sha256: str) -> list[str]:
-    """Return the ids of the live builds that have this blob as an artifact."""
+    """Return the ids of the live builds that have this blob as an artifact or an attachment."""
     with database() as session:
         return list(session.scalars(select(BuildRow.id).where(BuildRow.id.in_(_makers(sha256)), LIVE)))
 
@@ -109,8 +109,10 @@ def retire(database: Database, sha256: str, erase: Erase) -> list[str]:
     return builds
 
 
-def _makers(sha256: str) -> Select[str]:
-    return select(ArtifactRow.build_id).where(ArtifactRow.sha256 == sha256)
+def _makers(sha256: str) -> CompoundSelect[str]:
+    users = select(BlobUseRow.build_id).join(BuildRow).where(BlobUseRow.sha256 == sha256).correlate(None)
+    attachers = users.where(BuildRow.attachments.is_not(None), BuildRow.sources.is_distinct_from(sha256))
+    return select(ArtifactRow.build_id).where(ArtifactRow.sha256 == sha256).union(attachers)
 
 
 def _garbage() -> Select[BlobRow]:

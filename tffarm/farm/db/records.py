@@ -178,6 +178,10 @@ def _result(row: BuildRow) -> StoredResult:
     )
 
 
+def _url(row: BuildRow, name: str) -> str:
+    return f"/v1/builds/{row.id}/artifacts/{quote(name)}"
+
+
 def _build(session: Session, row: BuildRow) -> Build:
     stranded = row.state == State.QUEUED and not any(row.queue in worker.queues for worker in live_workers(session))
     build = Build.model_validate(
@@ -192,10 +196,13 @@ def _build(session: Session, row: BuildRow) -> Build:
                     "name": artifact.name,
                     "sha256": artifact.sha256,
                     "size": artifact.size,
-                    "url": f"/v1/builds/{row.id}/artifacts/{quote(artifact.name)}",
+                    "url": _url(row, artifact.name),
                     "link_check": artifact.link_check,
                 }
                 for artifact in row.artifacts
+            ],
+            "attachments": [
+                {**attachment, "url": _url(row, attachment["name"])} for attachment in row.attachments or []
             ],
             "failure": row.failure,
             "warnings": row.warnings,

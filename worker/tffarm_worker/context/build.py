@@ -27,7 +27,8 @@ class OutputFile:
 
     name: str
     path: Path
-    link_check: LinkCheck
+    link_check: LinkCheck | None
+    """None for a file with no binary in it, which the build lists among its attachments."""
 
 
 class RebuildNeededError(Exception):

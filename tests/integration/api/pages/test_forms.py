@@ -9,7 +9,7 @@ from tffarm_api.pages import builds, forms, status, targets
 
 TOKEN = "a-long-secret"
 ROUTES = [
-    (method, route.path.format(build_id="x", name="x"))
+    (method, route.path_format.format(build_id="x", name="x"))
     for module in (builds, forms, status, targets)
     for route in module.router.routes
     for method in route.methods

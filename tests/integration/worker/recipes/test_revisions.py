@@ -33,7 +33,8 @@ def test_a_cache_key_gives_the_artifacts_that_it_always_gave(fixed, name):
 
 def test_every_kind_with_artifacts_is_recorded_at_its_present_revision():
     recorded = {(outputs.kind, outputs.revision) for outputs in read_record().values()}
-    assert recorded == {(kind.name, kind.revision) for kind in KINDS.values() if kind.name != "warm"}, HOW_TO_RECORD
+    with_artifacts = (kind for kind in KINDS.values() if kind.name not in ("warm", "compile-commands"))
+    assert recorded == {(kind.name, kind.revision) for kind in with_artifacts}, HOW_TO_RECORD
 
 
 def test_other_artifacts_are_recorded_only_under_another_key(tmp_path):
