@@ -24,7 +24,7 @@ QUOTES = str.maketrans("\u2018\u2019`\ufeff", "''' ")
 # Most of a log is progress. Only lines with one of these words are tried against the table.
 ERROR_WORDS = re.compile(
     r"error|not |n't|undefined|cannot|unable|unsupported|referenced|invalid|wrong|incompatible|no |fail|killed|"
-    r"exhausted|insufficient|please|recompile|requires|newer|unknown|building for|undeclared|too old|macro"
+    r"exhausted|insufficient|please|recompile|requires|newer|unknown|building for|undeclared|too old|macro|virtual"
 )
 THIRD_PARTIES = {
     "symbol": third_parties.with_symbol,

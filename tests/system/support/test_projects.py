@@ -1,43 +1,22 @@
 """Published projects build unmodified, and their failing variants fail with the cause."""
 
-import os
 import re
-import shutil
 import subprocess
-import tomllib
-from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from pypi_simple import PyPISimple
 
-from tests.harness.cache import CACHE
 from tests.harness.ops import codes, log_of, ops_of, succeeded
-from tffarm.disk.backports import tarfile
+from tests.harness.projects import PROJECTS, project_sources
+from tests.harness.pythons import evaluate, tensorflow_python
 
 slow = pytest.mark.slow
-
-PROJECTS = tomllib.loads(Path(__file__).with_name("projects.toml").read_text())
 
 
 def build_project(farm, name, request=None, **library):
     project = PROJECTS[name]
-
-    def fetch(folder):
-        with PyPISimple() as index:
-            index.s.verify = os.environ.get("SSL_CERT_FILE") or True
-            file = next(f for f in index.get_project_page(project["package"]).packages if f.filename == project["file"])
-            assert file.digests["sha256"] == project["sha256"]
-            index.download_package(file, folder / file.filename)
-        if file.filename.endswith(".whl"):
-            shutil.unpack_archive(folder / file.filename, folder, "zip")
-        else:
-            with tarfile.open(folder / file.filename) as archive:
-                archive.extractall(folder, filter="data")
-
-    sources = CACHE.ensure(f"projects/{name}", fetch, print) / project["folder"]
     libraries = [{"name": "ops", **project["library"], **library}]
-    return farm.client.build(project["request"] | {"libraries": libraries} | (request or {}), sources)
+    return farm.client.build(project["request"] | {"libraries": libraries} | (request or {}), project_sources(name))
 
 
 @slow
@@ -59,24 +38,41 @@ def test_a_project_builds_and_registers_its_ops(farm, name, files, warnings):
 
 
 @slow
+@pytest.mark.parametrize("version", ["2.19.1", "2.22.0"])
+@pytest.mark.parametrize("name", ["sparse-conv", "haste"])
+def test_an_abandoned_project_builds_on_a_new_tensorflow(farm, name, version):
+    result = succeeded(build_project(farm, name, {"tensorflow": version}))
+
+    assert list(ops_of(result.artifacts[0])) == PROJECTS[name]["ops"]
+    assert "compatibility-supplied" in codes(result.warnings)
+
+
+@slow
+@pytest.mark.parametrize("version", ["2.19.1", "2.22.0"])
+def test_jpeg2dct_reads_its_string_tensor_on_a_new_tensorflow(farm, tmp_path, version):
+    result = succeeded(build_project(farm, "jpeg2dct", {"tensorflow": version}))
+    library, _ = (farm.client.download(artifact, tmp_path) for artifact in result.artifacts)
+    grey = "tf.io.encode_jpeg(tf.fill([8, 8, 1], tf.constant(200, tf.uint8)), quality=100)"
+
+    blocks = evaluate(tensorflow_python(version), library, f"ops.decode_jpeg2dct({grey}, channels=1)[0]")
+
+    # An even block has only its first coefficient, which is 8 times its distance from 128.
+    assert blocks == [[[8 * (200 - 128)] + [0] * 63]]
+
+
+@slow
 @pytest.mark.parametrize(
     ("name", "change", "kind", "quoted", "fix"),
     [
         ("warprnnt", {}, "compile", "rnnt.h", "include_dirs"),
-        ("jpeg2dct", {"tensorflow": "2.19.1"}, "compile", "OK", "tensorflow::Status()"),
-        ("jpeg2dct", {"tensorflow": "2.10.1"}, "compile", "no longer a scalar", "tstring"),
         ("jpeg2dct", {"packages": []}, "compile", "jpeglib.h", "packages"),
         ("jpeg2dct", {"link": []}, "link", "jpeg_", "jpeg"),
-        ("sparse-conv", {"tensorflow": "2.15.1", "srcs": ["car_ops.cc"]}, "compile", "OK", "tensorflow::Status()"),
         ("warp-rna", {"overrides": [], "srcs": ["core_cpu.cpp"]}, "compile", "macro", "overrides"),
-        ("haste", {"tensorflow": "2.15.1", "srcs": ["frameworks/tf/support.cc"]}, "compile", "stream.h", "xla"),
         ("haste", {"link": [], "srcs": ["lib/lstm_forward_gpu.cu.cc"]}, "compile", "cublas_v2.h", "link"),
     ],
 )
 def test_a_failing_variant_names_its_cause(farm, name, change, kind, quoted, fix):
-    request = {"tensorflow": change.pop("tensorflow")} if "tensorflow" in change else {}
-
-    failure = build_project(farm, name, request, **change).failure
+    failure = build_project(farm, name, **change).failure
 
     assert failure.kind == kind
     assert quoted in failure.message

@@ -13,6 +13,7 @@ from tffarm.linkcheck.tables.libraries import known_library, library_defining, l
 
 TF_LIB = "$(python -c 'import tensorflow as tf; print(tf.sysconfig.get_lib())')"
 CUDA_RUNTIME = re.compile(r"(__)?cuda(?!RegisterLinkedBinary)[A-Z]")
+ABSEIL_RELEASE = re.compile(r"_Z[A-Z]{1,4}4absl12lts_(\d{8})")
 GPU_ONLY = re.compile(r"_ZN?K?(15stream_executor(3gpu|4cuda)|10tensorflow\d+(Gpu|Cuda)Solver)")
 
 
@@ -137,6 +138,12 @@ def _cause_and_fix(process: Process, symbol: Unresolved) -> tuple[str, str]:
             return (
                 "The name is in a namespace of TensorFlow's, and this check has no TensorFlow.",
                 "Check against one, with --tensorflow VERSION or --against PATH.",
+            )
+        if release := ABSEIL_RELEASE.match(symbol.name):
+            return (
+                f"It is Abseil's. {tensorflow} ships Abseil's headers, but exports only the code that it uses itself.",
+                "Use the standard library for that part, or link it from the same release of Abseil. In a tffarm "
+                f'build, add "libabseil {release[1]}.*" to `packages`, and the absl_* libraries that have it to `link`.',
             )
         return (
             f"The name is in a namespace of TensorFlow's, but {tensorflow} does not export it. "
