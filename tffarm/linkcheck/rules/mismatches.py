@@ -117,7 +117,10 @@ def _compiler(matches: Sequence[NearMatch], process: Process) -> Iterator[Findin
     # Clang 18 began to mangle the type of a template's value parameter, as `Tn`. gcc does not.
     ours, theirs = match.symbol.name.count("Tn"), match.name.count("Tn")
     if theirs > ours:
-        fix = "Compile with clang 18 or later, without -fclang-abi-compat. For nvcc, move the call to a .cc file."
+        fix = (
+            "Compile with clang 18 or later, without -fclang-abi-compat. For nvcc, move the call to a .cc file. "
+            'In a tffarm build, leave out `compiler = "gcc"`.'
+        )
     elif ours > theirs:
         fix = "Add -fclang-abi-compat=17, or compile with gcc or with clang 17."
     else:

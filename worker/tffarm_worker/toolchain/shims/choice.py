@@ -91,7 +91,7 @@ def _choose_headers(choice: Choice, include_dir: Path, has_cuda: bool) -> None:
         cub = next((path for path in cuda.cub_folders if has_cuda and header.startswith(path)), None)
         if has_cuda and f"{folder}/" in cuda.library_folders and name in cuda.library_headers:
             moved = name
-        if not (moved or cub) or _has(include_dir, header) or header in usage.probed or usage.has_header(header):
+        if not (moved or cub) or _has(include_dir, header) or not usage.expects_header(header):
             continue
         if moved:
             choice.forwarded[header] = moved

@@ -73,9 +73,8 @@ class Usage:
         self._named: dict[str, list[str]] = defaultdict(list)
         self._includes: dict[str, set[str]] = {}
         self.includers: dict[str, list[str]] = defaultdict(list)
-        """The files that include each header, in any branch."""
-        self.probed: set[str] = set()
-        """The headers that `__has_include` asks about."""
+        """The files that include each header, in any branch or even in a comment."""
+        self._probed: set[str] = set()
         for path in tree.files():
             self._named[posixpath.basename(path)].append(path)
             # A build system makes sources from templates such as op.cc.in.
@@ -83,13 +82,19 @@ class Usage:
                 text = tree.read(path).decode("latin-1").removeprefix("\xef\xbb\xbf")
                 self._files[path] = _File(path, text, facts)
                 self._includes[path] = set(INCLUDE.findall(text))
-                self.probed.update(_PROBE.findall(text))
+                self._probed.update(_PROBE.findall(text))
                 for header in self._includes[path]:
                     self.includers[header].append(path)
 
     def has_header(self, header: str) -> bool:
         """Return whether the tree has this header, from any of its folders."""
         return any(f"/{path}".endswith(f"/{header}") for path in self._named.get(posixpath.basename(header), ()))
+
+    def expects_header(self, header: str) -> bool:
+        """Return whether the code includes a header that the tree lacks, and never asks whether it exists."""
+        if header in self._probed or self.has_header(header):
+            return False
+        return any(header in self._files[path].inclusions for path in self.includers[header])
 
     def matches(self, word: str, pattern: str) -> bool:
         """Return whether any code, in any branch, matches a pattern. Only files with `word` in them are tried."""
