@@ -143,7 +143,7 @@ def _cause_and_fix(process: Process, symbol: Unresolved) -> tuple[str, str]:
             return (
                 f"It is Abseil's. {tensorflow} ships Abseil's headers, but exports only the code that it uses itself.",
                 "Use the standard library for that part, or link it from the same release of Abseil. In a tffarm "
-                f'build, add "libabseil {release[1]}.*" to `packages`, and the absl_* libraries that have it to `link`.',
+                f'build, add "libabseil {release[1]}.*" to `packages`, and its absl_* libraries to `link`.',
             )
         return (
             f"The name is in a namespace of TensorFlow's, but {tensorflow} does not export it. "

@@ -120,6 +120,9 @@ class Preamble:
         if not own:
             if header.startswith("/") or ".." in header or any((top / header).exists() for top in self._packages):
                 raise _EndOfPreambleError
+            # Such a file has no include guard, so it would be read twice. Generated code starts with port_def.inc.
+            if header.endswith(".inc"):
+                raise _EndOfPreambleError
             is_tensorflows = any((top / header).is_file() for top in self._tensorflow)
             if is_tensorflows or not self._tree.has_file_inside(header):
                 self._record(header, is_tensorflows)

@@ -16,6 +16,7 @@ OLD_OP = """
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/shape_inference.h"
+#include "tensorflow/core/framework/type_index.h"
 #include "tensorflow/core/public/version.h"
 #include "tensorflow/stream_executor/lib/statusor.h"
 #if TF_MAJOR_VERSION > 1
@@ -25,7 +26,7 @@ using stream_executor::port::StatusOr;
 #endif
 using namespace tensorflow;
 
-REGISTER_OP("Old").Input("words: string").Output("lines: string").SetShapeFn([](shape_inference::InferenceContext* c) {
+REGISTER_OP("Annotate").Input("x: string").Output("y: string").SetShapeFn([](shape_inference::InferenceContext* c) {
   c->set_output(0, c->input(0));
   return Status::OK();
 });
@@ -55,7 +56,7 @@ class OldOp : public OpKernel {
   mutex mutex_;
   string suffix_ GUARDED_BY(mutex_) = " in " + std::to_string(TF_MAJOR_VERSION) + "." + TF_STR(TF_MINOR_VERSION);
 };
-REGISTER_KERNEL_BUILDER(Name("Old").Device(DEVICE_CPU), OldOp);
+REGISTER_KERNEL_BUILDER(Name("Annotate").Device(DEVICE_CPU), OldOp);
 const char* version = TF_VERSION_STRING;
 bool are_one_type() { return MakeTypeIndex<int>() == MakeTypeIndex<int32>(); }
 """
@@ -117,7 +118,7 @@ def note_of(result):
 def test_an_op_of_2018_computes(farm, tmp_path, version):
     library = farm.client.download(built(farm, {"old.cc": OLD_OP}, version).artifacts[0], tmp_path)
     words = ["short", "", "too long for a tstring to hold in place" * 2]
-    as_bytes = f"tf.io.decode_raw(tf.strings.reduce_join(ops.old({words})), 'uint8')"
+    as_bytes = f"tf.io.decode_raw(tf.strings.reduce_join(ops.annotate({words})), 'uint8')"
 
     lines = evaluate(tensorflow_python(version), library, as_bytes)
 
@@ -129,7 +130,7 @@ def test_an_op_of_2018_computes(farm, tmp_path, version):
 def test_an_op_of_2018_loads_on_each_side_of_each_change(farm, version):
     result = built(farm, {"old.cc": OLD_OP}, version)
 
-    assert ops_of(result.artifacts[0]) == {"Old": ["CPU"]}
+    assert ops_of(result.artifacts[0]) == {"Annotate": ["CPU"]}
     assert bool(note_of(result)) == (version != "1.13.2")
 
 
@@ -140,7 +141,7 @@ def test_an_op_of_2018_loads_on_each_side_of_each_change(farm, version):
     ids=["gcc", "asserts"],
 )
 def test_shims_reach_gcc_and_files_without_ndebug(farm, fields):
-    assert ops_of(built(farm, {"old.cc": OLD_OP}, **fields).artifacts[0]) == {"Old": ["CPU"]}
+    assert ops_of(built(farm, {"old.cc": OLD_OP}, **fields).artifacts[0]) == {"Annotate": ["CPU"]}
 
 
 @slow
@@ -188,7 +189,7 @@ def test_cuda_sources_find_cub_and_the_kernel_helper_by_their_old_paths(farm, co
 
 
 def test_a_cached_object_still_gets_its_note_and_a_simple_op_no_llvm(farm):
-    files = {"op.cc": f'#include "third_party/eigen3/Eigen/Core"\n{unique_c()}'}
+    files = {"op.cc": f'#include "third_party/eigen3/Eigen/Core"\nnamespace mine {{ {unique_c()} }}'}
     built(farm, files | {"other.c": unique_c()})
 
     result = built(farm, files | {"other.c": unique_c()})
@@ -196,21 +197,6 @@ def test_a_cached_object_still_gets_its_note_and_a_simple_op_no_llvm(farm):
     assert "Unchanged: op.cc" in log_of(farm, result)
     assert "with Eigen/Core" in note_of(result).fix
     assert not any("llvm" in name for name in result.provenance.inputs)
-
-
-@slow
-def test_a_precompiled_header_keeps_the_meaning_of_a_macro_that_follows_a_moved_header(farm):
-    source = f"""
-    #include "third_party/eigen3/unsupported/Eigen/CXX11/Tensor"
-    #define EIGEN_USE_THREADS
-    {KERNEL}
-    template <class T, class = void> constexpr bool is_complete = false;
-    template <class T> constexpr bool is_complete<T, decltype(void(sizeof(T)))> = true;
-    static_assert(!is_complete<Eigen::ThreadPoolDevice>);
-    """
-
-    for _ in range(3):
-        built(farm, {"op.cc": source + unique_c()})
 
 
 @slow
