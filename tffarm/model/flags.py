@@ -88,6 +88,12 @@ _NVCC_TAKES_A_VALUE = {
 _NVCC_LISTS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-l", "-L")
 _NVCC_NAMES_NO_LIBRARY = ("-lineinfo", "-lto", "-ltoir", "-lib", "-link")
 _NVCC_FORWARDS = re.compile(r"-[DUILl].+|-O(\d|s|fast)|-g|-f(no-)?openmp|-fPIC|-fpic|-pthread|-Wall|-Wextra|-Wl,.*")
+# Any other name but `address` is one of UBSan's checks.
+_REFUSED_SANITIZERS = {
+    "memory|thread|dataflow": "it needs all code of the process built with it, TensorFlow and Python too",
+    "leak": "Python and TensorFlow never free much of their memory, so their leaks would bury an op's",
+    "(kernel-|hw).+|fuzzer.*|k?cfi.*|safe-stack|scudo|memtag.*": "the farm has no runtime for it",
+}
 
 
 @dataclass(frozen=True)
@@ -142,6 +148,27 @@ def library_name(flag: Flag) -> str:
 def is_relocatable(flags: Iterable[Flag]) -> bool:
     """Return whether the flags ask nvcc for relocatable device code."""
     return any(flag in (Flag("nvcc", "-dc"), Flag("nvcc", "-rdc", "true")) for flag in flags)
+
+
+def sanitizer_runtimes(flags: Iterable[Flag]) -> list[str]:
+    """Return the names for `-l` of the runtimes that the flags call for. Refuse a sanitizer that cannot work."""
+    chosen: set[str] = set()
+    trapping: set[str] = set()
+    for flag in flags:
+        names = set(filter(None, (flag.value or "").split(",")))
+        if flag.name == "-fsanitize":
+            chosen |= names
+        elif flag.name == "-fno-sanitize":
+            chosen = set() if "all" in names else chosen - names
+        elif flag.name in ("-fsanitize-trap", "-fsanitize-undefined-trap-on-error"):
+            trapping |= names or {"all"}
+    if "address" in chosen:
+        chosen -= {"leak", "pointer-compare", "pointer-subtract"}
+    for name in sorted(chosen):
+        if reason := next((why for names, why in _REFUSED_SANITIZERS.items() if re.fullmatch(names, name)), None):
+            raise InvalidInputError(f"-fsanitize={name} cannot be used: {reason}. `address` and `undefined` can.")
+    checks = set() if trapping & {"all", "undefined"} else chosen - trapping - {"address"}
+    return [name for name, is_needed in (("asan", "address" in chosen), ("ubsan", checks)) if is_needed]
 
 
 def split_words(entries: Iterable[str], read: Callable[[str], str]) -> list[str]:

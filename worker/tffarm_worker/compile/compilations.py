@@ -19,6 +19,7 @@ from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE, Compiler, resp
 from tffarm_worker.toolchain.driver.config import Clang, DriverConfig
 from tffarm_worker.toolchain.driver.policy import WITHOUT_NDEBUG, CompileFlags, compile_flags
 from tffarm_worker.toolchain.ndebug import prepare_ndebug_wrappers, undefines_ndebug
+from tffarm_worker.toolchain.sanitizers import with_sanitizer_headers
 
 _INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 _CLANG_WARNING = re.compile(r"^clang\S*: warning: (.*?)(?: \[-W[\w-]+\])?$", re.MULTILINE)
@@ -112,6 +113,8 @@ def plan_compilations(
             flags = compile_flags([*shared, *own], unit.language, config)
             for override in flags.overrides:
                 journal.warn(overridden_flag(str(override)))
+            if any(flag.name == "-fsanitize" for flag in flags.host):
+                config = with_sanitizer_headers(config, tools, release)
             if may_undefine_ndebug or WITHOUT_NDEBUG in flags.host:
                 config = replace(config, ndebug_dir=prepare_ndebug_wrappers(tools, release))
             compiler = Compiler(

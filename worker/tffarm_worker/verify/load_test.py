@@ -20,6 +20,7 @@ from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
 from tffarm_worker.toolchain.driver.linker import plain_link_command
 from tffarm_worker.verify.probe import Trials, failed_load, read_trials
+from tffarm_worker.verify.sanitizers import ASAN_OPTIONS
 
 _MAX_OUTPUT_BYTES = 64 << 20
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2"}
@@ -67,7 +68,7 @@ class LoadTester:
 
     def open_c_api(self, shell: Shell, library: PurePosixPath) -> LoadTest:
         """Do as a language binding does: `dlopen` that library alone, and call the C API through its handle."""
-        result = self._not_run or self._run_probe(shell, [library], [], iter([]))
+        result = self._not_run or self._run_probe(shell, [library], [], iter([]), _QUIET)
         return result if isinstance(result, LoadTest) else LoadTest(status="passed")
 
     def open_alone(self, shell: Shell, library: PurePosixPath) -> LoadTest:
@@ -80,12 +81,16 @@ class LoadTester:
         passed = outcome.succeeded and "cannot be preloaded" not in outcome.output
         return LoadTest(status="passed") if passed else failed_load(outcome.output, outcome.status)
 
-    def open_ops(self, shell: Shell, library_path: Sequence[PurePosixPath], ops: Iterator[bytes]) -> Trials | LoadTest:
+    def open_ops(
+        self, shell: Shell, library_path: Sequence[PurePosixPath], ops: Iterator[bytes], asan: str | None = None
+    ) -> Trials | LoadTest:
         """Load TensorFlow, and then try the op libraries whose paths `ops` yields, one on each line.
 
-        If TensorFlow itself cannot be run, the result is one load test for them all.
+        If TensorFlow itself cannot be run, the result is one load test for them all. `asan` is the path of
+        AddressSanitizer's runtime, if they need it.
         """
-        return self._not_run or self._run_probe(shell, self._tensorflow, library_path, ops)
+        settings = _QUIET | {"LD_PRELOAD": asan, "ASAN_OPTIONS": ASAN_OPTIONS} if asan else _QUIET
+        return self._not_run or self._run_probe(shell, self._tensorflow, library_path, ops, settings)
 
     def open_program(self, shell: Shell, library_path: Sequence[PurePosixPath], program: str) -> LoadTest:
         """Do as `ldd -r` does: have the loader bind every symbol of a program, and stop before the program starts."""
@@ -103,6 +108,7 @@ class LoadTester:
         libraries: Sequence[PurePosixPath],
         library_path: Sequence[PurePosixPath],
         ops: Iterator[bytes],
+        settings: dict[str, str],
     ) -> Trials | LoadTest:
         output = bytearray()
 
@@ -112,7 +118,7 @@ class LoadTester:
                 kind = self._sandboxes.journal.failure_kind
                 raise failed(kind, f"Loading printed more than {_MAX_OUTPUT_BYTES:,} bytes.")
 
-        command = self._command([self._probe, self._python, *libraries], library_path, _QUIET)
+        command = self._command([self._probe, self._python, *libraries], library_path, settings)
         outcome = shell.run(command, stdin=ops, stdout=keep)
         trials = read_trials(output.decode(errors="replace"), outcome.output)
         has_failed_library = any(kind == "load" and not trial.passed for (kind, _), trial in trials.items())
@@ -187,10 +193,15 @@ class LoadSession:
         if self._probe.ident is None:
             self._probe.start()
 
-    def load_libraries(self, libraries: Sequence[str]) -> Trials | LoadTest:
-        """Try these op libraries in TensorFlow. A session does this only once."""
+    def load_libraries(self, libraries: Sequence[str], asan: str | None = None) -> Trials | LoadTest:
+        """Try these op libraries in TensorFlow, after the runtime `asan` if any. A session does this only once."""
+        paths = b"\n".join(bytes(self._shell.work / library) for library in libraries)
+        if asan:
+            # The probe that may be waiting has loaded TensorFlow already, so it is too late for that one.
+            self._libraries.set_result(b"")
+            return self._tester.open_ops(self._shell, self._library_path, iter([paths]), f"./{asan}")
         self.preload_tensorflow()
-        self._libraries.set_result(b"\n".join(bytes(self._shell.work / library) for library in libraries))
+        self._libraries.set_result(paths)
         return self._result.result()
 
     def load_program(self, program: str) -> LoadTest:

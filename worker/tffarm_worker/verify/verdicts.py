@@ -13,6 +13,7 @@ from tffarm_worker.verify.binaries import OUTPUTS, Binaries, artifacts_loaded_by
 from tffarm_worker.verify.load_test import LoadSession
 from tffarm_worker.verify.probe import Trials
 from tffarm_worker.verify.registrations import LoadedLibrary, Registrations
+from tffarm_worker.verify.sanitizers import asan_runtime, how_to_run
 
 
 def require_links(report: LinkCheck) -> LinkCheck:
@@ -75,9 +76,14 @@ def require_all_load(
         else:
             reports[name] = require_loads(reports[name], session.load_program(f"{OUTPUTS}/{name}"))
     if libraries:
-        trials = session.load_libraries([f"{OUTPUTS}/{name}" for name in libraries])
+        asan = next(filter(None, (asan_runtime(reports[name]) for name in libraries)), None)
+        trials = session.load_libraries([f"{OUTPUTS}/{name}" for name in libraries], asan and f"{OUTPUTS}/{asan}")
         loaded = _require_libraries_load([reports[n] for n in libraries], trials, target, journal, include_tensorflow)
         reports.update(zip(libraries, loaded, strict=True))
+    for name in libraries:
+        if note := how_to_run(reports[name], is_cuda_build=bool(target.cuda)):
+            journal.warn(note)
+            reports[name] = with_findings(reports[name], [*reports[name].findings, note])
     for name in binaries.bundled:
         # It was loaded with the binary that needs it.
         load_test = reports[binaries.built[0]].load_test.model_copy(update={"ops": []})

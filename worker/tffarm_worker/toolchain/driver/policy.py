@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tffarm.model.flags import Flag, Supplied, library_name, supplied_library
+from tffarm.model.flags import Flag, Supplied, library_name, sanitizer_runtimes, supplied_library
 from tffarm.sources.file_names import Language
 from tffarm_worker.toolchain.driver.config import (
     CUDA_DEFINE,
@@ -29,13 +29,21 @@ def _by_flag(reasons: Mapping[str, Sequence[str]]) -> dict[str, str]:
 
 
 # The driver does these by itself. Its caller has acted on -x and on relocatable device code.
-_REDUNDANT = re.compile(r"-(c|shared|fPIC|fpic|x.+|dc|rdc=.*|fno-gnu-unique|-?expt-relaxed-constexpr|cudart=static)")
+_REDUNDANT = re.compile(
+    r"-(c|shared|fPIC|fpic|x.+|dc|rdc=.*|fno-gnu-unique|-?expt-relaxed-constexpr|cudart=static|shared-liba?san)"
+)
+# A sanitizer's report names files and lines only with the first, and the callers of an allocation only with the second.
+_FOR_REPORTS = (Flag("compiler", "-g1"), Flag("compiler", "-fno-omit-frame-pointer"))
+_STATIC_SANITIZERS = ("-static-libsan", "-static-libasan", "-static-libubsan")
+_ONE_SANITIZER_RUNTIME = "a process must have only one runtime of a sanitizer, so the farm links the shared one"
+_ABOUT_SANITIZERS = re.compile(r"-f(no-)?sanitize.*|-shared-liba?san")
 
 _OVERRIDDEN_EVERYWHERE = _by_flag(
     {
         "the farm chooses the compiler and C++ library that match TensorFlow's": (
             *("-ccbin", "-fabi-version", "-fclang-abi-compat", "-stdlib"),
         ),
+        _ONE_SANITIZER_RUNTIME: _STATIC_SANITIZERS,
         "a shared library needs -fPIC": ("-fno-pic", "-fno-PIC", "-fpie", "-fPIE"),
         "the farm chooses what each compiler writes, and where": (
             *OUTPUT_FLAGS,
@@ -119,6 +127,8 @@ def compile_flags(
             result.nvcc.append(flag)
         else:
             result.host.append(flag)
+    if sanitizer_runtimes(result.host):
+        result.host[:0] = _FOR_REPORTS
     return result
 
 
@@ -129,7 +139,11 @@ def link_flags(flags: Sequence[Flag]) -> LinkFlags:
         uses_tensorflow=Supplied.TENSORFLOW in map(_supplied, flags),
     )
     is_op = result.is_shared and result.uses_tensorflow
+    # Given -fsanitize, clang would link its own runtimes. AddressSanitizer's must be a program's first library.
+    result.kept += [Flag("linker", "-l", name) for name in sanitizer_runtimes(flags)]
     for flag in flags:
+        if _ABOUT_SANITIZERS.fullmatch(flag.name):
+            continue
         supplied = _supplied(flag)
         # A runtime that is named by its file is the project's own, such as a prebuilt -l:libcudart.so.12.
         is_own_runtime = supplied is Supplied.RUNTIME and str(flag).startswith("-l:")
@@ -138,6 +152,8 @@ def link_flags(flags: Sequence[Flag]) -> LinkFlags:
         is_static_runtime = is_own_runtime and str(flag).endswith(".a")
         if is_op and (is_static_runtime or flag.name in _OVERRIDDEN_IN_AN_OPS_LINK):
             result.overrides.append(Override(flag, _SHARES_RUNTIMES))
+        elif flag.name in _STATIC_SANITIZERS:
+            result.overrides.append(Override(flag, _ONE_SANITIZER_RUNTIME))
         else:
             result.kept.append(flag)
     return result
