@@ -1,8 +1,9 @@
-"""Protocol buffers, as far as Bazel's logs and cache entries and TensorFlow's kernel lists need reading."""
+"""Protocol buffers, as far as Bazel's logs and cache entries and TensorFlow's kernels and descriptors need them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from io import BytesIO
+from io import SEEK_CUR, BytesIO
+from typing import IO
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -31,7 +32,28 @@ def messages(log: bytes) -> Iterator[bytes]:
         yield _exactly(stream, _varint(stream))
 
 
-def _varint(stream: BytesIO) -> int:
+def message_at(file: IO[bytes], start: int) -> bytes:
+    """Return the message of strings, messages and varints that starts at this offset and is followed by a NUL."""
+    file.seek(start)
+    while tag := _varint(file):
+        value = _varint(file)
+        if tag % 8 == _DELIMITED:
+            file.seek(value, SEEK_CUR)
+    size = file.tell() - 1 - start
+    file.seek(start)
+    return _exactly(file, size)
+
+
+def delimited(number: int, value: bytes) -> bytes:
+    """Return a string or message field as it is serialized."""
+    return _serialized_varint(number * 8 + _DELIMITED) + _serialized_varint(len(value)) + value
+
+
+def _serialized_varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _serialized_varint(value >> 7)
+
+
+def _varint(stream: IO[bytes]) -> int:
     value = 0
     for shift in range(0, 70, 7):
         (byte,) = _exactly(stream, 1)
@@ -41,7 +63,7 @@ def _varint(stream: BytesIO) -> int:
     raise ValueError("a number is too long")
 
 
-def _exactly(stream: BytesIO, size: int) -> bytes:
+def _exactly(stream: IO[bytes], size: int) -> bytes:
     if size >> 31 or len(data := stream.read(size)) < size:
         raise ValueError("it is cut short")
     return data

@@ -22,11 +22,13 @@ INPUT = ""
 """The name of a flag whose value is the path of a library or an object."""
 
 LANGUAGES_AFTER_X: dict[str, Language | None] = {
-    **{language: language for language in get_args(Language)},
+    **{language: language for language in get_args(Language) if language != "nasm"},
     "cu": "cuda",
     "none": None,
 }
 """The language that each value of `-x` chooses. None leaves it to the file's suffix."""
+NASM_FLAGS = ("-D", "-U", "-I")
+"""The flags that reach NASM, which spells them as gcc does."""
 
 # Options with a value that is the rest of the word or else the next word, and options that always take the next word.
 _JOINED = ("-D", "-U", "-I", "-L", "-l", "-x", "-o", "-isystem", "-iquote", "-idirafter", "-MF", "-MT", "-MQ", "-T")

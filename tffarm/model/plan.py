@@ -25,6 +25,8 @@ class Unit(BaseModel, frozen=True):
     path: str
     language: Language
     flags: list[str]
+    proto: str | None = Field(default=None, exclude_if=lambda path: path is None)
+    """The .proto file from which the worker generates `path`, if it is generated."""
 
 
 class LibraryPlan(BaseModel, frozen=True):

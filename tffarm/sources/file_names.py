@@ -4,9 +4,10 @@ import posixpath
 import re
 from typing import Literal
 
-Language = Literal["c", "c++", "cuda", "assembler", "assembler-with-cpp"]
+Language = Literal["c", "c++", "cuda", "assembler", "assembler-with-cpp", "nasm"]
 
 PROJECT_FILE = "tffarm.toml"
+PROTO = ".proto"
 SHARED_LIBRARY = re.compile(r".*\.(so(\.\d+)*|dylib)")
 LIBRARY_FILE = re.compile(rf"{SHARED_LIBRARY.pattern}|.*\.[ao]")
 
@@ -27,6 +28,7 @@ _CASE_SENSITIVE: dict[str, Language] = {
     ".S": "assembler-with-cpp",
     ".sx": "assembler-with-cpp",
     ".s": "assembler",
+    ".asm": "nasm",
 }
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp", ".def")
 

@@ -9,15 +9,17 @@ from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.patterns import FileIndex, is_wildcard, relative
 from tffarm.linkcheck.report import Finding, Severity
 from tffarm.model.flag_warnings import ignored_flag
-from tffarm.model.flags import LANGUAGES_AFTER_X, Flag, parse_flags, split_words
+from tffarm.model.flags import LANGUAGES_AFTER_X, NASM_FLAGS, Flag, parse_flags, split_words
 from tffarm.model.plan import Unit
 from tffarm.model.request import Library
-from tffarm.sources.file_names import LIBRARY_FILE, Language, is_c_family, is_header, language_of
+from tffarm.sources.file_names import LIBRARY_FILE, PROTO, Language, is_c_family, is_header, language_of
+from tffarm.sources.protos import follow_imports, generated_from
 from tffarm.sources.tree import SourceTree
 
-_ASSEMBLY = ("assembler", "assembler-with-cpp")
-_OTHER_LANGUAGES = (".proto", ".asm", ".m", ".mm", ".hip", ".ispc", ".f", ".f77", ".f90", ".f95", ".cuf", ".ii")
+_ASSEMBLY = ("assembler", "assembler-with-cpp", "nasm")
+_OTHER_LANGUAGES = (PROTO, ".m", ".mm", ".hip", ".ispc", ".f", ".f77", ".f90", ".f95", ".cuf", ".ii")
 _MAX_NAMED = 20
+_NAME_OR_EXCLUDE = "Name a file in `srcs` to compile it, or in `exclude` if it is no part of the library."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +67,8 @@ class UnitPlanner:
             for flag_list in (shared, *overriding[path]):
                 flag_list.languages.add(language)
                 flag_list.is_nvcc |= language == "cuda"
-            units.append(Unit(path=path, language=language, flags=[*shared.words, *own]))
+            unit = Unit(path=path, language=language, flags=[*shared.words, *own])
+            units.append(_generated(unit) if path.endswith(PROTO) else unit)
         flag_lists = list(map(self._parse, (cxx, nvcc, *overrides)))
 
         if not self.has_cuda:
@@ -82,15 +85,20 @@ class UnitPlanner:
         matched = {path for paths in matches.values() for path in paths}
         by_name = set(map(relative, library.srcs))
         chosen = self._each_once(matched, excluded, by_name)
-        # Assembly is for one processor and one assembler, so it is compiled only where it is asked for.
+        # Assembly is for one processor, and a .proto may be for Python alone. They are compiled only where asked for.
         by_suffix = {
             path
             for pattern, paths in matches.items()
             if not (pattern.endswith("*") or self.tree.has_folder_inside(relative(pattern)))
             for path in paths
         }
-        sources, skipped = {}, []
-        for path in sorted(chosen):
+        asked = {path for path in chosen & by_suffix if path.endswith(PROTO)}
+        protos = self._with_imports(asked, excluded)
+        stale = {generated_from(path, suffix) for path in protos for suffix in (".cc", ".h")}
+        self._report(sorted(filter(self.tree.has_file, stale)), "note", "protoc generates it anew", "Delete the file.")
+        sources: dict[str, Language] = dict.fromkeys(protos, "c++")
+        skipped = []
+        for path in sorted(chosen - asked - stale - set(protos)):
             language = _last_language(overriding[path]) or language_of(path)
             if language and (language not in _ASSEMBLY or path in by_suffix):
                 sources[path] = language
@@ -100,9 +108,17 @@ class UnitPlanner:
                 raise self._refusal(path)
             elif language or path in by_suffix or path.lower().endswith(_OTHER_LANGUAGES):
                 skipped.append(path)
-        self._report(skipped, "warning", "a folder or `*` brings only C, C++ and CUDA, and `srcs` can name assembly")
+        reason = "a folder or `*` brings only C, C++ and CUDA, and `srcs` can name assembly and .proto files"
+        self._report(skipped, "warning", reason)
         self._report_near_misses(matched | excluded)
         return sources
+
+    def _with_imports(self, protos: set[str], excluded: set[str]) -> list[str]:
+        """Return these .proto files, and the tree's others that they import, whose code theirs needs."""
+        if not protos:
+            return []
+        found = follow_imports(self.tree, sorted(protos), list(map(relative, self.library.include_dirs)))
+        return [path for path in found.names if path not in excluded]
 
     def _report_near_misses(self, seen: set[str]) -> None:
         patterns = filter(is_wildcard, self.library.srcs)
@@ -113,7 +129,7 @@ class UnitPlanner:
         self._report([path for path in missed if "/." in f"/{path}"], "note", "a wildcard passes over hidden names")
         self._report([path for path in missed if "/." not in f"/{path}"], "warning", "`srcs` has it in another case")
 
-    def _report(self, paths: Sequence[str], severity: Severity, reason: str) -> None:
+    def _report(self, paths: Sequence[str], severity: Severity, reason: str, fix: str = _NAME_OR_EXCLUDE) -> None:
         if paths:
             more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
             self.warnings.append(
@@ -121,7 +137,7 @@ class UnitPlanner:
                     code="sources-skipped",
                     severity=severity,
                     message=f"{self.library.name} leaves out {', '.join(paths[:_MAX_NAMED])}{more}: {reason}.",
-                    fix="Name a file in `srcs` to compile it, or in `exclude` if it is no part of the library.",
+                    fix=fix,
                 )
             )
 
@@ -130,8 +146,8 @@ class UnitPlanner:
         if LIBRARY_FILE.fullmatch(path):
             advice = "Name it in `link`"
         return InvalidInputError(
-            f"Library {self.library.name}: `srcs` names {path!r}, which is not C, C++, CUDA, assembly or a header. "
-            f"{advice}."
+            f"Library {self.library.name}: `srcs` names {path!r}, which is not C, C++, CUDA, assembly, a .proto or a "
+            f"header. {advice}."
         )
 
     def _matching(self, where: str, patterns: Sequence[str]) -> dict[str, list[str]]:
@@ -181,7 +197,8 @@ class UnitPlanner:
             if flag.tool == "linker" or flag.name == "-x":
                 continue
             wanted = {"c++", "cuda"} if "++" in str(flag) else {"c"}
-            if not languages or (flag.name == "-std" and not languages & wanted):
+            is_unread = languages == {"nasm"} and flag.name not in NASM_FLAGS
+            if not languages or is_unread or (flag.name == "-std" and not languages & wanted):
                 self.warnings.append(ignored_flag(flag, f"{self.library.name} has no file that it applies to"))
         return flags
 
@@ -202,6 +219,10 @@ class UnitPlanner:
                 )
             )
         return kept
+
+
+def _generated(proto: Unit) -> Unit:
+    return proto.model_copy(update={"path": generated_from(proto.path, ".cc"), "proto": proto.path})
 
 
 def _last_language(overrides: Iterable[_FlagList]) -> Language | None:

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
+from tffarm.errors import InvalidInputError
 from tffarm.model.flag_warnings import ignored_flag, overridden_flag
 from tffarm.model.flags import Flag, parse_flags, words_of
 from tffarm.model.plan import LibraryPlan
+from tffarm.platforms import Platform
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.unpacked import UnpackedRelease
+from tffarm_worker.compile.generated_sources import generate_sources
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.context.tools import BuildTools
@@ -17,6 +20,7 @@ from tffarm_worker.toolchain.cuda import prepare_cuda_libraries
 from tffarm_worker.toolchain.driver import safe_flags
 from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE, Compiler, response_file
 from tffarm_worker.toolchain.driver.config import Clang, DriverConfig
+from tffarm_worker.toolchain.driver.nasm import nasm_command
 from tffarm_worker.toolchain.driver.policy import WITHOUT_NDEBUG, CompileFlags, compile_flags
 from tffarm_worker.toolchain.ndebug import prepare_ndebug_wrappers, undefines_ndebug
 from tffarm_worker.toolchain.sanitizers import with_sanitizer_headers
@@ -66,6 +70,8 @@ class Compilation:
         return self.compiler.is_cxx or self.compiler.language == "c"
 
     def clang_command(self, header_flags: Sequence[str]) -> list[str]:
+        if self.compiler.language == "nasm":
+            return nasm_command(self.compiler, self.argument, f"../{self.object}")
         files = ["-c", "-MD", "-MF", f"../{self.depfile}", self.argument, "-o", f"../{self.object}"]
         return self.compiler.command([*header_flags, *files])
 
@@ -95,8 +101,9 @@ def plan_compilations(
     toolchain: DriverConfig,
     libraries: Sequence[LibraryPlan],
 ) -> list[list[Compilation]]:
-    """Return the compilations of each library."""
+    """Return the compilations of each library. Sources that are generated are added to the tree and the sandbox."""
     journal = tools.journal
+    generated_dirs = generate_sources(tools, shell, tree, release, libraries)
     renamed = {shell.work: ".", shell.work / SOURCES: ".", f"{shell.work / SOURCES}/": ""}
     path_flags = [f"-ffile-prefix-map={old}={new}" for old, new in renamed.items()]
     may_undefine_ndebug = undefines_ndebug(tree)
@@ -121,7 +128,7 @@ def plan_compilations(
                 config=config,
                 language=unit.language,
                 flags=flags,
-                last_include_dirs=["."],
+                last_include_dirs=[".", *generated_dirs],
                 path_flags=path_flags,
                 is_relocatable=library.relocatable_device_code,
             )
@@ -146,7 +153,15 @@ def _with_dependencies(tools: BuildTools, toolchain: DriverConfig, library: Libr
         include_dirs=[*(f"{prefix}/include" for prefix in prefixes), *cuda.include_dirs],
         library_dirs=[*(f"{prefix}/lib" for prefix in prefixes), *cuda.link_dirs],
         has_libomp="omp" in library.link,
+        nasm=_prepare_nasm(tools, toolchain.clang.platform, library),
     )
+
+
+def _prepare_nasm(tools: BuildTools, platform: Platform, library: LibraryPlan) -> str | None:
+    source = next((unit.path for unit in library.units if unit.language == "nasm"), None)
+    if source and platform.traits.machine != "x86_64":
+        raise InvalidInputError(f"{source} is assembly for x86-64, so it cannot be built for {platform}.")
+    return str(tools.path(tools.packages("extras/nasm")) / "bin/nasm") if source else None
 
 
 def _without_missing_folders(

@@ -145,6 +145,8 @@ class DriverConfig:
     """Where a program that runs during the build finds its libraries."""
     has_libomp: bool = False
     """Whether the build links LLVM's OpenMP runtime."""
+    nasm: str | None = None
+    """The assembler of `.asm` files, if the build has one."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
