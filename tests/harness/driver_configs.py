@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tffarm.platforms import Platform
-from tffarm_worker.toolchain.driver.config import Abi, Clang, Cuda, DriverConfig, Libraries
+from tffarm_worker.toolchain.driver.config import Abi, Clang, Cuda, DriverConfig, Gcc, Libraries
 
 CPU = DriverConfig(
     clang=Clang(platform=Platform.LINUX_X86_64, program="/clang", target_flags=["--target=linux"], linker="/lld"),
@@ -19,6 +19,7 @@ CPU = DriverConfig(
     tensorflow_include_dirs=["/tf/include"],
     path_flags=["-ffile-prefix-map=/tools=tools"],
 )
+GCC = replace(CPU, gcc=Gcc(program="/gcc", bridge="/bridge.o"))
 CUDA = replace(
     CPU,
     cuda=Cuda(

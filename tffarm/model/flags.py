@@ -258,8 +258,8 @@ def _forwarded(flag: Flag) -> list[str] | None:
     """Return the words that nvcc would hand to the host's compiler and linker, or None for a flag that nvcc reads."""
     value = flag.value or ""
     if flag.name in ("-Xcompiler", "-Xlinker"):
-        # nvcc splits at commas and spaces, and users mean `-Wl,a,b` to stay whole however they quote it.
-        parts = re.findall(r"-W[lp],[^\s\"']+|[^\s,\"']+", value.replace("\\,", ","))
+        # nvcc splits at commas and spaces, and users mean `-Wl,a,b` and `-fsanitize=a,b` to stay whole.
+        parts = re.findall(r"-W[lp],[^\s\"']+|-f[\w-]*sanitize[\w-]*=(?:[\w-]|,(?=\w))+|[^\s,\"']+", value.replace("\\,", ","))
         return parts if flag.name == "-Xcompiler" else [word for part in parts for word in ("-Xlinker", part)]
     if flag.name in _NVCC_LISTS:
         return [word for part in value.split(",") if part for word in (flag.name, part)]

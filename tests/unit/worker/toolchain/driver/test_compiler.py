@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.harness.driver_configs import CPU, CUDA, in_order, with_abi, with_cuda
+from tests.harness.driver_configs import CPU, CUDA, GCC, in_order, with_abi, with_cuda
 from tffarm.model.flags import parse_flags
 from tffarm_worker.toolchain.driver import clang_cuda
-from tffarm_worker.toolchain.driver.compiler import Compiler, response_file
+from tffarm_worker.toolchain.driver.compiler import RELATIVE_DEBUG_INFO, Compiler, response_file
 from tffarm_worker.toolchain.driver.policy import compile_flags
 
 OF_TENSORFLOW = {"-DNDEBUG", "-DEIGEN_MAX_ALIGN_BYTES=64", "/tf/include"}
@@ -90,3 +90,13 @@ def test_clang_compiles_cuda_once_for_each_gpu_with_nvccs_flags_translated():
 @pytest.mark.parametrize("word", ['-DTEXT="a b"', "-Iback\\slash", "it's"])
 def test_a_response_file_keeps_each_word_whole(word):
     assert shlex.split(response_file([word, "-c"])) == [word, "-c"]
+
+
+def test_gcc_gets_tensorflows_flags_and_none_of_clangs(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    command = compiler(with_abi(GCC, mangles_as_clang_18=False), path_flags=[RELATIVE_DEBUG_INFO]).command([])
+
+    assert command[0] == "/gcc"
+    assert {*OF_TENSORFLOW, "-D_GLIBCXX_USE_CXX11_ABI=1", f"-fdebug-prefix-map={tmp_path}=."} <= set(command)
+    assert {"--target=linux", "-Qunused-arguments", "-fclang-abi-compat=17", RELATIVE_DEBUG_INFO}.isdisjoint(command)

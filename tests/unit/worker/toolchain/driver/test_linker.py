@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.harness.driver_configs import CPU, CUDA, in_order
+from tests.harness.driver_configs import CPU, CUDA, GCC, in_order
 from tffarm.platforms import Platform
 from tffarm_worker.toolchain.driver.linker import LinkLine, shared_library_flags
 
@@ -73,3 +73,13 @@ def test_a_shared_library_has_its_name_and_no_undefined_symbol_unless_allowed(pl
     usual, allowing = (set(shared_library_flags(platform, "op.so", allow_undefined=allow)) for allow in (False, True))
 
     assert (name in usual, usual - allowing, allowing - usual) == (True, strict, lenient)
+
+
+def test_clang_links_gccs_objects_without_the_flags_that_only_gcc_knows():
+    arguments = ["-fipa-pta", "--param", "a=1", "-mno-push-args", "op.o", "-Wl,-z,now", "-pthread"]
+
+    command = replace(line(GCC), arguments=arguments).command
+
+    assert command[0] == "/clang"
+    assert in_order(command, "op.o", "-Wl,-z", "-Wl,now", "-pthread", "/bridge.o", "-l:libtensorflow_framework.so.2")
+    assert set(arguments[:4]).isdisjoint(command)

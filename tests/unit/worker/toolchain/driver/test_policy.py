@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.harness.driver_configs import CPU, CUDA, with_abi
+from tests.harness.driver_configs import CPU, CUDA, GCC, with_abi
 from tffarm.model.flags import parse_flags, words_of
 from tffarm_worker.toolchain.driver.policy import compile_flags, link_flags
 
@@ -149,3 +149,17 @@ def test_a_prebuilt_runtime_that_is_named_by_its_file_stays_in_an_ops_link(libra
     flags = link_flags(parse_flags(["-shared", "-ltensorflow_framework", "-L_solib", library]))
 
     assert words_of(flags.kept) == ["-shared", "-L_solib", library]
+
+
+def test_a_sanitized_file_gets_line_numbers_unless_the_user_says_otherwise():
+    assert words_of(policy("-fsanitize=address -g0").host)[::3] == ["-g1", "-g0"]
+
+
+def test_a_link_gets_the_shared_sanitizer_runtimes_first_and_never_clangs_own():
+    flags = link_flags(parse_flags(shlex.split("a.o -fsanitize=undefined,address -shared-libasan -static-libasan")))
+
+    assert (words_of(flags.kept), overridden(flags)) == (["-lasan", "-lubsan", "a.o"], ["-static-libasan"])
+
+
+def test_only_gccs_link_time_optimisation_is_overridden():
+    assert (overridden(policy("-flto=auto", config=GCC)), overridden(policy("-flto=auto"))) == (["-flto=auto"], [])
