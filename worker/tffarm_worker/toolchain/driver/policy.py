@@ -33,7 +33,7 @@ _REDUNDANT = re.compile(
     r"-(c|shared|fPIC|fpic|x.+|dc|rdc=.*|fno-gnu-unique|-?expt-relaxed-constexpr|cudart=static|shared-liba?san)"
 )
 # A sanitizer's report names files and lines only with the first, and the callers of an allocation only with the second.
-_FOR_REPORTS = (Flag("compiler", "-g1"), Flag("compiler", "-fno-omit-frame-pointer"))
+_FOR_REPORTS = (Flag("compiler", "-g"), Flag("compiler", "-fno-omit-frame-pointer"))
 _STATIC_SANITIZERS = ("-static-libsan", "-static-libasan", "-static-libubsan")
 _ONE_SANITIZER_RUNTIME = "a process must have only one runtime of a sanitizer, so the farm links the shared one"
 _ABOUT_SANITIZERS = re.compile(r"-f(no-)?sanitize.*|-shared-liba?san")

@@ -152,7 +152,7 @@ def test_a_prebuilt_runtime_that_is_named_by_its_file_stays_in_an_ops_link(libra
 
 
 def test_a_sanitized_file_gets_line_numbers_unless_the_user_says_otherwise():
-    assert words_of(policy("-fsanitize=address -g0").host)[::3] == ["-g1", "-g0"]
+    assert words_of(policy("-fsanitize=address -g0").host)[::3] == ["-g", "-g0"]
 
 
 def test_a_link_gets_the_shared_sanitizer_runtimes_first_and_never_clangs_own():
