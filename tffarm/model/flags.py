@@ -90,6 +90,8 @@ _NVCC_TAKES_A_VALUE = {
 _NVCC_LISTS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-l", "-L")
 _NVCC_NAMES_NO_LIBRARY = ("-lineinfo", "-lto", "-ltoir", "-lib", "-link")
 _NVCC_FORWARDS = re.compile(r"-[DUILl].+|-O(\d|s|fast)|-g|-f(no-)?openmp|-fPIC|-fpic|-pthread|-Wall|-Wextra|-Wl,.*")
+# nvcc splits at commas and spaces, and users mean `-Wl,a,b` and `-fsanitize=a,b` to stay whole.
+_NVCC_PART = re.compile(r"-W[lp],[^\s\"']+|-f[\w-]*sanitize[\w-]*=(?:[\w-]|,(?=\w))+|[^\s,\"']+")
 # Any other name but `address` is one of UBSan's checks.
 _REFUSED_SANITIZERS = {
     "memory|thread|dataflow": "it needs all code of the process built with it, TensorFlow and Python too",
@@ -258,8 +260,7 @@ def _forwarded(flag: Flag) -> list[str] | None:
     """Return the words that nvcc would hand to the host's compiler and linker, or None for a flag that nvcc reads."""
     value = flag.value or ""
     if flag.name in ("-Xcompiler", "-Xlinker"):
-        # nvcc splits at commas and spaces, and users mean `-Wl,a,b` and `-fsanitize=a,b` to stay whole.
-        parts = re.findall(r"-W[lp],[^\s\"']+|-f[\w-]*sanitize[\w-]*=(?:[\w-]|,(?=\w))+|[^\s,\"']+", value.replace("\\,", ","))
+        parts = _NVCC_PART.findall(value.replace("\\,", ","))
         return parts if flag.name == "-Xcompiler" else [word for part in parts for word in ("-Xlinker", part)]
     if flag.name in _NVCC_LISTS:
         return [word for part in value.split(",") if part for word in (flag.name, part)]
