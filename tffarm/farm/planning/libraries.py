@@ -8,6 +8,7 @@ from functools import cached_property
 
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.patterns import FileIndex, relative
+from tffarm.farm.planning.sanitizers import plan_sanitizers
 from tffarm.farm.planning.units import UnitPlanner
 from tffarm.linkcheck.report import Finding
 from tffarm.model.flag_warnings import ignored_flag
@@ -59,7 +60,9 @@ class LibraryPlanner:
 
         wants_openmp = any(flag.name == "-fopenmp" for flag in flags)
         openmp = wants_openmp or any(flag.name == "-l" and flag.value in _OPENMP_RUNTIMES for flag in linked)
+        sanitizers, runtimes = plan_sanitizers(selection.flag_lists, self.platform)
         names = [
+            *sanitizers,
             *_values("-l", [flag for flag in linked if self._is_for_the_linker(flag)]),
             *(["omp"] if openmp else []),
         ]
@@ -73,7 +76,7 @@ class LibraryPlanner:
             link_flags=[word for flag in given if self._is_for_the_linker(flag) for word in flag.words],
             prebuilt=[relative(path) for path in _values(INPUT, linked)],
             cuda_libraries=self._cuda_libraries(names),
-            packages=[*packages, self._openmp()] if openmp else packages,
+            packages=[*packages, *runtimes, *([self._openmp()] if openmp else [])],
             relocatable_device_code=bool(self.cuda) and is_relocatable(flags),
         )
 
