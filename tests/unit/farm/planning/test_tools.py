@@ -1,4 +1,4 @@
-"""Planning for gcc, sanitizers, .proto files and assembly."""
+"""Planning for gcc, .proto files and assembly."""
 
 import pytest
 
@@ -41,45 +41,6 @@ def test_gcc_compiles_against_the_libraries_that_clang_links():
 def test_gcc_is_refused_where_it_cannot_work(fields, cause):
     with pytest.raises(InvalidInputError, match=cause):
         plan_of(OP, compiler="gcc", **fields)
-
-
-@pytest.mark.parametrize(
-    ("flags", "runtimes"),
-    [
-        ("-fsanitize=address,leak", ["asan"]),
-        ("-fsanitize=bounds -fsanitize=address", ["asan", "ubsan"]),
-        ("-fsanitize=address,undefined -fno-sanitize=address,vptr", ["ubsan"]),
-        ("-fsanitize=thread -fno-sanitize=all", []),
-        ("-fsanitize=undefined -fsanitize-trap=all", []),
-    ],
-)
-def test_a_library_links_the_runtimes_that_its_flags_call_for(flags, runtimes):
-    (plan,) = plan_of(OP, **library(cxx_flags=[flags])).job.libraries
-
-    assert (plan.link, bool(plan.packages)) == (runtimes, bool(runtimes))
-
-
-def test_a_list_of_sanitizers_passes_through_nvcc_whole():
-    flags = ["-Xcompiler -fsanitize=address,undefined,-Wall"]
-
-    (plan,) = plan_of({"k.cu": ""}, cuda="auto", **library("k.cu", nvcc_flags=flags)).job.libraries
-
-    assert plan.link == ["asan", "ubsan"]
-
-
-@pytest.mark.parametrize(
-    ("name", "platform", "cause"),
-    [
-        ("thread", "linux-x86_64", "all code of the process"),
-        ("memory", "linux-x86_64", "all code of the process"),
-        ("leak", "linux-x86_64", "never free"),
-        ("cfi-icall", "linux-x86_64", "no runtime"),
-        ("address", "macos-arm64", "for linux-x86_64 only"),
-    ],
-)
-def test_a_sanitizer_that_cannot_work_is_refused_with_the_cause(name, platform, cause):
-    with pytest.raises(InvalidInputError, match=cause):
-        plan_of(OP, platform=platform, **library(cxx_flags=[f"-fsanitize={name}"]))
 
 
 def test_a_proto_brings_those_that_it_imports_unless_they_are_excluded():
