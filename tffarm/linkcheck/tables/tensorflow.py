@@ -9,3 +9,8 @@ def cxx_standard(version: str) -> int:
     release = tables.numbers(version)
     reached = [standard for first, standard in standards.items() if tables.numbers(first) <= release]
     return max(reached, default=min(standards.values()))
+
+
+def is_test_op(name: str) -> bool:
+    """Return whether TensorFlow's Python package has an op of this name for its own tests."""
+    return name in tables.load("tensorflow")["test_ops"]

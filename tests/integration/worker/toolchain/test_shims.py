@@ -265,3 +265,11 @@ def test_a_part_of_abseil_that_the_wheel_does_not_export_is_named_with_its_packa
 
     assert "It is Abseil's" in finding.message
     assert '"libabseil 20230802.*"' in finding.fix
+
+
+@slow
+@pytest.mark.parametrize("version", ["1.13.2", "2.19.1"])
+def test_the_name_of_a_test_op_is_only_a_warning_in_every_release(farm, version):
+    result = built(farm, {"op.cc": '#include "tensorflow/core/framework/op.h"\nREGISTER_OP("Old");'}, version)
+
+    assert ("op-name-taken", "warning") in [(warning.code, warning.severity) for warning in result.warnings]
