@@ -22,7 +22,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 # A process may register a file only once, so a project's copies of these must not be compiled.
-_IN_TENSORFLOW = re.compile(r"(google/protobuf|tensorflow/(core|compiler|stream_executor|tsl)|tsl|xla)/.+")
+IN_TENSORFLOW = re.compile(r"(google/protobuf|tensorflow/(core|compiler|stream_executor|tsl)|tsl|xla)/.+")
 
 
 def generated_from(proto: str, suffix: str) -> str:
@@ -57,7 +57,7 @@ def follow_imports(tree: SourceTree, paths: Iterable[str], include_dirs: Sequenc
         importer = waiting.popleft()
         for name in _imports(tree.read(importer)):
             path = finder.find(name, importer)
-            if path is None or (_IN_TENSORFLOW.fullmatch(name) and path not in given):
+            if path is None or (IN_TENSORFLOW.fullmatch(name) and path not in given):
                 outside.add(name)
                 continue
             if path not in names and path not in given:
@@ -89,7 +89,7 @@ class _ImportFinder:
         paths = [f"{folder}/{name}" for folder in folders if self._tree.has_file_inside(f"{folder}/{name}")]
         if not paths:
             paths = [path for path in self._by_file_name[posixpath.basename(name)] if path.endswith(f"/{name}")]
-            if len(paths) > 1 and not _IN_TENSORFLOW.fullmatch(name):
+            if len(paths) > 1 and not IN_TENSORFLOW.fullmatch(name):
                 raise InvalidInputError(
                     f'{importer} imports "{name}", which could be {paths[0]} or {paths[1]}. '
                     "Put the folder where that name starts in `include_dirs`."
