@@ -7,6 +7,7 @@ from itertools import combinations
 
 from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.rules.wording import listing
+from tffarm.linkcheck.tables.tensorflow import is_test_op
 from tffarm_worker.verify.probe import Kernel, Trial
 
 _ON_A_GPU = ("GPU", "DEFAULT")
@@ -34,20 +35,31 @@ class Registrations:
     is_cuda_build: bool
 
     def findings(self, library: LoadedLibrary) -> list[Finding]:
-        rules = [self._taken_name, self._nothing_registered, self._conflict]
+        rules = [self._taken_name, self._test_op_name, self._nothing_registered, self._conflict]
         if self.tensorflow.lists_kernels:
             rules += [self._duplicates, self._collisions, self._unpaired, self._no_gpu_kernel]
         return [finding for rule in rules for finding in rule(library)]
 
     def _taken_name(self, library: LoadedLibrary) -> Iterator[Finding]:
         op = library.opened.taken_name
-        if op in self.tensorflow.ops:
+        if op in self.tensorflow.ops and not is_test_op(op):
             yield Finding(
                 code="op-name-taken",
                 severity="error",
                 message=f"{library.name} defines the op {op}, and this TensorFlow has one of that name. "
                 "TensorFlow would keep its own definition, and the two ops' kernels would get mixed.",
                 fix=f"Rename the op, in REGISTER_OP and in each Name(...): My{op}, say, or Project>{op} from 2.1 on.",
+            )
+
+    def _test_op_name(self, library: LoadedLibrary) -> Iterator[Finding]:
+        """The test ops are in the library that the probe loads only up to 2.11, so they are known by name."""
+        if taken := {op for op in (*library.loaded.ops, library.opened.taken_name) if op and is_test_op(op)}:
+            yield Finding(
+                code="op-name-taken",
+                severity="warning",
+                message=f"{library.name} defines {_list(taken)}. TensorFlow's Python package uses that name for an op "
+                "of its own tests and keeps its own definition, so yours cannot be called from Python.",
+                fix="Rename the op, in REGISTER_OP and in each Name(...), unless only libtensorflow loads it.",
             )
 
     def _duplicates(self, library: LoadedLibrary) -> Iterator[Finding]:
