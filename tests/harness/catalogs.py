@@ -16,6 +16,7 @@ from tffarm.model.request import parse_request
 from tffarm.results import Artifact, Build, Provenance, Target
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_inline
+from tffarm.targets.environments import Environment
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Release, ReleaseCuda
 from tffarm.targets.wheel import Wheel
@@ -71,6 +72,7 @@ class MemoryIndex:
 
     yanked: str | None = None
     only_pythons: list[str] | None = None
+    offered: list[str] = field(default_factory=lambda: ["3.9", "3.10", "3.11"])
 
     def versions(self, platform, *, yanked=False):
         return sorted(map(Version, _CUDA_OF_RELEASES))
@@ -87,6 +89,15 @@ class MemoryIndex:
             yanked=self.yanked,
         )
 
+    def offered_pythons(self, wheel, platform):
+        return self.offered
+
+    def for_python(self, release, platform, python):
+        if python not in self.offered:
+            raise InvalidInputError(f"There is no wheel for Python {python}.")
+        own = release.wheel.model_copy(update={"sha256": digest(f"{release.wheel.filename} {python}")})
+        return release.model_copy(update={"wheel": own})
+
     def pythons(self, wheel, platform):
         return self.only_pythons
 
@@ -102,6 +113,9 @@ class MemoryCatalog:
 
     def solve(self, specs, platform, *, glibc=None):
         return PackageSet(name="requested", packages=tuple(sorted(specs)))
+
+    def environment(self, tensorflow, python, requirements):
+        return Environment(python=python, interpreter=self.solve([f"python {python}"], None), wheels=[tensorflow])
 
     def source_digest(self, version):
         return digest(self.source)

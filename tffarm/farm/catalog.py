@@ -18,11 +18,13 @@ from tffarm.results import Build
 from tffarm.settings import Settings
 from tffarm.targets.cuda import CudaImage
 from tffarm.targets.downloads import DownloadError, read_location
+from tffarm.targets.environments import Environment, resolve_environment
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import get_or_fetch
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Releases
 from tffarm.targets.source_releases import source_location
+from tffarm.targets.wheel import Wheel
 
 
 class _SourceArchive(BaseModel):
@@ -37,8 +39,8 @@ class FarmCatalog:
         self._database = database
         self._refresh = timedelta(seconds=settings.refresh_seconds)
         self._cache = DatabaseMetadataCache(database)
-        index = Index(settings.index_url, Tools(settings.tools_dir, settings.max_tools_size))
-        self.releases = Releases(index, self._cache, self._refresh)
+        self._index = Index(settings.index_url, Tools(settings.tools_dir, settings.max_tools_size))
+        self.releases = Releases(self._index, self._cache, self._refresh)
 
     def solve(self, specs: Sequence[str], platform: Platform, *, glibc: str | None = None) -> PackageSet:
         specs = sorted(set(specs))
@@ -51,6 +53,18 @@ class FarmCatalog:
 
         key = f"packages {platform} {specs}" + (f" glibc {glibc}" if glibc else "")
         return get_or_fetch(self._cache, key, PackageSet, fetch, max_age=self._refresh)
+
+    def environment(self, tensorflow: Wheel, python: str, requirements: Sequence[str]) -> Environment:
+        """The first answer is kept for ever, so that a target has one environment and builds keep their keys."""
+
+        def solve(specs: Sequence[str]) -> PackageSet:
+            return self.solve(specs, Platform.LINUX_X86_64, glibc="2.28").model_copy(update={"name": "python"})
+
+        def fetch() -> Environment:
+            return resolve_environment(self._index, solve, tensorflow, python, requirements)
+
+        key = f"environment {tensorflow.sha256} {python} {sorted(requirements)}"
+        return get_or_fetch(self._cache, key, Environment, fetch, max_age=None)
 
     def source_digest(self, version: str) -> str:
         location = source_location(self._settings.bazel, version)

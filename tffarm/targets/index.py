@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
@@ -40,6 +41,15 @@ class _Link:
     sha256: str | None
 
 
+@dataclass(frozen=True)
+class PublishedWheel:
+    """A wheel with what else the index says of it. A mirror may say neither."""
+
+    wheel: ListedWheel
+    requires_python: str | None
+    uploaded: datetime | None
+
+
 class Index:
     """A client of a simple index (PEP 503). It imports its HTTP libraries lazily, since most lookups are cache hits.
 
@@ -53,12 +63,15 @@ class Index:
         self._links: dict[str, _Link] = {}
 
     def wheels(self, distribution: str) -> list[ListedWheel]:
+        return [published.wheel for published in self.published(distribution)]
+
+    def published(self, distribution: str) -> list[PublishedWheel]:
         wheels = []
         for file in self._files(distribution):
             wheel = _as_wheel(distribution, file)
             if wheel:
                 self._links[wheel.filename] = _Link(file.url, wheel.sha256)
-                wheels.append(wheel)
+                wheels.append(PublishedWheel(wheel, file.requires_python, file.upload_time))
         return wheels
 
     def identify(self, listed: ListedWheel) -> Wheel:

@@ -11,6 +11,9 @@ from tffarm.targets.wheel import Wheel
 
 IMAGES_DIR = Path(__file__).parent.parent / "images"
 
+OPENMP = "cpu/openmp-linux-x86_64"
+"""The pinned set that a project's own build system always has, since nobody can tell whether it will use OpenMP."""
+
 
 class PackageSet(BaseModel, frozen=True):
     name: str

@@ -29,8 +29,9 @@ def compatible_pythons(
 ) -> list[str] | None:
     """Return the Pythons whose wheels have the ABI of `chosen`, or None if all do. `others` ends with the newest.
 
-    TensorFlow changes its compiler only for a new Python, so the rest are read only if the newest differs. Framework
-    libraries of equal size are assumed to have the same ABI, so that usually only each zip's directory is read.
+    TensorFlow changes its compiler only for a new Python, so the rest are read only if the oldest or the newest
+    differs. Framework libraries of equal size are assumed to have the same ABI, so that usually only each zip's
+    directory is read.
     """
 
     def size(wheel: ListedWheel) -> int:
@@ -52,9 +53,11 @@ def compatible_pythons(
 
     if not others:
         return None
+    is_oldest = (python_minor(chosen.filename) or 0) <= (python_minor(others[0].filename) or 0)
+    farthest = others[-1:] if is_oldest else [others[0], others[-1]]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(size, [chosen, others[-1]]))
-        if has_same_abi(others[-1]):
+        list(pool.map(size, [chosen, *farthest]))
+        if all(map(has_same_abi, farthest)):
             return None
         compatible = [wheel for wheel, is_same in zip(others, pool.map(has_same_abi, others), strict=True) if is_same]
     return [f"3.{minor}" for minor in sorted({python_minor(wheel.filename) or 0 for wheel in (chosen, *compatible)})]

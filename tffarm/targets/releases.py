@@ -115,6 +115,33 @@ class Releases:
             )
         raise self._not_found_error(wanted, platform, distribution)
 
+    def offered_pythons(self, wheel: Wheel, platform: Platform) -> list[str]:
+        """Return the Pythons that this wheel's release has a wheel for, oldest first."""
+        return list(self._filenames_by_python(wheel, platform))
+
+    def for_python(self, release: Release, platform: Platform, python: str) -> Release:
+        """Return the same release with its wheel for that Python, or refuse a Python that it has none for."""
+        wheel = release.wheel
+        if f"3.{python_minor(wheel.filename)}" == python:
+            return release
+        filenames = self._filenames_by_python(wheel, platform)
+        if python not in filenames:
+            raise InvalidInputError(
+                f"{wheel.distribution} {wheel.version} cannot be built against on Python {python}. "
+                f"For {platform}, `python` may be {', '.join(filenames)}."
+            )
+        filename = filenames[python]
+
+        def fetch() -> Wheel:
+            for listed in self._index.wheels(wheel.distribution):
+                if listed.filename == filename:
+                    return self._index.identify(listed)
+            raise UnavailableError(f"The package index no longer lists {filename}.")
+
+        chosen = get_or_fetch(self._cache, f"digest {filename}", Wheel, fetch, max_age=None)
+        yanked = self._listing(wheel.distribution, platform).yanked.get(filename)
+        return release.model_copy(update={"wheel": chosen, "yanked": yanked})
+
     def pythons(self, wheel: Wheel, platform: Platform) -> list[str] | None:
         """Return the Pythons that a build against this wheel is compatible with, or None if no limit is known."""
 
@@ -134,6 +161,14 @@ class Releases:
             # A mirror may hold only the wheel that is built against. The loaders still refuse another ABI.
             self._cache.put(key, _Pythons(None).model_dump_json())
             return None
+
+    def _filenames_by_python(self, wheel: Wheel, platform: Platform) -> dict[str, str]:
+        filenames: dict[str, str] = {}
+        for filename in self._listing(wheel.distribution, platform).filenames.get(wheel.version, []):
+            # A wheel such as cp313-cp313t is for the interpreter that has no global lock.
+            if not re.search(r"-cp3\d+t-", filename):
+                filenames.setdefault(f"3.{python_minor(filename)}", filename)
+        return filenames
 
     def _exact(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
         """Return the release of an exact version.

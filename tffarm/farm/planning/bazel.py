@@ -10,7 +10,7 @@ from tffarm.model.plan import CudaPlan, Job, Plan
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.bazel import DEFAULT, choose_bazel
 from tffarm.targets.cuda import toolkits
-from tffarm.targets.packages import pinned_sets
+from tffarm.targets.packages import OPENMP, pinned_sets
 
 _BUILD_FILE = re.compile(r"(.*/)?BUILD(\.bazel)?")
 _STARLARK = re.compile(rf"{_BUILD_FILE.pattern}|.*\.(bzl|BUILD|bazelrc)")
@@ -46,7 +46,7 @@ def plan(context: PlanningContext) -> Plan:
         tests=request.tests or [],
         cuda_libraries=_cuda_libraries(sources.tree, toolchain.cuda, toolchain.cudnn),
     )
-    return toolchain.plan(job, sources=sources.digest, pins=bazel_pins(bazel))
+    return toolchain.plan(job, sources=sources.digest, pins=[*bazel_pins(bazel), OPENMP])
 
 
 def _refuse_unsupported(cuda: CudaPlan) -> None:

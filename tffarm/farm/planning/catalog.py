@@ -10,6 +10,7 @@ from tffarm.model.wheels.job import PackedWheel
 from tffarm.platforms import Platform
 from tffarm.results import Build
 from tffarm.targets.cuda import CudaImage
+from tffarm.targets.environments import Environment
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Release
 from tffarm.targets.wheel import Wheel
@@ -24,6 +25,10 @@ class ReleaseIndex(Protocol):
         self, version: str, platform: Platform, *, cuda: bool = False, distribution: str | None = None
     ) -> Release: ...
 
+    def offered_pythons(self, wheel: Wheel, platform: Platform) -> list[str]: ...
+
+    def for_python(self, release: Release, platform: Platform, python: str) -> Release: ...
+
     def pythons(self, wheel: Wheel, platform: Platform) -> list[str] | None: ...
 
 
@@ -35,6 +40,9 @@ class Catalog(Protocol):
 
     def solve(self, specs: Sequence[str], platform: Platform, *, glibc: str | None = None) -> PackageSet:
         """Return the conda packages that satisfy these specs, with their dependencies."""
+
+    def environment(self, tensorflow: Wheel, python: str, requirements: Sequence[str]) -> Environment:
+        """Return a Python of this version, with the wheels that satisfy this TensorFlow and pip's `requirements`."""
 
     def source_digest(self, version: str) -> str:
         """Return the SHA-256 of the source archive of a TensorFlow release."""

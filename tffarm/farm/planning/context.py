@@ -1,5 +1,6 @@
 """The context that a planner module is given."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tffarm.errors import InvalidInputError
@@ -8,6 +9,7 @@ from tffarm.linkcheck.report import Finding
 from tffarm.model.request import BuildRequest
 from tffarm.platforms import Platform
 from tffarm.sources.tree import SourceTree
+from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Release
 
 
@@ -36,12 +38,23 @@ class PlanningContext:
             raise InvalidInputError(f"{subject} needs `sources`.")
         return self.sources
 
+    def solve(self, specs: Sequence[str]) -> PackageSet:
+        """Solve a request's `packages`. A spec may name no channel, address or file."""
+        foreign = [spec for spec in specs if "/" in spec or "::" in spec or "[" in spec]
+        if foreign:
+            raise InvalidInputError(
+                f"`packages` takes a name and a version, such as 'zlib 1.3.*', not {min(foreign)!r}."
+            )
+        return self.catalog.solve(specs, self.platform)
+
     def find_release(self) -> Release:
         """Return the release that the request names on the package index, with a warning if it was yanked."""
         request = self.request
         release = self.catalog.releases.find(
             request.tensorflow, self.platform, cuda=request.cuda is not None, distribution=request.distribution
         )
+        if request.python:
+            release = self.catalog.releases.for_python(release, self.platform, request.python)
         if release.yanked is not None:
             self.warnings.append(_yanked(release))
         return release

@@ -47,6 +47,8 @@ def plan_build(catalog: Catalog, request: BuildRequest, sources: Sources | None)
         raise InvalidInputError('`gpu_architectures` needs `cuda`. Set that to "auto" or a version.')
     kind = _kind_of(request, sources)
     _refuse_fields_of_other_kinds(kind, request, sources)
+    if request.python and request.against_build:
+        raise InvalidInputError("`python` chooses a wheel, and `against_build` uses none. Leave out `python`.")
     context = PlanningContext(request=request, sources=sources, platform=platform, catalog=catalog)
     return PlannedRequest(PLANNERS[kind.name].plan(context), context.warnings)
 
@@ -83,6 +85,8 @@ def _refuse_fields_of_other_kinds(kind: Kind, request: BuildRequest, sources: So
         return
     if field in ("targets", "tests"):
         hint = ' For a Bazel workspace, set `kind` to "bazel".'
+    elif field == "artifacts":
+        hint = " It chooses among the files that a `command` makes."
     elif request.kind or kind.implied_by:
         hint = ""
     else:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
-from tffarm.errors import OtherVersionError
-from tffarm.targets.packages import pinned
 from tffarm_worker.context.tools import BuildTools
 
 BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "readelf", "strip")
@@ -48,8 +46,7 @@ class Installation:
 
 def install_bazel(tools: BuildTools, version: str, planned_digests: Mapping[str, str]) -> Installation:
     """Install a version of Bazel, provided that this worker pins the same packages as the plan."""
-    if any(name.startswith("bazel/") and pinned(name).digest != digest for name, digest in planned_digests.items()):
-        raise OtherVersionError
+    tools.require_pins(planned_digests, "bazel")
     prefix, programs = tools.packages(f"bazel/{version}"), tools.packages("bazel/programs")
     # Unpacked anywhere else, Bazel's helper programs would not find their libraries.
     install_base = next(prefix.glob("share/bazel/install/*"))

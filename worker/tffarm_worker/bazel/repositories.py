@@ -8,7 +8,7 @@ from tffarm_worker.bazel.installation import BINUTILS, Installation
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.driver.config import DriverConfig, cxx11_abi_define
-from tffarm_worker.toolchain.installation import install_driver
+from tffarm_worker.toolchain.installation import driver_files, install_driver
 
 _SUPPLIED = Path(__file__).with_name("supplied")
 _FOLDER = "farm"
@@ -31,7 +31,7 @@ def supply_repositories(
         includes.append("/usr/local")
     files |= {
         "tffarm/farm.bzl": _constants(HAS_CUDA=bool(config.cuda), SYSTEM_INCLUDES=includes, TOOL_PATHS=programs),
-        "tffarm/driver": install_driver(shell, config, Path(compiler_wrapper.__file__), bazel.python),
+        "tffarm/driver": install_driver(shell, driver_files(config, Path(compiler_wrapper.__file__)), bazel.python),
         "local_config_tf/build_defs.bzl": _constants(
             D_GLIBCXX_USE_CXX11_ABI=f"-D{cxx11_abi_define(bool(config.abi.cxx11_abi))}",
             CPLUSPLUS_VERSION=f"c++{config.abi.standard}",

@@ -22,6 +22,8 @@ SOURCES = "src"
 """The folder of the sandbox that holds the submitted files."""
 
 _MAX_OUTPUT_CHARACTERS = 1 << 20
+_LAST_OUTPUT_CHARACTERS = 64 << 10
+_MAX_READ_BYTES = 64 << 20
 _FULL_DISK_BYTES = 64 << 10
 # These steps run the submitter's code, so their output is not trusted, and their disk use is not the farm's fault.
 _RUNNING_SUBMITTED_CODE = (FailureKind.LOAD, FailureKind.TEST)
@@ -47,6 +49,10 @@ class Shell:
         self._scratch = scratch
         self.work = sandbox.work
 
+    @property
+    def usr(self) -> PurePosixPath:
+        return self._sandbox.usr
+
     def run(
         self,
         argv: Sequence[str | PurePosixPath],
@@ -56,7 +62,7 @@ class Shell:
         stdin: Iterable[bytes] | None = None,
         stdout: Sink | None = None,
     ) -> Outcome:
-        """Run a command. Output that does not go to `stdout` is logged, and the start of it is returned."""
+        """Run a command. Output that does not go to `stdout` is logged, and returned without its middle if long."""
         words = list(map(str, argv))
         self._journal.note_command(words)
         return self._execute(words, cwd, env or {}, stdin, stdout)
@@ -67,10 +73,23 @@ class Shell:
         if not outcome.succeeded:
             raise failed(FailureKind.INFRASTRUCTURE, "An internal command of the farm failed.", outcome.output)
 
-    def copy_into(self, files: Mapping[str, str | Path | Link]) -> None:
+    def read(self, argv: Sequence[str | PurePosixPath], *, cwd: str = ".", stdin: bytes = b"") -> bytes:
+        """Return the standard output of a command that only looks at the sandbox's files, whatever its exit status."""
+        output = bytearray()
+
+        def keep(data: bytes) -> None:
+            output.extend(data)
+            if len(output) > _MAX_READ_BYTES:
+                limit = f"{_MAX_READ_BYTES:,} bytes"
+                raise failed(self._journal.failure_kind, f"The list of what the build did or made passes {limit}.")
+
+        self._execute(list(map(str, argv)), cwd, {}, [stdin], keep)
+        return bytes(output)
+
+    def copy_into(self, files: Mapping[str, str | Path | Link], folder: str = ".") -> None:
         """Copy files in. Each value is a file's text, a file on the worker, or a symbolic link."""
         if files:
-            self.copy_tar_into(tar_chunks(Member(name, content, 0o755) for name, content in files.items()), ".")
+            self.copy_tar_into(tar_chunks(Member(name, content, 0o755) for name, content in files.items()), folder)
 
     def copy_tar_into(self, chunks: Iterable[bytes], folder: str, *, also_make: str = ".") -> None:
         argv = ["sh", "-c", 'mkdir -p "$0" "$1" && exec tar -x --touch -C "$0"', folder, also_make]
@@ -108,15 +127,18 @@ class Shell:
         self, argv: list[str], cwd: str, env: Mapping[str, str], stdin: Iterable[bytes] | None, stdout: Sink | None
     ) -> Outcome:
         self._journal.check()
-        output = io.StringIO()
+        start, end = io.StringIO(), ""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
         def log(data: bytes) -> None:
+            nonlocal end
             # PostgreSQL cannot store NUL. Paths are made relative to the sources, as the user knows them.
             text = decoder.decode(data).replace("\0", "").replace("\r", "").replace(f"{self.work / SOURCES}/", "")
             self._journal.write(text)
-            if output.tell() < _MAX_OUTPUT_CHARACTERS:
-                output.write(text)
+            if start.tell() < _MAX_OUTPUT_CHARACTERS:
+                start.write(text)
+            else:
+                end = (end + text)[-_LAST_OUTPUT_CHARACTERS:]
 
         command = Command(
             argv=argv,
@@ -132,10 +154,11 @@ class Shell:
         except UnavailableError:
             self._raise_if_stopped()
             raise
+        output = start.getvalue() + end
         if status:
             self._raise_if_stopped()
-            self._raise_if_disk_full(disks, output.getvalue())
-        return Outcome(status, output.getvalue())
+            self._raise_if_disk_full(disks, output)
+        return Outcome(status, output)
 
     def _raise_if_stopped(self) -> None:
         self._journal.check()

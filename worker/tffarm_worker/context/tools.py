@@ -1,14 +1,15 @@
 """The tools folder as one build uses it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tffarm.disk.tools import Tools
+from tffarm.errors import OtherVersionError
 from tffarm.model.kinds import KINDS
 from tffarm.targets.conda import install_packages
 from tffarm.targets.index import Index
-from tffarm.targets.packages import PackageSet, pinned
+from tffarm.targets.packages import PackageSet, pinned, pinned_sets
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.sandboxes.sandbox import Backend
 
@@ -28,6 +29,12 @@ class BuildTools:
         chosen = pinned(packages) if isinstance(packages, str) else packages
         self.journal.note_input(chosen.label, chosen.digest)
         return install_packages(chosen, self.conda_channel, self.folder, self.journal.progress)
+
+    def require_pins(self, planned_digests: Mapping[str, str], image: str) -> None:
+        """Leave the build to another worker, unless this one pins the same sets of that image as the plan."""
+        own = {packages.name: packages.digest for packages in pinned_sets(image).values()}
+        if any(name.startswith(f"{image}/") and own.get(name) != digest for name, digest in planned_digests.items()):
+            raise OtherVersionError
 
     def once(self, name: str, make: Callable[[Path], None], *, kind: str = "op") -> Path:
         """Return a folder that `make` fills on first use. Every build can read it, so it holds nothing submitted.

@@ -12,7 +12,8 @@ from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.packaging.build_tree import BuildTree
 from tffarm_worker.packaging.collection import Collection
 from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda_libraries
-from tffarm_worker.toolchain.installation import configure_driver
+from tffarm_worker.toolchain.installation import configure_driver, runtime_libraries
+from tffarm_worker.toolchain.shims.overlay import Shims
 from tffarm_worker.toolchain.toolchain import prepare_toolchain
 from tffarm_worker.verify.binaries import OUTPUTS, check_links
 from tffarm_worker.verify.load_test import LoadSession, LoadTester
@@ -38,12 +39,14 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
     with sandboxes.shell() as shell:
         with journal.step(f"bazel {job.bazel}", FailureKind.COMPILE), context.sources() as tree:
             shell.copy_tar_into(tree.tar_chunks(), SOURCES)
-            config = configure_driver(tools, shell, release, toolchain, cuda)
+            shims = Shims(tools, toolchain, release, tree)
+            shims.note()
+            config = configure_driver(tools, shell, release, shims.toolchain, cuda)
             flags = supply_repositories(tools, shell, tree, config, installation)
             bazel = Bazel(context, shell, installation, flags)
             if job.targets:
                 outputs = possible_binaries(bazel.run("build", job.targets).outputs())
-                prebuilt = prebuilt_libraries(shell, installation)
+                prebuilt = runtime_libraries(tools) | prebuilt_libraries(shell, installation)
                 BuildTree(shell, installation.patchelf).collect(collection, outputs, prebuilt)
             binaries = collection.binaries
             if not (binaries.built or job.tests):

@@ -25,7 +25,7 @@ from docker.utils.socket import STDOUT, frames_iter
 from tffarm.disk.tar import Content, Folder, Link, Member, tar_chunks
 from tffarm.disk.tools import MOUNT_POINT, Tools
 from tffarm.errors import UnavailableError
-from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, Command, Resource, SandboxSpec
+from tffarm_worker.sandboxes.sandbox import NOBODY, USR, WORK, Command, Resource, SandboxSpec
 
 LABEL = "tffarm.worker"
 
@@ -57,6 +57,10 @@ class DockerSandbox:
     @property
     def work(self) -> PurePosixPath:
         return WORK
+
+    @property
+    def usr(self) -> PurePosixPath:
+        return WORK / "usr" if self._spec.image else USR
 
     def start_launchers(self, commands: int) -> None:
         """Start processes that wait for commands, since the engine takes a tenth of a second to start each."""
@@ -118,8 +122,7 @@ class DockerSandbox:
         if figures.get("pids_stats", {}).get("current", 0) >= self._spec.processes:
             return "processes"
         # A full volume means that the engine's disk is full, not that the build reached its limit.
-        in_memory = ["/tmp"] if self._spec.on_disk else ["/tmp", str(WORK)]
-        if 0 in self._numbers("stat", "--file-system", "--format=%a", *in_memory):
+        if 0 in self._numbers("stat", "--file-system", "--format=%a", *_in_memory(self._spec)):
             return "disk"
         sizes = self._numbers("du", "--summarize", "--block-size=1", str(WORK)) if self._spec.on_disk else []
         return "disk" if sum(sizes) > self._spec.work_limit else None
@@ -211,8 +214,8 @@ class DockerBackend:
         api = self.client.api
         # Podman refuses `uid=`, so these belong to root and are open to all.
         scratch = f"rw,exec,nosuid,nodev,size={spec.disk},mode=1777"
-        # Docker gives a tmpfs the mode of the folder that it covers, and an operator's image may have any there.
-        if spec.image and "Podman" not in str(api.version().get("Components")):
+        # Docker gives a tmpfs the mode of the folder that it covers, which in an operator's image may be any.
+        if (spec.image or spec.has_empty_usr) and "Podman" not in str(api.version().get("Components")):
             scratch += f",uid={NOBODY},gid={NOBODY}"
         limits = api.create_host_config(
             network_mode="none",
@@ -220,7 +223,7 @@ class DockerBackend:
             security_opt=["no-new-privileges"],
             read_only=True,
             mounts=[self._tools_mount, *([Mount(str(WORK), None)] if spec.on_disk else [])],
-            tmpfs={"/tmp": scratch} | ({} if spec.on_disk else {str(WORK): scratch}),
+            tmpfs=dict.fromkeys(_in_memory(spec), scratch),
             mem_limit=spec.memory,
             memswap_limit=spec.memory,
             pids_limit=spec.processes,
@@ -288,6 +291,12 @@ class _Stream:
     def close(self) -> None:
         self._connection._response.close()
         self._socket.close()
+
+
+def _in_memory(spec: SandboxSpec) -> list[str]:
+    """Return the folders that are each a tmpfs. An operator's image keeps its /usr, which holds its toolkit."""
+    folders = ["/tmp"] if spec.on_disk else ["/tmp", str(WORK)]
+    return [*folders, str(USR)] if spec.has_empty_usr and not spec.image else folders
 
 
 def _image_members(root: Path) -> Iterator[Member]:

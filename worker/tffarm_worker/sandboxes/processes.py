@@ -18,7 +18,7 @@ import psutil
 
 from tffarm.disk.tools import MOUNT_POINT, Tools
 from tffarm.errors import UnavailableError
-from tffarm_worker.sandboxes.sandbox import NOBODY, WORK, Command, Resource, SandboxSpec
+from tffarm_worker.sandboxes.sandbox import NOBODY, USR, WORK, Command, Resource, SandboxSpec
 
 _POLL_SECONDS = 0.25
 _PAUSE_PER_SECOND_OF_MEASURING = 20
@@ -42,6 +42,10 @@ class ProcessSandbox:
     @property
     def work(self) -> PurePosixPath:
         return self._work
+
+    @property
+    def usr(self) -> PurePosixPath:
+        return USR if self._work == WORK else self._work / "usr"
 
     def execute(self, command: Command) -> int:
         with self._lock:
@@ -112,7 +116,7 @@ class _ProcessBackend:
             raise UnavailableError("An operator's CUDA image needs the Docker sandbox.")
         with TemporaryDirectory(prefix=f"{label}-", dir=self._scratch, ignore_cleanup_errors=True) as name:
             folder = Path(name)
-            for part in ("work", "tmp"):
+            for part in ("work", "tmp", "usr"):
                 (folder / part).mkdir()
             sandbox = self._sandbox(spec, folder)
             try:
@@ -154,6 +158,7 @@ class BubblewrapBackend(_ProcessBackend):
                 *("--uid", str(NOBODY), "--gid", str(NOBODY), "--hostname", "tffarm"),
                 *("--ro-bind", str(self._root), "/", "--ro-bind", str(self._tools.root), str(MOUNT_POINT)),
                 *("--bind", str(folder / "work"), str(WORK), "--bind", str(folder / "tmp"), "/tmp"),
+                *(("--bind", str(folder / "usr"), str(USR)) if spec.has_empty_usr else ()),
                 *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--remount-ro", "/dev"),
                 *("--chdir", str(command.cwd)),
                 *(word for pair in ({"PATH": "/bin"} | dict(command.env)).items() for word in ("--setenv", *pair)),

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
 WORK = PurePosixPath("/work")
+USR = PurePosixPath("/usr")
 NOBODY = 65534
 
 Resource = Literal["memory", "disk", "processes"]
@@ -27,6 +28,8 @@ class SandboxSpec:
     """Whether the work folder is on disk, because it may be too large for memory."""
     volume: int | None = None
     """The size limit of a work folder on disk. Without it, `disk` applies."""
+    has_empty_usr: bool = False
+    """Whether the sandbox gets a /usr of its own to fill, for build files that name programs by their usual paths."""
 
     @property
     def work_limit(self) -> int:
@@ -48,6 +51,10 @@ class Sandbox(Protocol):
 
     @property
     def work(self) -> PurePosixPath: ...
+
+    @property
+    def usr(self) -> PurePosixPath:
+        """The folder that `has_empty_usr` asks for. Where /usr cannot be covered, it is in the work folder."""
 
     def execute(self, command: Command) -> int:
         """Run a command and return its exit status. Several commands may run at once."""

@@ -1,10 +1,12 @@
 """Installing the driver in a sandbox, as a program that needs nothing but a Python."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 
+from tffarm.targets.packages import OPENMP
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
@@ -12,9 +14,10 @@ from tffarm_worker.toolchain.cuda import CudaLibraries, cuda_run_path
 from tffarm_worker.toolchain.driver.config import DriverConfig
 from tffarm_worker.toolchain.driver.program import CONFIG_FILE
 from tffarm_worker.toolchain.ndebug import prepare_ndebug_wrappers
+from tffarm_worker.toolchain.sanitizers import prepare_sanitizer_runtimes, sanitizer_libraries, with_sanitizer_headers
 
 _FOLDER = "compiler-driver"
-_PACKAGE = "tffarm_worker/toolchain/driver"
+_WORKER = Path(__file__).parents[1]
 # The driver imports these, and they import only each other and the standard library.
 _MODULES_OF_TFFARM = ("errors.py", "platforms.py", "sources/file_names.py", "model/flags.py")
 
@@ -24,28 +27,40 @@ def configure_driver(
 ) -> DriverConfig:
     """Return the configuration for a project's own build system, which may also run the programs that it links."""
     run_path = [tools.path(tools.packages("cpu/root")) / "lib", tools.path(release.package_dir)]
+    openmp = tools.path(tools.packages(OPENMP))
+    sanitizers = prepare_sanitizer_runtimes(tools)
     return replace(
-        toolchain,
+        with_sanitizer_headers(toolchain, tools, release),
         # The build may generate sources, so nobody can tell beforehand whether one undefines NDEBUG.
         ndebug_dir=prepare_ndebug_wrappers(tools, release),
-        include_dirs=cuda.include_dirs,
-        library_dirs=cuda.link_dirs,
+        include_dirs=[*cuda.include_dirs, f"{openmp}/include"],
+        library_dirs=[*cuda.link_dirs, f"{openmp}/lib", str(sanitizers)],
+        has_libomp=True,
         # A binary that leaves the sandbox loses this run path.
-        run_path=list(map(str, [*run_path, *cuda_run_path(shell, cuda)])),
+        run_path=list(map(str, [*run_path, openmp / "lib", sanitizers, *cuda_run_path(shell, cuda)])),
     )
 
 
-def driver_files(config: DriverConfig, entry_point: Path) -> dict[str, str]:
-    """Return the texts of a folder that Python runs as a program, by path. `entry_point` becomes its `__main__`."""
+def runtime_libraries(tools: BuildTools) -> dict[str, list[str]]:
+    """Return the sandbox's paths of the runtimes that the driver may link and a user's machine may lack, by soname."""
+    return sanitizer_libraries(tools) | {"libomp.so": [str(tools.path(tools.packages(OPENMP)) / "lib/libomp.so")]}
+
+
+def driver_files(config: DriverConfig, entry_point: Path, *packages: Path) -> dict[str, str]:
+    """Return the texts of a folder that Python runs as a program, by path.
+
+    `entry_point` becomes its `__main__`. `packages` are the folders of those that it imports besides the driver.
+    """
     modules = {f"tffarm/{path}": files("tffarm").joinpath(path).read_text("utf-8") for path in _MODULES_OF_TFFARM}
-    for module in Path(__file__).with_name("driver").glob("*.py"):
-        modules[f"{_PACKAGE}/{module.name}"] = module.read_text("utf-8")
-    packages = {f"{parent}/__init__.py": "" for path in modules for parent in PurePosixPath(path).parents[:-1]}
-    return packages | modules | {"__main__.py": entry_point.read_text("utf-8"), CONFIG_FILE: config.to_json()}
+    for folder in (Path(__file__).with_name("driver"), *packages):
+        for module in folder.glob("*.py"):
+            modules[str(module.relative_to(_WORKER.parent))] = module.read_text("utf-8")
+    parents = {f"{parent}/__init__.py": "" for path in modules for parent in PurePosixPath(path).parents[:-1]}
+    return parents | modules | {"__main__.py": entry_point.read_text("utf-8"), CONFIG_FILE: config.to_json()}
 
 
-def install_driver(shell: Shell, config: DriverConfig, entry_point: Path, python: PurePosixPath) -> str:
-    """Copy the driver into the sandbox, and return the text of a script that runs it from anywhere."""
-    shell.copy_into({f"{_FOLDER}/{path}": text for path, text in driver_files(config, entry_point).items()})
+def install_driver(shell: Shell, texts: Mapping[str, str], python: PurePosixPath, arguments: str = '"$@"') -> str:
+    """Copy the `driver_files` into the sandbox, and return the text of a script that runs them from anywhere."""
+    shell.copy_into({f"{_FOLDER}/{path}": text for path, text in texts.items()})
     command = [str(python), "-IS", "-X", "utf8", str(shell.work / _FOLDER)]
-    return f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'
+    return f"#!/bin/sh\nexec {shlex.join(command)} {arguments}\n"

@@ -50,7 +50,7 @@ def test_each_flag_gets_the_same_verdict_from_the_program_as_in_process(driver, 
     compiler, warnings = in_process(recorders.config, "c++", flags, uses_tensorflow=bool(marker))
 
     assert driver(*marker, *FLAGS, "-c", "a.cc") == warnings
-    assert recorders.response_file("clang") == compiler.clang_command(["-c", "a.cc"])[1:]
+    assert recorders.response_file("clang") == compiler.command(["-c", "a.cc"])[1:]
     assert len(warnings) == (7 if marker else 3)
 
 

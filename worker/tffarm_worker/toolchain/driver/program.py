@@ -12,13 +12,15 @@ from tempfile import NamedTemporaryFile
 from tffarm.errors import InvalidInputError
 from tffarm.model.flags import LANGUAGES_AFTER_X, Flag, is_relocatable, parse_flags, words_of
 from tffarm.sources.file_names import Language, language_of
-from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE, Compiler, response_file
+from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE, RELATIVE_DEBUG_INFO, Compiler, response_file
 from tffarm_worker.toolchain.driver.config import DriverConfig
 from tffarm_worker.toolchain.driver.linker import LinkLine
 from tffarm_worker.toolchain.driver.policy import OUTPUT_FLAGS, Override, compile_flags, link_flags
 
 CONFIG_FILE = "config.json"
 """The name of the driver's configuration, which lies beside its entry point."""
+
+_NVCC_STAGES = ("-ptx", "-cubin", "-fatbin")
 
 
 def run_driver(
@@ -44,30 +46,43 @@ def read_response_file(path: str) -> list[str]:
     return shlex.split(Path(path).read_text("utf-8", "surrogateescape"))
 
 
-def _compile(config: DriverConfig, flags: list[Flag], nvcc_arguments: Sequence[str], uses_tensorflow: bool) -> int:
-    source = _take_source(flags)
+@contextmanager
+def compile_command(
+    config: DriverConfig, flags: Sequence[Flag], source: str, named: str, uses_tensorflow: bool
+) -> Iterator[tuple[list[str], list[Override]]]:
+    """Yield the command that compiles a file, and the flags that it overrides. `named` is the value of its `-x`."""
     # Unlike the worker, a build tool chooses the outputs itself.
-    outputs = [word for flag in flags if flag.name in OUTPUT_FLAGS for word in (flag.name, flag.value) if word]
-    flags = [flag for flag in flags if flag.name not in OUTPUT_FLAGS]
-    named = next((flag.value or "" for flag in reversed(flags) if flag.name == "-x"), "none")
-    language = _language(source, named, has_cuda=config.cuda is not None)
-    if language == "cuda":
-        flags = [*parse_flags(nvcc_arguments, nvcc=True), *flags]
+    chosen = (*OUTPUT_FLAGS, *_NVCC_STAGES)
+    outputs = [word for flag in flags if flag.name in chosen for word in (flag.name, flag.value) if word]
+    flags = [flag for flag in flags if flag.name not in chosen]
+    language = language_named(source, named, has_cuda=config.cuda is not None)
     compiler = Compiler(
         config=config,
         language=language,
         flags=compile_flags(flags, language, config, uses_tensorflow=uses_tensorflow),
-        path_flags=["-fdebug-compilation-dir=."],
+        path_flags=[RELATIVE_DEBUG_INFO],
         is_relocatable=is_relocatable(flags),
     )
-    _warn(compiler.flags.overrides)
     if language == "cuda":
-        with _temporary_response_file(compiler.nvcc_host_flags) as path:
-            inputs = ["-include", NVCC_PRELUDE, "-x", "cu", "-c", source]
-            return _call(compiler.nvcc_command(path, [*outputs, *inputs]))
-    # Clang also knows languages that the driver does not, such as c++-header.
+        stage = [] if any(word in ("-E", "-M", "-MM", *_NVCC_STAGES) for word in outputs) else ["-c"]
+        with temporary_response_file(compiler.nvcc_host_flags) as path:
+            inputs = ["-include", NVCC_PRELUDE, "-x", "cu", *stage, source]
+            yield compiler.nvcc_command(path, [*outputs, *inputs]), compiler.flags.overrides
+        return
+    # The compiler also knows languages that the driver does not, such as c++-header.
     other_language = [] if named in LANGUAGES_AFTER_X else ["-x", named]
-    return _run_clang(compiler.clang_command([*outputs, *other_language, "-c", source]))
+    with with_response_file(compiler.command([*outputs, *other_language, "-c", source])) as command:
+        yield command, compiler.flags.overrides
+
+
+def _compile(config: DriverConfig, flags: list[Flag], nvcc_arguments: Sequence[str], uses_tensorflow: bool) -> int:
+    source = _take_source(flags)
+    named = next((flag.value or "" for flag in reversed(flags) if flag.name == "-x"), "none")
+    if language_named(source, named, has_cuda=config.cuda is not None) == "cuda":
+        flags = [*parse_flags(nvcc_arguments, nvcc=True), *flags]
+    with compile_command(config, flags, source, named, uses_tensorflow) as (command, overrides):
+        _warn(overrides)
+        return subprocess.call(command, env=tool_environment())
 
 
 def _take_source(flags: list[Flag]) -> str:
@@ -88,7 +103,7 @@ def _language_by_suffix(path: str) -> Language | None:
     return "assembler" if path.endswith(".asm") else language_of(path)
 
 
-def _language(source: str, named: str, *, has_cuda: bool) -> Language:
+def language_named(source: str, named: str, *, has_cuda: bool) -> Language:
     """Return the language of a file, given the value of the last `-x`."""
     if named not in LANGUAGES_AFTER_X:
         return "c++" if "c++" in named else "c"
@@ -121,18 +136,24 @@ def _warn(overrides: Iterable[Override]) -> None:
 
 
 def _run_clang(command: Sequence[str]) -> int:
-    """Run clang with its arguments in a file, since they may be too long for a command line."""
-    with _temporary_response_file(command[1:]) as path:
-        return _call([command[0], f"@{path}"])
+    with with_response_file(command) as short:
+        return subprocess.call(short, env=tool_environment())
 
 
-def _call(command: Sequence[str]) -> int:
+def tool_environment() -> dict[str, str]:
     # A build tool may clear the environment. Without this variable, __DATE__ would differ from build to build.
-    return subprocess.call(command, env={**os.environ, "SOURCE_DATE_EPOCH": "0"})
+    return {**os.environ, "SOURCE_DATE_EPOCH": "0"}
 
 
 @contextmanager
-def _temporary_response_file(words: Sequence[str]) -> Iterator[str]:
+def with_response_file(command: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the command with its arguments in a file, since they may be too long for a command line."""
+    with temporary_response_file(command[1:]) as path:
+        yield [command[0], f"@{path}"]
+
+
+@contextmanager
+def temporary_response_file(words: Sequence[str]) -> Iterator[str]:
     with NamedTemporaryFile("w", encoding="utf-8", errors="surrogateescape") as file:
         file.write(response_file(words))
         file.flush()
