@@ -75,8 +75,6 @@ class Compiler:
             words += [*_each("-D", config.abi.cxx_defines), *cxx_flags, f"-std={self.flags.standard}"]
         return words
 
-    clang = host
-
     @property
     def user_flags(self) -> list[str]:
         """The user's flags, and the folders of the user's dependencies."""
@@ -96,8 +94,6 @@ class Compiler:
     def command(self, arguments: Sequence[str], pass_index: int = 0) -> list[str]:
         """Return the command for one pass of clang or gcc. `arguments` name the input and the outputs."""
         return [*self.host, *self.user_flags, *self._all_path_flags, *self.passes[pass_index], *arguments]
-
-    clang_command = command
 
     @property
     def nvcc_host_flags(self) -> list[str]:

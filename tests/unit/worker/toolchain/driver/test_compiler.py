@@ -41,13 +41,13 @@ def test_a_file_without_tensorflow_gets_its_string_abi_and_none_of_its_headers()
 
 
 def test_wrappers_and_repairs_are_searched_before_the_headers_that_they_replace():
-    assert in_order(compiler(replace(CUDA, ndebug_dir="/ndebug")).clang, "/ndebug", "/cuda/include", "/tf/include")
+    assert in_order(compiler(replace(CUDA, ndebug_dir="/ndebug")).host, "/ndebug", "/cuda/include", "/tf/include")
 
 
 def test_an_old_release_gets_the_conventions_of_its_own_compiler():
     old = replace(with_abi(CPU, standard=11, cxx11_abi=False, mangles_as_clang_18=False), gcc_4_function_dir="/gcc4")
 
-    added = set(compiler(old).clang) - set(compiler(CPU).clang)
+    added = set(compiler(old).host) - set(compiler(CPU).host)
 
     assert added == {"-std=c++11", "-D_GLIBCXX_USE_CXX11_ABI=0", "-fclang-abi-compat=17", "/gcc4"}
 
