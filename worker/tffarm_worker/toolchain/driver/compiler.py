@@ -1,8 +1,9 @@
 """The commands that compile one file with clang, gcc or nvcc."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tffarm.model.flags import words_of
@@ -20,6 +21,8 @@ NVCC_PRELUDE = "tffarm_prelude.h"
 """The header that nvcc must read before any source."""
 RELATIVE_DEBUG_INFO = "-fdebug-compilation-dir=."
 """The path flag that keeps the driver's own working folder out of an object, with either compiler."""
+
+_NEEDS_LOCKSTEP = re.compile(r"""identifier "__shfl(_up|_down|_xor)?" is undefined|'(shfl|vote)' without '\.sync'""")
 
 # Op projects are written for gcc, which lets these pass.
 _LIKE_GCC = (
@@ -117,6 +120,16 @@ class Compiler:
             words.append("-rdc=true")
         return [*words, f"-Xcompiler=@{host_flags_file}", *arguments]
 
+    def in_lockstep(self, errors: str) -> "Compiler | None":
+        """Return the compiler to try next, if nvcc's errors are about warp functions that take no mask of threads.
+
+        From sm_70 the threads of a warp run apart, and no mask is right for all code. Pascal's PTX keeps the old
+        meaning on every GPU, but CUDA 13 cannot compile it.
+        """
+        if not (self.uses_nvcc and _NEEDS_LOCKSTEP.search(errors)) or int(self.cuda.version.partition(".")[0]) >= 13:
+            return None
+        return replace(self, config=replace(self.config, cuda=replace(self.cuda, runs_warps_in_lockstep=True)))
+
     @property
     def _common_flags(self) -> list[str]:
         """The farm's flags for any compiler and language."""
@@ -163,8 +176,13 @@ def nvcc(cuda: Cuda) -> list[str]:
     if cuda.is_recent:
         # This keeps the process id, in a temporary file's name, out of the object.
         words.append("--objdir-as-tempdir")
-    words += [f"-gencode=arch={virtual_architecture(sm)},code={sm}" for sm in cuda.architectures]
-    ptx = virtual_architecture(cuda.ptx)
+
+    def virtual(architecture: str) -> str:
+        is_after_pascal = int(re.sub(r"\D", "", architecture)) >= 70
+        return "compute_60" if cuda.runs_warps_in_lockstep and is_after_pascal else virtual_architecture(architecture)
+
+    words += [f"-gencode=arch={virtual(sm)},code={sm}" for sm in cuda.architectures]
+    ptx = virtual(cuda.ptx)
     return [*words, f"-gencode=arch={ptx},code={ptx}", "-Wno-deprecated-gpu-targets"]
 
 

@@ -92,6 +92,8 @@ class Cuda:
     """The flags that find the toolkit's headers and their repairs, for every file of a CUDA build."""
     host_compiler: str
     host_is_clang: bool
+    runs_warps_in_lockstep: bool = False
+    """Whether nvcc compiles for every GPU from Pascal's PTX, in which the threads of a warp run together."""
 
     @property
     def is_recent(self) -> bool:
