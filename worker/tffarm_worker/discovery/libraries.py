@@ -12,7 +12,7 @@ from tffarm.sources.tree import SourceTree
 from tffarm.targets.packages import pinned_sets
 from tffarm_worker.compile.compilations import Compilation
 from tffarm_worker.compile.object_symbols import ObjectSymbols, read_symbols
-from tffarm_worker.compile.objects import compile_each
+from tffarm_worker.compile.objects import compile_all, compile_each
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed_to_compile
 from tffarm_worker.context.shell import SOURCES, Shell
@@ -59,8 +59,9 @@ class LibraryFinder:
         self._planner = LibraryPlanner(
             tree=tree, platform=platform, cuda=cuda, cudnn=discovery.cudnn, solve=lambda specs: whole.packages[0]
         )
-        has_openmp = f"openmp-{platform}" in pinned_sets("cpu")
-        self._survey = Survey(tree, whole, self._supplied_headers, has_cuda=bool(cuda), has_openmp=has_openmp)
+        self._survey = self._take_survey(whole)
+        if protos := self._survey.protos:
+            self._survey = self._take_survey(self._generate_code(protos))
         self.candidates = self._plan_candidates(self._survey.switch_sets[0])
         """One library of every file that may be needed, each with its own flags."""
 
@@ -79,7 +80,30 @@ class LibraryFinder:
             libraries = [self._describe(name, files, attempt.defines, externals) for name, files in named]
         self._report(libraries, result)
         plans = self._planner.plan(libraries)
-        return plans, [[attempt.compilations[unit.path] for unit in plan.units] for plan in plans]
+        compilations = [[attempt.compilations[unit.path] for unit in plan.units] for plan in plans]
+        # A .proto brings those that it imports, even if it uses nothing of theirs.
+        chosen = {path for files in result.libraries for path in files.files}
+        imported = {one.source: one for own in compilations for one in own if one.source not in chosen}
+        if imported:
+            compile_all(context, self._shell, self._tree, list(imported.values()))
+        return plans, compilations
+
+    def _take_survey(self, whole: LibraryPlan) -> Survey:
+        plan = self._context.plan
+        has_openmp = f"openmp-{plan.target.platform}" in pinned_sets("cpu")
+        return Survey(self._tree, whole, self._supplied_headers, has_cuda=bool(plan.cuda), has_openmp=has_openmp)
+
+    def _generate_code(self, protos: Sequence[str]) -> LibraryPlan:
+        """Add the code of these .proto files to the tree, and return the library of all the sources with it."""
+        whole = self._whole
+        srcs = [*self._survey.c_family, *protos]
+        (planned,) = self._planner.plan(
+            [Library.model_construct(name=whole.name, srcs=srcs, include_dirs=whole.include_dirs)]
+        )
+        for warning in self._planner.warnings:
+            self._context.journal.warn(warning)
+        self._plan_compilations([planned])
+        return planned
 
     def _best_attempt(self, candidates: Sequence[Compilation], externals: Externals) -> _Attempt:
         """Search with the most of the project's device switches that it builds with."""

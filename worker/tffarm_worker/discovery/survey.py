@@ -7,13 +7,15 @@ from collections.abc import Collection, Iterable, Sequence
 
 from tffarm.model.plan import LibraryPlan
 from tffarm.model.request import Library, Override
-from tffarm.sources.file_names import language_of
+from tffarm.sources.file_names import PROTO, language_of
+from tffarm.sources.protos import IN_TENSORFLOW
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.discovery.includes import IncludeGraph, SuppliedHeaders
 from tffarm_worker.discovery.roles import Role, Roles
 
 OPENMP = "-fopenmp"
 
+_GENERATED_HEADER = ".pb.h"
 _CUDA_LIBRARY_HEADER = re.compile(r"(?:.*/)?(cublasLt|cublas|cufft|curand|cusolver|cusparse|cudnn)\w*\.h")
 _CUDA_DRIVER_FUNCTION = re.compile(r"cu(Init|Ctx|Module|Launch|Mem|Device|Stream|Func|GetError|Link)\w*")
 _DEVICE_SWITCH = re.compile(r"\w*?(?:(?:ENABLE|USE|WITH|HAVE|HAS)_?(GPU|CUDA|CPU)|(GPU|CUDA)_(?:ENABLED?|SUPPORT))")
@@ -33,6 +35,7 @@ class Survey:
         self.graph = graph = IncludeGraph(tree, self.sources, whole.include_dirs, supplied)
         self.roles = Roles(graph, self.sources)
         self._tree = tree
+        self._proto_of = {unit.path: unit.proto for unit in whole.units if unit.proto}
 
         self._folders: defaultdict[str, list[str]] = defaultdict(list)
         for folder, includers in sorted(graph.folders.items()):
@@ -55,6 +58,19 @@ class Survey:
         devices = {macro: match[1] for macro in sorted(guards) if (match := _DEVICE_SWITCH.fullmatch(macro))}
         of_cpu = tuple(macro for macro, device in devices.items() if device == "CPU")
         return list(map(list, dict.fromkeys([tuple(devices) if self._has_cuda else of_cpu, of_cpu, ()])))
+
+    @property
+    def protos(self) -> list[str]:
+        """The .proto files whose headers the ops or their helpers include. Others may be for Python alone."""
+        graph, found = self.graph, set()
+        for path in graph.included([*self.roles.having(Role.REGISTRAR), *self.roles.having(Role.HELPER)]):
+            for include in graph.facts[path].includes:
+                stem = include.name.removesuffix(_GENERATED_HEADER)
+                if stem == include.name or IN_TENSORFLOW.fullmatch(stem):
+                    continue
+                beside = self._tree.resolve_inside(posixpath.join(posixpath.dirname(path), stem + PROTO))
+                found.add(beside if beside and self._tree.has_file(beside) else graph.nearest(stem + PROTO, path))
+        return sorted(filter(None, found))
 
     def companions(self, paths: Iterable[str]) -> list[str]:
         """Return the helpers that are named after a header which these files include, or which such a helper does."""
@@ -90,12 +106,12 @@ class Survey:
             flags = [f"-I./{folder}" for folder in self._folders[path] if not common]
             if path in self._with_openmp and language_of(path) in ("c", "c++") and not all_use_openmp:
                 flags.append(OPENMP)
-            by_flags[tuple(flags)].append(path)
+            by_flags[tuple(flags)].append(self._proto_of.get(path, path))
         needs_runtime = not self._with_openmp.isdisjoint(paths) and self._with_openmp.isdisjoint(for_host)
         # The limits on a request's lists do not apply.
         return Library.model_construct(
             name=name,
-            srcs=list(paths),
+            srcs=[self._proto_of.get(path, path) for path in paths],
             include_dirs=[*self._whole.include_dirs, *common],
             defines=list(defines),
             cxx_flags=[OPENMP] if all_use_openmp else [],
