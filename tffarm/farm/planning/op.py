@@ -1,17 +1,13 @@
 """The planner of the kind `op`: shared libraries from C, C++ and CUDA sources."""
 
-from collections.abc import Sequence
-from functools import partial
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.libraries import LibraryPlanner, whole_library
 from tffarm.farm.planning.toolchains import choose_toolchain
 from tffarm.model.plan import Job, LibraryPlan, Plan
-from tffarm.targets.packages import PackageSet
 
 
 class Discovery(BaseModel, frozen=True, extra="forbid"):
@@ -26,7 +22,7 @@ class Discovery(BaseModel, frozen=True, extra="forbid"):
 class OpJob(Job, frozen=True):
     kind: Literal["op"] = "op"
     libraries: list[LibraryPlan]
-    discovery: Discovery | None = None
+    discovery: Discovery | None = Field(default=None, exclude_if=lambda discovery: discovery is None)
     """Set if the request has no `libraries`. The only library is then that of all the sources, to choose from."""
 
 
@@ -41,7 +37,7 @@ def plan(context: PlanningContext) -> Plan:
         platform=context.platform,
         cuda=toolchain.cuda,
         cudnn=toolchain.cudnn,
-        solve=partial(_solve, context),
+        solve=context.solve,
         warnings=context.warnings,
     )
     given, packages = context.request.libraries, context.request.packages or []
@@ -51,11 +47,3 @@ def plan(context: PlanningContext) -> Plan:
     ]
     discovery = None if given else Discovery(packages=packages, cudnn=toolchain.cudnn)
     return toolchain.plan(OpJob(libraries=planner.plan(libraries), discovery=discovery), sources=sources.digest)
-
-
-def _solve(context: PlanningContext, specs: Sequence[str]) -> PackageSet:
-    """Solve a library's `packages`. A spec may name no channel, address or file."""
-    foreign = [spec for spec in specs if "/" in spec or "::" in spec or "[" in spec]
-    if foreign:
-        raise InvalidInputError(f"`packages` takes a name and a version, such as 'zlib 1.3.*', not {min(foreign)!r}.")
-    return context.catalog.solve(specs, context.platform)
