@@ -174,3 +174,21 @@ def test_a_source_build_is_checked_again_outside_the_source_queue_and_is_rebuilt
         assert SOURCE_QUEUE in notice
     with upgraded(tmp_path / "data", **settings) as farm:
         assert farm.client.wait(rebuild).artifacts[0].sha256 == old_monolith.artifacts[0].sha256
+
+
+@pytest.mark.slow
+def test_libraries_in_folders_are_checked_again_with_their_siblings_and_bundled_libraries(tmp_path):
+    sources = tmp_path / "sources"
+    prebuild(sources, "libvendor.so", "int vendor;")
+    (sources / "core.c").write_text("extern int vendor; int* core = &vendor;")
+    (sources / "op.c").write_text("extern int* core; int** op = &core;")
+    libraries = [
+        {"name": "lib/core", "srcs": ["core.c"], "link": ["vendor"]},
+        {"name": "pkg/op", "srcs": ["op.c"], "link": ["core"]},
+    ]
+    with farms.serve(tmp_path / "data") as farm:
+        old = succeeded(farm.client.build(TF | {"libraries": libraries}, sources))
+
+    with upgraded(tmp_path / "data") as farm:
+        assert_rechecked(farm.client.build(TF | {"libraries": libraries}, sources), old)
+    assert [artifact.name for artifact in old.artifacts] == ["lib/core.so", "pkg/op.so", "lib/libvendor.so"]

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.harness.farms import EXAMPLES, environment, serve
+from tests.harness.folders import GIT, write
 from tests.harness.pythons import conda_python, tensorflow_python
 from tffarm.client.load_op import load_op, running_target
 from tffarm.errors import InvalidInputError
@@ -188,3 +189,13 @@ def test_a_python_without_tensorflow_is_told_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     with pytest.raises(InvalidInputError, match="found none"):
         load_op(EXAMPLES / "running_max")
+
+
+@pytest.mark.slow
+def test_an_op_in_a_folder_is_loaded_from_a_git_address_with_its_sibling(python, sources, farm):
+    project = '[[libraries]]\nname = "lib/core"\nsrcs = ["core.c"]\n'
+    project += '[[libraries]]\nname = "pkg/ops/_op"\nsrcs = ["running_max.cc", "user.c"]\nlink = ["core"]\n'
+    files = {"tffarm.toml": project, "core.c": "int core;", "user.c": "extern int core; int* user = &core;"}
+    write(sources, files, f"git init -q && git add -A && {GIT} commit -qm first")
+
+    assert python(COMPUTE.replace("'ops é'", repr(f"git+file://{sources}")), url=farm.url) == ["[1, 3, 3]"]

@@ -111,6 +111,12 @@ def test_a_patch_that_does_not_apply_is_named(foundry):
     assert foundry.client.build(request).failure.message.startswith("The patch stale.patch does not apply.")
 
 
+def test_the_requests_own_patches_are_for_tensorflows_tree_and_need_no_sources(foundry):
+    patches = [{"name": "good.patch", "text": PATCH}, {"name": "again.patch", "text": PATCH}]
+    failure = foundry.client.build({"tensorflow": "2.19.1", "from_source": {}, "patches": patches}).failure
+    assert "again.patch does not apply." in failure.message
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("version", ["2.15.1", "2.22.0"])
 def test_a_monolithic_build_is_one_library_that_no_op_can_link(foundry, version, tmp_path):
