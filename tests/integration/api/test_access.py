@@ -56,7 +56,9 @@ def is_refusal(response):
 
 def test_every_route_lets_in_its_scope_and_no_lesser(closed, tokens, tmp_path):
     routes = every_route(tmp_path)
-    assert {("POST", "/v1/builds"), ("HEAD", "/v1/builds/{build_id}/artifacts/{name:path}"), ("GET", "/")} <= set(routes)
+    assert {("POST", "/v1/builds"), ("HEAD", "/v1/builds/{build_id}/artifacts/{name:path}"), ("GET", "/")} <= set(
+        routes
+    )
     wrong = []
     for method, path in routes:
         address = re.sub(r"\{.*?\}", "0" * 64, re.sub(r"\{section\}", "cas", path))

@@ -18,8 +18,6 @@ from tffarm_worker.context.failures import BuildFailedError, failed
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.verify.binaries import Binaries, bundled_input
 
-ARTIFACT_NAME = FILE_NAME
-
 _NEEDED_NAME = re.compile(rf"(?:@rpath/|@loader_path/)?({FILE_NAME.pattern})")
 
 

@@ -27,10 +27,9 @@ def build(context: BuildContext, job: CompileCommandsJob) -> list[OutputFile]:
             compilations_of = partial(plan_compilations, tools, shell, tree, release, shims.toolchain)
             libraries = op.libraries
             if op.discovery:
+                finder = LibraryFinder(context, shell, tree, libraries[0], op.discovery, compilations_of)
                 # An editor also opens the files that no library needs.
-                libraries = [
-                    LibraryFinder(context, shell, tree, libraries[0], op.discovery, compilations_of).candidates
-                ]
+                libraries = [finder.candidates]
             compilations = chain.from_iterable(compilations_of(libraries))
 
         with journal.step("pack the headers", FailureKind.INFRASTRUCTURE):
