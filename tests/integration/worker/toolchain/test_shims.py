@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.ops import build, built, call, codes, log_of, ops_of, unique_c
+from tests.harness.ops import build, built, call, codes, log_of, ops_of, succeeded, unique_c
 from tests.harness.pythons import evaluate, tensorflow_python
 
 slow = pytest.mark.slow
@@ -273,3 +273,38 @@ def test_the_name_of_a_test_op_is_only_a_warning_in_every_release(farm, version)
     result = built(farm, {"op.cc": '#include "tensorflow/core/framework/op.h"\nREGISTER_OP("Old");'}, version)
 
     assert ("op-name-taken", "warning") in [(warning.code, warning.severity) for warning in result.warnings]
+
+
+@slow
+@pytest.mark.parametrize("fields", [{}, {"command": "nvcc -shared -o sum.so sum.cu"}], ids=["sources", "command"])
+def test_warp_functions_without_a_mask_are_compiled_from_pascals_ptx(farm, fields):
+    source = "__global__ void sum(float* x) { if (__any(*x > 0)) *x += __shfl_down(*x, 1); }"
+
+    result = built(farm, {"sum.cu": source}, cuda="12.4", gpu_architectures=["sm_80"], **fields)
+
+    code = result.artifacts[0].link_check.gpu_code
+    assert (code.cubin, code.ptx) == (["sm_80"], ["compute_60"])
+
+
+WORKSPACE = """
+[cc_binary(name = name + ".so", srcs = [name + ".cc"], linkshared = True,
+           deps = ["@local_config_tf//:libtensorflow_framework", "@local_config_tf//:tf_header_lib"]) for name in NAMES]
+"""
+
+
+@slow
+@pytest.mark.parametrize("kind", ["bazel", "command"])
+def test_a_projects_own_build_gets_shims_and_reports_every_files_errors(farm, kind):
+    def attempt(sources):
+        build_files = {
+            "BUILD": WORKSPACE.replace("NAMES", str(list(sources))),
+            "Makefile": f"all: {'.so '.join(sources)}.so\n%.so: %.cc\n\tg++ -shared $< -o $@ -ltensorflow_framework\n",
+        }
+        fields = {"kind": "bazel"} if kind == "bazel" else {"command": "make"}
+        return build(farm, {f"{name}.cc": text for name, text in sources.items()} | build_files, **fields)
+
+    old = '#include "tensorflow/core/lib/core/status.h"\nbool f() { return tensorflow::Status::OK().ok(); }'
+
+    assert "Status::OK() (old.cc:2)" in note_of(succeeded(attempt({"old": old}))).message
+    diagnostics = attempt(dict.fromkeys("abcde", "int i = ;")).failure.diagnostics
+    assert sorted((one.file, one.line) for one in diagnostics) == [(f"{name}.cc", 1) for name in "abcde"]
