@@ -105,6 +105,9 @@ class _Batch:
         if not outcome.succeeded and (specific := _with_specific_ptx(compilation, outcome)):
             self._progress(f"Compiling {compilation.source} again, with no PTX for later GPUs")
             outcome = self._attempt(specific, None)
+        if not outcome.succeeded and (lockstep := compilation.compiler.in_lockstep(outcome.output)):
+            self._progress(f"Compiling {compilation.source} again, with each warp's threads in lockstep as on Pascal")
+            outcome = self._attempt(replace(compilation, compiler=lockstep), None)
         self._outcomes[compilation.stem] = outcome
 
     def _attempt(self, compilation: Compilation, header: Path | None) -> Outcome:
