@@ -114,3 +114,14 @@ def test_bazel_compiles_with_gcc_and_links_in_spite_of_its_flags(farm, tmp_path)
     result = succeeded(build(farm, files, kind="bazel", compiler="gcc"))
 
     assert call(download(farm, result, tmp_path)) == 12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["clang", "gcc"])
+def test_a_command_gets_the_requests_compiler_under_any_name_with_openmp(farm, tmp_path, compiler):
+    threads = "int g(void) { int n = 0;\n#pragma omp parallel num_threads(3) reduction(+:n)\n n += 1; return n; }"
+    command = "clang -fopenmp -shared a.c b.c -o a.so"
+
+    library = download(farm, built(farm, {"a.c": IS_GCC, "b.c": threads}, command=command, compiler=compiler), tmp_path)
+
+    assert (call(library), call(library, "g")) == (12 if compiler == "gcc" else 0, 3)

@@ -43,7 +43,7 @@ def run_as_the_note_says(farm, result, folder, version="2.19.1"):
     for artifact in result.artifacts:
         farm.client.download(artifact, folder)
     (folder / "program.py").write_text(PROGRAM)
-    (note,) = result.warnings
+    (note,) = [finding for finding in result.warnings if finding.code == "sanitizer-build"]
     assert note in result.artifacts[0].link_check.findings
     path = f"{tensorflow_python(version).parent}:{os.defpath}"
     run = subprocess.run(note.snippet, shell=True, cwd=folder, env={"PATH": path}, capture_output=True, text=True)
