@@ -25,6 +25,7 @@ from tffarm_worker.context.tools import BuildTools
 
 _FOLDER = "python"
 _SITE = "site-packages"
+_ANY_PYTHON = "python"
 # A sandbox cannot write beside the sources, so without this each `import tensorflow` would compile them all again.
 _COMPILE_WHAT_IS_IMPORTED = """\
 import importlib, importlib.util, os, py_compile, site, sys
@@ -90,18 +91,22 @@ def make_virtual_environment(
     It links to the shared packages, and can also import those of the conda `prefixes`.
     """
     site, program = f"lib/python{python.version}/{_SITE}", tools.path(python.program)
+    own_bin = shell.work / _FOLDER / "bin"
     others = [tools.path(prefix / site) for prefix in (python.prefix, *prefixes)]
     files: dict[str, str | Link] = {
         "pyvenv.cfg": f"home = {program.parent}\ninclude-system-site-packages = false\n",
         f"{site}/conda.pth": "".join(f"{folder}\n" for folder in others),
     }
-    for shared, own in (("bin", "bin"), (_SITE, site)):
-        files |= {f"{own}/{path.name}": Link(tools.path(path)) for path in (python.wheels / shared).iterdir()}
+    files |= {f"{site}/{path.name}": Link(tools.path(path)) for path in (python.wheels / _SITE).iterdir()}
+    for path in (python.wheels / "bin").iterdir():
+        first_line, _, rest = path.read_text("utf-8", "replace").partition("\n")
+        is_script = first_line == f"#!{_ANY_PYTHON}"
+        files[f"bin/{path.name}"] = f"#!{own_bin}/python\n{rest}" if is_script else Link(tools.path(path))
     files |= {f"bin/python{ending}": Link(program) for ending in ("", "3", python.version)}
     configure = f'#!/bin/sh\nexec "{program}-config" "$@"\n'
     files |= {f"bin/python{ending}-config": configure for ending in ("", "3", python.version)}
     shell.copy_into(files, _FOLDER)
-    return shell.work / _FOLDER / "bin"
+    return own_bin
 
 
 class _WheelWithoutBytecode(WheelFile):
@@ -115,7 +120,7 @@ def _install_wheel(tools: BuildTools, wheel: Wheel, folder: Path) -> None:
     schemes = {"purelib": _SITE, "platlib": _SITE, "scripts": "bin", "headers": "include", "data": "data"}
     destination = SchemeDictionaryDestination(
         {scheme: str(folder / name) for scheme, name in schemes.items()},
-        interpreter="/usr/bin/env python3",
+        interpreter=_ANY_PYTHON,
         script_kind="posix",
         # Old releases and their dependencies share files, as pip lets them.
         overwrite_existing=True,
