@@ -62,6 +62,10 @@ SLOW = {
     "op-cuda": _CUDA | {"sources": {"files": _FILES | {"fill.cu": _KERNEL}}},
     "op-macos": {"platform": "macos-arm64", "sources": {"files": _FILES}},
     "bazel": {"kind": "bazel", "sources": {"files": _FILES | {"BUILD": _BUILD}}},
+    "command": {
+        "command": "gcc -c answer.c && g++ -shared fixed.cc answer.o -o fixed.so",
+        "sources": {"files": _FILES},
+    },
     "from-source": {"from_source": {"jni": True}},
 }
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 
 from pydantic import BaseModel
 
@@ -57,8 +58,7 @@ class FarmCatalog:
     def environment(self, tensorflow: Wheel, python: str, requirements: Sequence[str]) -> Environment:
         """The first answer is kept for ever, so that a target has one environment and builds keep their keys."""
 
-        def solve(specs: Sequence[str]) -> PackageSet:
-            return self.solve(specs, Platform.LINUX_X86_64, glibc="2.28").model_copy(update={"name": "python"})
+        solve = partial(self.solve, platform=Platform.LINUX_X86_64, glibc="2.28")
 
         def fetch() -> Environment:
             return resolve_environment(self._index, solve, tensorflow, python, requirements)

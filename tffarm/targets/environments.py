@@ -16,7 +16,7 @@ from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, Res
 
 from tffarm.errors import InvalidInputError
 from tffarm.targets.index import Index, PublishedWheel
-from tffarm.targets.packages import PackageSet
+from tffarm.targets.packages import PackageSet, pinned_sets
 from tffarm.targets.wheel import Wheel
 
 # setuptools 80 began to remove what old projects' setup.py use, such as pkg_resources.
@@ -73,9 +73,12 @@ def resolve_environment(
     listed = {candidate.file.wheel for candidate in chosen}
     wheels = [tensorflow if one.filename == tensorflow.filename else index.identify(one) for one in listed]
     from_conda = sorted({spec for candidate in chosen for spec in provider.conda_specs(candidate)})
+    interpreter = pinned_sets("command").get(f"python-{python}")
+    if from_conda or not interpreter:
+        interpreter = solve([f"python {python}.* *_cp*", *from_conda])
     return Environment(
         python=python,
-        interpreter=solve([f"python {python}.* *_cp*", *from_conda]),
+        interpreter=PackageSet(name="python", packages=interpreter.packages),
         wheels=tuple(sorted(wheels, key=lambda wheel: wheel.filename)),
     )
 
