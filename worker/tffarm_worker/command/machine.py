@@ -25,6 +25,7 @@ _COMPILERS = (
     *(f"x86_64-{system}-{name}" for system in ("linux-gnu", "conda-linux-gnu") for name in ("cc", "c++", "gcc", "g++")),
 )
 _COMPILERS_FOLDER = "lib/tffarm"
+_CMAKE_DEFAULTS = "share/tffarm.cmake"
 _EVENTS = "compiler-events"
 _BINUTILS_PREFIX = "x86_64-conda-linux-gnu-"
 _RUNTIMES = ("libstdc++.so.6", "libgcc_s.so.1")
@@ -103,6 +104,7 @@ def set_up_machine(
     files = _usual_programs(tools, programs) | _python_programs(python_bin, programs.python.version)
     for name in (*_COMPILERS, *job.compiler_names):
         files |= {f"bin/{name}": wrapper, f"{_COMPILERS_FOLDER}/{name}": wrapper}
+    files[_CMAKE_DEFAULTS] = _cmake_defaults(tools, programs)
     files["bin/cpp"] = f'#!/bin/sh\nexec "{shell.usr}/bin/cc" -E -x c "$@"\n'
     if config.cuda:
         files |= _cuda_home(config.cuda, job, wrapper)
@@ -135,6 +137,15 @@ def _python_programs(python_bin: PurePosixPath, version: str) -> dict[str, str]:
     # Python finds its virtual environment beside the path that it is started by, so a link will not do.
     python = f'#!/bin/sh\nexec "{python_bin}/python" "$@"\n'
     return {f"{folder}/python{ending}": python for folder in ("bin", "local/bin") for ending in ("", "3", version)}
+
+
+def _cmake_defaults(tools: BuildTools, programs: Programs) -> str:
+    """Return a toolchain file. Without it, CMake would find the Python and the libraries of its own prefix."""
+    python = programs.python
+    headers = next(python.prefix.glob(f"include/python{python.version}*"))
+    for_find_python_libs = {"PYTHON_INCLUDE_DIR": headers, "PYTHON_LIBRARY": python.library}
+    lines = [f'set({name} "{tools.path(path)}" CACHE PATH "")' for name, path in for_find_python_libs.items() if path]
+    return "\n".join([f'list(APPEND CMAKE_SYSTEM_IGNORE_PREFIX_PATH "{tools.path(programs.prefix)}")', *lines, ""])
 
 
 def _cuda_home(cuda: Cuda, job: CommandJob, wrapper: str) -> dict[str, str | Link]:
@@ -177,6 +188,8 @@ def _variables(
         "CXX": "g++",
         # make goes on after an error, so that one build shows those of every file.
         "MAKEFLAGS": "-k",
+        "VIRTUAL_ENV": str(python_bin.parent),
+        "CMAKE_TOOLCHAIN_FILE": f"{layout.usr}/{_CMAKE_DEFAULTS}",
         "CMAKE_PREFIX_PATH": ":".join(map(str, prefixes)),
         "CMAKE_LIBRARY_PATH": f"{sysroot}/usr/lib64",
         "PKG_CONFIG_PATH": ":".join(f"{prefix}/{name}/pkgconfig" for prefix in prefixes for name in ("lib", "share")),

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tffarm_worker.command.wrapper.events import Event, EventKind
-from tffarm_worker.command.wrapper.invocation import Invocation
+from tffarm_worker.command.wrapper.invocation import Invocation, is_operand
 from tffarm_worker.command.wrapper.layout import Layout
 from tffarm_worker.toolchain.driver.config import DriverConfig
 from tffarm_worker.toolchain.driver.policy import Override
 from tffarm_worker.toolchain.driver.program import tool_environment
 
-_PROBE = re.compile(r"CMakeFiles/(CMakeTmp|CMakeScratch|\d[\d.]+|Find\w+)(/|$)|(^|/)(conftest\b|cmTC_|meson-private/)")
+_PROBE = re.compile(
+    r"CMakeFiles/(CMakeTmp|CMakeScratch|\d[\d.]+|Find\w+)(/|$)|(^|/)(conftest\b|cmTC_|__cmake_|meson-private/)"
+)
 _LOCATION = re.compile(r"^(In file included from |\s+from |)([^\s:(][^:(\n]*)(?=:\d+[:,]|\(\d+\):)", re.MULTILINE)
 _MAX_RECORDED_CHARACTERS = 64 << 10
 
@@ -34,7 +36,8 @@ class Call:
     def is_probe(self) -> bool:
         """Whether CMake or autoconf is only finding out what works. A probe must fail where it would elsewhere."""
         sources = [source.path for source in self.invocation.sources]
-        paths = [str(Path.cwd()), self.invocation.output or "", *sources]
+        others = [flag.name for flag in self.invocation.flags if is_operand(flag)]
+        paths = [str(Path.cwd()), self.invocation.output or "", *sources, *others]
         return any(map(_PROBE.search, paths)) or any(path in ("-", "/dev/null") for path in sources)
 
     def tell(self, kind: EventKind, subject: object) -> None:
