@@ -30,6 +30,12 @@ namespace tensorflow { class Tensor; }
 template <class T> absl::Status Prepare(const tensorflow::Tensor&);
 void f(tensorflow::Tensor& tensor) { Prepare<tensorflow::Tensor>(tensor); }
 """
+RESOURCE = """
+#include <string>
+namespace tensorflow { struct ResourceBase { virtual std::string DebugString() const = 0; }; }
+struct Table : tensorflow::ResourceBase { std::string DebugString() override; };
+auto table = new Table;
+"""
 CPU_STAND_IN = "#define cudaGetLastError() 0\nextern int cudaGetLastError(void);"
 
 
@@ -82,6 +88,43 @@ def assert_says(text, code, words, **options):
 )
 def test_both_compilers_errors_are_known(build, source, flags, code, words):
     assert_says(build(source, *flags), code, words)
+
+
+@pytest.mark.parametrize(
+    ("source", "release", "words"),
+    [
+        ("namespace tensorflow {} tensorflow::PersistentTensor kept;", "2.6", "allocate_temp"),
+        ("int f() { return GetWindowedOutputSize(1); }", "2.3", "kernel_shape_util.h"),
+        ("struct OpKernel { void f() { MakeShape(1); } };", "2.2", "tensor::MakeShape"),
+        ("typedef long int64; int64* ours; long long* theirs = ours;", "2.5", "int64_t"),
+        ("struct bfloat16 {}; auto x = bfloat16::round_to_bfloat16(1);", "2.4", "static_cast"),
+        ("namespace se { struct Stream {}; } void f(se::Stream s) { s.ThenMemcpy(); }", "2.17", "ThenMemcpy"),
+        ('#include "tensorflow/core/util/ptr_util.h"', "2.13", "make_unique"),
+        (RESOURCE, "1.14", "const override"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_what_no_shim_supplies_gets_its_release_and_replacement(build, source, release, words):
+    errors = build(source, "-fsyntax-only")
+
+    assert_says(errors, "tensorflow-api-changed", words, tensorflow="2.19.1")
+    assert release in explain(errors)[0].message
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "int f(int n) { int all[n] = {1}; return all[0]; }",
+        "#include <math.h>\nconstexpr double root = sqrt(2.0);",
+    ],
+)
+def test_code_that_only_gcc_accepts_suggests_gcc(build, request, source):
+    errors = build(source, "-fsyntax-only")
+
+    if request.node.callspec.params["build"] == "gcc":
+        assert not errors
+    else:
+        assert_says(errors, "needs-gcc", 'compiler = "gcc"')
 
 
 @pytest.mark.parametrize(
