@@ -69,7 +69,7 @@ class Compilation:
             return self.compiler.cuda.is_recent
         return self.compiler.is_cxx or self.compiler.language == "c"
 
-    def clang_command(self, header_flags: Sequence[str]) -> list[str]:
+    def command(self, header_flags: Sequence[str]) -> list[str]:
         if self.compiler.language == "nasm":
             return nasm_command(self.compiler, self.argument, f"../{self.object}")
         files = ["-c", "-MD", "-MF", f"../{self.depfile}", self.argument, "-o", f"../{self.object}"]

@@ -115,7 +115,7 @@ class _Batch:
         if compilation.compiler.uses_nvcc:
             return self._run_stages(self._nvcc_stages(compilation))
         if compilation.compiler.language != "cuda":
-            return self._run(compilation.clang_command(flags(0)))
+            return self._run(compilation.command(flags(0)))
         arguments = compilation.compiler, compilation.argument, f"../{compilation.stem}", flags
         return self._run_stages([clang_cuda.device_commands(*arguments), [clang_cuda.host_command(*arguments)]])
 
