@@ -171,6 +171,21 @@ def test_stream_executor_builds_without_cuda_under_its_old_names(farm, version):
 
 
 @slow
+@pytest.mark.parametrize("version", ["2.19.1", "2.22"])
+def test_a_matrix_product_on_a_stream_still_links(farm, version):
+    source = """
+    #include "tensorflow/core/platform/stream_executor.h"
+    namespace se = stream_executor;
+    bool square(se::Stream* stream, se::DeviceMemory<float> a, se::DeviceMemory<float> c) {
+      const auto plain = se::blas::Transpose::kNoTranspose;
+      return stream->ThenBlasGemm(plain, plain, 3, 3, 3, 1.0f, a, 3, a, 3, 0.0f, &c, 3).ok();
+    }
+    """
+
+    assert "ThenBlasGemm() (op.cc:6)" in note_of(built(farm, {"op.cc": source}, version)).message
+
+
+@slow
 def test_an_xla_kernel_computes_under_jit_compile(farm, tmp_path):
     library = farm.client.download(built(farm, {"twice.cc": XLA_KERNEL}).artifacts[0], tmp_path)
 
