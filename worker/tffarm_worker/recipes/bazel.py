@@ -45,7 +45,7 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
             flags = supply_repositories(tools, shell, tree, config, installation)
             bazel = Bazel(context, shell, installation, flags)
             if job.targets:
-                outputs = possible_binaries(bazel.run("build", job.targets).outputs())
+                outputs = possible_binaries(bazel.run("build", job.targets, "--keep_going").outputs())
                 prebuilt = runtime_libraries(tools) | prebuilt_libraries(shell, installation)
                 BuildTree(shell, installation.patchelf).collect(collection, outputs, prebuilt)
             binaries = collection.binaries

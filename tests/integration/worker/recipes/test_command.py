@@ -111,6 +111,7 @@ target_link_libraries(user count)
     assert call(tmp_path / "build/libuser.so") == 3
 
 
+@slow
 def test_the_sandbox_has_the_usual_programs_by_their_usual_paths(farm):
     programs = "pip swig pkg-config protoc make cmake ninja ar ranlib nm strip objcopy awk grep find perl git autoconf"
     checks = f"""set -e
@@ -160,7 +161,7 @@ def test_a_script_that_ignores_a_failure_passes_only_if_artifacts_says_what_is_w
         ("true", {}, "made no shared library", None),
         ("cc -shared f.c -o f.so", {"artifacts": ["f.so", "g.so"]}, "'g.so' of `artifacts`. It made f.so", None),
         pytest.param("pip install left-pad", {}, "left-pad", "among the sources", marks=slow),
-        pytest.param("./old.py", {}, "old.py", "python", marks=slow),
+        pytest.param("./old.py", {}, "python2", "python3", marks=slow),
     ],
 )
 def test_a_failure_names_its_cause(farm, command, fields, quoted, finding):
@@ -170,6 +171,7 @@ def test_a_failure_names_its_cause(farm, command, fields, quoted, finding):
     assert finding in failure.findings[0].fix if finding else failure.findings == []
 
 
+@slow
 def test_an_output_gets_the_link_check(farm):
     failure = build(
         farm, {"f.c": "int g(void);\nint f(void) { return g(); }"}, command="cc -shared f.c -o f.so"
@@ -178,6 +180,7 @@ def test_an_output_gets_the_link_check(farm):
     assert (failure.kind, codes(failure.findings)) == ("link-check", ["undefined-symbol"])
 
 
+@slow
 def test_a_prebuilt_library_is_delivered_only_if_it_is_needed(farm, tmp_path):
     sources = tmp_path / "sources"
     prebuild(sources, "vendor/libanswer.so", "int answer(void) { return 42; }")
@@ -239,7 +242,7 @@ def test_autoconf_finds_what_works(farm, compiler):
 @slow
 @pytest.mark.parametrize(("tensorflow", "python"), [("1.15.5", None), ("1.15.5", "3.7"), ("2.19.1", "3.12")])
 def test_a_release_runs_its_op_in_the_python_that_was_asked_for(farm, tensorflow, python):
-    code = '#include "tensorflow/c/c_api.h"\nextern "C" void* graph() { return TF_NewGraph(); }\n'
+    code = 'extern "C" void* TF_NewGraph();\nextern "C" void* graph() { return TF_NewGraph(); }\n'
     load = (
         "import sys, tensorflow as tf; tf.load_op_library('./op.so').small; print(sys.version, 'has', tf.__version__)"
     )

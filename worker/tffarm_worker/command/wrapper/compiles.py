@@ -1,6 +1,7 @@
 """Compiling one source for a project's own build system."""
 
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,8 +9,9 @@ from tffarm.model.flags import Flag
 from tffarm_worker.command.wrapper.call import Call, Result, capture
 from tffarm_worker.command.wrapper.invocation import Source
 from tffarm_worker.command.wrapper.paths import names_tensorflow
+from tffarm_worker.toolchain.driver.compiler import Compiler
 from tffarm_worker.toolchain.driver.config import GOOGLE_CUDA, DriverConfig
-from tffarm_worker.toolchain.driver.policy import Override
+from tffarm_worker.toolchain.driver.policy import Override, compile_flags
 from tffarm_worker.toolchain.driver.program import compile_command, language_named
 
 _HEADER_NOT_FOUND = re.compile(rb"fatal error: (?:'.*' file not found|.*: No such file or directory)")
@@ -31,8 +33,9 @@ def compile_source(call: Call, flags: Sequence[Flag], source: Source, output: st
     flags = _prepare(call, flags, language)
     if output:
         flags.append(Flag("compiler", "-o", output))
+    config = call.config
     while True:
-        result, overrides = _attempt(call, flags, source, uses_tensorflow)
+        result, overrides = _attempt(call, config, flags, source, uses_tensorflow)
         if not result.returncode or call.is_probe:
             break
         names = {name.decode(errors="replace") for name in _UNKNOWN_FLAG.findall(result.stderr)}
@@ -43,6 +46,9 @@ def compile_source(call: Call, flags: Sequence[Flag], source: Source, output: st
             flags = [flag for flag in flags if flag not in unknown]
         elif not uses_tensorflow and _HEADER_NOT_FOUND.search(result.stderr):
             uses_tensorflow = True
+        elif language == "cuda" and config is call.config and (lockstep := _in_lockstep(config, result.stderr)):
+            print(f"Compiling {source.path} again, with each warp's threads in lockstep as on Pascal", file=sys.stderr)
+            config = lockstep
         else:
             break
     for override in overrides:
@@ -66,8 +72,16 @@ def _prepare(call: Call, given: Sequence[Flag], language: str) -> list[Flag]:
     return flags
 
 
-def _attempt(call: Call, flags: Sequence[Flag], source: Source, uses_tensorflow: bool) -> tuple[Result, list[Override]]:
-    config = _for_one_gpu(call.config) if call.invocation.has(*_FOR_ONE_GPU) else call.config
+def _in_lockstep(config: DriverConfig, errors: bytes) -> DriverConfig | None:
+    compiler = Compiler(config=config, language="cuda", flags=compile_flags([], "cuda", config))
+    lockstep = compiler.in_lockstep(errors.decode(errors="replace"))
+    return lockstep.config if lockstep else None
+
+
+def _attempt(
+    call: Call, config: DriverConfig, flags: Sequence[Flag], source: Source, uses_tensorflow: bool
+) -> tuple[Result, list[Override]]:
+    config = _for_one_gpu(config) if call.invocation.has(*_FOR_ONE_GPU) else config
     # CMake names every source by its whole path, which __FILE__ and debugging information would repeat.
     config = replace(config, path_flags=[*config.path_flags, f"-ffile-prefix-map={call.layout.sources}/="])
     with compile_command(config, flags, source.path, source.language, uses_tensorflow) as (command, overrides):

@@ -99,7 +99,7 @@ def _take_source(flags: list[Flag]) -> str:
 
 
 def _language_by_suffix(path: str) -> Language | None:
-    # Clang and Bazel take .asm for the GNU assembler's. Among plain sources it is usually NASM's, and is not compiled.
+    # Clang and Bazel take .asm for the GNU assembler's. Among plain sources it is NASM's.
     return "assembler" if path.endswith(".asm") else language_of(path)
 
 
