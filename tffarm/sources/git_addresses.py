@@ -11,6 +11,8 @@ _URL = re.compile(r"((?:https?|ssh|git|file)://[^/]*)(/.*)", re.IGNORECASE)
 _LIKE_SCP = re.compile(r"(\w[\w.-]*@\w[\w.-]*:|\w[\w.-]+:(?=[^@]*\.git(?:$|[@#])))(?!:|//)(.+)")
 _ANY_URL = re.compile(r"(git\+)?[a-z][a-z0-9+.-]*://|git\+.*:", re.IGNORECASE)
 _USER = re.compile(r"\b([a-z][a-z0-9+.-]{0,30}://)([^/\s]*)@", re.IGNORECASE)
+# A colon that no port follows, in a host that ends before the @.
+_CUT_PASSWORD = re.compile(r"(git\+)?https?://(?!\[)[^/?#@:]*:(?!\d*[/?#])[^/?#@]*[/?#].*@", re.IGNORECASE)
 _ARCHIVE = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$")
 _REF = re.compile(r"[^-+\s:~^?*\[\\][^\s:~^?*\[\\]*")
 
@@ -29,6 +31,9 @@ class GitAddress:
 
 def parse_git_address(text: str) -> GitAddress | None:
     """Parse `git+URL[@REF][#subdirectory=FOLDER]`, where `git+` is optional. Return None if the text is a path."""
+    if _CUT_PASSWORD.match(text):
+        # Git would take the password for a part of the path, and print it. So the address is not repeated.
+        raise InvalidInputError("In the password of a git address, write / as %2F, ? as %3F and # as %23.")
     location, _, fragment = text.removeprefix("git+").partition("#")
     match = _URL.fullmatch(location) or _LIKE_SCP.fullmatch(location)
     shown = repr(without_credentials(text))

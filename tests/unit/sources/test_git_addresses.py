@@ -38,6 +38,7 @@ def test_a_path_is_no_address(text):
         ("https://me:p@ss@host/r.git", "https://host/r.git"),
         ("ssh://git:secret@host/r.git", "ssh://git@host/r.git"),
         ("git@host:r.git", "git@host:r.git"),
+        ("https://host:8443/r.git@v1", "https://host:8443/r.git"),
     ],
 )
 def test_the_public_address_has_no_credentials(text, public):
@@ -50,6 +51,8 @@ def test_the_public_address_has_no_credentials(text, public):
         ("git+ext::program", "no git address"),
         ("ftp://host/repo.git", "no git address"),
         ("https://me:secret@host/r.git@--option", "not the name of a branch"),
+        ("https://me:a/secret@host/r.git", "write / as %2F"),
+        ("git+https://me:secret?a@host/r.git@v1", "write / as %2F"),
         ("https://host/r.git@a:b", "not the name of a branch"),
         ("https://host/r.git@", "not the name of a branch"),
         ("https://host/r.git#main", "A branch goes after an @"),
