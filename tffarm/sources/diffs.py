@@ -16,6 +16,8 @@ _GIT_HEADER = re.compile(
 )
 _LINK_OR_SUBMODULE = re.compile(rb"(?:[a-z ]* mode|index \S*) 1[26]0000")
 _BINARY = re.compile(rb"GIT binary patch|Binary files .* differ")
+# Not a file's name, nor the start of a mail's signature.
+_CHANGED_LINE = re.compile(rb"\+(?!\+\+ )|-(?!-)")
 _NEXT_COMMIT = re.compile(rb"From [0-9a-f]{40}")
 _QUOTED = rb'"((?:[^"\\]|\\.)*)"'
 # `diff -N` dates a file that does not exist at the epoch, in local time.
@@ -143,6 +145,10 @@ class _Parser:
             lines = self._hunk_lines(old_count, new_count, strip_cr=strip_cr)
             if all(sign == " " for sign, _ in lines):
                 raise self._error("ends a hunk that changes nothing")
+            if _CHANGED_LINE.match(self._peek()):
+                # `patch` passes over it in silence, and so loses a line that was added to the hunk by hand.
+                self._take()
+                raise self._error("does not fit the line counts of its hunk")
             # An empty range is numbered by the line before it.
             yield Hunk(max(old_start - bool(old_count), 0), max(new_start - bool(new_count), 0), lines)
 
