@@ -19,7 +19,7 @@ from tffarm_worker.compile.registrars import members_of
 # The C++ library's names, the names that C reserves, and those of the OpenMP and CUDA runtimes.
 _OF_A_RUNTIME = re.compile(
     r"_Z(T[VISTHW]|GV|T[hv]\w+?_)?N?[KVRO]*(S[tabsiod]|10__cxxabiv1|9__gnu_cxx)|_Z(n[wa]|d[la]|T[IS]P?K?D?[a-z]$)"
-    r"|_(?!Z)|(omp|GOMP)_|cuda[A-Z]|(atexit|dyld_stub_binder)$"
+    r"|_(?!Z)|(omp|GOMP)_|cuda[A-Z]|(atexit|dyld_stub_binder|memset_pattern\d+)$"
 )
 
 

@@ -12,8 +12,9 @@ from tffarm.linkcheck.rules.wording import listing
 from tffarm.model.request import Library
 from tffarm.sources.file_names import PROJECT_FILE
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.discovery.roles import Role, Roles
+from tffarm_worker.discovery.roles import Role
 from tffarm_worker.discovery.search import SearchResult
+from tffarm_worker.discovery.survey import Survey
 
 _MAX_NAMED = 20
 _LINE_LENGTH = 100
@@ -26,15 +27,28 @@ _UNNEEDED = {
 }
 
 
-def files_left_out(result: SearchResult, roles: Roles) -> Iterator[Finding]:
+def files_left_out(result: SearchResult, survey: Survey) -> Iterator[Finding]:
     """Yield a finding for each reason why files are in no library."""
     kept = {path for library in result.libraries for path in library.files}
-    if result.broken:
-        yield _skipped("warning", "no op needs these files, and the log shows why they do not compile", result.broken)
+    kept |= survey.graph.included_by(kept, unconditionally=True)
+    if broken := [path for path in result.broken if path not in kept]:
+        yield _skipped("warning", "no op needs these files, and the log shows why they do not compile", broken)
+    if rivals := [path for path in result.rivals if path not in kept]:
+        yield _skipped("note", "a file that was chosen defines some of the same as each of these", rivals)
+    named = {*kept, *broken, *rivals}
     for role, files in _UNNEEDED.items():
-        paths = [path for path in roles.having(role) if path not in kept and path not in result.broken]
-        if paths:
+        if paths := [path for path in survey.roles.having(role) if path not in named]:
             yield _skipped("note", f"no op needs {files}", paths)
+
+
+def switches_left_on(macros: Collection[str]) -> Finding:
+    return Finding(
+        code="kernels-skipped",
+        severity="warning",
+        message=f"The farm defined {', '.join(macros)}, so the kernels that are registered only without that are not "
+        "built.",
+        fix="To build those in place of the others, take the macro out of `defines` in `libraries`.",
+    )
 
 
 def switches_left_off(macros: Collection[str], result: SearchResult) -> Finding:

@@ -1,11 +1,14 @@
 """Discovering a tree's libraries in the build's sandbox."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tffarm.farm.planning.libraries import LibraryPlanner
 from tffarm.farm.planning.op import Discovery
+from tffarm.linkcheck.rules.wording import listing
+from tffarm.model.flag_warnings import ignored_flag
 from tffarm.model.plan import LibraryPlan, Unit
 from tffarm.model.request import Library
 from tffarm.sources.tree import SourceTree
@@ -20,9 +23,11 @@ from tffarm_worker.discovery import findings
 from tffarm_worker.discovery.externals import Externals, open_externals
 from tffarm_worker.discovery.partition import FileSet, library_names
 from tffarm_worker.discovery.search import Search, SearchResult
-from tffarm_worker.discovery.survey import Survey
+from tffarm_worker.discovery.survey import OPENMP, Survey
 
 PlanCompilations = Callable[[Sequence[LibraryPlan]], list[list[Compilation]]]
+
+_BLAMES_OPENMP = re.compile(r"OpenMP|pragma omp")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +83,7 @@ class LibraryFinder:
             names = library_names(result.libraries) if len(result.libraries) > 1 else [self._whole.name]
             named = zip(names, result.libraries, strict=True)
             libraries = [self._describe(name, files, attempt.defines, externals) for name, files in named]
-        self._report(libraries, result)
+        self._report(libraries, attempt)
         plans = self._planner.plan(libraries)
         compilations = [[attempt.compilations[unit.path] for unit in plan.units] for plan in plans]
         # A .proto brings those that it imports, even if it uses nothing of theirs.
@@ -123,7 +128,16 @@ class LibraryFinder:
     def _attempt(self, candidates: Sequence[Compilation], defines: list[str], externals: Externals) -> _Attempt:
         compilations = {compilation.source: compilation for compilation in candidates}
         search = Search(self._tree, self._survey, partial(self._compile, compilations), externals.defines)
-        return _Attempt(defines=defines, compilations=compilations, result=search.run())
+        result = search.run()
+        # A project that never turned OpenMP on may have pragmas that no compiler accepts.
+        blamed = [path for path, text in {**result.errors, **result.broken}.items() if _BLAMES_OPENMP.search(text)]
+        if serial := self._survey.ignore_pragmas(blamed):
+            reason = f"with it, {listing(serial)} would not compile, so the loops there run on one thread"
+            self._context.journal.warn(ignored_flag(OPENMP, reason))
+            (planned,) = self._plan_compilations([self._plan_candidates(defines)])
+            again = [replace(one, stem=compilations[one.source].stem) for one in planned]
+            return self._attempt(again, defines, externals)
+        return _Attempt(defines=defines, compilations=compilations, result=result)
 
     def _plan_candidates(self, defines: Sequence[str]) -> LibraryPlan:
         library = self._survey.library(self._whole.name, self._survey.sources, defines, merge_flags=False)
@@ -164,10 +178,13 @@ class LibraryFinder:
             library = library.model_copy(update={"packages": self._discovery.packages})
             self._context.journal.warn(findings.libraries_guessed(findings.project_file([library], self._tree)))
 
-    def _report(self, libraries: Sequence[Library], result: SearchResult) -> None:
-        journal = self._context.journal
-        for finding in findings.files_left_out(result, self._survey.roles):
+    def _report(self, libraries: Sequence[Library], attempt: _Attempt) -> None:
+        journal, result = self._context.journal, attempt.result
+        for finding in findings.files_left_out(result, self._survey):
             journal.warn(finding)
+        # What a CPU build goes without is the GPU's kernels, as it should.
+        if self._context.plan.cuda and (blockers := self._survey.blocked_by(attempt.defines)):
+            journal.warn(findings.switches_left_on(blockers))
         text = findings.project_file(libraries, self._tree)
         whole = self._whole
         plain = Library.model_construct(name=whole.name, srcs=self._survey.sources, include_dirs=whole.include_dirs)

@@ -5,15 +5,33 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import accumulate, chain, count
+from operator import or_
 
 from tffarm.farm.planning.libraries import library_name_for
 from tffarm.linkcheck.names import scopes
+from tffarm.sources.file_names import is_c_family
 from tffarm_worker.compile.object_symbols import ObjectSymbols
-from tffarm_worker.discovery.includes import distance
+from tffarm_worker.discovery.definitions import QualifiedName
+from tffarm_worker.discovery.nearness import distance, is_set_aside, name_distance, without_suffix
 from tffarm_worker.discovery.roles import Role
 
 _PREFERENCE = list(Role)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Where something is defined, and the hashes of its texts: one for each overload or specialization."""
+
+    paths: frozenset[str]
+    texts: frozenset[int]
+
+    def __or__(self, other: "Definition") -> "Definition":
+        return Definition(self.paths | other.paths, self.texts | other.texts)
+
+    def agrees_with(self, other: "Definition") -> bool:
+        return not self.paths.isdisjoint(other.paths) or self.texts <= other.texts or other.texts <= self.texts
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,20 +42,23 @@ class CompiledFile:
     symbols: ObjectSymbols
     ops: frozenset[str] = frozenset()
     kernels: frozenset[str] = frozenset()
-    classes: Mapping[str, str] = field(default_factory=dict)
-    """The text of the classes that the source file itself defines, by name."""
+    includes: frozenset[str] = frozenset()
+    """The files of the tree that it includes, however indirectly."""
+    definitions: Mapping[QualifiedName, Definition] = field(default_factory=dict)
+    """The classes and functions that it or one of those defines."""
 
     @cached_property
-    def claims(self) -> dict[str, str]:
-        """What no other file of its library may define, or only with the same value.
+    def claims(self) -> dict[str, Definition]:
+        """What no other file of its library may define, or only alike.
 
-        The linker refuses a repeated strong symbol. But of two different classes of one name, as copying an op leaves
-        them, it would silently keep one.
+        The linker refuses a repeated strong symbol. But of two different classes, templates or inline functions of one
+        name, as copying an op leaves them, it would silently keep one.
         """
-        claims = dict.fromkeys([*self.symbols.strong, *(f"the op {op}" for op in self.ops)], self.path)
-        for symbol in self.symbols.weak if self.classes else ():
-            if owner := next((name for name in scopes(symbol)[0] if name in self.classes), None):
-                claims[symbol] = self.classes[owner]
+        own = Definition(frozenset({self.path}), frozenset({hash(self.path)}))
+        claims = dict.fromkeys([*self.symbols.strong, *(f"the op {op}" for op in self.ops)], own)
+        for symbol in self.symbols.weak if self.definitions else ():
+            if found := [self.definitions[owner] for owner in owners_of(symbol) if owner in self.definitions]:
+                claims[symbol] = reduce(or_, found)
         return claims
 
 
@@ -47,7 +68,7 @@ class FileSet:
     def __init__(self, files: Iterable[CompiledFile] = ()) -> None:
         self.files: dict[str, CompiledFile] = {}
         self.defined: set[str] = set()
-        self._claims: dict[str, str] = {}
+        self._claims: dict[str, Definition] = {}
         self.extend(files)
 
     def extend(self, files: Iterable[CompiledFile]) -> None:
@@ -59,7 +80,7 @@ class FileSet:
     def clash(self, files: Iterable[CompiledFile]) -> str | None:
         """Return something that both this set and one of the files define, if there is any."""
         claims = (claim for file in files for claim in file.claims.items())
-        clashes = (name for name, value in claims if self._claims.get(name, value) != value)
+        clashes = (name for name, value in claims if not self._claims.get(name, value).agrees_with(value))
         return min(clashes, default=None)
 
     @property
@@ -95,7 +116,8 @@ class Partition:
         members, waiting = FileSet(registrars), list(registrars)
         while waiting:
             file = waiting.pop(0)
-            for symbol in sorted(file.symbols.undefined):
+            # A file that is the only source of one symbol is also the one to take for its others.
+            for symbol in sorted(file.symbols.undefined, key=lambda one: (len(self._definers.get(one, ())), one)):
                 if symbol not in members.defined and (definer := self._definer(symbol, file, members)):
                     members.extend([definer])
                     waiting.append(definer)
@@ -109,16 +131,21 @@ class Partition:
         if files and self._is_external(symbol):
             files = [file for file in files if file.role is Role.HELPER and symbol in file.symbols.strong]
 
+        headers = {without_suffix(posixpath.basename(path)) for path in user.includes} if len(files) > 1 else ()
+
         def rank(file: CompiledFile) -> tuple[object, ...]:
             up, down = distance(user.path, file.path)
-            is_extra = file.role not in (Role.HELPER, Role.REGISTRAR)
             return (
                 bool(members.clash([file])),
-                is_extra,
+                file.role not in (Role.HELPER, Role.REGISTRAR),
                 up,
+                is_set_aside(file.path),
                 _PREFERENCE.index(file.role),
                 not file.is_cuda,
+                not is_c_family(file.path),
+                without_suffix(posixpath.basename(file.path)) not in headers,
                 down,
+                name_distance(user.path, file.path),
                 file.path,
             )
 
@@ -135,6 +162,11 @@ class Partition:
         return added
 
 
+def owners_of(symbol: str) -> list[QualifiedName]:
+    """Return the names of the namespaces, classes and function that a symbol belongs to, the outermost first."""
+    return list(accumulate((name,) for name in scopes(symbol)[0] or [symbol]))
+
+
 def library_names(libraries: Sequence[FileSet]) -> list[str]:
     """Name each library after the file that defines its ops, or else their folder. Namesakes go into their folders."""
     own = []
@@ -144,12 +176,12 @@ def library_names(libraries: Sequence[FileSet]) -> list[str]:
         folder = posixpath.commonpath(map(posixpath.dirname, paths))
         own.append((folder, library_name_for(paths, fallback=posixpath.basename(folder))))
     namesakes = Counter(name for _, name in own)
-    names, uses = [], Counter[str]()
+    names: list[str] = []
     for folder, name in own:
-        if namesakes[name] > 1 and re.fullmatch(r"\w[\w/-]{0,99}", folder):
+        if namesakes[name] > 1 and re.fullmatch(r"(\w[\w .+-]{0,99}/){1,8}", f"{folder}/"):
             name = f"{folder}/{name}"
-        uses[name] += 1
-        names.append(name if uses[name] == 1 else f"{name}-{uses[name]}")
+        numbered = (f"{name}-{number}" for number in count(2))
+        names.append(next(one for one in chain([name], numbered) if one not in names))
     return names
 
 
@@ -165,8 +197,12 @@ def _by_op(registrars: Sequence[CompiledFile]) -> list[list[CompiledFile]]:
         # A macro may hide the names of a file's kernels.
         choices = [definitions[op] for op in sorted(file.kernels - file.ops) if op in definitions]
         choices = choices or ([with_ops] if with_ops and not file.ops else [])
-        groups.append([file, *(min(files, key=lambda one: distance(file.path, one.path)) for files in choices)])
+        groups.append([file, *(_nearest(file.path, files) for files in choices)])
     return groups
+
+
+def _nearest(path: str, files: Iterable[CompiledFile]) -> CompiledFile:
+    return min(files, key=lambda file: (distance(path, file.path), name_distance(path, file.path)))
 
 
 def _joined(sets: Sequence[FileSet], belong_together: Callable[[FileSet, FileSet], bool]) -> list[FileSet]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from enum import Enum
 
-from tffarm.sources.file_names import is_c_family
+from tffarm.sources.file_names import is_c_family, language_of
 from tffarm_worker.discovery.includes import IncludeGraph
 from tffarm_worker.discovery.source_facts import SourceFacts, is_registration
 
@@ -17,6 +17,8 @@ _BINDING_HEADER = re.compile(
     r"(.*/)?(Python|TH|THC|lua|luaT|jni|mex|ruby|Rcpp)\.h(pp)?"
     r"|(pybind11|nanobind|numpy|torch|ATen|c10|TH|THC|caffe2?|mxnet|paddle)/.*|boost/python.*"
 )
+_TEST_MACROS = frozenset({"TEST", "TEST_F", "TEST_P", "TYPED_TEST"})
+_OF_TENSORFLOW = ("REGISTER_OP", "REGISTER_KERNEL_BUILDER")
 _TEST_PATH = re.compile(r"(^|/)(unit_?)?tests?/|_(unit)?test\.[^/]*$", re.IGNORECASE)
 _TEST_OF_A_HELPER = re.compile(r"(^|/)(testing/|bench(marks?)?/|tests?[_.][^/]*$)", re.IGNORECASE)
 
@@ -57,9 +59,22 @@ class Roles:
         # A program or a binding often includes the source of an op. It does not become the op by that.
         includers = (graph.includers(self.registering) & sources) - self._bindings
         chosen = (self.registering & sources) | {path for path in includers if not graph.facts[path].has_main}
-        chosen -= self._framework_tests
+        chosen = {path for path in chosen if not self._tests_an_op(path)}
         chosen = {path for path in chosen if not _TEST_PATH.search(path)} or chosen
-        return chosen - graph.included_by(chosen) or chosen
+        # Only a condition in a CUDA file is likely to hold: it asks for CUDA.
+        parts = graph.included_by(chosen, unconditionally=True)
+        parts |= graph.included_by(path for path in chosen if language_of(path) == "cuda")
+        return chosen - parts or chosen
+
+    def _tests_an_op(self, path: str) -> bool:
+        """An op may itself include a header of the project that is named like a test framework's."""
+        if path not in self._framework_tests:
+            return False
+        if "test" in path.lower() or not _TEST_MACROS.isdisjoint(self._graph.facts[path].words):
+            return True
+        files = self._graph.included([path])
+        names = (include.name for file in files for include in self._graph.facts[file].includes)
+        return any(_TEST_HEADER.fullmatch(name) and not self._graph.nearest(name, path) for name in names)
 
     def _role(self, path: str) -> Role:
         if path in self._registrars:
@@ -84,7 +99,8 @@ def _registering(graph: IncludeGraph) -> set[str]:
         while waiting:
             word = waiting.pop()
             body = facts.macros.get(word, of_headers.get(word))
-            if body is None and is_registration(word):
+            # The tree may hold a copy of TensorFlow's headers, or a stub for them.
+            if word in _OF_TENSORFLOW or (body is None and is_registration(word)):
                 return True
             waiting += (body or set()) - seen
             seen |= body or set()

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from tffarm.linkcheck.names import scopes
 from tffarm.sources.file_names import language_of
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.compile.object_symbols import ObjectSymbols
-from tffarm_worker.discovery.partition import CompiledFile, FileSet, Partition
+from tffarm_worker.discovery.definitions import QualifiedName
+from tffarm_worker.discovery.nearness import distance, without_suffix
+from tffarm_worker.discovery.partition import CompiledFile, Definition, FileSet, Partition, owners_of
 from tffarm_worker.discovery.roles import Role
-from tffarm_worker.discovery.source_facts import class_bodies
-from tffarm_worker.discovery.survey import Survey, without_suffix
+from tffarm_worker.discovery.source_facts import read_definitions
+from tffarm_worker.discovery.survey import Survey
 
 Compile = Callable[[Sequence[str]], Mapping[str, ObjectSymbols | str]]
 """Compiles files, and returns the symbols of each, or the compiler's output if it failed."""
@@ -28,6 +31,8 @@ class SearchResult:
     """The compiler's output for each file that is needed and does not compile."""
     broken: Mapping[str, str]
     """The same for the files that no op needs."""
+    rivals: Sequence[str]
+    """The helpers that were left out, and define something that a chosen file defines too."""
     unresolved: Collection[str]
     likely_files: Sequence[str]
     """The best guess at one library's files, for when errors have cut the search short."""
@@ -37,7 +42,7 @@ class Search:
     """One search of a tree for its libraries, with one set of macros."""
 
     def __init__(self, tree: SourceTree, survey: Survey, compile: Compile, is_external: Callable[[str], bool]) -> None:
-        self._tree = tree
+        self._definitions = cache(lambda path: read_definitions(tree.read(path)))
         self._survey = survey
         self._roles = survey.roles
         self._facts = survey.graph.facts
@@ -63,12 +68,44 @@ class Search:
             unresolved = self._unresolved(partition.libraries)
             if not any(map(self._compile, self._candidates(members, unresolved, needed_plugins))):
                 break
-        twins = {without_suffix(path) for path in members.files}
-        needed = [*needed_plugins, *(path for path in self._failed if _is_cuda(path) and without_suffix(path) in twins)]
-        needed += self._survey.graph.includers(self._mentioning(unresolved))
+        needed = [*needed_plugins, *self._needed_failures(partition.libraries, unresolved)]
         if not (partition.clash or unresolved) and (whole := self._with_all(members, others)):
             return self._result([whole], None, needed)
         return self._result(partition.libraries, partition.clash, needed)
+
+    def _needed_failures(self, libraries: Sequence[FileSet], unresolved: set[str]) -> Iterator[str]:
+        """Yield the files that do not compile, and that a library lacks or has only a stand-in for."""
+        twins = {without_suffix(path) for library in libraries for path in library.files}
+        mentioning = self._survey.graph.includers(self._mentioning(unresolved))
+        for path in self._failed:
+            if self._roles.of[path] is not Role.HELPER:
+                # A binding or a test mentions the functions that it calls.
+                if any(self._seems_to_define(path, symbol) for symbol in unresolved):
+                    yield path
+            elif (
+                path in mentioning
+                or (_is_cuda(path) and without_suffix(path) in twins)
+                or any(self._has_a_stand_in(library, path) for library in libraries)
+            ):
+                yield path
+
+    def _has_a_stand_in(self, library: FileSet, path: str) -> bool:
+        """Return whether the library takes from a test, or from a farther copy, what this helper would define."""
+        for user in library.files.values():
+            for symbol in user.symbols.undefined & library.defined:
+                if self._seems_to_define(path, symbol) and not any(
+                    file.role in (Role.HELPER, Role.REGISTRAR)
+                    and distance(user.path, file.path)[0] <= distance(user.path, path)[0]
+                    and (symbol in file.symbols.strong or symbol in file.symbols.weak)
+                    for file in library.files.values()
+                ):
+                    return True
+        return False
+
+    def _seems_to_define(self, path: str, symbol: str) -> bool:
+        name = tuple(scopes(symbol)[0] or [symbol])
+        # After `using namespace`, a method is defined without the namespace.
+        return not self._definitions(path).keys().isdisjoint([name, name[-2:]])
 
     def _without_ops(self) -> SearchResult:
         """Make one library, since nothing says where to start: of every file, or else of the helpers."""
@@ -85,10 +122,12 @@ class Search:
         to be another part's copy of the op's classes, which the linker would mix with the op's own.
         """
         roles = self._roles
+        parts = self._survey.graph.included_by(roles.having(Role.REGISTRAR), unconditionally=True)
         return [
             path
             for path in (self._survey.c_family if roles.may_be_one_library else [])
-            if roles.of[path] is Role.HELPER or (roles.of[path] is Role.TEST and path in roles.registering)
+            if path not in parts
+            and (roles.of[path] is Role.HELPER or (roles.of[path] is Role.TEST and path in roles.registering))
         ]
 
     def _with_all(self, members: FileSet, others: Sequence[str]) -> FileSet | None:
@@ -136,7 +175,10 @@ class Search:
         return bool(new)
 
     def _describe(self, path: str, symbols: ObjectSymbols) -> CompiledFile:
-        registering = [self._facts[one] for one in self._survey.graph.included([path]) & self._roles.registering]
+        includes = self._survey.graph.included_by([path])
+        # An #if keeps it from including a source that is compiled by itself.
+        files = [path, *(one for one in includes if self._roles.of.get(one) is not Role.REGISTRAR)]
+        registering = [self._facts[one] for one in files if one in self._roles.registering]
         # An #if may have turned the definitions off.
         defines_ops = any("OpDefBuilder" in symbol for symbol in symbols.undefined)
         return CompiledFile(
@@ -146,17 +188,30 @@ class Search:
             symbols=symbols,
             ops=frozenset(op for facts in registering for op in facts.ops if defines_ops),
             kernels=frozenset(op for facts in registering for op in facts.kernels),
-            classes=class_bodies(self._tree.read(path)),
+            includes=frozenset(includes),
+            definitions=self._owners(symbols.weak, files),
         )
+
+    def _owners(self, symbols: Iterable[str], files: Iterable[str]) -> dict[QualifiedName, Definition]:
+        """Return what these files define of the classes and functions that the symbols belong to."""
+        wanted = {owner for symbol in symbols for owner in owners_of(symbol)}
+        found: dict[QualifiedName, Definition] = {}
+        for path in files if wanted else ():
+            for name in wanted.intersection(self._definitions(path)):
+                own = Definition(frozenset({path}), frozenset(self._definitions(path)[name]))
+                found[name] = own | found.get(name, own)
+        return found
 
     def _result(self, libraries: Sequence[FileSet], clash: str | None, needed: Collection[str]) -> SearchResult:
         failed = dict(sorted(self._failed.items()))
         kept = [path for library in libraries for path in library.files] if libraries else self._compiled
+        left_out = [self._compiled[path] for path in sorted(self._compiled.keys() - kept)]
         return SearchResult(
             libraries=libraries,
             clash=clash,
             errors={path: output for path, output in failed.items() if path in needed},
             broken={path: output for path, output in failed.items() if path not in needed},
+            rivals=[f.path for f in left_out if f.role is Role.HELPER and any(one.clash([f]) for one in libraries)],
             unresolved=self._unresolved(libraries),
             likely_files=sorted({*kept, *(path for path in failed if path in needed)}),
         )

@@ -2,23 +2,28 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-# A literal needs no closing quote here, so that the scan never goes back over a line.
-_LITERAL_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?)|//[^\n]*|/\*.*?(?:\*/|\Z)""", re.S)
+from tffarm_worker.discovery.definitions import LITERAL, QualifiedName, definitions_in, statements
+
+_LITERAL = re.compile(LITERAL)
+_LITERAL_OR_COMMENT = re.compile(rf"(?P<literal>{LITERAL})|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(.*)$", re.MULTILINE)
 _HEADER_NAME = re.compile(r'\s*(?:"([^"]+)"|<([^>]+)>)')
-_WORD = re.compile(r"\w+")
+_WORD = re.compile(r"\b(?!\d)\w+")
 _REGISTRATION = re.compile(
     r"\b(?:REGISTER\w*|TF_Register(?:OpDefinition|KernelBuilder)\w*|(?:TF|SE)_Init(?:Kernel|Plugin|Graph|Profiler))\b"
 )
 _OP = re.compile(r'\bREGISTER_OP\s*\(\s*"([^"\n]+)"\s*\)')
 _KERNEL = re.compile(r'\bName\s*\(\s*"([^"\n]+)"\s*\)')
 _MAIN = re.compile(r"\b(?:int|void|auto)\s+main\s*\([^(){};]*\)[^(){};]*\{")
-_STATIC_REGISTRAR = re.compile(r"^(?:\w*?REGIST\w*+ ?\(|(?=[^\n{]*?(?i:regist))\w[^\n{]*[({=][^\n]*;)", re.MULTILINE)
-_CLASS = re.compile(r"\b(?:class|struct)\s+(\w+)(?:\s+final)?\s*(?::[^(){};]{0,300})?\{")
-_CLASS_CHARACTERS = 20_000
+_TESTED_MACRO = re.compile(r"(! ?)?\b(?:defined\b ?\(? ?)?(\w+)")
+_MOST_CONDITIONS = 20
+_REGISTRATION_MACRO = re.compile(r"\b(?=[A-Z\d_]*REGIST)[A-Z\d_]++ ?\(")
+# Unlike a function's prototype, a variable is assigned, or has literals for its arguments, or has none.
+_VARIABLE = re.compile(r'(?!(typedef|using|extern|class|struct|union|enum|template)\b)[^(=]*+(=|\( ?(["&\d[]|new\b)|$)')
+_OF_A_REGISTRARS_TYPE = re.compile(r"[^(]*?Regist(rar|erer)[ <]")
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class SourceFacts:
     """The ops that it registers kernels for, where it spells their names out."""
     registration_guards: set[str] = field(default_factory=set)
     """The macros that must be defined for some of its registrations to be compiled."""
+    registration_blockers: set[str] = field(default_factory=set)
+    """The macros that must not be."""
     has_main: bool = False
     """Whether it defines `main`, under no condition."""
     has_static_registrar: bool = False
@@ -50,16 +57,31 @@ class SourceFacts:
 
 
 def read_facts(content: bytes) -> SourceFacts:
-    text = _without_comments(content)
-    facts = SourceFacts(ops=set(_OP.findall(text)), kernels=set(_KERNEL.findall(text)))
-    conditions, position = _Conditions(), 0
-    for directive in _DIRECTIVE.finditer(f"{text}\n#"):
-        if not conditions.is_dead:
-            _read_code(facts, text[position : directive.start()], conditions)
-            _read_directive(facts, directive[1], directive[2], conditions)
-        conditions.follow(directive[1], directive[2])
-        position = directive.end()
+    facts, pieces = SourceFacts(), []
+    for code, directive, rest, block in _live_parts(content):
+        pieces.append(code)
+        without_literals = _LITERAL.sub(" ", code)
+        facts.words.update(_WORD.findall(without_literals))
+        facts.has_main |= not block.is_conditional and bool(_MAIN.search(without_literals))
+        _read_directive(facts, directive, rest, block)
+        text = f"{code}\n{rest}" if directive == "define" else code
+        facts.ops.update(_OP.findall(text))
+        facts.kernels.update(_KERNEL.findall(text))
+        if _REGISTRATION.search(text):
+            facts.registration_guards.update(macro for macro, is_defined in block.conditions if is_defined)
+            facts.registration_blockers.update(macro for macro, is_defined in block.conditions if not is_defined)
+    if mentions_a_registry(facts):
+        facts.has_static_registrar = any(_is_a_registrar(one.head) for one in statements("".join(pieces)))
     return facts
+
+
+def read_definitions(content: bytes) -> dict[QualifiedName, set[int]]:
+    return definitions_in("".join(code for code, *_ in _live_parts(content)))
+
+
+def mentions_a_registry(facts: SourceFacts) -> bool:
+    # `register` by itself is a keyword of C.
+    return any("regist" in word.lower() and word != "register" for word in (*facts.words, *facts.macros))
 
 
 def is_registration(word: str) -> bool:
@@ -67,70 +89,55 @@ def is_registration(word: str) -> bool:
     return bool(_REGISTRATION.fullmatch(word))
 
 
-def class_bodies(content: bytes) -> dict[str, str]:
-    """Return the text of the classes that a file defines, by name and without white space."""
-    text, bodies = _without_comments(content), defaultdict[str, list[str]](list)
-    for start in _CLASS.finditer(text):
-        depth, end = 1, start.end() + _CLASS_CHARACTERS
-        for brace in re.compile("[{}]").finditer(text, start.end(), end):
-            depth += 1 if brace[0] == "{" else -1
-            if not depth:
-                end = brace.end()
-                break
-        bodies[start[1]] += text[start.start() : end].split()
-    return {name: "".join(words) for name, words in bodies.items()}
-
-
-class _Conditions:
-    """The `#if` blocks that are open. Each is kept with all that holds inside it, so a deep nest costs nothing more."""
-
-    def __init__(self) -> None:
-        self._open = [_Block()]
-
-    @property
-    def is_dead(self) -> bool:
-        return self._open[-1].is_dead
-
-    @property
-    def is_conditional(self) -> bool:
-        return self._open[-1].is_conditional
-
-    @property
-    def required_macros(self) -> tuple[str, ...]:
-        return self._open[-1].required_macros
-
-    def follow(self, directive: str, rest: str) -> None:
-        if directive in ("elif", "else", "endif") and len(self._open) > 1:
-            self._open.pop()
-        if directive == "ifndef":
-            # That is usually an include guard, and otherwise holds by default too.
-            self._open.append(self._open[-1])
-        elif directive in ("if", "ifdef", "elif", "else"):
-            required = () if "!" in rest else _WORD.findall(rest)
-            is_dead = self.is_dead or rest.strip() == "0"
-            self._open.append(_Block(is_dead, True, (*required, *self.required_macros)[:20]))
-
-
 @dataclass(frozen=True)
 class _Block:
+    """An open `#if` block, with all that holds inside it, so that a deep nest costs nothing more."""
+
     is_dead: bool = False
     is_conditional: bool = False
-    required_macros: tuple[str, ...] = ()
+    conditions: tuple[tuple[str, bool], ...] = ()
+    """The macros that its conditions test, the innermost first, and whether each must be defined."""
+    otherwise: tuple[tuple[str, bool], ...] = ()
+    """What its own condition means for the branches after it."""
+
+    def inner(self, directive: str, rest: str, earlier: tuple[tuple[str, bool], ...] = ()) -> "_Block":
+        """Return the block that a directive opens in this one. `earlier` is what the branches before it leave."""
+        rest = " ".join(rest.split())
+        tested = [] if re.search(r"! ?\(", rest) else _TESTED_MACRO.findall(rest)
+        own = [(macro, not negation and directive != "ifndef") for negation, macro in tested]
+        return _Block(
+            is_dead=self.is_dead or rest.strip("()") in ("0", "false"),
+            # #ifndef is usually an include guard, and otherwise holds by default too.
+            is_conditional=self.is_conditional or directive != "ifndef",
+            conditions=(*own, *earlier, *self.conditions)[:_MOST_CONDITIONS],
+            otherwise=(*((macro, not is_defined) for macro, is_defined in own), *earlier)[:_MOST_CONDITIONS],
+        )
 
 
-def _read_code(facts: SourceFacts, code: str, conditions: _Conditions) -> None:
-    facts.words.update(_WORD.findall(re.sub(r'"(?:\\.|[^"\\\n])*+"?', "", code)))
-    facts.has_main |= not conditions.is_conditional and bool(_MAIN.search(code))
-    facts.has_static_registrar |= bool(_STATIC_REGISTRAR.search(code))
-    if _REGISTRATION.search(code):
-        facts.registration_guards.update(conditions.required_macros)
+def _live_parts(content: bytes) -> Iterator[tuple[str, str, str, _Block]]:
+    """Yield each stretch of code outside `#if 0`, with the directive that ends it, the rest of that, and its block."""
+    text = _without_comments(content)
+    blocks, position = [_Block()], 0
+    for match in _DIRECTIVE.finditer(f"{text}\n#"):
+        directive, rest = match.groups()
+        if not blocks[-1].is_dead:
+            yield text[position : match.start()], directive, rest, blocks[-1]
+        position = match.end()
+        closed = blocks.pop() if directive in ("elif", "else", "endif") and len(blocks) > 1 else _Block()
+        if directive in ("if", "ifdef", "ifndef", "elif", "else"):
+            blocks.append(blocks[-1].inner(directive, rest, closed.otherwise))
 
 
-def _read_directive(facts: SourceFacts, directive: str, rest: str, conditions: _Conditions) -> None:
+def _is_a_registrar(head: str) -> bool:
+    is_variable = re.search(r"[Rr]egist(?!er )|REGIST", head) and _VARIABLE.match(head)
+    return bool(is_variable or _OF_A_REGISTRARS_TYPE.match(head) or _REGISTRATION_MACRO.search(head))
+
+
+def _read_directive(facts: SourceFacts, directive: str, rest: str, block: _Block) -> None:
     words = _WORD.findall(rest)
     if directive == "include" and (header := _HEADER_NAME.match(rest)):
         name = unicodedata.normalize("NFC", header[1] or header[2])
-        facts.includes.append(Include(name, is_quoted=bool(header[1]), is_conditional=conditions.is_conditional))
+        facts.includes.append(Include(name, is_quoted=bool(header[1]), is_conditional=block.is_conditional))
     elif directive == "define" and words:
         facts.macros.setdefault(words[0], set()).update(words[1:])
     elif directive == "pragma" and words[:1] == ["omp"]:
@@ -139,4 +146,5 @@ def _read_directive(facts: SourceFacts, directive: str, rest: str, conditions: _
 
 def _without_comments(content: bytes) -> str:
     text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", "replace")).replace("\\\n", "")
-    return _LITERAL_OR_COMMENT.sub(lambda match: match[1] or " ", text)
+    # A raw string is put on one line, or a line of it could pass for a directive.
+    return _LITERAL_OR_COMMENT.sub(lambda match: (match["literal"] or " ").replace("\n", " "), text)

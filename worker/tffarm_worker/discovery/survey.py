@@ -2,8 +2,9 @@
 
 import posixpath
 import re
+import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from tffarm.model.plan import LibraryPlan
 from tffarm.model.request import Library, Override
@@ -11,14 +12,19 @@ from tffarm.sources.file_names import PROTO, language_of
 from tffarm.sources.protos import IN_TENSORFLOW
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.discovery.includes import IncludeGraph, SuppliedHeaders
+from tffarm_worker.discovery.nearness import without_suffix
 from tffarm_worker.discovery.roles import Role, Roles
+from tffarm_worker.discovery.source_facts import mentions_a_registry
 
 OPENMP = "-fopenmp"
 
 _GENERATED_HEADER = ".pb.h"
 _CUDA_LIBRARY_HEADER = re.compile(r"(?:.*/)?(cublasLt|cublas|cufft|curand|cusolver|cusparse|cudnn)\w*\.h")
 _CUDA_DRIVER_FUNCTION = re.compile(r"cu(Init|Ctx|Module|Launch|Mem|Device|Stream|Func|GetError|Link)\w*")
-_DEVICE_SWITCH = re.compile(r"\w*?(?:(?:ENABLE|USE|WITH|HAVE|HAS)_?(GPU|CUDA|CPU)|(GPU|CUDA)_(?:ENABLED?|SUPPORT))")
+_GPU_SWITCH = re.compile(r"(\w*_|ENABLE|USE|WITH|HAVE|HAS)?(GPU|CUDA)(_\w*)?")
+_CPU_SWITCH = re.compile(r"\w*?(ENABLE|USE|WITH|HAVE|HAS)_?CPU")
+# The macros of the toolchain, those that turn a device off, and those that are numbers.
+_NO_SWITCH = re.compile(r"__|GOOGLE_|EIGEN_|(\w*_)?(NO|NOT|DISABLED?|WITHOUT|SKIP|ONLY|VERSION|ARCH|MAJOR|MINOR)(_|$)")
 
 
 class Survey:
@@ -37,10 +43,7 @@ class Survey:
         self._tree = tree
         self._proto_of = {unit.path: unit.proto for unit in whole.units if unit.proto}
 
-        self._folders: defaultdict[str, list[str]] = defaultdict(list)
-        for folder, includers in sorted(graph.folders.items()):
-            for path in graph.includers(includers):
-                self._folders[path].append(folder)
+        self._folders = graph.folders
         with_pragmas = graph.includers(path for path, facts in graph.facts.items() if facts.has_openmp_pragma)
         self._with_openmp = with_pragmas | graph.including("omp.h".__eq__) if has_openmp else set()
 
@@ -54,10 +57,27 @@ class Survey:
         """The sets of macros to try, the largest first. A project's own build defines them to enable its kernels."""
         facts = self.graph.facts
         guards = {macro for path in self.roles.registering for macro in facts[path].registration_guards}
-        guards -= {macro for own in facts.values() for macro in own.macros} | {"EIGEN_USE_GPU"}
-        devices = {macro: match[1] for macro in sorted(guards) if (match := _DEVICE_SWITCH.fullmatch(macro))}
-        of_cpu = tuple(macro for macro, device in devices.items() if device == "CPU")
-        return list(map(list, dict.fromkeys([tuple(devices) if self._has_cuda else of_cpu, of_cpu, ()])))
+        guards -= {macro for own in facts.values() for macro in own.macros}
+        switches = sorted(macro for macro in guards if not _NO_SWITCH.match(macro))
+        of_cpu = set(filter(_CPU_SWITCH.fullmatch, switches))
+        of_gpu = set()
+        if self._has_cuda:
+            of_gpu = set(filter(_GPU_SWITCH.fullmatch, switches))
+            # The kernels in the #else of a switch for the CPU are those for the GPU.
+            of_cpu -= set(self.blocked_by(of_cpu))
+        return list(map(sorted, dict.fromkeys(map(frozenset, [of_cpu | of_gpu, of_cpu, ()]))))
+
+    def blocked_by(self, macros: Iterable[str]) -> list[str]:
+        """Return those of the macros that turn some registration off."""
+        facts = self.graph.facts
+        return sorted({m for path in self.roles.registering for m in facts[path].registration_blockers} & set(macros))
+
+    def ignore_pragmas(self, paths: Iterable[str]) -> list[str]:
+        """Turn OpenMP off for those of these files that have it and can do without. Return them."""
+        needing = self.graph.including("omp.h".__eq__, unconditionally=True)
+        serial = self._with_openmp.intersection(paths) - needing
+        self._with_openmp -= serial
+        return sorted(serial)
 
     @property
     def protos(self) -> list[str]:
@@ -90,20 +110,18 @@ class Survey:
         Nothing refers to such a file, so no symbol would bring it into a library.
         """
         graph = self.graph
-        registries = {path for path, facts in graph.facts.items() if any("regist" in w.lower() for w in facts.words)}
-        registries |= {path for path, facts in graph.facts.items() if any("REGIST" in name for name in facts.macros)}
+        registries = {path for path, facts in graph.facts.items() if mentions_a_registry(facts)}
         plugins = (path for path in self.roles.having(Role.HELPER) if graph.facts[path].has_static_registrar)
         return {path: graph.includers(graph.included_by([path]) & registries) for path in plugins}
 
     def library(self, name: str, paths: Sequence[str], defines: Sequence[str], *, merge_flags: bool) -> Library:
         """Describe the library of these files. Without `merge_flags`, each gets only the flags that it needs itself."""
-        folders = sorted({folder for path in paths for folder in self._folders[path]})
-        common = folders if merge_flags and self._can_share(folders, paths) else []
+        common = self._common_folders(paths) if merge_flags else []
         for_host = [path for path in paths if language_of(path) in ("c", "c++")]
         all_use_openmp = merge_flags and bool(for_host) and self._with_openmp.issuperset(for_host)
         by_flags = defaultdict(list)
         for path in paths:
-            flags = [f"-I./{folder}" for folder in self._folders[path] if not common]
+            flags = [self._folder_flag(folder) for folder in self._folders[path] if folder not in common]
             if path in self._with_openmp and language_of(path) in ("c", "c++") and not all_use_openmp:
                 flags.append(OPENMP)
             by_flags[tuple(flags)].append(self._proto_of.get(path, path))
@@ -121,20 +139,29 @@ class Survey:
             ],
         )
 
-    def _can_share(self, folders: Collection[str], paths: Iterable[str]) -> bool:
-        """Return whether every file would get the same headers with all these include folders as with its own."""
-        if len({tuple(self._folders[path]) for path in paths}) == 1:
-            return True
+    def _folder_flag(self, folder: str) -> str:
+        if folder in self.graph.hiding_folders:
+            return shlex.join(["-idirafter", f"./{folder}"])
+        # A request's entry keeps its spaces, unless what follows one looks like a flag.
+        return shlex.quote(f"-I./{folder}") if " -" in folder else f"-I./{folder}"
+
+    def _common_folders(self, paths: Sequence[str]) -> list[str]:
+        """Return the files' include folders, unless some file would get other headers with all than with its own."""
+        hiding = self.graph.hiding_folders
+        lists = {tuple(folder for folder in self._folders[path] if folder not in hiding) for path in paths}
+        if len(lists) == 1:
+            return list(lists.pop())
+        folders = sorted({folder for own in lists for folder in own})
         for path in self.graph.included(paths):
-            included = self.graph.headers[path]
             for include in self.graph.facts[path].includes:
-                is_beside = include.is_quoted and self._tree.has_file_inside(
-                    posixpath.join(posixpath.dirname(path), include.name)
-                )
-                offered = (posixpath.normpath(f"{folder}/{include.name}") for folder in folders)
-                if not is_beside and any(self._tree.has_file_inside(one) and one not in included for one in offered):
-                    return False
-        return True
+                beside = posixpath.join(posixpath.dirname(path), include.name)
+                if include.is_quoted and self._tree.has_file_inside(beside):
+                    continue
+                offered = {posixpath.normpath(f"{folder}/{include.name}") for folder in folders}
+                offered = set(filter(self._tree.has_file_inside, offered))
+                if len(offered) > 1 or offered - self.graph.headers[path]:
+                    return []
+        return folders
 
     def _cuda_libraries(self, paths: Iterable[str]) -> list[str]:
         if not self._has_cuda:
@@ -146,11 +173,6 @@ class Survey:
         if any(_CUDA_DRIVER_FUNCTION.fullmatch(word) for one in facts for word in one.words):
             names.add("cuda")
         return sorted(names)
-
-
-def without_suffix(path: str) -> str:
-    folder, name = posixpath.split(path)
-    return posixpath.join(folder, name.partition(".")[0])
 
 
 def _is_assembly(path: str) -> bool:

@@ -162,9 +162,22 @@ def test_a_file_that_does_not_compile_fails_the_build_only_if_it_is_needed(farm)
     assert chosen(failed)[1] == [{"name": "op", "srcs": ["a.cc", "op.cc"]}]
 
 
-def test_a_header_of_the_toolchain_is_not_taken_from_the_tree(farm):
-    files = {"op.cc": bare_op("Timed", 1, "#include <time.h>"), "windows/time.h": "#error not for Linux\n"}
-    assert ops_by_library(built(farm, files)) == {"op.so": ["Timed"]}
+@pytest.mark.parametrize("compiler", ["clang", pytest.param("gcc", marks=slow)])
+def test_a_header_of_the_toolchain_is_not_taken_from_the_tree(farm, compiler):
+    includes = "#include <time.h>\n#include <port.h>"
+    files = {"op.cc": bare_op("Timed", 1, includes), "ms vc/time.h": "#error not for Linux\n", "ms vc/port.h": ""}
+    assert ops_by_library(built(farm, files, compiler=compiler)) == {"op.so": ["Timed"]}
+
+
+def test_a_pragma_that_openmp_would_refuse_is_ignored_with_a_warning(farm, tmp_path, with_framework):
+    loop = "int first(void) {\n#pragma omp parallel for\nfor (int i = 0; i < 9; i++) if (i > 2) return i;\nreturn 0; }"
+
+    result = built(farm, {"op.cc": bare_op("First", "first()", 'extern "C" int first();'), "loop.c": loop})
+
+    assert [one.message for one in result.warnings if one.code == "flag-ignored"] == [
+        "-fopenmp has no effect: with it, loop.c would not compile, so the loops there run on one thread."
+    ]
+    assert [call(library) for library in download(farm, result, tmp_path)] == [3]
 
 
 def test_the_libraries_of_packages_are_linked_where_they_are_needed(farm, tmp_path, with_framework):

@@ -1,10 +1,10 @@
 """Which files go into which library, given their symbols."""
 
+import pytest
+
 from tffarm_worker.compile.object_symbols import ObjectSymbols
 from tffarm_worker.discovery.partition import CompiledFile, Partition, library_names
 from tffarm_worker.discovery.roles import Role
-
-METHOD = "_ZN4MyOp7ComputeEv"
 
 
 def file(path, defines="", needs="", weak="", ops="", kernels="", role=Role.HELPER, **fields):
@@ -49,12 +49,30 @@ def test_a_kernel_whose_name_a_macro_hides_goes_with_the_nearest_op():
     assert libraries(*files, file("b/k.cc", role=Role.REGISTRAR)) == ["a/op.cc", "b/k.cc b/op.cc"]
 
 
-def test_classes_of_one_name_clash_only_if_their_text_differs():
-    def op(name, text):
-        return file(f"{name}.cc", weak=METHOD, ops=name, classes={"MyOp": text})
+def test_the_file_that_alone_defines_one_symbol_also_gives_the_others():
+    files = [file("op.cc", ops="A", needs="cost match"), file("a.cu", "cost"), file("z.cu", "cost match")]
+    assert libraries(*files) == ["op.cc z.cu"]
 
-    assert libraries(op("a", "{1}"), op("b", "{1}")) == ["a.cc b.cc"]
-    assert libraries(op("a", "{1}"), op("b", "{2}")) == ["a.cc", "b.cc"]
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("sum.cc", "sum - Copy.cc"),
+        ("sum.cc", "old_sum.cc"),
+        ("lib/src/sum.cc", "backup/sum.cc"),
+        ("sum.c", "sum.S"),
+        ("warp_impl.cc", "blur_impl.cc"),
+        ("table.cc", "fast.cc"),
+    ],
+)
+def test_of_equally_near_copies_the_likeliest_is_taken(right, wrong):
+    op = file("warp_op.cc", ops="A", needs="f", includes=frozenset({"include/table.h"}))
+    assert libraries(op, file(right, "f"), file(wrong, "f")) == [" ".join(sorted([right, "warp_op.cc"]))]
+
+
+def test_in_one_folder_a_kernel_goes_with_the_op_that_is_named_like_it():
+    files = [one for v in "12" for one in (file(f"v{v}_op.cc", ops="A"), file(f"v{v}_kernel.cc", kernels="A"))]
+    assert libraries(*files) == ["v1_kernel.cc v1_op.cc", "v2_kernel.cc v2_op.cc"]
 
 
 def test_of_several_definitions_a_near_helper_is_taken_and_of_twins_the_one_for_cuda():
@@ -84,3 +102,8 @@ def test_libraries_are_named_after_their_ops_files_and_never_alike():
     names = library_names(Partition(files, "malloc".__eq__, {}).libraries)
 
     assert names == ["v1/op", "v2/op", "v2/op-2", "warp", "image"]
+
+
+def test_a_librarys_name_is_one_that_a_request_could_give():
+    files = [file(path, ops="A") for path in ["a/-b/op.cc", "é 1.0/op.cc", "op.cc", "op-2.cc"]]
+    assert library_names(Partition(files, bool, {}).libraries) == ["op", "é 1.0/op", "op-2", "op-2-2"]
