@@ -252,6 +252,19 @@ def test_no_code_can_take_a_string_tensors_memory_for_std_strings(farm):
     assert "with `tstring`" in finding.fix
 
 
+@slow
+@pytest.mark.parametrize("compiler", ["clang", "gcc"])
+def test_no_function_can_return_a_reference_to_a_copy_of_a_string(farm, compiler):
+    source = """#include "tensorflow/core/framework/tensor.h"
+    const std::string& text(const tensorflow::Tensor& t) { return t.scalar<std::string>()(); }"""
+
+    failure = build(farm, {"op.cc": source}, compiler=compiler).failure
+
+    assert [(one.line, "temporary" in one.message) for one in failure.diagnostics if one.severity == "error"] == [
+        (2, True)
+    ]
+
+
 def test_every_files_errors_are_reported_with_what_replaced_the_removed_class(farm):
     files = {
         "a.cc": "namespace tensorflow {}\ntensorflow::PersistentTensor kept;\n",

@@ -18,7 +18,7 @@ from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.toolchain.driver.config import GOOGLE_CUDA
 from tffarm_worker.toolchain.shims.conditions import Facts
 from tffarm_worker.toolchain.shims.table import Shim, load_table
-from tffarm_worker.toolchain.shims.usage import INCLUDE, Usage, Use
+from tffarm_worker.toolchain.shims.usage import INCLUDE, Mentions, Usage, Use
 
 _MAX_LISTED = 30
 
@@ -102,18 +102,15 @@ def _choose_headers(choice: Choice, include_dir: Path, has_cuda: bool) -> None:
 
 
 def _choose_names(choice: Choice, include_dir: Path, version: Version) -> None:
-    signs, usage = load_table().signs, choice.usage
     names, applied = set(), set()
-
-    def has_sign(shim: Shim, sign: str) -> bool:
-        return usage.matches(shim.name, shim.spelled(signs.get(sign, sign)))
-
     for shim in load_table().shims:
-        if shim.name in names or not usage.matches(shim.name, shim.spelled(shim.use)):
+        use = shim.spelled(shim.use)
+        mentions = choice.usage.mentions(shim.name, use)
+        if shim.name in names or not mentions.match(use):
             continue
         texts = {name: _read(include_dir / name) for name in shim.headers if _has(include_dir, name)}
         headers = shim.changes(texts)
-        if not headers or any(has_sign(shim, sign) for sign in shim.yields_to):
+        if not headers or _has_sign(mentions, shim, shim.yields_to):
             continue
         names.add(shim.name)
         for header in headers:
@@ -124,10 +121,12 @@ def _choose_names(choice: Choice, include_dir: Path, version: Version) -> None:
                 choice.changed[header] = shim.apply(choice.changed.get(header, texts[header]))
         choice.changed |= {name: _with_version(text, version) for name, text in shim.supplies.items()}
         # Only the compiler could tell a call of the project's own member from one of TensorFlow's.
-        is_own = not shim.yields_to and (has_sign(shim, "declared") or has_sign(shim, "defined"))
-        if not is_own:
-            uses = usage.uses(shim.name, shim.spelled(shim.use))
-            choice.spellings.append(_Spelling(shim.spelled(shim.old), shim.spelled(shim.new), uses))
+        if shim.yields_to or not _has_sign(mentions, shim, ("declared", "defined")):
+            choice.spellings.append(_Spelling(shim.spelled(shim.old), shim.spelled(shim.new), mentions.uses(use)))
+
+
+def _has_sign(mentions: Mentions, shim: Shim, signs: Iterable[str]) -> bool:
+    return any(mentions.match(shim.spelled(load_table().signs.get(sign, sign))) for sign in signs)
 
 
 def _with_version(text: str, version: Version) -> str:

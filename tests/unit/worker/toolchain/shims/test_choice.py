@@ -62,6 +62,8 @@ def test_sources_that_use_nothing_old_get_nothing(choose, source):
         {"op.cc": "int x GUARDED_BY(mu);", "compat.h": "#define GUARDED_BY(x)"},
         {"op.cc": "#if !defined(GUARDED_BY)\nint x;\n#else\nint x GUARDED_BY(mu);\n#endif"},
         {"op.cc": "static bool IsLegacyScalar(const Shape& s);\nbool b = IsLegacyScalar(s);"},
+        {"op.cc": "StatusOr<bool> IsLegacyScalar(const Shape& s);"},
+        {"op.cc": "void** IsLegacyScalar(const Shape& s);"},
         {"op.cc": "using mine::IsLegacyScalar;\nbool b = IsLegacyScalar(s);"},
         {"op.cc": f'#if __has_include("{OLD_BOUNDS}")\n#include "{OLD_BOUNDS}"\n#endif'},
         {"op.cc": f'#include "{OLD_BOUNDS}"', f"compat/{OLD_BOUNDS}": ""},
@@ -71,9 +73,32 @@ def test_a_project_that_looks_after_a_name_itself_gets_no_shim_for_it(choose, fi
     assert is_empty(choose(files))
 
 
-@pytest.mark.parametrize("call", ["return IsLegacyScalar(s);", "a && IsLegacyScalar(s)", "op->IsLegacyScalar(s)"])
-def test_a_call_is_not_taken_for_a_declaration(choose, call):
-    assert list(choose(call).changed) == [KERNEL]
+@pytest.mark.parametrize(
+    "before", ["return ", "a && ", "op->", "op-> ", "a > ", "not ", "a or ", "#endif\n", "#define IS_ONE "]
+)
+def test_a_call_is_not_taken_for_a_declaration(choose, before):
+    assert list(choose(f"{before}IsLegacyScalar(s)").changed) == [KERNEL]
+
+
+def test_files_that_are_not_compiled_with_tensorflow_withhold_nothing(choose):
+    files = {
+        "op.cc": '#include "../src/base.h"\nint x GUARDED_BY(mu) = IsLegacyScalar(s);',
+        "src/base.h": f'#include "{KERNEL}"\n#include "{ANNOTATIONS}"',
+        "vendor/absl/base/thread_annotations.h": "#define GUARDED_BY(x)",
+        "torch/binding.cc": "bool IsLegacyScalar(const Shape& s);",
+    }
+
+    choice = choose(files)
+
+    assert set(choice.changed) == {KERNEL, ANNOTATIONS}
+    assert choice.note().message.endswith("lacks: IsLegacyScalar() (op.cc:2), GUARDED_BY (op.cc:2).")
+
+
+@pytest.mark.parametrize(("header", "path"), [("../lib/own.h", "lib/own.h"), ("lib/own.h", "src/lib/own.h.in")])
+def test_a_header_that_an_op_includes_withholds_a_name(choose, header, path):
+    op = f'#include "{KERNEL}"\n#include "{header}"\nint x GUARDED_BY(mu);'
+
+    assert is_empty(choose({"ops/op.cc": op, path: "#define GUARDED_BY(x)"}))
 
 
 def test_the_releases_headers_decide_and_not_its_version(choose):
