@@ -40,6 +40,12 @@ def download(farm, result, folder):
     return [farm.client.download(artifact, folder) for artifact in result.artifacts][0]  # noqa: RUF015
 
 
+def test_clang_accepts_the_cxx_of_an_old_gcc(farm, tmp_path):
+    source = '#include <cinttypes>\nextern "C" int f() throw(int) { return sizeof("%"PRId64); }'
+
+    assert call(download(farm, built(farm, {"op.cc": source}), tmp_path)) == len("%ld\0")
+
+
 def test_gcc_builds_what_only_it_accepts_with_the_same_floor_and_run_path(farm):
     assert build(farm, {"op.cc": ONLY_GCC}).state == "failed"
 

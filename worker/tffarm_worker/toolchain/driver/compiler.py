@@ -28,6 +28,9 @@ _NEEDS_LOCKSTEP = re.compile(r"""identifier "__shfl(_up|_down|_xor)?" is undefin
 _LIKE_GCC = (
     "-Wno-c++11-narrowing",
     "-Wno-register",
+    "-Wno-reserved-user-defined-literal",
+    # gcc lets this pass before C++17, which TensorFlow forces on projects that never asked for it.
+    "-Wno-dynamic-exception-spec",
     "-Wno-enum-constexpr-conversion",
     "-Wno-vla-cxx-extension",
     "-Wno-unknown-warning-option",
