@@ -228,6 +228,9 @@ def _gcc_flags(words: Iterator[str]) -> Iterator[Flag]:
 
 
 def _gcc_flag(name: str, value: str | None) -> Flag:
+    if value and name in ("-D", "-U"):
+        # CMake and setuptools pass "-D NAME" as one word, and the preprocessor skips the space.
+        value = value.lstrip()
     return Flag("linker" if name in _FOR_THE_LINKER else "compiler", name, value)
 
 

@@ -32,7 +32,7 @@ _INCLUDED_LIBRARY = re.compile(rb'#[ \t]*include[ \t]*[<"][\w/]{0,100}?' + _LIBR
 _NAMED_LIBRARY = re.compile(rb"(?:-l|lib|cuda_|[^a-z0-9_])" + _LIBRARIES, re.IGNORECASE)
 _COMPILER = re.compile(rb"\b(?:gcc|g\+\+|cc|c\+\+|clang|clang\+\+)-\d{1,2}(?:\.\d{1,2}){0,2}\b")
 # The version may be in a variable, as in `CUDA_VER = 9.0` and `/usr/local/cuda-$(CUDA_VER)`.
-_CUDA_VERSION = re.compile(rb"cuda\w{0,20}[-=:? \"']{1,5}(\d{1,2}(?:\.\d{1,2})?)\b", re.IGNORECASE)
+_CUDA_VERSION = re.compile(rb"cuda\w{0,20}[-=:? \t\"']{1,40}(\d{1,2}(?:\.\d{1,2})?)\b", re.IGNORECASE)
 
 
 class CommandJob(Job, frozen=True):

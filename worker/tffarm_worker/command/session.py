@@ -1,11 +1,12 @@
 """Running a request's command, and judging it by what its compilers did as well as by its exit status."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from tffarm.results import FailureKind, Target
-from tffarm.sources.file_names import is_code
+from tffarm.sources.file_names import SHARED_LIBRARY, is_code
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.command import findings
 from tffarm_worker.command.machine import Machine
@@ -16,6 +17,11 @@ from tffarm_worker.context.shell import SOURCES, Outcome, Shell
 
 _RESULTS = ("compiled", "linked", "linked-library", "failed")
 _MAX_WARNINGS = 100
+# This is outside the tree, or where a setup.py tries out flags.
+_TEMPORARY = re.compile(r"^/|(^|/)(temp\b|tmp)[^/]*/")
+_BUILD_TOOL_FAILED = re.compile(
+    r"^(?:g?make(?:\[\d+\])?: \*\*\* |ninja: (?:build stopped|error)|CMake Error).*", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,11 @@ class CommandRun:
         last = {event.subject: event for event in self.events if event.kind in _RESULTS}
         return {subject: event.output for subject, event in last.items() if event.kind == "failed"}
 
+    @property
+    def failed_libraries(self) -> list[str]:
+        """The shared libraries that the command tried to make, and did not."""
+        return [path for path in self.failures if SHARED_LIBRARY.fullmatch(path) and not _TEMPORARY.search(path)]
+
     def error(self, message: str, tree: SourceTree) -> BuildFailedError:
         """Return the error for this run, which quotes its compilers' errors or else the end of its output."""
         version = self.target.tensorflow
@@ -42,11 +53,10 @@ class CommandRun:
             failure = failed_to_compile(errors, version).failure
             failure = failure.model_copy(update={"message": f"{message}\n{failure.message}"})
         else:
-            # Other failures may be a setup.py's probes, which print nothing.
-            shown = [text for text in self.failures.values() if text.strip()[-40:] in self.outcome.output]
-            is_link = any("linker command failed" in text for text in shown)
-            kind = FailureKind.LINK if is_link else FailureKind.COMPILE
-            failure = failed(kind, message, self.outcome.output, tensorflow=version).failure
+            # The command may have hidden a link's errors. Other failures that it hid may be a setup.py's probes.
+            output = "\n".join([self.outcome.output, *(self.failures[path] for path in self.failed_libraries)])
+            kind = FailureKind.LINK if "linker command failed" in output else FailureKind.COMPILE
+            failure = failed(kind, message, output, tensorflow=version).failure
         causes = findings.causes(self.outcome.output, has_cuda=bool(self.target.cuda))
         return BuildFailedError(failure.model_copy(update={"findings": [*causes, *failure.findings]}))
 
@@ -61,18 +71,19 @@ def run_command(shell: Shell, machine: Machine, command: str, target: Target, jo
 
 
 def require_success(run: CommandRun, tree: SourceTree, *, names_artifacts: bool) -> None:
-    """Fail the build if the command failed, or hid that a source does not compile."""
+    """Fail the build if the command failed, or hid that a source does not compile or a library does not link."""
     if not run.outcome.succeeded:
         raise run.error(f"The command failed with exit status {run.outcome.status}.", tree)
-    if _of_sources(run.failures, tree) and not names_artifacts:
+    if not names_artifacts and (paths := [*_of_sources(run.failures, tree)] or run.failed_libraries):
         advice = "To accept what it did make, name that in `artifacts`."
-        raise run.error(f"The command reported success, although a step failed. {advice}", tree)
+        raise run.error(f"The command reported success, although it failed at {findings.listed(paths)}. {advice}", tree)
 
 
 def warn_of_ignored_failures(run: CommandRun, journal: Journal) -> None:
-    steps = [f"{subject}: {_first_error(output.splitlines())}" for subject, output in run.failures.items()]
+    steps = [f"{subject}: {_first_error(output.splitlines())}" for subject, output in run.failures.items() if output]
     steps += [finding.message for finding in findings.missing_programs(run.outcome.output)]
-    for step in steps[:_MAX_WARNINGS]:
+    # make's own error says less than any of those, and usually follows from one.
+    for step in (steps or _BUILD_TOOL_FAILED.findall(run.outcome.output))[:_MAX_WARNINGS]:
         journal.warn(findings.failure_ignored(step))
 
 
@@ -80,5 +91,5 @@ def _of_sources(failures: dict[str, str], tree: SourceTree) -> dict[str, str]:
     return {path: output for path, output in failures.items() if tree.has_file_inside(path) and is_code(path)}
 
 
-def _first_error(lines: Iterable[str]) -> str:
-    return next((line for line in lines if "error" in line or "fatal" in line), "it gave no error message")
+def _first_error(lines: Sequence[str]) -> str:
+    return next((line for line in lines if "error" in line or "fatal" in line), lines[0])

@@ -12,7 +12,7 @@ from tffarm_worker.command.wrapper.layout import BINARY_TIME, SOURCE_TIME
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import SOURCES, Shell
 
-_READ_BY_A_SHELL = re.compile(r"(GNUm|[Mm])akefile(\..*)?|configure(\.ac|\.in)?|.*\.(sh|bash|mk|mak|m4)")
+_READ_BY_A_SHELL = re.compile(r"(GNUm|[Mm])akefile.*|configure(\.ac|\.in)?|.*\.(sh|bash|mk|mak|make|[Mm]akefile|m4)")
 _SET_TIMES = f"""find . -exec touch --no-dereference --date=@{SOURCE_TIME} {{}} + &&
 xargs --null --no-run-if-empty touch --no-dereference --date=@{BINARY_TIME} --"""
 

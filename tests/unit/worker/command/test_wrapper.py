@@ -115,6 +115,47 @@ def test_a_file_without_tensorflow_keeps_its_standard_and_its_asserts(wrapper):
     assert not {"-DNDEBUG", "/tf/include"} & set(command)
 
 
+def test_a_define_with_a_space_in_its_word_meets_the_flag_policy(wrapper):
+    (command,) = wrapper(f"g++ -c a.cc -I{FOREIGN}/include '-D _GLIBCXX_USE_CXX11_ABI=0' '-D DIMS=2'")
+
+    assert [word for word in command if "CXX11_ABI" in word or "DIMS" in word] == [
+        *("-D_GLIBCXX_USE_CXX11_ABI=1", "-DDIMS=2")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("define", "is_on"), [("GOOGLE_CUDA", True), ("GOOGLE_CUDA=1", True), ("GOOGLE_CUDA=0", False)]
+)
+def test_a_host_file_is_compiled_for_cuda_only_if_the_project_says_so(wrapper, define, is_on):
+    (command,) = wrapper(f"g++ -c a.cc -I{FOREIGN}/include -D{define}")
+
+    assert ("-UGOOGLE_CUDA" not in command) == is_on
+
+
+def test_old_c_may_define_a_variable_in_a_header(wrapper):
+    (command,) = wrapper("gcc -c a.c -fno-common")
+
+    assert in_order(command, "-fcommon", "-fno-common")
+
+
+@pytest.mark.parametrize("is_there", [False, True])
+def test_protobuf_is_linked_only_if_there_is_such_a_library(wrapper, is_there):
+    (wrapper.folder / ("libprotobuf.a" if is_there else "libother.a")).touch()
+
+    (link,) = wrapper("g++ -shared a.o -o op.so -L. -lprotobuf")
+
+    assert ("-lprotobuf" in link, bool(wrapper.told("flag-overridden"))) == (is_there, not is_there)
+
+
+def test_a_library_whose_source_does_not_compile_has_failed_too(wrapper):
+    (wrapper.folder / "clang").write_text("#!/bin/sh\nexit 1")
+
+    with pytest.raises(subprocess.CalledProcessError):
+        wrapper("g++ -shared generated.cc -o op.so")
+
+    assert wrapper.told("failed") == ["generated.cc", "op.so"]
+
+
 def test_a_probe_keeps_its_werror_and_reports_nothing(wrapper):
     compiling, linking = wrapper("gcc -Werror -march=native conftest.c -o conftest")
 

@@ -51,7 +51,7 @@ class Call:
         sys.stdout.buffer.write(result.stdout)
         sys.stderr.buffer.write(result.stderr)
         if result.returncode:
-            text = result.stderr.decode(errors="replace")[:_MAX_RECORDED_CHARACTERS]
+            text = result.stderr.decode(errors="replace")[:_MAX_RECORDED_CHARACTERS] or "It gave no error message."
             from_top = _LOCATION.sub(lambda match: match[1] + self._name_of(match[2]), text)
             self.events.append(Event("failed", self.layout.name_of(path), from_top))
         else:

@@ -10,7 +10,7 @@ from tffarm_worker.command.wrapper.call import Call, Result, capture
 from tffarm_worker.command.wrapper.invocation import Source
 from tffarm_worker.command.wrapper.paths import names_tensorflow
 from tffarm_worker.toolchain.driver.compiler import Compiler
-from tffarm_worker.toolchain.driver.config import GOOGLE_CUDA, DriverConfig
+from tffarm_worker.toolchain.driver.config import CUDA_DEFINE, GOOGLE_CUDA, DriverConfig
 from tffarm_worker.toolchain.driver.policy import Override, compile_flags
 from tffarm_worker.toolchain.driver.program import compile_command, language_named
 
@@ -57,11 +57,12 @@ def compile_source(call: Call, flags: Sequence[Flag], source: Source, output: st
 
 
 def _prepare(call: Call, given: Sequence[Flag], language: str) -> list[Flag]:
-    flags = []
+    # Old C defines variables in its headers, which gcc merged until version 10. AddressSanitizer cannot guard those.
+    flags = [Flag("compiler", "-fcommon")] if language == "c" and not call.invocation.has("-fsanitize") else []
     if language == "c" and not call.config.gcc:
         flags += [Flag("compiler", "-Wno-error", warning) for warning in _OLD_C]
     # A project may build a library for the CPU beside the one for the GPU.
-    asks_for_cuda = any(flag.name == "-D" and (flag.value or "").startswith(GOOGLE_CUDA) for flag in given)
+    asks_for_cuda = any(flag.name == "-D" and flag.value in (GOOGLE_CUDA, CUDA_DEFINE) for flag in given)
     if call.config.cuda and language != "cuda" and not asks_for_cuda:
         flags.append(Flag("compiler", "-U", GOOGLE_CUDA))
     for flag in given:

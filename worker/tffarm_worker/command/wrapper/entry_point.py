@@ -24,8 +24,11 @@ from tffarm_worker.toolchain.driver.program import CONFIG_FILE
 def main(program: str, arguments: Sequence[str]) -> int:
     config = DriverConfig.from_json(Path(__file__).with_name(CONFIG_FILE).read_text("utf-8"))
     layout = Layout(**json.loads(Path(__file__).with_name(LAYOUT_FILE).read_text("utf-8")))
+    subject = Path(program).name
     try:
         call = Call(invocation=parse_invocation(program, arguments), config=config, layout=layout)
+        if call.invocation.output:
+            subject = layout.name_of(call.invocation.output)
         if call.invocation.is_nvcc and call.invocation.has("-v"):
             nvcc.describe_toolkit(call)
         if call.invocation.action == "query":
@@ -34,7 +37,7 @@ def main(program: str, arguments: Sequence[str]) -> int:
     except (InvalidInputError, OSError, ValueError) as error:
         message = f"{Path(program).name}: error: {error}"
         print(message, file=sys.stderr)
-        append_events(layout.events, [Event("failed", Path(program).name, message)])
+        append_events(layout.events, [Event("failed", subject, message)])
         return 1
     if not call.is_probe:
         append_events(layout.events, call.events)
@@ -63,8 +66,10 @@ def _build(call: Call) -> int:
         scratch = Path(name)
         objects = [str(scratch / f"{n}-{Path(source.path).stem}.o") for n, source in enumerate(invocation.sources)]
         pairs = zip(invocation.sources, objects, strict=True)
-        status = _worst([compile_source(call, flags, source, path) for source, path in pairs])
-        return status or _combine(call, flags, objects, scratch)
+        if status := _worst([compile_source(call, flags, source, path) for source, path in pairs]):
+            call.tell("failed", call.layout.name_of(invocation.output or "a.out"))
+            return status
+        return _combine(call, flags, objects, scratch)
 
 
 def _combine(call: Call, flags: Sequence[Flag], objects: list[str], scratch: Path) -> int:

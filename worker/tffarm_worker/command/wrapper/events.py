@@ -28,7 +28,7 @@ class Event:
     subject: str
     """A sentence for a correction, and otherwise a path. A path in the tree is relative to its top."""
     output: str = ""
-    """What the tool printed, if it failed."""
+    """What the tool printed, if it failed. It is empty for a link that was not tried."""
 
 
 def append_events(file: str, events: Iterable[Event]) -> None:

@@ -141,9 +141,17 @@ def _is_supplied(call: Call, flag: Flag) -> bool:
     if not call.config.cuda and _CUDA_LIBRARY.fullmatch(library_name(flag)) and not call.is_probe:
         call.override(Override(flag, "the request has no `cuda`"))
         return True
+    if library_name(flag) == "protobuf" and not call.is_probe and not _has_protobuf(call):
+        call.override(Override(flag, "TensorFlow's library holds the protobuf that its headers and protoc are for"))
+        return True
     if flag.name == INPUT and _RUNTIME.fullmatch(name):
         return True
     return bool(_TENSORFLOW.fullmatch(name) or (_PYTHON.fullmatch(name) and call.invocation.has("-shared")))
+
+
+def _has_protobuf(call: Call) -> bool:
+    folders = [*call.config.library_dirs, *(flag.value or "" for flag in call.invocation.flags if flag.name == "-L")]
+    return any(path for folder in folders for path in Path(folder).glob("libprotobuf.*"))
 
 
 def _report_inputs(call: Call, flags: Sequence[Flag]) -> None:
