@@ -123,6 +123,8 @@ def set_up_machine(
 def _usual_programs(tools: BuildTools, programs: Programs) -> dict[str, str | Link]:
     root = tools.packages("cpu/root")
     paths = [*(root / "bin").iterdir(), *(programs.prefix / "bin").iterdir(), *filter(None, [programs.protoc])]
+    # Without it, `make -j$(getconf _NPROCESSORS_ONLN)` would start every compiler at once.
+    paths.append(_sysroot(tools) / "usr/bin/getconf")
     files: dict[str, str | Link] = {
         f"bin/{path.name.removeprefix(_BINUTILS_PREFIX)}": Link(tools.path(path))
         for path in paths
@@ -131,6 +133,11 @@ def _usual_programs(tools: BuildTools, programs: Programs) -> dict[str, str | Li
     }
     files |= {"bin/sh": Link("bash"), "bin/gmake": Link("make")}
     return files | {f"lib64/{name}": Link(tools.path(root / "lib" / name)) for name in _RUNTIMES}
+
+
+def _sysroot(tools: BuildTools) -> Path:
+    platform = Platform.LINUX_X86_64
+    return prepare_target_libraries(tools, platform) / platform.traits.triple / "sysroot"
 
 
 def _python_programs(python_bin: PurePosixPath, version: str) -> dict[str, str]:
@@ -176,8 +183,6 @@ def _link_toolkit(shell: Shell, machine: Machine, cuda: Cuda, libraries: CudaLib
 def _variables(
     tools: BuildTools, layout: Layout, prefixes: list[PurePosixPath], python_bin: PurePosixPath, config: DriverConfig
 ) -> dict[str, str]:
-    platform = Platform.LINUX_X86_64
-    sysroot = tools.path(prepare_target_libraries(tools, platform)) / platform.traits.triple / "sysroot"
     cuda = dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), layout.cuda_home) if config.cuda else {}
     # A package may replace any program but the compilers and Python.
     first = [f"{layout.usr}/{_COMPILERS_FOLDER}", python_bin, *([f"{layout.cuda_home}/bin"] if cuda else [])]
@@ -191,7 +196,7 @@ def _variables(
         "VIRTUAL_ENV": str(python_bin.parent),
         "CMAKE_TOOLCHAIN_FILE": f"{layout.usr}/{_CMAKE_DEFAULTS}",
         "CMAKE_PREFIX_PATH": ":".join(map(str, prefixes)),
-        "CMAKE_LIBRARY_PATH": f"{sysroot}/usr/lib64",
+        "CMAKE_LIBRARY_PATH": f"{tools.path(_sysroot(tools))}/usr/lib64",
         "PKG_CONFIG_PATH": ":".join(f"{prefix}/{name}/pkgconfig" for prefix in prefixes for name in ("lib", "share")),
         "PIP_NO_INDEX": "1",
         # pip reads this variable as the value of `build_isolation`.

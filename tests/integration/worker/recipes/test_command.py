@@ -116,7 +116,7 @@ def test_the_sandbox_has_the_usual_programs_by_their_usual_paths(farm):
     programs = "pip swig pkg-config protoc make cmake ninja ar ranlib nm strip objcopy awk grep find perl git autoconf"
     checks = f"""set -e
 for program in {programs}; do $program --version > /dev/null 2>&1 || $program -version; done
-./env.py; ./usr.py; protoc --version
+./env.py; ./usr.py; protoc --version; test "$(getconf _NPROCESSORS_ONLN)" -ge 1
 echo "version $(g++ -dumpversion)"; echo __cplusplus | g++ -std=c++11 -x c++ -E -P -; gcc -MM f.c
 gcc main.c f.c && ./a.out; gcc -shared f.c -o f.plugin
 """
