@@ -95,6 +95,11 @@ def copy_left_out(path: str, kept: str) -> Finding:
     return Finding(code="output-left-out", severity="note", message=message, fix="To choose, set `artifacts`.")
 
 
+def probes_left_out(paths: Sequence[str]) -> Finding:
+    message = f"These seem to be a setup.py's trials of the compiler, and are left out: {listed(paths)}."
+    return Finding(code="output-left-out", severity="note", message=message, fix="To choose, set `artifacts`.")
+
+
 def not_binaries(paths: Sequence[str]) -> Finding:
     return Finding(
         code="output-left-out",

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ _DIGEST_BINARIES = r"""while IFS= read -r -d '' path; do
   head=$(od -An -v -tx1 -N17 -- "$path" | tr -d ' \n')
   [[ $head != 7f454c46*0[23] ]] || printf '%s %s\0' "$(sha256sum < "$path" | cut -c-64)" "$path"
 done"""
+_SETUPTOOLS_PROBE = re.compile(r"(^|/)build/temp[^/]*/(.*/)?(test|check|conftest|probe)", re.IGNORECASE)
 _PATTERN_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
 
 
@@ -50,7 +52,7 @@ class Outputs:
             wanted = [path for pattern in patterns for path in _matching(made, pattern)]
         else:
             wanted = [path for path in made if SHARED_LIBRARY.fullmatch(path) or path in linked]
-            wanted = [path for path in wanted if not self._files[path].is_link]
+            wanted = self._without_probes([path for path in wanted if not self._files[path].is_link])
         digests = self._digests([*wanted, *self._prebuilt])
         if patterns and (others := sorted(set(wanted) - digests.keys())):
             self._journal.warn(findings.not_binaries(others))
@@ -100,6 +102,14 @@ class Outputs:
     def _prebuilt(self) -> list[str]:
         files = self._files.items()
         return [path for path, file in files if SHARED_LIBRARY.fullmatch(path) and not (file.is_made or file.is_link)]
+
+    def _without_probes(self, paths: Sequence[str]) -> list[str]:
+        """Leave out what a setup.py links to try its flags, unless the command made nothing else."""
+        probes = [path for path in paths if _SETUPTOOLS_PROBE.search(path)]
+        if probes and len(probes) < len(paths):
+            self._journal.warn(findings.probes_left_out(probes))
+            return [path for path in paths if path not in probes]
+        return list(paths)
 
     def _digests(self, paths: Sequence[str]) -> Mapping[str, str]:
         """Return the digest of each file that is a shared library or a program."""

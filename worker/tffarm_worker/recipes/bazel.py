@@ -11,13 +11,13 @@ from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.packaging.build_tree import BuildTree
 from tffarm_worker.packaging.collection import Collection
-from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda_libraries
+from tffarm_worker.toolchain.cuda import prepare_cuda_libraries
 from tffarm_worker.toolchain.installation import configure_driver, runtime_libraries
 from tffarm_worker.toolchain.shims.overlay import Shims
 from tffarm_worker.toolchain.toolchain import prepare_toolchain
 from tffarm_worker.verify.binaries import OUTPUTS, check_links
-from tffarm_worker.verify.load_test import LoadSession, LoadTester
-from tffarm_worker.verify.verdicts import require_all_link, require_all_load
+from tffarm_worker.verify.load_test import LoadTester
+from tffarm_worker.verify.verdicts import require_all_link, require_all_load_alone
 
 _NOTHING_MADE = (
     "The targets make no shared library or program, and no `tests` were asked for. "
@@ -59,10 +59,7 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
         reports = check_links(binaries, release, target.platform, journal.warnings)
         require_all_link(reports)
 
-    # This is a new sandbox, so the binaries cannot find a library in Bazel's tree.
-    with journal.step("load test", FailureKind.LOAD), sandboxes.shell() as shell:
-        shell.copy_into({f"{OUTPUTS}/{name}": binaries.folder / name for name in reports})
-        with LoadSession(tester, shell, cuda_run_path(shell, cuda)) as session:
-            reports = require_all_load(session, binaries, reports, target, journal)
+    with journal.step("load test", FailureKind.LOAD):
+        reports = require_all_load_alone(sandboxes, tester, cuda, binaries, reports, target, journal)
 
     return [OutputFile(name, binaries.folder / name, report) for name, report in reports.items()]

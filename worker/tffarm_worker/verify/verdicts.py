@@ -9,8 +9,10 @@ from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm.results import Failure, FailureKind, Target
 from tffarm_worker.context.failures import BuildFailedError, failed
 from tffarm_worker.context.journal import Journal
+from tffarm_worker.context.sandboxes import Sandboxes
+from tffarm_worker.toolchain.cuda import CudaLibraries, cuda_run_path
 from tffarm_worker.verify.binaries import OUTPUTS, Binaries, artifacts_loaded_by, with_findings
-from tffarm_worker.verify.load_test import LoadSession
+from tffarm_worker.verify.load_test import LoadSession, LoadTester
 from tffarm_worker.verify.probe import Trials
 from tffarm_worker.verify.registrations import LoadedLibrary, Registrations
 from tffarm_worker.verify.sanitizers import asan_runtime, how_to_run
@@ -89,6 +91,22 @@ def require_all_load(
         load_test = reports[binaries.built[0]].load_test.model_copy(update={"ops": []})
         reports[name] = reports[name].with_load_test(load_test)
     return reports
+
+
+def require_all_load_alone(
+    sandboxes: Sandboxes,
+    tester: LoadTester,
+    cuda: CudaLibraries,
+    binaries: Binaries,
+    link_checks: Mapping[str, LinkCheck],
+    target: Target,
+    journal: Journal,
+) -> dict[str, LinkCheck]:
+    """Load-test the binaries in a new sandbox, where they cannot find a library in the tree that they were built in."""
+    with sandboxes.shell() as shell:
+        shell.copy_into({f"{OUTPUTS}/{name}": binaries.folder / name for name in link_checks})
+        with LoadSession(tester, shell, cuda_run_path(shell, cuda)) as session:
+            return require_all_load(session, binaries, link_checks, target, journal)
 
 
 def _require_libraries_load(

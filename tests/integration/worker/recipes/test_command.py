@@ -172,6 +172,17 @@ def test_a_failure_names_its_cause(farm, command, fields, quoted, finding):
 
 
 @slow
+def test_the_trials_of_a_setup_py_are_no_artifacts(farm):
+    folder = "build/temp.linux-x86_64-3.9/test_compile"
+    command = f"mkdir -p {folder} && cc -shared trial.c -o {folder}/flags.so && cc -shared f.c -o f.so"
+
+    result = built(farm, {"f.c": F, "trial.c": "int missing(void); int g(void) { return missing(); }"}, command=command)
+
+    assert names(result) == ["f.so"]
+    assert f"{folder}/flags.so" in messages(result, "output-left-out")[0]
+
+
+@slow
 def test_an_output_gets_the_link_check(farm):
     failure = build(
         farm, {"f.c": "int g(void);\nint f(void) { return g(); }"}, command="cc -shared f.c -o f.so"
