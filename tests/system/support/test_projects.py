@@ -40,17 +40,19 @@ def test_a_project_builds_and_registers_its_ops(farm, name, files, warnings):
 @slow
 @pytest.mark.parametrize("version", ["2.19.1", "2.22.0"])
 @pytest.mark.parametrize("name", ["sparse-conv", "haste"])
-def test_an_abandoned_project_builds_on_a_new_tensorflow(farm, name, version):
-    result = succeeded(build_project(farm, name, {"tensorflow": version}))
+def test_an_abandoned_project_builds_on_a_new_tensorflow_with_no_configuration(farm, name, version):
+    result = succeeded(farm.client.build(PROJECTS[name]["request"] | {"tensorflow": version}, project_sources(name)))
 
-    assert list(ops_of(result.artifacts[0])) == PROJECTS[name]["ops"]
+    (library,) = result.artifacts
+    assert list(ops_of(library)) == PROJECTS[name]["ops"]
     assert "compatibility-supplied" in codes(result.warnings)
 
 
 @slow
 @pytest.mark.parametrize("version", ["2.19.1", "2.22.0"])
 def test_jpeg2dct_reads_its_string_tensor_on_a_new_tensorflow(farm, tmp_path, version):
-    result = succeeded(build_project(farm, "jpeg2dct", {"tensorflow": version}))
+    request = {"tensorflow": version, "packages": ["libjpeg-turbo"]}
+    result = succeeded(farm.client.build(request, project_sources("jpeg2dct")))
     library, _ = (farm.client.download(artifact, tmp_path) for artifact in result.artifacts)
     grey = "tf.io.encode_jpeg(tf.fill([8, 8, 1], tf.constant(200, tf.uint8)), quality=100)"
 
