@@ -1,7 +1,6 @@
 """The farm's patcher beside GNU patch and Git, on diffs that the real tools wrote."""
 
 import random
-import shutil
 import subprocess
 
 import pytest
@@ -9,8 +8,6 @@ import pytest
 from tests.harness.folders import GIT, write
 from tests.harness.patches import patched
 from tffarm.errors import InvalidInputError
-
-pytestmark = pytest.mark.skipif(not shutil.which("patch"), reason="needs GNU patch")
 
 
 def files_in(folder):

@@ -1,14 +1,23 @@
 """The exceptions that end an attempt, and the reading of a failed tool's output."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 from tffarm.linkcheck.explanations import explain
 from tffarm.results import Failure, FailureKind
-from tffarm_worker.context.diagnostics import LEAD_IN, LINE_LENGTH, by_file, diagnostics_of, quote_errors, read_messages
+from tffarm_worker.context.diagnostics import (
+    LEAD_IN,
+    LINE_LENGTH,
+    Message,
+    by_file,
+    diagnostics_of,
+    quote_errors,
+    read_messages,
+)
 
 _ERROR = re.compile(r"\b(error|fatal)\b[^:\n]{0,20}:", re.IGNORECASE)
+_TOOLS_OWN_ERROR = re.compile(r"^[\w+.-]+: (?:fatal )?error: .*", re.MULTILINE)
 _NO_ROOM = r"(?:No space left on device|Disk quota exceeded)"
 # gcc reports even a failed write at a source location. A linker that maps its output file dies of SIGBUS.
 _TOOL_OUT_OF_ROOM = re.compile(
@@ -64,10 +73,8 @@ def failed_to_compile(outputs: Mapping[str, str], tensorflow: str) -> BuildFaile
     more = f" and {len(outputs) - _FILES_NAMED} more" if len(outputs) > _FILES_NAMED else ""
     subject = f"{', '.join(islice(outputs, _FILES_NAMED))}{more} {'does' if len(outputs) == 1 else 'do'} not compile."
     messages = [read_messages(output) for output in outputs.values()]
-    # Some errors have no line, such as an unknown flag or a compiler that was killed.
     quotations = [
-        quote_errors(of_file, len(outputs)) or _first_errors(output)
-        for of_file, output in zip(messages, outputs.values(), strict=True)
+        _quote_file(of_file, output, len(outputs)) for of_file, output in zip(messages, outputs.values(), strict=True)
     ]
     failure = Failure(
         kind=FailureKind.COMPILE,
@@ -81,6 +88,15 @@ def failed_to_compile(outputs: Mapping[str, str], tensorflow: str) -> BuildFaile
 def tells_of_full_disk(output: str) -> bool:
     """Return whether a tool reports a full disk. Sources can fake the words only inside a compile or link error."""
     return bool(_TOOL_OUT_OF_ROOM.search(output)) and not _ERROR_IN_THE_SOURCES.search(output)
+
+
+def _quote_file(messages: Sequence[Message], output: str, files: int) -> str:
+    """Quote one file's errors. Some have no line, such as an unknown flag or a compiler that was killed."""
+    located = quote_errors(messages, files)
+    if not located:
+        return _first_errors(output)
+    unlocated = _TOOLS_OWN_ERROR.search(output)
+    return f"{located}\n{unlocated[0][:LINE_LENGTH]}" if unlocated else located
 
 
 def _with_quotations(message: str, quotations: Iterable[str]) -> str:
