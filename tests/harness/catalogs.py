@@ -114,8 +114,9 @@ class MemoryCatalog:
     def solve(self, specs, platform, *, glibc=None):
         return PackageSet(name="requested", packages=tuple(sorted(specs)))
 
-    def environment(self, tensorflow, python, requirements):
-        return Environment(python=python, interpreter=self.solve([f"python {python}"], None), wheels=[tensorflow])
+    def environment(self, spec):
+        wheels = [spec.tensorflow, *(wheel("1.0", name) for name in spec.requirements)]
+        return Environment(python=spec.python, interpreter=self.solve([f"python {spec.python}"], None), wheels=wheels)
 
     def source_digest(self, version):
         return digest(self.source)

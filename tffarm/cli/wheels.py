@@ -9,7 +9,7 @@ from tffarm.cli import matrix
 from tffarm.cli.progress import follow, print_build, write
 from tffarm.client.destinations import downloads_of
 from tffarm.client.http import Client
-from tffarm.model.wheels.request import WheelOptions
+from tffarm.model.wheel_request import WheelOptions
 from tffarm.results import State
 
 

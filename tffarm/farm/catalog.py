@@ -19,13 +19,12 @@ from tffarm.results import Build
 from tffarm.settings import Settings
 from tffarm.targets.cuda import CudaImage
 from tffarm.targets.downloads import DownloadError, read_location
-from tffarm.targets.environments import Environment, resolve_environment
+from tffarm.targets.environments import BUILD_REQUIREMENTS, Environment, EnvironmentSpec, resolve_environment
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import get_or_fetch
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Releases
 from tffarm.targets.source_releases import source_location
-from tffarm.targets.wheel import Wheel
 
 
 class _SourceArchive(BaseModel):
@@ -55,9 +54,9 @@ class FarmCatalog:
         key = f"packages {platform} {specs}" + (f" glibc {glibc}" if glibc else "")
         return get_or_fetch(self._cache, key, PackageSet, fetch, max_age=self._refresh)
 
-    def environment(self, tensorflow: Wheel, python: str, requirements: Sequence[str]) -> Environment:
+    def environment(self, spec: EnvironmentSpec) -> Environment:
         """The first answer is kept for ever, so that a target has one environment and builds keep their keys."""
-
+        tensorflow, python, requirements = spec.tensorflow, spec.python, (*BUILD_REQUIREMENTS, *spec.requirements)
         solve = partial(self.solve, platform=Platform.LINUX_X86_64, glibc="2.28")
 
         def fetch() -> Environment:

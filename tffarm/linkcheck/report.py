@@ -88,6 +88,18 @@ class LoadTest(BaseModel, frozen=True):
     ops: list[Op] = []
 
 
+class ProjectTest(BaseModel, frozen=True):
+    """The outcome of the project's own tests, which are those of the whole build and not of one binary."""
+
+    status: Literal["passed", "failed", "not-run"]
+    reason: str | None = None
+    """Why they failed or did not run. For tests that passed, what they leave unproven."""
+    command: str | None = None
+    python: str | None = None
+    device: str | None = None
+    """What ran them: `CPU`, `qemu`, or the name of a GPU that TensorFlow could use."""
+
+
 class LinkCheck(BaseModel, frozen=True):
     path: str
     verdict: Verdict
@@ -108,6 +120,7 @@ class LinkCheck(BaseModel, frozen=True):
     unresolved: list[UnresolvedSymbol] = []
     findings: list[Finding] = []
     load_test: LoadTest = LoadTest(status="not-run", reason="a link check reads files and never runs them")
+    test: ProjectTest = ProjectTest(status="not-run", reason="no `test_command` was given")
 
     def with_load_test(self, load_test: LoadTest) -> Self:
         verdict = "fail" if load_test.status == "failed" else verdict_of(self.findings)

@@ -34,35 +34,24 @@ class Kind:
         return self.name.replace("-", "_")
 
 
+_OF_A_PROJECT = ("sources", "patches", "gpu_architectures", "compiler", "python", "test_command", "test_requires")
+_OF_AN_OP = (*_OF_A_PROJECT, "libraries", "packages", "against_build")
+
 _ROWS = (
-    Kind(
-        name="op",
-        revision=4,
-        requested_as="op",
-        fields=(
-            "sources",
-            "patches",
-            "gpu_architectures",
-            "compiler",
-            "python",
-            "libraries",
-            "packages",
-            "against_build",
-        ),
-    ),
+    Kind(name="op", revision=4, requested_as="op", fields=(*_OF_AN_OP, "wheel")),
     Kind(name="libtensorflow", revision=2, requested_as="libtensorflow", fields=("outputs",)),
     Kind(
         name="bazel",
         revision=4,
         requested_as="bazel",
-        fields=("sources", "patches", "gpu_architectures", "compiler", "python", "against_build", "targets", "tests"),
+        fields=(*_OF_A_PROJECT, "against_build", "targets", "tests", "wheel"),
     ),
     Kind(
         name="command",
         revision=1,
         requested_as="command",
         implied_by="command",
-        fields=("sources", "patches", "gpu_architectures", "compiler", "python", "packages", "command", "artifacts"),
+        fields=(*_OF_A_PROJECT, "packages", "command", "artifacts", "wheel"),
     ),
     Kind(
         name="from-source",
@@ -72,21 +61,7 @@ _ROWS = (
         fields=("sources", "patches", "gpu_architectures", "outputs", "from_source"),
         queue=SOURCE_QUEUE,
     ),
-    Kind(
-        name="compile-commands",
-        revision=1,
-        requested_as="compile-commands",
-        fields=(
-            "sources",
-            "patches",
-            "gpu_architectures",
-            "compiler",
-            "python",
-            "libraries",
-            "packages",
-            "against_build",
-        ),
-    ),
+    Kind(name="compile-commands", revision=1, requested_as="compile-commands", fields=_OF_AN_OP),
     Kind(name="warm", revision=2, requested_as="warm", fields=("gpu_architectures",)),
     Kind(name="wheel", revision=3, requested_as=None, is_evicted_last=True),
 )

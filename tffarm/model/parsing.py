@@ -3,14 +3,25 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
 
 MAX_PROBLEMS = 10
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must hold no line breaks or control characters")
+    return text
+
+
+Word = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+Line = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]
+Words = Annotated[list[Line], Field(max_length=2000)]
 
 
 class RequestModel(BaseModel):

@@ -6,13 +6,15 @@ import tomllib
 from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
+from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from tffarm.errors import InvalidInputError
 from tffarm.model.artifact_names import is_artifact_name
 from tffarm.model.kinds import KINDS
-from tffarm.model.parsing import MAX_PROBLEMS, RequestModel, describe_problem, matching
+from tffarm.model.parsing import MAX_PROBLEMS, Line, RequestModel, Word, Words, describe_problem, matching
+from tffarm.model.wheel_request import WheelOptions
 from tffarm.platforms import Platform
 from tffarm.sources.file_names import PROJECT_FILE
 from tffarm.sources.git_addresses import public_address
@@ -26,16 +28,28 @@ else:
     KindName = Literal[tuple(dict.fromkeys(kind.requested_as for kind in KINDS.values() if kind.requested_as))]
 
 
-def _printable(text: str) -> str:
-    if not text.isprintable():
-        raise ValueError("must hold no line breaks or control characters")
-    return text
-
-
 def _cuda(value: object) -> object:
     if value is True:
         raise ValueError('write "auto", or a version such as "12.4"')
     return None if value is False or value == "cpu" else value
+
+
+def _wheel(value: object) -> object:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+def _test_command(value: object) -> object:
+    return None if value == "" else value
+
+
+def _requirement(text: str) -> str:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(f"{text[:100]!r} is no requirement; write one such as pytest or scipy>=1.11") from None
+    if requirement.url:
+        raise ValueError(f"{requirement.name} has an address, and requirements come only from the package index")
+    return str(requirement)
 
 
 def _library_path(name: str) -> str:
@@ -52,9 +66,8 @@ LibraryName = Annotated[
     ),
     AfterValidator(_library_path),
 ]
-Word = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
-Line = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]
-Words = Annotated[list[Line], Field(max_length=2000)]
+PipRequirement = Annotated[Line, AfterValidator(_requirement)]
+Script = Annotated[str, Field(min_length=1, max_length=65536)]
 CpuFlag = Annotated[str, matching(r"-m[A-Za-z0-9_.=+-]{1,100}", "write one -m flag, such as -mavx2")]
 
 
@@ -146,9 +159,12 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
     packages: Words | None = None
     compiler: Literal["clang", "gcc"] | None = None
     patches: Patches | None = None
-    command: Annotated[str, Field(min_length=1, max_length=65536)] | None = None
+    command: Script | None = None
     artifacts: Annotated[Words, Field(min_length=1)] | None = None
     python: Annotated[str, matching(r"[23]\.[0-9]{1,2}", 'write a version such as "3.11"')] | None = None
+    test_command: Annotated[Script | None, BeforeValidator(_test_command)] = None
+    test_requires: Annotated[list[PipRequirement], Field(max_length=200)] | None = None
+    wheel: Annotated[WheelOptions | None, BeforeValidator(_wheel)] = None
     outputs: Annotated[list[Output], Field(min_length=1)] | None = None
     targets: Words | None = None
     tests: Words | None = None
@@ -185,6 +201,7 @@ _NESTED: dict[str, type[RequestModel]] = {
     "from_source": FromSource,
     "patches": InlinePatch,
     "origin": ClaimedOrigin,
+    "wheel": WheelOptions,
 }
 
 
@@ -211,6 +228,8 @@ def _project_fields(project_file: bytes | None) -> dict[str, Any]:
         raise InvalidInputError(f"{PROJECT_FILE} cannot hold `sources`: they are the files beside it.")
     if "origin" in defaults:
         raise InvalidInputError(f"{PROJECT_FILE} cannot hold `origin`: whoever clones the sources gives it.")
+    if "wheel" in defaults:
+        raise InvalidInputError(f"{PROJECT_FILE} cannot hold `wheel`: ask for one with --wheel.")
     return defaults
 
 

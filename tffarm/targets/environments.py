@@ -1,10 +1,11 @@
 """Resolving a Python environment around one TensorFlow wheel. Only wheels are chosen, so no package's code runs."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from email import message_from_bytes
 from functools import cache
+from typing import Self
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -15,6 +16,7 @@ from pydantic import BaseModel
 from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
 from tffarm.errors import InvalidInputError
+from tffarm.platforms import Platform
 from tffarm.targets.index import Index, PublishedWheel
 from tffarm.targets.packages import PackageSet, pinned_sets
 from tffarm.targets.wheel import Wheel
@@ -33,6 +35,21 @@ _ALSO_ON_CONDA_FORGE = ("absl-py", "gast", "termcolor", "wrapt")
 # The same goes for these, which TensorFlow does not import.
 _NEVER_IMPORTED = ("clang", "html5lib")
 _MAX_ROUNDS = 2000
+
+
+class EnvironmentSpec(BaseModel, frozen=True):
+    """What is wanted of a Python environment."""
+
+    tensorflow: Wheel
+    python: str
+    platform: Platform = Platform.LINUX_X86_64
+    requirements: tuple[str, ...] = ()
+    """pip's requirements besides TensorFlow, and besides pip, setuptools and wheel, which every environment has."""
+    newest: tuple[str, ...] = ()
+    """The distributions to take in their newest version, and not in that of TensorFlow's day."""
+
+    def with_requirements(self, more: Iterable[str]) -> Self:
+        return self.model_copy(update={"requirements": tuple(sorted({*self.requirements, *more}))})
 
 
 class Environment(BaseModel, frozen=True):

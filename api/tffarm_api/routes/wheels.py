@@ -15,8 +15,8 @@ from tffarm.farm.db import records, wheel_index
 from tffarm.farm.instance import Farm
 from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.wheel import plan_wheels
+from tffarm.model.wheel_request import WheelRequest
 from tffarm.model.wheels.job import VersionTakenError
-from tffarm.model.wheels.request import WheelRequest
 from tffarm.results import Build, Scope
 from tffarm_api.access import Builder, authorise, token_or_password
 from tffarm_api.bodies import openapi_body, read_json_object

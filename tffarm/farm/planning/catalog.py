@@ -10,7 +10,7 @@ from tffarm.model.wheels.job import PackedWheel
 from tffarm.platforms import Platform
 from tffarm.results import Build
 from tffarm.targets.cuda import CudaImage
-from tffarm.targets.environments import Environment
+from tffarm.targets.environments import Environment, EnvironmentSpec
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Release
 from tffarm.targets.wheel import Wheel
@@ -41,8 +41,8 @@ class Catalog(Protocol):
     def solve(self, specs: Sequence[str], platform: Platform, *, glibc: str | None = None) -> PackageSet:
         """Return the conda packages that satisfy these specs, with their dependencies."""
 
-    def environment(self, tensorflow: Wheel, python: str, requirements: Sequence[str]) -> Environment:
-        """Return a Python of this version, with the wheels that satisfy this TensorFlow and pip's `requirements`."""
+    def environment(self, spec: EnvironmentSpec) -> Environment:
+        """Return a Python with the wheels that satisfy the spec, or refuse by name what has no wheel."""
 
     def source_digest(self, version: str) -> str:
         """Return the SHA-256 of the source archive of a TensorFlow release."""

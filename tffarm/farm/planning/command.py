@@ -17,7 +17,7 @@ from tffarm.model.plan import Job, Plan
 from tffarm.platforms import Platform
 from tffarm.sources.file_names import is_code
 from tffarm.sources.tree import SourceTree
-from tffarm.targets.environments import BUILD_REQUIREMENTS, Environment
+from tffarm.targets.environments import Environment, EnvironmentSpec
 from tffarm.targets.packages import OPENMP, PackageSet, pinned_sets
 from tffarm.targets.wheel import Wheel
 
@@ -66,7 +66,7 @@ def plan(context: PlanningContext) -> Plan:
         command=command,
         artifacts=request.artifacts and list(map(_pattern, request.artifacts)),
         packages=_packages(context, request.packages, request.python) if request.packages else None,
-        environment=context.catalog.environment(wheel, request.python, BUILD_REQUIREMENTS),
+        environment=context.catalog.environment(EnvironmentSpec(tensorflow=wheel, python=request.python)),
         cuda_libraries=_cuda_libraries(sources.tree, build_files, toolchain),
         compiler_names=_found(_COMPILER, build_files),
         cuda_versions=_found(_CUDA_VERSION, build_files) if toolchain.cuda else [],

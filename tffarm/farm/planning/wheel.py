@@ -9,10 +9,10 @@ from packaging.version import Version
 from tffarm.errors import GoneError, InvalidInputError
 from tffarm.farm.planning.catalog import Catalog, ReleaseIndex
 from tffarm.model.plan import Plan, StoredResult, toolchain_digests
+from tffarm.model.wheel_request import WheelOptions, WheelRequest
 from tffarm.model.wheels.compatibility import platform_tags, specifier
 from tffarm.model.wheels.job import PackedWheel, Variant, VersionTakenError, WheelContents, WheelJob
 from tffarm.model.wheels.libraries import op_libraries, variant_of
-from tffarm.model.wheels.request import WheelOptions, WheelRequest
 from tffarm.platforms import Platform
 from tffarm.results import State, Target
 from tffarm.targets.origins import SOURCE_DISTRIBUTION

@@ -1,1 +1,1 @@
-"""Python wheels of built ops: how one is requested, what it holds, and where it may be installed."""
+"""Python wheels of built ops: what one holds, and where it may be installed."""

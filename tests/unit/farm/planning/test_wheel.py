@@ -4,8 +4,8 @@ from tests.harness.catalogs import MemoryCatalog, digest, finding, finished_buil
 from tffarm.errors import GoneError, InvalidInputError
 from tffarm.farm.planning.planner import read_plan
 from tffarm.farm.planning.wheel import plan_wheels
+from tffarm.model.wheel_request import WheelRequest
 from tffarm.model.wheels.job import PackedWheel, VersionTakenError
-from tffarm.model.wheels.request import WheelRequest
 
 
 def wheels_of(*builds, packed=(), checker=1, **fields):

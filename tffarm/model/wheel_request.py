@@ -9,8 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, Field
 
-from tffarm.model.parsing import RequestModel
-from tffarm.model.request import Word
+from tffarm.model.parsing import RequestModel, Word
 
 # A wheel of one of these names would replace or shadow a package that it needs in order to load.
 _RESERVED = re.compile(r"tensorflow(_(core|cpu|gpu|macos|aarch64|cpu_aws))?|tffarm")
