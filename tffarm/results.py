@@ -146,6 +146,23 @@ class Build(BaseModel, frozen=True):
         """The end of a sentence that starts with "Build ID", such as "is cancelled"."""
         return f"failed: {self.failure.message}" if self.failure else f"is {self.state}."
 
+    @property
+    def evidence(self) -> str | None:
+        """The most that is shown of every artifact: "tested", "loaded" or "link-checked". None if nothing is shown.
+
+        A CUDA build is "tested on GPU" or "tested on CPU", since only the first has run its kernels.
+        """
+        reports = [artifact.link_check for artifact in self.artifacts]
+        if self.state != State.SUCCEEDED or not (reports or any(step.name == "test" for step in self.steps)):
+            return None
+        untested = [report for report in reports if report.test.status != "passed"]
+        if untested:
+            return "loaded" if all(report.load_test.status == "passed" for report in untested) else "link-checked"
+        if not (self.target.cuda or any(report.target.cuda for report in reports)):
+            return "tested"
+        has_used_gpu = reports and all(report.test.device not in (None, "CPU", "qemu") for report in reports)
+        return "tested on GPU" if has_used_gpu else "tested on CPU"
+
 
 class BuildPage(BaseModel, frozen=True):
     builds: list[Build]

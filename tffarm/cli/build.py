@@ -1,22 +1,26 @@
 """`tffarm build`."""
 
-import itertools
 import sys
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 
-from tffarm.cli import options
+from tffarm.cli import axes, options
 from tffarm.cli.progress import conclude, follow, write
+from tffarm.cli.reports import CONTROLS
 from tffarm.client.connection import connect
 from tffarm.client.destinations import downloads_of
+from tffarm.client.http import Client
 from tffarm.client.packing.clones import local_sources
-from tffarm.client.packing.upload import packed
+from tffarm.client.packing.project_file import archive_fields, folder_fields
+from tffarm.client.packing.upload import DEFAULT_LIMITS, is_archive_file, packed
 from tffarm.errors import InvalidInputError
-from tffarm.model.parsing import parse_object, split_list
+from tffarm.model.parsing import parse_object
+from tffarm.model.request import NO_TESTS, InlinePatch
 
 app = typer.Typer()
 
@@ -55,11 +59,21 @@ def build(
     compiler: Annotated[str | None, typer.Option(metavar="NAME", help="clang (the default) or gcc.")] = None,
     python: Annotated[
         str | None,
-        typer.Option(metavar="VERSION", help="Such as 3.11: whose wheel to build against, and run --command with."),
+        typer.Option(metavar="VERSION", help="Such as 3.11: whose wheel to build against, and run commands with."),
+    ] = None,
+    test_command: Annotated[
+        str | None,
+        typer.Option(metavar="LINE", help="Test the result with this, such as pytest. '' runs no tests."),
+    ] = None,
+    test_requires: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REQUIREMENT", help="What pip installs for the tests, such as 'scipy>=1.11'. Repeatable."),
     ] = None,
     request: Annotated[Path | None, typer.Option(metavar="FILE", help="More fields of the request, as JSON.")] = None,
     output: options.Output = Path(),
-    wheel: Annotated[bool, typer.Option("--wheel", help="Pack the libraries as a wheel for each platform.")] = False,
+    wheel: Annotated[
+        bool, typer.Option("--wheel", help="Build the project's own package, or else pack its libraries, as wheels.")
+    ] = False,
     wheel_name: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first library's name.")] = None,
     wheel_version: Annotated[
         str | None, typer.Option(metavar="VERSION", help="Default: the next version, if the libraries have changed.")
@@ -74,26 +88,33 @@ def build(
     fields = _read_request(request) if request else {}
     fields |= options.gpu_fields(gpu_architectures, cuda_compiler)
     given = {"command": command, "artifacts": artifact, "packages": package, "compiler": compiler, "python": python}
+    given |= {"test_command": test_command, "test_requires": test_requires}
     fields |= {name: value for name, value in given.items() if value is not None}
+    if test_command == "":
+        fields |= NO_TESTS
     if patch:
         fields["patches"] = list(map(_read_patch, patch))
-    axes = [_axis(values) for values in (tensorflow, cuda, platform, distribution)]
-    targets = [options.target_fields(*values) for values in itertools.product(*axes)]
+    chosen = axes.option_axes(tensorflow=tensorflow, cuda=cuda, platform=platform, distribution=distribution)
+    wheel_fields = _wheel_fields(wheel_name, wheel_version, chosen) if wheel or wheel_name or wheel_version else {}
     if compile_commands:
         from tffarm.cli.compile_commands import editor_folder, write_for_editor
 
-        folder = editor_folder(path, len(targets))
+        folder = editor_folder(path, is_matrix=any(len(values) > 1 for values in chosen.values()))
 
     with ExitStack() as stack:
         # Connect lazily, so that no local farm is started for sources that cannot be read.
         farm = cache(lambda: stack.enter_context(connect()))
         with local_sources(path, lambda text: print(text, file=sys.stderr)) as local:
-            sources = stack.enter_context(packed(local.path, fields, lambda: farm().limits()))
-        requests = [fields | local.fields | target for target in targets]
-        client = farm()
+            sources = stack.enter_context(packed(local.path, fields | wheel_fields, lambda: farm().limits()))
+            client = farm()
+            expanded = axes.expand(chosen, _project_fields(client, local.path, sources, fields) | fields)
+        if expanded.left_out:
+            left_out = ", ".join(expanded.left_out).translate(CONTROLS)
+            print(f"Left out, since TensorFlow has no such build: {left_out}.", file=sys.stderr)
+        requests = [fields | local.fields | target for target in expanded.targets]
         if compile_commands and not dry_run:
             write_for_editor(client, requests[0], sources, folder, output, as_json=as_json)
-        if (wheel or wheel_name or wheel_version) and not dry_run:
+        if wheel_fields and not dry_run:
             from tffarm.cli.wheels import build_wheels
 
             raise typer.Exit(
@@ -103,17 +124,25 @@ def build(
             from tffarm.cli import matrix
 
             if dry_run:
-                raise typer.Exit(matrix.dry_run(client, requests, sources, as_json=as_json))
+                planned = [one | wheel_fields for one in requests]
+                raise typer.Exit(matrix.dry_run(client, planned, sources, as_json=as_json))
             raise typer.Exit(matrix.build(client, requests, sources, output, as_json=as_json))
         result = follow(client, client.submit(requests[0], sources))
         written = write(client, downloads_of(result, output))
     conclude(result, written, as_json=as_json)
 
 
-def _axis(given: list[str] | None) -> list[str]:
-    """Return the distinct values of a repeatable, comma-separated option, or `[""]` if it was not given."""
-    text = ",".join(given or [])
-    return list(dict.fromkeys(split_list(text))) or [text]
+def _wheel_fields(name: str | None, version: str | None, chosen: Mapping[str, list[str]]) -> dict[str, Any]:
+    """Return the field that asks for a wheel. It requires a distribution only if every target is built against it."""
+    distributions = chosen.get("distribution", [])
+    required = distributions[0] if len(distributions) == 1 else None
+    return {"wheel": {"name": name, "version": version, "distribution": required}}
+
+
+def _project_fields(client: Client, path: Path, upload: IO[bytes], fields: Mapping[str, Any]) -> dict[str, object]:
+    if is_archive_file(path):
+        return archive_fields(upload, fields, client.limits() or DEFAULT_LIMITS)
+    return folder_fields(path)
 
 
 def _read_request(file: Path) -> dict[str, Any]:
@@ -122,8 +151,6 @@ def _read_request(file: Path) -> dict[str, Any]:
 
 def _read_patch(file: Path) -> dict[str, Any]:
     """Return a patch as an entry of `patches`. Its text goes with the request, so it need not be among the sources."""
-    from tffarm.model.request import InlinePatch
-
     return InlinePatch.of(file.name, _read(file)).model_dump(exclude_none=True)
 
 

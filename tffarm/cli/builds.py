@@ -44,6 +44,7 @@ def builds(
     for build in page.builds:
         files = ", ".join(artifact.name for artifact in build.artifacts)
         state_shown = "evicted" if build.evicted_at else build.state
+        files += f" ({build.evidence})" if build.evidence else ""
         table.add_row(build.id, f"{build.created_at.astimezone():%b %d %H:%M}", state_shown, str(build.target), files)
     # In a pipe, each build is one line.
     Console(markup=False, width=None if sys.stdout.isatty() else 10_000).print(table)

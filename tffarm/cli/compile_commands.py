@@ -12,14 +12,15 @@ from tffarm.client.http import Client
 from tffarm.client.packing.clones import git_address
 from tffarm.client.packing.upload import is_archive_file
 from tffarm.errors import InvalidInputError
+from tffarm.model.request import NO_TESTS
 from tffarm.results import State
 
 _OPTION = "--compile-commands"
 
 
-def editor_folder(sources: str, targets: int) -> Path:
+def editor_folder(sources: str, *, is_matrix: bool) -> Path:
     """Return the folder in which an editor finds the sources, or refuse what it could not use."""
-    if targets > 1:
+    if is_matrix:
         raise InvalidInputError(f"{_OPTION} is for one target, since an editor reads one database. Build no matrix.")
     path = Path(sources)
     if git_address(sources) or (path.is_file() and is_archive_file(path)):
@@ -33,6 +34,7 @@ def write_for_editor(
     client: Client, request: Mapping[str, Any], sources: IO[bytes], folder: Path, output: Path, *, as_json: bool
 ) -> None:
     """Write the request's database. It comes from a build of its own, so the sources need not compile."""
+    request = {**request, **NO_TESTS}
     kind = client.dry_run(request, sources).kind
     if kind != "op":
         raise InvalidInputError(
@@ -46,7 +48,7 @@ def write_for_editor(
         build = client.wait(build)
     if build.state != State.SUCCEEDED:
         conclude(build, as_json=as_json)
-    print(f"Wrote {write_compile_commands(client, build, folder, output)}", file=sys.stderr)
+    print(f"Wrote {write_compile_commands(client, build, folder, output)} for {build.target}", file=sys.stderr)
     # clangd looks in each folder above a file, and in the `build` of each.
     where = output.resolve()
     if not folder.resolve().is_relative_to(where.parent if where.name == "build" else where):

@@ -149,7 +149,8 @@ def _detail(build: Build) -> str:
         return build.failure.kind
     if build.state == State.RUNNING and build.steps:
         return build.steps[-1].name
-    return build.notice or ", ".join(artifact.name for artifact in build.artifacts)
+    files = ", ".join(artifact.name for artifact in build.artifacts)
+    return build.notice or ": ".join(filter(None, [build.evidence, files]))
 
 
 def _table(rows: Sequence[tuple[Target, Text, str]], refusals: Sequence[Refusal]) -> Table:

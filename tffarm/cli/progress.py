@@ -85,7 +85,8 @@ def print_build(build: Build, written: Sequence[Path] = (), *, as_json: bool = F
     if build.origin:
         print(f"From {build.origin}".translate(CONTROLS))
     state = f"{build.state} ({build.failure.kind})" if build.failure else build.state
-    print(f"Build {build.id} {state}{', cached' if build.cached else ''}: {build.target}")
+    evidence = f" ({build.evidence})" if build.evidence else ""
+    print(f"Build {build.id} {state}{', cached' if build.cached else ''}: {build.target}{evidence}")
     if build.evicted_at:
         print("Its files have been evicted. The same request builds them again.")
     for path in written:

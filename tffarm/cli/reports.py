@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from tffarm.linkcheck.report import CheckTarget, Dependency, Finding, LinkCheck, LoadTest
+from tffarm.linkcheck.report import CheckTarget, Dependency, Finding, LinkCheck, LoadTest, ProjectTest
 
 MAX_SYMBOLS = 10
 STYLES = {
@@ -76,6 +76,9 @@ def _facts(report: LinkCheck) -> Iterator[tuple[str, str | Tree]]:
         symbols.append(f"and {more} more (--json lists all)")
     yield "Unresolved", "\n".join(symbols)
     yield "Load test", _load_test(report.load_test)
+    # Where nothing was loaded and no test was asked for, as in `tffarm check`, the row above says it all.
+    if report.test.command or report.test.status != "not-run" or report.load_test.status != "not-run":
+        yield "Test", _test(report.test)
 
 
 def _join(*parts: str | None) -> str:
@@ -107,6 +110,14 @@ def _dependency(dependency: Dependency) -> Text:
 
 
 def _load_test(load_test: LoadTest) -> str:
-    outcome = load_test.status.replace("-", " ") + (f": {load_test.reason}" if load_test.reason else "")
     ops = (f"{op.name} ({', '.join(op.devices) or 'no kernel'})" for op in load_test.ops)
-    return "\n".join(filter(None, [outcome, _join(*ops)]))
+    return "\n".join(filter(None, [_outcome(load_test), _join(*ops)]))
+
+
+def _test(test: ProjectTest) -> str:
+    setting = _join(test.command, test.python and f"Python {test.python}", test.device and f"on {test.device}")
+    return "\n".join(filter(None, [_outcome(test), setting]))
+
+
+def _outcome(test: LoadTest | ProjectTest) -> str:
+    return test.status.replace("-", " ") + (f": {test.reason}" if test.reason else "")

@@ -26,6 +26,7 @@ from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
 from tffarm.linkcheck.report import Finding
 from tffarm.model.kinds import KINDS
+from tffarm.model.request import NO_TESTS
 from tffarm.model.wheels.job import Variant
 from tffarm.model.wheels.libraries import op_libraries, variant_of
 from tffarm.op_loader.runtime import load_variant
@@ -80,6 +81,7 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
         tensorflow = import_module("tensorflow")
     except ImportError as error:
         raise InvalidInputError(f"load_op builds for the TensorFlow of this Python, and found none: {error}") from error
+    request = NO_TESTS | request
     with (
         local_sources(sources) as local,
         packed(local.path, request, partial(_upload_limits, client), lazy_limits=client is None) as archive,

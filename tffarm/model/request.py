@@ -22,10 +22,24 @@ from tffarm.sources.git_addresses import public_address
 Output = Literal["framework", "framework-archive", "archive"]
 _Model = TypeVar("_Model", bound=RequestModel)
 
+NO_TESTS: dict[str, Any] = {"test_command": None, "test_requires": None}
+"""The fields that turn off the tests of a tffarm.toml."""
+
 if TYPE_CHECKING:
     KindName = str
 else:
     KindName = Literal[tuple(dict.fromkeys(kind.requested_as for kind in KINDS.values() if kind.requested_as))]
+
+
+def _one_of_an_axis(value: object) -> object:
+    """Return the only value of a list. The command line builds a longer one as a matrix, with a request for each."""
+    if not isinstance(value, list):
+        return value
+    if not value:
+        raise ValueError("the list is empty; name a value in it, or leave it out")
+    if any(one != value[0] for one in value):
+        raise ValueError("a request builds one target, so name one of this list in it. `tffarm build` builds them all")
+    return value[0]
 
 
 def _cuda(value: object) -> object:
@@ -148,10 +162,10 @@ class FromSource(RequestModel):
 
 class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": "2.19.1"}]}):
     kind: KindName | None = None
-    tensorflow: Word = Field(examples=["2.19.1"])
-    cuda: Annotated[Word | None, BeforeValidator(_cuda)] = None
+    tensorflow: Annotated[Word, BeforeValidator(_one_of_an_axis)] = Field(examples=["2.19.1"])
+    cuda: Annotated[Word | None, BeforeValidator(_cuda), BeforeValidator(_one_of_an_axis)] = None
     distribution: Word | None = None
-    platform: Word = Platform.LINUX_X86_64.value
+    platform: Annotated[Word, BeforeValidator(_one_of_an_axis)] = Platform.LINUX_X86_64.value
     gpu_architectures: Annotated[list[Word], Field(min_length=1, max_length=64)] | None = None
     cuda_compiler: Literal["nvcc", "clang"] = "nvcc"
     sources: InlineSources | None = None

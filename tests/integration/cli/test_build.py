@@ -89,6 +89,20 @@ def test_a_matrix_builds_what_it_can_and_a_dry_run_builds_nothing(farm, project,
     assert farm.run(*matrix, "--dry-run").stdout.count("cached") == 2
 
 
+def test_the_lists_of_a_tffarm_toml_are_a_matrix_without_what_cannot_exist(farm, project, tmp_path):
+    lists = 'tensorflow = ["2.19.1"]\ncuda = ["cpu", "12.4"]\nplatform = ["linux-x86_64", "macos-arm64"]\n'
+    (project / "tffarm.toml").write_text(lists)
+    archive = shutil.make_archive(tmp_path / "ops", "zip", tmp_path, project.name)
+
+    planned = farm.run("build", archive, "--dry-run", "--json")
+    built = farm.run("build", project, "--cuda=cpu", "--platform=linux-x86_64", "-o", tmp_path)
+
+    targets = [(cell["target"]["cuda"], cell["target"]["platform"]) for cell in json.loads(planned.stdout)]
+    assert targets == [(None, "linux-x86_64"), (None, "macos-arm64"), ("12.4", "linux-x86_64")]
+    assert (planned.returncode, "CUDA 12.4 on macos-arm64" in planned.stderr) == (0, True)
+    assert "linux-x86_64 (loaded)" in built.stdout
+
+
 def test_builds_can_be_listed_shown_read_and_cancelled(farm, project):
     build_id = json.loads(farm.run("build", "--json", cwd=project).stdout)["id"]
 

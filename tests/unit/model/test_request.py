@@ -63,3 +63,15 @@ def test_inline_sources_are_texts_by_path():
     assert parse_inline_sources({"files": {"op.c": "int a;"}}).files == {"op.c": "int a;"}
     with pytest.raises(InvalidInputError, match="or sent as an archive"):
         parse_inline_sources({"op.c": "int a;"})
+
+
+def test_a_list_of_one_target_is_that_target_and_a_request_chooses_from_a_longer_one():
+    project = b'tensorflow = ["2.15", "2.19"]\ncuda = ["cpu"]\nplatform = ["macos-arm64", "macos-arm64"]'
+
+    request = parse_request({"tensorflow": "2.19"}, project)
+
+    assert (request.tensorflow, request.cuda, request.platform) == ("2.19", None, "macos-arm64")
+    with pytest.raises(InvalidInputError, match=r"In tffarm\.toml, `tensorflow`: .* name one"):
+        parse_request({}, project)
+    with pytest.raises(InvalidInputError, match="`cuda`: the list is empty"):
+        parse_request({"tensorflow": "2.19", "cuda": []})

@@ -3,14 +3,15 @@
 import os
 import posixpath
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from tffarm.sources.file_names import LIBRARY_FILE, PROJECT_FILE
+from tffarm.client.packing.project_file import folder_fields
+from tffarm.sources.file_names import LIBRARY_FILE
 
 _NON_INPUT_FIELDS = ("name", "exclude")
+_PACKAGE_FILES = ("setup.py", "pyproject.toml")
 _SUPPLIED_LIBRARIES = ("tensorflow_framework", "tensorflow_cc", "omp", "gomp")
 _SEPARATORS = re.compile(r"""[\s,="'()@]+""")
 _SHELL_SEPARATORS = re.compile(r"""[\s;&|<>="'()]+""")
@@ -27,9 +28,12 @@ class Mentions:
     """
 
     def __init__(self, top: Path, request: Mapping[str, object], files: Iterable[Path]) -> None:
-        fields = {**_project_fields(top), **request}
+        fields = {**folder_fields(top), **request}
         self.is_bazel = fields.get("kind") == "bazel"
         self.has_command = bool(fields.get("command"))
+        wants_wheel = fields.get("wheel") not in (None, False)
+        self.is_package = wants_wheel and any((top / name).is_file() for name in _PACKAGE_FILES)
+        """Whether the project's own backend may build a wheel of it."""
         self.paths: set[Path] = set()
         """The files and folders that a word may be the path of."""
         self.targets: set[Path] = set()
@@ -48,10 +52,10 @@ class Mentions:
             self.add_words(text)
             for response_file in re.findall(r"(?:@|-optf[ =]|--options-file[ =])([^\s,]+)", text):
                 self.add_words(read_text(top / response_file))
-        # A library or an object that a command names is as likely to be its output.
-        self.paths.update(
-            path for path in self._scripts(fields.get("command")) if not LIBRARY_FILE.fullmatch(path.name)
-        )
+        named = {path for field in ("command", "test_command") for path in self._scripts(fields.get(field))}
+        self.command_libraries = {path for path in named if LIBRARY_FILE.fullmatch(path.name)}
+        """The libraries and objects that a command names, which are as likely to be outputs as inputs."""
+        self.paths.update(named - self.command_libraries)
         patches = fields.get("patches")
         self.paths.update(self._path(one) for one in (patches if isinstance(patches, list) else []) if _is_path(one))
         if self.is_bazel:
@@ -100,13 +104,6 @@ def read_text(file: Path) -> str:
 
 def _is_path(word: object) -> bool:
     return isinstance(word, str) and bool(word) and "\0" not in word
-
-
-def _project_fields(top: Path) -> dict[str, object]:
-    try:
-        return tomllib.loads((top / PROJECT_FILE).read_bytes().decode("utf-8-sig"))
-    except (OSError, ValueError):
-        return {}
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Deciding which shared libraries and earlier outputs in a folder are inputs of the next build."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cache
@@ -11,6 +12,9 @@ from tffarm.client.packing.mentions import Mentions, read_text
 from tffarm.errors import InvalidInputError
 from tffarm.model.names import is_target_folder
 from tffarm.sources.file_names import SHARED_LIBRARY
+
+_WHEEL_OF_A_TARGET = re.compile(r"[^-]+-[^-]+\+([^-]*\.)?tf\d[^-]*-.+\.whl")
+"""The file name of a project's own wheel from a farm, whose local version names its TensorFlow."""
 
 
 class Prebuilt:
@@ -33,7 +37,8 @@ class Prebuilt:
     def is_output(self, path: Path) -> bool:
         is_library = bool(SHARED_LIBRARY.fullmatch(path.name))
         folders = [self._top.name, *path.relative_to(self._top).parent.parts] if self._top in path.parents else []
-        return bool(self._record(path) or (is_library and any(map(is_target_folder, folders))))
+        is_in_target_folder = is_library and any(map(is_target_folder, folders))
+        return bool(self._record(path) or is_in_target_folder or _WHEEL_OF_A_TARGET.fullmatch(path.name))
 
     def unused(self, files: Collection[Path], included: Collection[Path]) -> set[Path]:
         """Return the files to leave out. `included` are those that a negated pattern in a .tffarmignore includes."""
@@ -43,10 +48,14 @@ class Prebuilt:
             if SHARED_LIBRARY.fullmatch(path.name) or path.name.endswith(".whl") or self.is_output(path)
         }
         mentioned = {path.parent.resolve() / path.name for path in self._mentions.paths if candidates}
-        used = {path for path in candidates if path in mentioned or (path in included and not self.is_output(path))}
+        wanted = {*included, *self._mentions.command_libraries}
+        used = {path for path in candidates if path in mentioned or (path in wanted and not self.is_output(path))}
         if self._mentions.has_command:
             # Its build files may link any library, by rules that only they know.
             return {path for path in candidates - used if self.is_output(path)}
+        if self._mentions.is_package:
+            # Its backend may link or ship any library. A wheel is what that backend made earlier.
+            return {path for path in candidates - used if self.is_output(path) or path.suffix == ".whl"}
         if self._mentions.is_bazel:
             return {path for path in candidates - used if self.is_output(path) or self._is_named_as_a_target(path)}
 
