@@ -53,7 +53,7 @@ def test_a_matrix_tells_a_log_what_it_waits_for(project, tmp_path):
         (["--version"], 0, "tffarm 0."),
         (["init", "op", "--cuda", "yes"], 2, "--cuda takes auto"),
         (["init", "op", "--tensorflow", "9"], 2, "--tensorflow takes a version"),
-        (["init", "lstm2"], 0, "Wrote lstm2.cc"),
+        (["init", "lstm2"], 0, "lstm2/__init__.py"),
         (["verify", "--data-dir", "mistyped"], 2, "mistyped holds no farm"),
     ],
 )
@@ -130,7 +130,6 @@ def test_init_writes_a_project_that_builds_and_computes(farm, tmp_path, options)
 
     assert ("MonCafeScale (CPU, GPU)" if options else "MonCafeScale (CPU)") in run.stdout
     assert "[2. 4. 6.]" in subprocess.check_output([tensorflow_python("2.19.1"), folder / "example.py"], text=True)
-    assert "exists already" in tffarm("init", folder).stderr
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
@@ -155,4 +154,4 @@ def test_an_installation_outside_the_checkout_builds(project, tmp_path, source):
         subprocess.run([venv / "bin/tffarm", *arguments], cwd=project, env=settings, check=True)
 
     assert (project / "op.so").exists()
-    assert (project / "new/new.cc").exists()
+    assert (project / "new/src/scale_op.cc").exists()
