@@ -19,11 +19,12 @@ from tffarm.results import Build
 from tffarm.settings import Settings
 from tffarm.targets.cuda import CudaImage
 from tffarm.targets.downloads import DownloadError, read_location
-from tffarm.targets.environments import BUILD_REQUIREMENTS, Environment, EnvironmentSpec, resolve_environment
+from tffarm.targets.environments import Environment, EnvironmentSpec
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import get_or_fetch
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Releases
+from tffarm.targets.resolution import resolve_environment
 from tffarm.targets.source_releases import source_location
 
 
@@ -56,13 +57,11 @@ class FarmCatalog:
 
     def environment(self, spec: EnvironmentSpec) -> Environment:
         """The first answer is kept for ever, so that a target has one environment and builds keep their keys."""
-        tensorflow, python, requirements = spec.tensorflow, spec.python, (*BUILD_REQUIREMENTS, *spec.requirements)
-        solve = partial(self.solve, platform=Platform.LINUX_X86_64, glibc="2.28")
 
         def fetch() -> Environment:
-            return resolve_environment(self._index, solve, tensorflow, python, requirements)
+            return resolve_environment(self._index, partial(self.solve, glibc="2.28"), spec)
 
-        key = f"environment {tensorflow.sha256} {python} {sorted(requirements)}"
+        key = f"environment {spec.tensorflow.sha256} {spec.python} {sorted(spec.requirements)} {sorted(spec.newest)}"
         return get_or_fetch(self._cache, key, Environment, fetch, max_age=None)
 
     def source_digest(self, version: str) -> str:

@@ -18,6 +18,7 @@ from urllib.parse import unquote, urlsplit
 from zipfile import BadZipFile, ZipFile
 
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
 
 from tffarm.disk.digests import digest_of
 from tffarm.disk.tools import Progress, Tools
@@ -50,6 +51,15 @@ class PublishedWheel:
     uploaded: datetime | None
 
 
+@dataclass(frozen=True)
+class Project:
+    """What the index lists under one name. For an unknown name, that is nothing."""
+
+    wheels: list[PublishedWheel]
+    source_versions: set[Version]
+    first_uploaded: datetime | None
+
+
 class Index:
     """A client of a simple index (PEP 503). It imports its HTTP libraries lazily, since most lookups are cache hits.
 
@@ -63,16 +73,20 @@ class Index:
         self._links: dict[str, _Link] = {}
 
     def wheels(self, distribution: str) -> list[ListedWheel]:
-        return [published.wheel for published in self.published(distribution)]
+        return [published.wheel for published in self.project(distribution).wheels]
 
-    def published(self, distribution: str) -> list[PublishedWheel]:
-        wheels = []
-        for file in self._files(distribution):
+    def project(self, distribution: str) -> Project:
+        files, wheels, source_versions = self._files(distribution), [], set()
+        for file in files:
             wheel = _as_wheel(distribution, file)
             if wheel:
                 self._links[wheel.filename] = _Link(file.url, wheel.sha256)
                 wheels.append(PublishedWheel(wheel, file.requires_python, file.upload_time))
-        return wheels
+            elif file.package_type == "sdist":
+                with suppress(InvalidVersion):
+                    source_versions.add(Version(file.version or ""))
+        first_uploaded = min((file.upload_time for file in files if file.upload_time), default=None)
+        return Project(wheels, source_versions, first_uploaded)
 
     def identify(self, listed: ListedWheel) -> Wheel:
         """Return the wheel with its SHA-256, downloading it if the index lists none."""

@@ -1,48 +1,32 @@
-"""Installing a Python environment in the tools folder, and giving a sandbox a virtual environment on top of it.
+"""Installing a Python environment in the tools folder, and giving a sandbox a virtual environment of links to it.
 
-The worker only unpacks wheels. It never runs the environment's Python, or any code of its packages.
+Each wheel is one entry of the tools folder, which all environments of that Python share.
 """
 
-import posixpath
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
-from zipfile import BadZipFile
-
-import installer
-from installer.destinations import SchemeDictionaryDestination
-from installer.exceptions import InstallerError
-from installer.sources import WheelContentElement, WheelFile
 
 from tffarm.disk.tar import Link
 from tffarm.results import FailureKind
-from tffarm.targets.environments import Environment
+from tffarm.targets.environments import Environment, is_tensorflow
 from tffarm.targets.wheel import Wheel
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.toolchain.bytecode import BytecodeCompiler
+from tffarm_worker.toolchain.emulator import Emulator, prepare_emulator
+from tffarm_worker.toolchain.wheel_links import wheel_links
+from tffarm_worker.toolchain.wheels import SHEBANG, InstalledWheel, install_wheel, site_packages
 
 _FOLDER = "python"
-_SITE = "site-packages"
-_ANY_PYTHON = "python"
-# A sandbox cannot write beside the sources, so without this each `import tensorflow` would compile them all again.
-_COMPILE_WHAT_IS_IMPORTED = """\
-import importlib, importlib.util, os, py_compile, site, sys
-folder = sys.argv[1]
-site.addsitedir(folder)
-for name in ("tensorflow", "setuptools"):
-    try:
-        importlib.import_module(name)
-    except Exception as error:
-        print("warning: import %s fails: %r" % (name, error), file=sys.stderr)
-for module in list(sys.modules.values()):
-    source = object.__getattribute__(module, "__dict__").get("__file__") if isinstance(module, type(sys)) else None
-    if source and source.startswith(folder + "/") and source.endswith(".py"):
-        name = os.path.relpath(importlib.util.cache_from_source(source), folder)
-        if py_compile.compile(source, "bytecode/" + name):
-            print(name)
-"""
+_WHEELS_AT_ONCE = 4
+_MAX_ENVIRONMENT_BYTES = 20 << 30
+_MAX_SCRIPT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +36,8 @@ class InstalledPython:
     version: str
     prefix: Path
     """The interpreter's conda prefix."""
-    wheels: Path
-    """The folder with `site-packages` and the wheels' `bin`."""
+    wheels: Sequence[InstalledWheel]
+    emulator: Emulator | None
 
     @property
     def program(self) -> Path:
@@ -66,21 +50,14 @@ class InstalledPython:
 
 
 def install_python(tools: BuildTools, sandboxes: Sandboxes, environment: Environment) -> InstalledPython:
+    version, emulation = environment.python, environment.emulation
     prefix = tools.packages(environment.interpreter)
     tools.journal.note_input(environment.label, environment.digest)
-
-    def installed(folder: Path) -> InstalledPython:
-        return InstalledPython(version=environment.python, prefix=prefix, wheels=folder)
-
-    def make(folder: Path) -> None:
-        tools.journal.progress(f"Installing {len(environment.wheels)} wheels for Python {environment.python}")
-        for wheel in environment.wheels:
-            _install_wheel(tools, wheel, folder)
-        _restore_old_paths(folder / _SITE / "tensorflow")
-        _add_bytecode(tools, sandboxes, installed(folder))
-
-    name = f"environments/{environment.label}"
-    return installed(tools.folder.ensure(name, make, tools.journal.progress, evictable=True))
+    native = tools.packages(emulation.native_interpreter) if emulation else prefix
+    with BytecodeCompiler(tools, sandboxes, native / f"bin/python{version}", version) as compiler:
+        wheels = _install_wheels(tools, compiler, environment)
+    emulator = prepare_emulator(tools, emulation.platform) if emulation else None
+    return InstalledPython(version=version, prefix=prefix, wheels=wheels, emulator=emulator)
 
 
 def make_virtual_environment(
@@ -88,74 +65,66 @@ def make_virtual_environment(
 ) -> PurePosixPath:
     """Make a virtual environment that the sandbox can install into, and return its `bin`.
 
-    It links to the shared packages, and can also import those of the conda `prefixes`.
+    It links to the shared packages, and can also import those of the conda `prefixes`. If it is for another processor,
+    its programs start the emulator themselves.
     """
-    site, program = f"lib/python{python.version}/{_SITE}", tools.path(python.program)
+    site, program = site_packages(python.version), tools.path(python.program)
     own_bin = shell.work / _FOLDER / "bin"
-    others = [tools.path(prefix / site) for prefix in (python.prefix, *prefixes)]
-    files: dict[str, str | Link] = {
-        "pyvenv.cfg": f"home = {program.parent}\ninclude-system-site-packages = false\n",
-        f"{site}/conda.pth": "".join(f"{folder}\n" for folder in others),
-    }
-    files |= {f"{site}/{path.name}": Link(tools.path(path)) for path in (python.wheels / _SITE).iterdir()}
-    for path in (python.wheels / "bin").iterdir():
-        first_line, _, rest = path.read_text("utf-8", "replace").partition("\n")
-        is_script = first_line == f"#!{_ANY_PYTHON}"
-        files[f"bin/{path.name}"] = f"#!{own_bin}/python\n{rest}" if is_script else Link(tools.path(path))
-    files |= {f"bin/python{ending}": Link(program) for ending in ("", "3", python.version)}
-    configure = f'#!/bin/sh\nexec "{program}-config" "$@"\n'
-    files |= {f"bin/python{ending}-config": configure for ending in ("", "3", python.version)}
+    files: dict[str, str | Link] = {}
+    for name, path in wheel_links(python.wheels, site).items():
+        script = _script_body(path) if name.startswith("bin/") else None
+        files[name] = Link(tools.path(path)) if script is None else f"#!{own_bin}/python\n{script}"
+    files["pyvenv.cfg"] = f"home = {program.parent}\ninclude-system-site-packages = false\n"
+    files[f"{site}/conda.pth"] = "".join(f"{tools.path(prefix / site)}\n" for prefix in (python.prefix, *prefixes))
+    for name in ("python", "python3", f"python{python.version}"):
+        files[f"bin/{name}"] = _launcher(tools, python, own_bin / name)
+        files[f"bin/{name}-config"] = f'#!/bin/sh\nexec "{program}-config" "$@"\n'
     shell.copy_into(files, _FOLDER)
     return own_bin
 
 
-class _WheelWithoutBytecode(WheelFile):
-    """A wheel without the stray bytecode that some have, of which `installer` would warn."""
+def _install_wheels(tools: BuildTools, compiler: BytecodeCompiler, environment: Environment) -> list[InstalledWheel]:
+    python, progress = environment.python, tools.journal.progress
 
-    def get_contents(self) -> Iterator[WheelContentElement]:
-        return (element for element in super().get_contents() if "__pycache__" not in element[0][0])
+    def make(wheel: Wheel, folder: Path) -> None:
+        file = folder / wheel.filename
+        tools.index.download(wheel, file, progress)
+        installed = install_wheel(file, folder, python)
+        file.unlink()
+        compiler.compile(installed.prefix / site_packages(python), wheel.label)
 
+    def install(wheel: Wheel) -> InstalledWheel:
+        name = f"python-{python}/{wheel.label}"
+        return InstalledWheel.read(tools.folder.ensure(name, partial(make, wheel), progress, evictable=True))
 
-def _install_wheel(tools: BuildTools, wheel: Wheel, folder: Path) -> None:
-    schemes = {"purelib": _SITE, "platlib": _SITE, "scripts": "bin", "headers": "include", "data": "data"}
-    destination = SchemeDictionaryDestination(
-        {scheme: str(folder / name) for scheme, name in schemes.items()},
-        interpreter=_ANY_PYTHON,
-        script_kind="posix",
-        # Old releases and their dependencies share files, as pip lets them.
-        overwrite_existing=True,
-    )
-    file = folder / wheel.filename
-    tools.index.download(wheel, file, tools.journal.progress)
+    # TensorFlow takes longest, so it starts first.
+    ordered = sorted(environment.wheels, key=lambda wheel: not is_tensorflow(wheel.distribution))
+    installed: dict[Wheel, InstalledWheel] = {}
+    pool = ThreadPoolExecutor(_WHEELS_AT_ONCE)
     try:
-        with _WheelWithoutBytecode.open(file) as source:
-            installer.install(source, destination, {"INSTALLER": b"tffarm\n"})
-    except (InstallerError, BadZipFile, ValueError) as error:
-        raise failed(FailureKind.DEPENDENCY, f"{wheel.filename} cannot be installed: {error}") from error
-    file.unlink()
+        for wheel, one in zip(ordered, pool.map(install, ordered), strict=True):
+            installed[wheel] = one
+            if sum(each.manifest.size for each in installed.values()) > _MAX_ENVIRONMENT_BYTES:
+                limit = f"{_MAX_ENVIRONMENT_BYTES:,} bytes"
+                raise failed(FailureKind.DEPENDENCY, f"The wheels of the Python environment pass the limit of {limit}.")
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [installed[wheel] for wheel in environment.wheels]
 
 
-def _restore_old_paths(package: Path) -> None:
-    """Make the two paths that old build files look for before they go on, and that newer wheels lack."""
-    if (package / "include").is_dir():
-        (package / "include/external/nsync/public").mkdir(parents=True, exist_ok=True)
-    plain = package / "libtensorflow_framework.so"
-    versioned = next(package.glob(f"{plain.name}.?"), None)
-    if versioned and not plain.exists():
-        plain.symlink_to(versioned.name)
+def _script_body(path: Path) -> str | None:
+    """Return a Python script without its first line, or None for any other program."""
+    with path.open("rb") as file:
+        if file.read(len(SHEBANG)) != SHEBANG or path.stat().st_size > _MAX_SCRIPT_BYTES:
+            return None
+        return file.read().decode(errors="replace")
 
 
-def _add_bytecode(tools: BuildTools, sandboxes: Sandboxes, python: InstalledPython) -> None:
-    site = python.wheels / _SITE
-    settings = [f"LD_LIBRARY_PATH={tools.path(tools.packages('cpu/root'))}/lib", "TF_CPP_MIN_LOG_LEVEL=3"]
-    command = [str(tools.path(python.program)), "-IB", "-W", "ignore", "-", str(tools.path(site))]
-    with sandboxes.shell() as shell:
-        # With this variable, every import would compare a digest of the source and not its time.
-        argv = ["env", "-u", "SOURCE_DATE_EPOCH", *settings, *command]
-        listed = shell.read(argv, stdin=_COMPILE_WHAT_IS_IMPORTED.encode()).decode(errors="replace").splitlines()
-        names = [name for name in map(posixpath.normpath, listed) if _is_bytecode_inside(name)]
-        shell.copy_out({f"bytecode/{name}": site / name for name in names})
-
-
-def _is_bytecode_inside(name: str) -> bool:
-    return name.endswith(".pyc") and not name.startswith(("/", ".."))
+def _launcher(tools: BuildTools, python: InstalledPython, own_path: PurePosixPath) -> str | Link:
+    program = tools.path(python.program)
+    if not python.emulator:
+        return Link(program)
+    # Python takes `sys.executable` from argv[0], so its subprocesses come through here too.
+    emulator = shlex.join([*python.emulator.command, "-0", str(own_path)])
+    libraries = f'"LD_LIBRARY_PATH={tools.path(python.prefix)}/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+    return f'#!/bin/sh\nexec {emulator} -E {libraries} "{program}" "$@"\n'

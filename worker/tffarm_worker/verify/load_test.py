@@ -19,6 +19,7 @@ from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
 from tffarm_worker.toolchain.driver.linker import plain_link_command
+from tffarm_worker.toolchain.emulator import prepare_emulator
 from tffarm_worker.verify.probe import Trials, failed_load, read_trials
 from tffarm_worker.verify.sanitizers import ASAN_OPTIONS
 
@@ -53,9 +54,8 @@ class LoadTester:
         if platform.system is MACOS:
             return
         if traits.emulator:
-            qemu = tools.path(tools.packages("cpu/qemu"))
-            self._sysroot = qemu / traits.triple / "sysroot"
-            self._emulator = [str(qemu / "bin" / traits.emulator), "-L", str(self._sysroot)]
+            emulator = prepare_emulator(tools, platform)
+            self._sysroot, self._emulator = emulator.sysroot, emulator.command
             cxx_runtime = next(prepare_target_libraries(tools, platform).glob("lib/gcc/*/*/libstdc++.so.6")).parent
         else:
             root = tools.packages("cpu/root")
