@@ -1,6 +1,5 @@
 """From the body of a request to a queued or shared build."""
 
-import hashlib
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
@@ -127,13 +126,6 @@ def _new_tree(farm: Farm) -> SourceTree:
     return SourceTree(TreeLimits(unpacked_bytes=farm.settings.max_unpacked_size, files=farm.settings.max_files))
 
 
-def _sources(tree: SourceTree) -> Sources:
-    digest = hashlib.sha256()
-    for chunk in tree.tar_chunks():
-        digest.update(chunk)
-    return Sources(tree, digest.hexdigest())
-
-
 def _plan(farm: Farm, catalog: Catalog, raw: RawRequest, tree: SourceTree) -> tuple[PlannedRequest, Record]:
     fields = dict(raw.fields)
     inline = fields.pop("sources", None)
@@ -152,7 +144,7 @@ def _plan(farm: Farm, catalog: Catalog, raw: RawRequest, tree: SourceTree) -> tu
         request = patch_and_parse(fields, tree, farm.settings.max_text_size)
         warnings += files_left_out(omissions, request, tree)
         to_plan = with_tensorflow_patches(request, tree)
-        planned = plan_build(catalog, to_plan, _sources(tree))
+        planned = plan_build(catalog, to_plan, Sources(tree, tree.digest()))
     except InvalidInputError as error:
         # A file that was not sent, or not read, is often the cause.
         raise type(error)(" ".join([str(error), *(f"{one.message} {one.fix}" for one in warnings)])) from error

@@ -114,18 +114,16 @@ def build(
         requests = [fields | local.fields | target for target in expanded.targets]
         if compile_commands and not dry_run:
             write_for_editor(client, requests[0], sources, folder, output, as_json=as_json)
+        requests = [one | wheel_fields for one in requests]
         if wheel_fields and not dry_run:
             from tffarm.cli.wheels import build_wheels
 
-            raise typer.Exit(
-                build_wheels(client, requests, sources, output, wheel_name, wheel_version, as_json=as_json)
-            )
+            raise typer.Exit(build_wheels(client, requests, sources, output, as_json=as_json))
         if dry_run or len(requests) > 1:
             from tffarm.cli import matrix
 
             if dry_run:
-                planned = [one | wheel_fields for one in requests]
-                raise typer.Exit(matrix.dry_run(client, planned, sources, as_json=as_json))
+                raise typer.Exit(matrix.dry_run(client, requests, sources, as_json=as_json))
             raise typer.Exit(matrix.build(client, requests, sources, output, as_json=as_json))
         result = follow(client, client.submit(requests[0], sources))
         written = write(client, downloads_of(result, output))

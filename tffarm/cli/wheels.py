@@ -14,19 +14,10 @@ from tffarm.results import State
 
 
 def build_wheels(
-    client: Client,
-    requests: Sequence[matrix.Request],
-    sources: IO[bytes],
-    output: Path,
-    name: str | None,
-    version: str | None,
-    *,
-    as_json: bool,
+    client: Client, requests: Sequence[matrix.Request], sources: IO[bytes], output: Path, *, as_json: bool
 ) -> int:
-    """Build every request, pack and download a wheel for each platform, and return the exit status."""
-    distributions = {request.get("distribution") for request in requests}
-    required = distributions.pop() if len(distributions) == 1 else None
-    options = WheelOptions.parse({"name": name, "version": version, "distribution": required})
+    """Build the requests, which all have the same `wheel`, publish and download the wheels, and return the status."""
+    options = WheelOptions.parse(requests[0]["wheel"])
     if len(requests) > 1:
         builds, refusals = matrix.build_all(client, requests, sources)
     else:
@@ -34,10 +25,12 @@ def build_wheels(
 
     # A version is published once, so it must not go out with a target missing.
     all_built = not refusals and all(build.state == State.SUCCEEDED for build in builds)
-    wheels = client.wheels(builds, **options.model_dump()) if all_built else []
+    # The build of a package has applied the options itself.
+    is_packed = any(build.kind == "package" for build in builds)
+    wheels = client.wheels(builds, **{} if is_packed else options.model_dump()) if all_built else []
     written = write(client, [file for wheel in wheels for file in downloads_of(wheel, output)])
     if not all_built:
-        print("No wheel was packed, since not every target was built.", file=sys.stderr)
+        print("No wheel was packed, since not every target succeeded.", file=sys.stderr)
     if as_json:
         matrix.print_json([*builds, *wheels], refusals)
     else:

@@ -209,7 +209,12 @@ def _fetch(farm: "Client", build: Build, request: dict[str, Any]) -> _Result:
         raise OpBuildError(build)
     if not op_libraries(build):
         raise InvalidInputError(f"Nothing that build {build.id} made uses TensorFlow, so it has no op to load.")
-    result = _Result(request=request, build_id=build.id, variant=variant_of(build), warnings=_warnings_of(build))
+    result = _Result(
+        request=request,
+        build_id=build.id,
+        variant=variant_of(build.target, build.artifacts),
+        warnings=_warnings_of(build),
+    )
 
     def download(folder: Path) -> None:
         for artifact in build.artifacts:

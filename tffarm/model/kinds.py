@@ -9,6 +9,9 @@ from dataclasses import dataclass
 SOURCE_QUEUE = "tffarm.from-source"
 """The queue of builds that take hours. Workers run them apart from the others, so that no op waits behind one."""
 
+TEST_REVISION = 1
+"""Part of the cache key of a build with tests. Raise it with any change that can alter their outcome."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
@@ -18,7 +21,7 @@ class Kind:
     revision: int
     """Part of the cache key. Raise it with any change that can alter this kind's artifacts or their load test."""
     requested_as: str | None
-    """The value of a request's `kind` that asks for it, or None if it has a route of its own."""
+    """The value of a request's `kind` that asks for it, or None if it is asked for in another way."""
     implied_by: str | None = None
     """A request field that selects this kind, also in a request that has no `kind`."""
     fields: tuple[str, ...] = ()
@@ -27,6 +30,11 @@ class Kind:
     """The queue of its builds, or None for the queue of their platform."""
     is_evicted_last: bool = False
     """Whether its builds are evicted only after all others, and never just to make room on a disk."""
+
+    @property
+    def makes_libraries(self) -> bool:
+        """Whether it builds a project's libraries, which can then be tested and packed."""
+        return "wheel" in self.fields
 
     @property
     def module(self) -> str:
@@ -63,6 +71,7 @@ _ROWS = (
     ),
     Kind(name="compile-commands", revision=1, requested_as="compile-commands", fields=_OF_AN_OP),
     Kind(name="warm", revision=2, requested_as="warm", fields=("gpu_architectures",)),
+    Kind(name="package", revision=1, requested_as=None),
     Kind(name="wheel", revision=3, requested_as=None, is_evicted_last=True),
 )
 

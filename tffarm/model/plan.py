@@ -2,17 +2,21 @@
 
 import hashlib
 import json
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, SerializeAsAny
 from pydantic.main import IncEx
 
 from tffarm.linkcheck import report
 from tffarm.linkcheck.report import Finding, LinkCheck
-from tffarm.model.kinds import KINDS, Kind
+from tffarm.model.kinds import KINDS, TEST_REVISION, Kind
+from tffarm.model.wheel_request import WheelOptions
 from tffarm.platforms import MACOS, Platform
 from tffarm.results import Target
 from tffarm.sources.file_names import Language
+from tffarm.sources.project_tests import is_test_file
+from tffarm.sources.tree import SourceTree
+from tffarm.targets.environments import Environment, EnvironmentSpec
 from tffarm.targets.origins import Origin, blobs_of
 from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
 
@@ -92,6 +96,27 @@ class Job(BaseModel, frozen=True, extra="forbid"):
         """The digests of the blobs that the recipe reads, apart from the plan's sources and TensorFlow."""
         return []
 
+    def as_stage(self) -> Self:
+        """Return the job as it runs for a build that goes on from its result, to test it or to pack it."""
+        return self
+
+    def test_files(self, tree: SourceTree) -> list[str]:
+        """Return the files that a stage goes without, so that a change to them does not change its key."""
+        return list(filter(is_test_file, tree.files()))
+
+
+class ProjectTestPlan(BaseModel, frozen=True, extra="forbid"):
+    """A project's own tests, which run on the result of the same plan without them."""
+
+    revision: int = TEST_REVISION
+    command: str
+    spec: EnvironmentSpec | None
+    """What `environment` was resolved from. A wheel's dependencies are added to it once they are known."""
+    environment: Environment | None
+    """None where no worker can run the platform's code."""
+    loader: WheelOptions | None
+    """Describes the loader wheel to install, if one was asked for."""
+
 
 class Plan(BaseModel, frozen=True, extra="forbid"):
     """One build: its target, its inputs and its job."""
@@ -107,6 +132,7 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     toolchain: dict[str, str]
     """The digest of each pinned set that the build may use, by name."""
     job: SerializeAsAny[Job]
+    test: ProjectTestPlan | None = Field(default=None, exclude_if=lambda test: test is None)
     revision: int = Field(default_factory=lambda fields: KINDS[fields["job"].kind].revision)
     """The revision of the job's kind."""
     checker: int = Field(default_factory=lambda: report.REVISION)

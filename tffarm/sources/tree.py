@@ -1,5 +1,6 @@
 """A tree of submitted files. It keeps only paths, contents and internal links, so equal trees give equal tars."""
 
+import hashlib
 import io
 import posixpath
 import re
@@ -153,6 +154,9 @@ class SourceTree:
         assert isinstance(entry, _File)
         return self._read_at(entry.offset, min(entry.size, max_bytes))
 
+    def digest_of(self, path: str) -> str:
+        return hashlib.sha256(self.read(path)).hexdigest()
+
     def size_of(self, path: str) -> int:
         entry = self._entries[self.resolve(path)]
         assert isinstance(entry, _File)
@@ -193,6 +197,13 @@ class SourceTree:
     def tar_chunks(self) -> Iterator[bytes]:
         """Yield the tree as a reproducible tar. Every file is executable, since a zip may not record modes."""
         return tar_chunks(Member(path, self._content(entry), 0o755) for path, entry in sorted(self._entries.items()))
+
+    def digest(self) -> str:
+        """Return the SHA-256 of the tree's tar, under which it is stored."""
+        digest = hashlib.sha256()
+        for chunk in self.tar_chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
 
     def _content(self, entry: _File | _Link) -> Content:
         if isinstance(entry, _Link):

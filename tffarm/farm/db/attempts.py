@@ -35,6 +35,14 @@ class Report:
     warnings: Sequence[Finding]
     provenance: Provenance
 
+    @property
+    def columns(self) -> dict[str, object]:
+        return {
+            "steps": [step.model_dump(mode="json") for step in self.steps],
+            "warnings": [warning.model_dump(mode="json") for warning in self.warnings],
+            "provenance": self.provenance.model_dump(mode="json"),
+        }
+
 
 @dataclass(frozen=True)
 class StoredArtifact:
@@ -72,32 +80,14 @@ class Attempt:
             return self._write(session, report, lease_expires_at=shared_time(session) + self.lease)
 
     def succeed(self, report: Report, artifacts: Sequence[StoredArtifact]) -> bool:
-        attachments = [
-            {"name": one.name, "sha256": one.blob.sha256, "size": one.blob.size}
-            for one in artifacts
-            if not one.link_check
-        ]
         with self.database.begin() as session:
-            if not self._write(
-                session, report, seconds=self.seconds, attachments=attachments or None, **_ended(State.SUCCEEDED)
-            ):
+            if not self._write(session, report, seconds=self.seconds, **_ended(State.SUCCEEDED)):
                 return False
+            build = session.get_one(BuildRow, self.build_id)
             # A farm with a newer link checker may have come to share the build since it was claimed.
-            if session.get_one(BuildRow, self.build_id).checker > CHECKER_REVISION:
+            if build.checker > CHECKER_REVISION:
                 raise OtherVersionError
-            ledger.add_uses(session, self.build_id, [artifact.blob.sha256 for artifact in artifacts])
-            session.add_all(
-                ArtifactRow(
-                    build_id=self.build_id,
-                    name=artifact.name,
-                    position=position,
-                    sha256=artifact.blob.sha256,
-                    size=artifact.blob.size,
-                    link_check=artifact.link_check.model_dump(mode="json"),
-                )
-                for position, artifact in enumerate(artifacts)
-                if artifact.link_check
-            )
+            add_outputs(session, build, artifacts)
             return True
 
     def fail(self, report: Report, failure: Failure) -> bool:
@@ -126,19 +116,31 @@ class Attempt:
 
     def _write(self, session: Session, report: Report, **values: object) -> bool:
         written = session.scalar(
-            update(BuildRow)
-            .where(*self._current())
-            .values(
-                steps=[step.model_dump(mode="json") for step in report.steps],
-                warnings=[warning.model_dump(mode="json") for warning in report.warnings],
-                provenance=report.provenance.model_dump(mode="json"),
-                **values,
-            )
-            .returning(BuildRow.id)
+            update(BuildRow).where(*self._current()).values(**report.columns, **values).returning(BuildRow.id)
         )
         if written and report.log:
             session.add(LogChunkRow(build_id=self.build_id, text=report.log))
         return written is not None
+
+
+def add_outputs(session: Session, build: BuildRow, outputs: Sequence[StoredArtifact]) -> None:
+    """Record the artifacts and the attachments of a build that has succeeded."""
+    ledger.add_uses(session, build.id, [output.blob.sha256 for output in outputs])
+    build.attachments = [
+        {"name": one.name, "sha256": one.blob.sha256, "size": one.blob.size} for one in outputs if not one.link_check
+    ] or None
+    session.add_all(
+        ArtifactRow(
+            build_id=build.id,
+            name=output.name,
+            position=position,
+            sha256=output.blob.sha256,
+            size=output.blob.size,
+            link_check=output.link_check.model_dump(mode="json"),
+        )
+        for position, output in enumerate(outputs)
+        if output.link_check
+    )
 
 
 def claim_next(database: Database, queues: Sequence[str], worker: str, lease: timedelta) -> Attempt | None:

@@ -86,25 +86,8 @@ def submit(
     max_queued: int | None = None,
 ) -> Submission:
     """Queue a build of this plan, whose sources are stored, or share the one that somebody has just queued."""
-    build_id = uuid4().hex[:16]
-    build = BuildRow(
-        id=build_id,
-        key=plan.key,
-        checker=plan.checker,
-        state=State.QUEUED,
-        queue=plan.queue,
-        submitter=submitter,
-        kind=plan.job.kind,
-        tensorflow=plan.target.tensorflow,
-        platform=plan.target.platform,
-        cuda=plan.target.cuda,
-        sources=plan.sources,
-        target=plan.target.model_dump(mode="json"),
-        plan=plan.model_dump(mode="json"),
-        request=request,
-        wheel_version=version_to_take(database, plan),
-        warnings=[],
-    )
+    build = new_build(plan, submitter)
+    build_id, build.request, build.wheel_version = build.id, request, version_to_take(database, plan)
     try:
         with database.begin() as session:
             session.add(build)
@@ -120,6 +103,26 @@ def submit(
         return shared or submit(database, plan, submitter, warnings, request, max_queued=max_queued)
     logger.info("Queued by %s, for %s.", submitter, plan.target, extra={"build_id": build_id})
     return submission
+
+
+def new_build(plan: Plan, submitter: str) -> BuildRow:
+    """Return the row of a queued build, which is in no session yet."""
+    return BuildRow(
+        id=uuid4().hex[:16],
+        key=plan.key,
+        checker=plan.checker,
+        state=State.QUEUED,
+        queue=plan.queue,
+        submitter=submitter,
+        kind=plan.job.kind,
+        tensorflow=plan.target.tensorflow,
+        platform=plan.target.platform,
+        cuda=plan.target.cuda,
+        sources=plan.sources,
+        target=plan.target.model_dump(mode="json"),
+        plan=plan.model_dump(mode="json"),
+        warnings=[],
+    )
 
 
 def require_room(database: Database, submitter: str, max_queued: int) -> None:

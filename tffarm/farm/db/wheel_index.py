@@ -1,7 +1,5 @@
 """The wheels that a farm has packed. Each is a build of kind `wheel`."""
 
-from packaging.utils import canonicalize_version
-from packaging.version import Version
 from sqlalchemy import select
 
 from tffarm.farm.db.database import Database
@@ -59,8 +57,8 @@ def version_to_take(database: Database, plan: Plan) -> str | None:
     earlier = [
         wheel.job
         for wheel in wheels_of(database, job.name)
-        if wheel.platform == platform and Version(wheel.job.version) == Version(job.version)
+        if wheel.platform == platform and wheel.job.release == job.release
     ]
     if any(other.contents != job.contents for other in earlier):
         raise VersionTakenError(job.name, job.version)
-    return None if earlier else f"{job.name} {canonicalize_version(job.version)} {platform}"
+    return None if earlier else f"{job.release} {platform}"

@@ -10,12 +10,16 @@ from pydantic import ValidationError
 from tffarm.errors import InvalidInputError, OtherVersionError
 from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.context import PlanningContext, Sources
+from tffarm.farm.planning.package import plan_package, python_files_left_out
+from tffarm.farm.planning.project_tests import with_tests
+from tffarm.farm.planning.pythons import with_accepted_python
 from tffarm.linkcheck import report
 from tffarm.linkcheck.report import Finding
-from tffarm.model.kinds import KINDS, Kind
+from tffarm.model.kinds import KINDS, TEST_REVISION, Kind
 from tffarm.model.plan import Job, Plan, toolchain_digests
 from tffarm.model.request import BuildRequest
 from tffarm.platforms import Platform
+from tffarm.sources.pyproject import read_package
 
 
 class PlannerModule(Protocol):
@@ -50,7 +54,9 @@ def plan_build(catalog: Catalog, request: BuildRequest, sources: Sources | None)
     if request.python and request.against_build:
         raise InvalidInputError("`python` chooses a wheel, and `against_build` uses none. Leave out `python`.")
     context = PlanningContext(request=request, sources=sources, platform=platform, catalog=catalog)
-    return PlannedRequest(PLANNERS[kind.name].plan(context), context.warnings)
+    has_more_to_do = kind.makes_libraries and (request.test_command or request.wheel)
+    plan = _plan_project(context, kind) if has_more_to_do else PLANNERS[kind.name].plan(context)
+    return PlannedRequest(plan, context.warnings)
 
 
 def read_plan(stored: Mapping[str, Any]) -> Plan:
@@ -66,9 +72,23 @@ def read_plan(stored: Mapping[str, Any]) -> Plan:
         # It names a kind, a field or a pinned toolkit that this version lacks.
         raise OtherVersionError from error
     is_newer = plan.revision > plan.kind.revision or plan.checker > report.REVISION
+    is_newer |= bool(plan.test and plan.test.revision > TEST_REVISION)
     if is_newer or not pins.items() <= plan.toolchain.items():
         raise OtherVersionError
     return plan
+
+
+def _plan_project(context: PlanningContext, kind: Kind) -> Plan:
+    """Plan a request whose libraries are to be tested, or are for a wheel."""
+    tree, wheel = context.require_sources("A test or a wheel").tree, context.request.wheel
+    package = None if wheel and wheel.name else read_package(tree)
+    if package:
+        context = with_accepted_python(context, package.pythons)
+    if package and wheel:
+        return with_tests(context, plan_package(context, package, wheel, PLANNERS[kind.name].plan), loader=None)
+    if wheel:
+        context.warnings.extend(python_files_left_out(tree))
+    return with_tests(context, PLANNERS[kind.name].plan(context), loader=wheel)
 
 
 def _kind_of(request: BuildRequest, sources: Sources | None) -> Kind:

@@ -1,25 +1,32 @@
-"""The planner of the kind `wheel`: Python wheels of finished builds, one for each platform."""
+"""The planner of the kind `wheel`: the wheels of finished builds, as the index serves them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from tffarm.errors import GoneError, InvalidInputError
 from tffarm.farm.planning.catalog import Catalog, ReleaseIndex
 from tffarm.model.plan import Plan, StoredResult, toolchain_digests
-from tffarm.model.wheel_request import WheelOptions, WheelRequest
-from tffarm.model.wheels.compatibility import platform_tags, specifier
-from tffarm.model.wheels.job import PackedWheel, Variant, VersionTakenError, WheelContents, WheelJob
-from tffarm.model.wheels.libraries import op_libraries, variant_of
+from tffarm.model.wheel_request import WheelRequest
+from tffarm.model.wheels.compatibility import platform_tags, required_distribution, specifier
+from tffarm.model.wheels.job import (
+    FIRST_VERSION,
+    OwnWheel,
+    PackedWheel,
+    Variant,
+    VersionTakenError,
+    WheelContents,
+    WheelJob,
+)
+from tffarm.model.wheels.libraries import default_name, op_libraries, variant_of
 from tffarm.platforms import Platform
-from tffarm.results import State, Target
+from tffarm.results import Build, State, Target
 from tffarm.targets.origins import SOURCE_DISTRIBUTION
 
 JOB = WheelJob
-
-_FIRST_VERSION = "0.0.1"
 
 
 @dataclass(frozen=True)
@@ -32,12 +39,62 @@ class _Part:
 
 
 def plan_wheels(catalog: Catalog, request: WheelRequest) -> list[Plan]:
-    """Plan a wheel for each platform among the request's builds. All get the same name and version."""
-    parts = sorted((_part(catalog, build_id) for build_id in dict.fromkeys(request.builds)), key=_oldest_first)
-    name = request.name or _default_name(parts)
+    """Plan the publication of each project's own wheel among the builds, and the loader wheels of the others."""
+    builds = [_usable_build(catalog, build_id) for build_id in dict.fromkeys(request.builds)]
+    packages = [build for build in builds if build.kind == "package"]
+    if not packages:
+        return _plan_loaders(catalog, request, [_part(catalog, build) for build in builds])
+    if len(packages) < len(builds) or request.name or request.version or request.distribution:
+        raise InvalidInputError(
+            f"Build {packages[0].id} has made a project's own wheel, which is published as it is. "
+            "Name only such builds, and no `name`, `version` or `distribution`."
+        )
+    plans = [_plan_own(catalog, build) for build in packages]
+    releases = Counter((plan.target.platform, plan.job.release) for plan in plans if isinstance(plan.job, WheelJob))
+    if len(releases) < len({build.artifacts[0].sha256 for build in packages}):
+        (platform, release), _ = releases.most_common(1)[0]
+        raise InvalidInputError(f"Two of the builds have made {release.rpartition(' ')[0]} for {platform}.")
+    return plans
+
+
+def _plan_own(catalog: Catalog, build: Build) -> Plan:
+    """Plan to publish a project's wheel. If its file name is taken by other contents, it gets the next build number."""
+    (artifact,), target = build.artifacts, build.target
+    module, version, python_tag, abi_tag, platforms = artifact.name.removesuffix(".whl").split("-")
+    name, own = canonicalize_name(module), OwnWheel(sha256=artifact.sha256, tags=f"{python_tag}-{abi_tag}", number=0)
+    rivals = [
+        wheel.job.own
+        for wheel in catalog.wheels(name)
+        if wheel.job.own
+        and (Version(wheel.job.version), wheel.job.own.tags, wheel.platform)
+        == (Version(version), own.tags, target.platform)
+    ]
+    if rivals:
+        newest = max(rivals, key=lambda rival: rival.number)
+        own = newest if newest.sha256 == own.sha256 else own.model_copy(update={"number": newest.number + 1})
+    job = WheelJob(
+        name=name,
+        version=version,
+        platform_tags=platforms.split("."),
+        distribution="",
+        specifier="",
+        variants=[],
+        results=[catalog.result(build.id)],
+        own=own,
+    )
+    return Plan(target=target, toolchain=toolchain_digests(target.platform, None), job=job)
+
+
+def _plan_loaders(catalog: Catalog, request: WheelRequest, parts: Sequence[_Part]) -> list[Plan]:
+    """Plan a loader wheel for each platform. All get the same name and version."""
+    parts = sorted(parts, key=_oldest_first)
+    name = request.name or default_name(parts[0].variant)
     groups = {platform: [part for part in parts if part.target.platform == platform] for platform in Platform}
     groups = {platform: group for platform, group in groups.items() if group}
-    distributions = {platform: request.distribution or _usual_distribution(group) for platform, group in groups.items()}
+    distributions = {
+        platform: request.distribution or required_distribution(part.target for part in group)
+        for platform, group in groups.items()
+    }
     contents = {
         platform: WheelContents.of(distributions[platform], [part.variant for part in group])
         for platform, group in groups.items()
@@ -48,7 +105,7 @@ def plan_wheels(catalog: Catalog, request: WheelRequest) -> list[Plan]:
     ]
 
 
-def _part(catalog: Catalog, build_id: str) -> _Part:
+def _usable_build(catalog: Catalog, build_id: str) -> Build:
     build = catalog.build(build_id)
     if build.state != State.SUCCEEDED:
         raise InvalidInputError(
@@ -58,23 +115,17 @@ def _part(catalog: Catalog, build_id: str) -> _Part:
         raise GoneError(f"The artifacts of build {build_id} were evicted. Submit the same request to build it again.")
     if build.target.distribution == SOURCE_DISTRIBUTION:
         raise InvalidInputError(f"Build {build_id} is for a TensorFlow built from source, which pip cannot install.")
+    return build
+
+
+def _part(catalog: Catalog, build: Build) -> _Part:
     if not op_libraries(build):
-        raise InvalidInputError(f"Build {build_id}, of kind {build.kind}, has no op library to put in a wheel.")
-    return _Part(build.target, variant_of(build), catalog.result(build_id))
+        raise InvalidInputError(f"Build {build.id}, of kind {build.kind}, has no op library to put in a wheel.")
+    return _Part(build.target, variant_of(build.target, build.artifacts), catalog.result(build.id))
 
 
 def _oldest_first(part: _Part) -> tuple[Version, Version]:
     return Version(part.variant.tensorflow), Version(part.variant.cuda or "0")
-
-
-def _default_name(parts: Sequence[_Part]) -> str:
-    library = parts[0].variant.load[0]
-    try:
-        return str(WheelOptions.parse({"name": PurePosixPath(library).stem.strip("_")}).name)
-    except InvalidInputError as error:
-        raise InvalidInputError(
-            f"A wheel cannot be named after {library}. Give it a `name`: on the command line, --wheel-name."
-        ) from error
 
 
 def _plan(name: str, version: str, distribution: str, parts: Sequence[_Part], releases: ReleaseIndex) -> Plan:
@@ -97,15 +148,6 @@ def _plan(name: str, version: str, distribution: str, parts: Sequence[_Part], re
     return Plan(target=target, toolchain=toolchain_digests(target.platform, None), job=job)
 
 
-def _usual_distribution(parts: Sequence[_Part]) -> str:
-    """Name the distribution of TensorFlow that a wheel requires by default.
-
-    CPU ops are built against tensorflow-cpu, but requiring that would install it over a user's `tensorflow`.
-    """
-    names = {part.target.distribution for part in parts} - {"tensorflow-cpu"}
-    return names.pop() if len(names) == 1 else "tensorflow"
-
-
 def _choose_version(
     wanted: str | None, contents: Mapping[Platform, WheelContents], earlier: Sequence[PackedWheel]
 ) -> str:
@@ -114,7 +156,7 @@ def _choose_version(
     A version stands for the same libraries for ever.
     """
     if not earlier:
-        return wanted or _FIRST_VERSION
+        return wanted or FIRST_VERSION
     version = Version(wanted) if wanted else max(Version(wheel.job.version) for wheel in earlier)
     rivals = [wheel for wheel in earlier if Version(wheel.job.version) == version and wheel.platform in contents]
     if all(wheel.job.contents == contents[wheel.platform] for wheel in rivals):

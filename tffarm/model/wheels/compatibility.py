@@ -8,6 +8,7 @@ from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import Requirements
 from tffarm.model.wheels.job import Variant
 from tffarm.platforms import MACOS, Platform
+from tffarm.results import Target
 
 _OLDEST_PYTHON = 6
 """The oldest minor version of Python 3 that the wheel's loader runs on."""
@@ -44,6 +45,25 @@ def platform_tags(platform: Platform, needs: Sequence[Requirements]) -> list[str
         # pip before 20.3, which old Pythons come with, knows this tag only by its legacy alias.
         return [f"manylinux2014_{platform.traits.machine}", tag]
     return [tag]
+
+
+def required_distribution(targets: Iterable[Target]) -> str:
+    """Name the distribution of TensorFlow that a wheel requires by default.
+
+    CPU ops are built against tensorflow-cpu, but requiring that would install it over a user's `tensorflow`.
+    """
+    names = {target.distribution for target in targets} - {"tensorflow-cpu"}
+    return names.pop() if len(names) == 1 else "tensorflow"
+
+
+def with_local_version(version: Version, target: Target, distribution: str) -> Version:
+    """Return a package's version for one target, such as 1.2+tf2.19.1.cu124. pip prefers CUDA's, which sorts last."""
+    parts = [version.local, f"tf{target.tensorflow}"]
+    if target.cuda:
+        parts.append(f"cu{target.cuda.replace('.', '')}")
+    elif distribution == "tensorflow-cpu":
+        parts.append("cpu")
+    return Version(f"{version.public}+{'.'.join(filter(None, parts))}")
 
 
 def specifier(included: Iterable[Version], released: Iterable[Version]) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
-from pydantic import BaseModel
+from packaging.utils import canonicalize_version
+from pydantic import BaseModel, Field
 from pydantic.main import IncEx
 
 from tffarm.errors import ConflictError
@@ -12,6 +13,8 @@ from tffarm.model.names import target_folder
 from tffarm.model.plan import Job, StoredResult
 from tffarm.op_loader.fingerprint import AS_ON_PYPI, Fingerprint
 from tffarm.platforms import Platform
+
+FIRST_VERSION = "0.0.1"
 
 
 class Variant(BaseModel, frozen=True):
@@ -35,6 +38,16 @@ class Variant(BaseModel, frozen=True):
         return target_folder(self.tensorflow, self.cuda)
 
 
+class OwnWheel(BaseModel, frozen=True):
+    """A project's own wheel, which a build of kind `package` made."""
+
+    sha256: str
+    tags: str
+    """The tags for Python and for its ABI, such as `py3-none`."""
+    number: int
+    """The build number, which tells it from earlier wheels of its version that have other contents. The first has 0."""
+
+
 @dataclass(frozen=True)
 class WheelContents:
     """What a wheel's version stands for. Two wheels may share a version only if their contents are equal."""
@@ -42,10 +55,11 @@ class WheelContents:
     distribution: str
     folders: list[tuple[str, dict[str, str], list[str]]]
     """The name, the files and the op libraries of each variant's folder."""
+    own: OwnWheel | None = None
 
     @classmethod
-    def of(cls, distribution: str, variants: Sequence[Variant]) -> Self:
-        return cls(distribution, [(variant.folder, variant.files, variant.load) for variant in variants])
+    def of(cls, distribution: str, variants: Sequence[Variant], own: OwnWheel | None = None) -> Self:
+        return cls(distribution, [(variant.folder, variant.files, variant.load) for variant in variants], own)
 
 
 class WheelJob(Job, frozen=True):
@@ -64,10 +78,16 @@ class WheelJob(Job, frozen=True):
     variants: list[Variant]
     results: list[StoredResult]
     """The build behind each variant. The wheel's link check is the worst of theirs."""
+    own: OwnWheel | None = Field(default=None, exclude_if=lambda own: own is None)
+    """The wheel to publish. With it there are no variants, and one result."""
 
     @property
     def inputs(self) -> list[str]:
-        return [sha256 for variant in self.variants for sha256 in variant.files.values()]
+        return (
+            [self.own.sha256]
+            if self.own
+            else [sha256 for variant in self.variants for sha256 in variant.files.values()]
+        )
 
     @property
     def module(self) -> str:
@@ -75,11 +95,19 @@ class WheelJob(Job, frozen=True):
 
     @property
     def filename(self) -> str:
-        return f"{self.module}-{self.version}-py3-none-{'.'.join(self.platform_tags)}.whl"
+        number = f"-{self.own.number}" if self.own and self.own.number else ""
+        tags = self.own.tags if self.own else "py3-none"
+        return f"{self.module}-{self.version}{number}-{tags}-{'.'.join(self.platform_tags)}.whl"
+
+    @property
+    def release(self) -> str:
+        """What no two wheels of one platform may share, unless their contents are equal."""
+        own = f" {self.own.tags} {self.own.number}" if self.own else ""
+        return f"{self.name} {canonicalize_version(self.version)}{own}"
 
     @property
     def contents(self) -> WheelContents:
-        return WheelContents.of(self.distribution, self.variants)
+        return WheelContents.of(self.distribution, self.variants, self.own)
 
 
 @dataclass(frozen=True, kw_only=True)

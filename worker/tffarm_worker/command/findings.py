@@ -49,13 +49,17 @@ def causes(output: str, *, has_cuda: bool) -> Iterator[Finding]:
     yield from missing_programs(output)
     if not has_cuda and _NO_CUDA.search(output):
         yield _program_not_found("nvcc")
-    if _NO_NETWORK.search(output):
+    if needs_network(output):
         yield Finding(
             code="network-needed",
             severity="error",
             message="The command tried to download something, and the sandbox has no network.",
             fix="Put the files among the sources, or name a conda-forge package in `packages`.",
         )
+
+
+def needs_network(output: str) -> bool:
+    return bool(_NO_NETWORK.search(output))
 
 
 def missing_programs(output: str) -> list[Finding]:

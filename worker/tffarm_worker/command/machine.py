@@ -1,130 +1,99 @@
-"""Making a sandbox look like the machine that a project's build files were written for."""
+"""Making a sandbox look like a Linux machine with the usual programs, and a Python that has TensorFlow."""
 
-import json
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from tffarm.disk.tar import Link
-from tffarm.farm.planning.command import PROGRAMS, CommandJob
+from tffarm.farm.planning.machine import PROGRAMS
 from tffarm.platforms import Platform
-from tffarm.targets.unpacked import UnpackedRelease
-from tffarm_worker.command.wrapper import entry_point
-from tffarm_worker.command.wrapper.layout import LAYOUT_FILE, Layout
+from tffarm.targets.environments import Environment
+from tffarm.targets.packages import PackageSet
 from tffarm_worker.context.sandboxes import Sandboxes
-from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.context.shell import SOURCES, Outcome, Shell
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.clang import prepare_target_libraries
-from tffarm_worker.toolchain.cuda import CudaLibraries
-from tffarm_worker.toolchain.driver.config import Cuda, DriverConfig
-from tffarm_worker.toolchain.installation import driver_files, install_driver
-from tffarm_worker.toolchain.protoc import prepare_protoc
 from tffarm_worker.toolchain.python import InstalledPython, install_python, make_virtual_environment
 
-_COMPILERS = (
-    *("cc", "c++", "gcc", "g++", "clang", "clang++"),
-    *(f"x86_64-{system}-{name}" for system in ("linux-gnu", "conda-linux-gnu") for name in ("cc", "c++", "gcc", "g++")),
-)
-_COMPILERS_FOLDER = "lib/tffarm"
-_CMAKE_DEFAULTS = "share/tffarm.cmake"
-_EVENTS = "compiler-events"
 _BINUTILS_PREFIX = "x86_64-conda-linux-gnu-"
 _RUNTIMES = ("libstdc++.so.6", "libgcc_s.so.1")
-# The first folder that has a name gives it. A loop, since `ln` would refuse a name that is taken.
-_LINK_CONTENTS = """mkdir -p "$0" && for folder; do for path in "$folder"/*; do
-  [ ! -e "$path" ] || [ -L "$0/${path##*/}" ] || [ -e "$0/${path##*/}" ] || printf '%s\\0' "$path"
-done | xargs --null --no-run-if-empty ln --symbolic --target-directory="$0" || exit; done"""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Programs:
-    """What a command needs in the tools folder besides the toolchain. Its paths are this machine's."""
-
-    prefix: Path
-    python: InstalledPython
-    protoc: Path | None
-    packages: list[Path]
-    """The prefix of the request's `packages`, if it has any."""
+_VARIABLES = {
+    "PIP_NO_INDEX": "1",
+    # pip reads this variable as the value of `build_isolation`.
+    "PIP_NO_BUILD_ISOLATION": "0",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
-    """A sandbox that is ready for the command. Its paths are the sandbox's."""
+    """A sandbox that is ready for a project's scripts."""
 
-    layout: Layout
-    variables: dict[str, str]
-    library_dirs: list[str]
-    """The folders with the libraries that the driver offers every link."""
+    shell: Shell
+    variables: Mapping[str, str]
+    python: InstalledPython
+    python_bin: PurePosixPath
+    """The sandbox's path of the virtual environment's programs."""
     programs: PurePosixPath
-    """The folder of the farm's own programs, which the command cannot replace."""
+    """That of the farm's own programs, which the project cannot replace."""
+    packages: Sequence[Path]
+    """The worker's path of the prefix of the request's `packages`, if it has any."""
 
     @property
     def own_search_path(self) -> str:
         return f"{self.programs}:/bin"
 
+    def run(self, argv: Sequence[str | PurePosixPath], *, cwd: str = SOURCES, **variables: str) -> Outcome:
+        """Run a command as the project would, by default at the top of its tree."""
+        return self.shell.run(argv, cwd=cwd, env={**self.variables, **variables})
 
-def install_programs(tools: BuildTools, sandboxes: Sandboxes, job: CommandJob, release: UnpackedRelease) -> Programs:
-    return Programs(
-        prefix=tools.packages(PROGRAMS),
-        python=install_python(tools, sandboxes, job.environment),
-        protoc=prepare_protoc(tools, release),
-        packages=[tools.packages(job.packages)] if job.packages else [],
-    )
-
-
-def set_up_machine(
-    tools: BuildTools,
-    shell: Shell,
-    job: CommandJob,
-    programs: Programs,
-    release: UnpackedRelease,
-    config: DriverConfig,
-    cuda: CudaLibraries,
-) -> Machine:
-    """Fill the sandbox's /usr with the compiler wrapper, Python, the usual programs and the CUDA toolkit."""
-    layout = Layout(
-        sources=str(shell.work / SOURCES),
-        usr=str(shell.usr),
-        tensorflow_headers=str(tools.path(release.include_dir)),
-        events=str(shell.work / _EVENTS),
-    )
-    prefixes = [*map(tools.path, programs.packages), shell.usr / "local"]
-    config = replace(
-        config,
-        include_dirs=[*config.include_dirs, *(f"{prefix}/include" for prefix in prefixes)],
-        library_dirs=[*config.library_dirs, *(f"{prefix}/lib" for prefix in prefixes)],
-        run_path=[*config.run_path, *(f"{prefix}/lib" for prefix in prefixes)],
-    )
-    own_bin = tools.path(programs.prefix) / "bin"
-    wrapper_file = Path(entry_point.__file__)
-    texts = driver_files(config, wrapper_file, wrapper_file.parent) | {LAYOUT_FILE: json.dumps(asdict(layout))}
-    wrapper = install_driver(shell, texts, own_bin / "python3", '"$0" "$@"')
-    shell.copy_into({_EVENTS: ""})
-    python_bin = make_virtual_environment(tools, shell, programs.python, programs.packages)
-
-    files = _usual_programs(tools, programs) | _python_programs(python_bin, programs.python.version)
-    for name in (*_COMPILERS, *job.compiler_names):
-        files |= {f"bin/{name}": wrapper, f"{_COMPILERS_FOLDER}/{name}": wrapper}
-    files[_CMAKE_DEFAULTS] = _cmake_defaults(tools, programs)
-    files["bin/cpp"] = f'#!/bin/sh\nexec "{shell.usr}/bin/cc" -E -x c "$@"\n'
-    if config.cuda:
-        files |= _cuda_home(config.cuda, job, wrapper)
-    shell.copy_into(files, layout.usr)
-    machine = Machine(
-        layout=layout,
-        variables=_variables(tools, layout, prefixes, python_bin, config),
-        library_dirs=list(config.library_dirs),
-        programs=own_bin,
-    )
-    if config.cuda:
-        _link_toolkit(shell, machine, config.cuda, cuda)
-    return machine
+    def read(self, argv: Sequence[str], *, cwd: str = SOURCES, stdin: bytes = b"") -> bytes:
+        """Return the standard output of one of the farm's own programs."""
+        return self.shell.read(["env", f"PATH={self.own_search_path}", *argv], cwd=cwd, stdin=stdin)
 
 
-def _usual_programs(tools: BuildTools, programs: Programs) -> dict[str, str | Link]:
+@contextmanager
+def open_machine(
+    tools: BuildTools, sandboxes: Sandboxes, environment: Environment, packages: PackageSet | None = None
+) -> Iterator[Machine]:
+    """Install what a machine needs, open a sandbox, and fill its /usr."""
+    programs, python = tools.packages(PROGRAMS), install_python(tools, sandboxes, environment)
+    prefixes = [tools.packages(packages)] if packages else []
+    with sandboxes.shell(replace(sandboxes.default_spec, has_empty_usr=True)) as shell:
+        python_bin = make_virtual_environment(tools, shell, python, prefixes)
+        shell.copy_into(_usual_programs(tools, programs) | _python_programs(python_bin, python.version), str(shell.usr))
+        # A package may replace any program but Python.
+        folders = [
+            python_bin,
+            *(tools.path(one) / "bin" for one in prefixes),
+            shell.usr / "local/bin",
+            shell.usr / "bin",
+            "/bin",
+        ]
+        yield Machine(
+            shell=shell,
+            variables=_VARIABLES | {"PATH": ":".join(map(str, folders)), "VIRTUAL_ENV": str(python_bin.parent)},
+            python=python,
+            python_bin=python_bin,
+            programs=tools.path(programs) / "bin",
+            packages=prefixes,
+        )
+
+
+def native_sysroot(tools: BuildTools) -> Path:
+    platform = Platform.LINUX_X86_64
+    return prepare_target_libraries(tools, platform) / platform.traits.triple / "sysroot"
+
+
+def _usual_programs(tools: BuildTools, programs: Path) -> dict[str, str | Link]:
     root = tools.packages("cpu/root")
-    paths = [*(root / "bin").iterdir(), *(programs.prefix / "bin").iterdir(), *filter(None, [programs.protoc])]
+    paths = [*(root / "bin").iterdir(), *(programs / "bin").iterdir()]
     # Without it, `make -j$(getconf _NPROCESSORS_ONLN)` would start every compiler at once.
-    paths.append(_sysroot(tools) / "usr/bin/getconf")
+    paths.append(native_sysroot(tools) / "usr/bin/getconf")
     files: dict[str, str | Link] = {
         f"bin/{path.name.removeprefix(_BINUTILS_PREFIX)}": Link(tools.path(path))
         for path in paths
@@ -135,74 +104,7 @@ def _usual_programs(tools: BuildTools, programs: Programs) -> dict[str, str | Li
     return files | {f"lib64/{name}": Link(tools.path(root / "lib" / name)) for name in _RUNTIMES}
 
 
-def _sysroot(tools: BuildTools) -> Path:
-    platform = Platform.LINUX_X86_64
-    return prepare_target_libraries(tools, platform) / platform.traits.triple / "sysroot"
-
-
 def _python_programs(python_bin: PurePosixPath, version: str) -> dict[str, str]:
     # Python finds its virtual environment beside the path that it is started by, so a link will not do.
     python = f'#!/bin/sh\nexec "{python_bin}/python" "$@"\n'
     return {f"{folder}/python{ending}": python for folder in ("bin", "local/bin") for ending in ("", "3", version)}
-
-
-def _cmake_defaults(tools: BuildTools, programs: Programs) -> str:
-    """Return a toolchain file. Without it, CMake would find the Python and the libraries of its own prefix."""
-    python = programs.python
-    headers = next(python.prefix.glob(f"include/python{python.version}*"))
-    for_find_python_libs = {"PYTHON_INCLUDE_DIR": headers, "PYTHON_LIBRARY": python.library}
-    lines = [f'set({name} "{tools.path(path)}" CACHE PATH "")' for name, path in for_find_python_libs.items() if path]
-    return "\n".join([f'list(APPEND CMAKE_SYSTEM_IGNORE_PREFIX_PATH "{tools.path(programs.prefix)}")', *lines, ""])
-
-
-def _cuda_home(cuda: Cuda, job: CommandJob, wrapper: str) -> dict[str, str | Link]:
-    return {
-        "bin/nvcc": Link("../local/cuda/bin/nvcc"),
-        "local/cuda/bin/nvcc": wrapper,
-        "local/cuda/version.txt": f"CUDA Version {cuda.version}.0\n",
-        "local/cuda/nvvm": Link(f"{cuda.home}/nvvm"),
-        "local/cuda/lib": Link("lib64"),
-        "local/cuda/targets/x86_64-linux": Link(".."),
-        **{f"local/cuda-{version}": Link("cuda") for version in (cuda.version, *job.cuda_versions)},
-    }
-
-
-def _link_toolkit(shell: Shell, machine: Machine, cuda: Cuda, libraries: CudaLibraries) -> None:
-    """Join the toolkit and its libraries, which each have a prefix of their own, as NVIDIA's installer would."""
-    contents = {
-        "bin": [cuda.programs],
-        "include": [f"{cuda.home}/include", *libraries.include_dirs],
-        "lib64/stubs": [libraries.stubs_dir] if libraries.stubs_dir else [],
-        "lib64": libraries.library_dirs,
-    }
-    for name, folders in contents.items():
-        script = ["bash", "-c", _LINK_CONTENTS, f"{machine.layout.cuda_home}/{name}", *folders]
-        shell.run_checked(["env", f"PATH={machine.own_search_path}", *script])
-
-
-def _variables(
-    tools: BuildTools, layout: Layout, prefixes: list[PurePosixPath], python_bin: PurePosixPath, config: DriverConfig
-) -> dict[str, str]:
-    cuda = dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), layout.cuda_home) if config.cuda else {}
-    # A package may replace any program but the compilers and Python.
-    first = [f"{layout.usr}/{_COMPILERS_FOLDER}", python_bin, *([f"{layout.cuda_home}/bin"] if cuda else [])]
-    folders = [*first, *(prefix / "bin" for prefix in prefixes), f"{layout.usr}/bin", "/bin"]
-    return cuda | {
-        "PATH": ":".join(map(str, folders)),
-        "CC": "gcc",
-        "CXX": "g++",
-        # make goes on after an error, so that one build shows those of every file.
-        "MAKEFLAGS": "-k",
-        "VIRTUAL_ENV": str(python_bin.parent),
-        "CMAKE_TOOLCHAIN_FILE": f"{layout.usr}/{_CMAKE_DEFAULTS}",
-        "CMAKE_PREFIX_PATH": ":".join(map(str, prefixes)),
-        "CMAKE_LIBRARY_PATH": f"{tools.path(_sysroot(tools))}/usr/lib64",
-        "PKG_CONFIG_PATH": ":".join(f"{prefix}/{name}/pkgconfig" for prefix in prefixes for name in ("lib", "share")),
-        "PIP_NO_INDEX": "1",
-        # pip reads this variable as the value of `build_isolation`.
-        "PIP_NO_BUILD_ISOLATION": "0",
-        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        "PYTHONHASHSEED": "0",
-        "PYTHONUTF8": "1",
-        "TF_CPP_MIN_LOG_LEVEL": "3",
-    }

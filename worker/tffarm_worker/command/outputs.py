@@ -15,7 +15,7 @@ from tffarm_worker.command import findings
 from tffarm_worker.command.machine import Machine
 from tffarm_worker.command.wrapper.layout import BINARY_TIME, SOURCE_TIME
 from tffarm_worker.context.journal import Journal
-from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.context.shell import SOURCES
 
 _LIST_FILES = ["find", ".", "-name", "CMakeFiles", "-prune", "-o", "-xtype", "f", "-printf", r"%y %Ts %P\0"]
 # The 17th byte of an ELF file is its type: 2 for a program, and 3 for a shared library or a relocatable program.
@@ -37,8 +37,7 @@ class _File:
 class Outputs:
     """The files in the tree after the command, by their paths from its top."""
 
-    def __init__(self, shell: Shell, machine: Machine, journal: Journal) -> None:
-        self._shell = shell
+    def __init__(self, machine: Machine, journal: Journal) -> None:
         self._machine = machine
         self._journal = journal
 
@@ -83,7 +82,7 @@ class Outputs:
     @property
     def library_dirs(self) -> list[str]:
         """The sandbox's paths of the tree's folders that hold a shared library."""
-        top = self._machine.layout.sources
+        top = self._machine.shell.work / SOURCES
         return sorted({posixpath.dirname(f"{top}/{path}") for path in self._files if SHARED_LIBRARY.fullmatch(path)})
 
     def note_untouched(self, bundled: Sequence[str]) -> None:
@@ -122,8 +121,7 @@ class Outputs:
         return self._files[path].is_link, is_intermediate, len(path), path
 
     def _run(self, argv: Sequence[str], stdin: str = "") -> bytes:
-        command = ["env", f"PATH={self._machine.own_search_path}", *argv]
-        return self._shell.read(command, cwd=SOURCES, stdin=os.fsencode(stdin))
+        return self._machine.read(argv, stdin=os.fsencode(stdin))
 
 
 def _matching(paths: Sequence[str], pattern: str) -> list[str]:

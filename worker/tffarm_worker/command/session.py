@@ -9,11 +9,12 @@ from tffarm.results import FailureKind, Target
 from tffarm.sources.file_names import SHARED_LIBRARY, is_code
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.command import findings
+from tffarm_worker.command.compilers import EVENTS
 from tffarm_worker.command.machine import Machine
 from tffarm_worker.command.wrapper.events import Event, EventKind, parse_events
 from tffarm_worker.context.failures import BuildFailedError, failed, failed_to_compile
 from tffarm_worker.context.journal import Journal
-from tffarm_worker.context.shell import SOURCES, Outcome, Shell
+from tffarm_worker.context.shell import Outcome
 
 _RESULTS = ("compiled", "linked", "linked-library", "failed")
 _MAX_WARNINGS = 100
@@ -61,22 +62,27 @@ class CommandRun:
         return BuildFailedError(failure.model_copy(update={"findings": [*causes, *failure.findings]}))
 
 
-def run_command(shell: Shell, machine: Machine, command: str, target: Target, journal: Journal) -> CommandRun:
-    """Run the command at the top of the tree, and warn of what the wrapper put right."""
-    outcome = shell.run(["bash", "-c", command], cwd=SOURCES, env=machine.variables)
-    events = list(parse_events(shell.read(["cat", machine.layout.events])))
+def run_command(machine: Machine, argv: Sequence[str], target: Target, journal: Journal) -> CommandRun:
+    """Run a command at the top of the tree, and warn of what the wrapper put right."""
+    outcome = machine.run(argv)
+    events = list(parse_events(machine.read(["cat", EVENTS], cwd=".")))
     for warning in list(filter(None, map(findings.correction, dict.fromkeys(events))))[:_MAX_WARNINGS]:
         journal.warn(warning)
     return CommandRun(outcome, events, target)
 
 
+def require_nothing_hidden(run: CommandRun, tree: SourceTree, subject: str, advice: str = "") -> None:
+    """Fail the build if a run that reported success hid that a source does not compile or a library does not link."""
+    if paths := [*_of_sources(run.failures, tree)] or run.failed_libraries:
+        raise run.error(f"{subject} reported success, although it failed at {findings.listed(paths)}.{advice}", tree)
+
+
 def require_success(run: CommandRun, tree: SourceTree, *, names_artifacts: bool) -> None:
-    """Fail the build if the command failed, or hid that a source does not compile or a library does not link."""
+    """Fail the build if the request's command failed, openly or not."""
     if not run.outcome.succeeded:
         raise run.error(f"The command failed with exit status {run.outcome.status}.", tree)
-    if not names_artifacts and (paths := [*_of_sources(run.failures, tree)] or run.failed_libraries):
-        advice = "To accept what it did make, name that in `artifacts`."
-        raise run.error(f"The command reported success, although it failed at {findings.listed(paths)}. {advice}", tree)
+    if not names_artifacts:
+        require_nothing_hidden(run, tree, "The command", " To accept what it did make, name that in `artifacts`.")
 
 
 def warn_of_ignored_failures(run: CommandRun, journal: Journal) -> None:

@@ -8,16 +8,21 @@ from tffarm.disk.tar import Member, Stream, tar_chunks
 from tffarm.sources.file_names import LIBRARY_FILE
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.command import findings
+from tffarm_worker.command.machine import Machine
 from tffarm_worker.command.wrapper.layout import BINARY_TIME, SOURCE_TIME
 from tffarm_worker.context.journal import Journal
-from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.context.shell import SOURCES
+
+COPIED = "sources-copied"
+"""A file of the sandbox whose time is that at which the sources were complete."""
 
 _READ_BY_A_SHELL = re.compile(r"(GNUm|[Mm])akefile.*|configure(\.ac|\.in)?|.*\.(sh|bash|mk|mak|make|[Mm]akefile|m4)")
 _SET_TIMES = f"""find . -exec touch --no-dereference --date=@{SOURCE_TIME} {{}} + &&
-xargs --null --no-run-if-empty touch --no-dereference --date=@{BINARY_TIME} --"""
+xargs --null --no-run-if-empty touch --no-dereference --date=@{BINARY_TIME} -- && touch ../{COPIED}"""
 
 
-def copy_sources(shell: Shell, tree: SourceTree, journal: Journal, search_path: str) -> None:
+def copy_sources(machine: Machine, tree: SourceTree, journal: Journal) -> None:
+    shell = machine.shell
     shell.copy_tar_into(tree.tar_chunks(), SOURCES)
     files = [path for path, link in tree.outline() if link is None]
     converted = {path: text for path in files if (text := _for_unix(tree, path)) is not None}
@@ -26,7 +31,7 @@ def copy_sources(shell: Shell, tree: SourceTree, journal: Journal, search_path: 
         shell.copy_tar_into(tar_chunks(members), SOURCES)
         journal.warn(findings.line_endings_converted(list(converted)))
     binaries = "".join(f"{path}\0" for path in files if LIBRARY_FILE.fullmatch(path))
-    shell.read(["env", f"PATH={search_path}", "sh", "-c", _SET_TIMES], cwd=SOURCES, stdin=binaries.encode())
+    machine.read(["sh", "-c", _SET_TIMES], stdin=binaries.encode())
 
 
 def _for_unix(tree: SourceTree, path: str) -> bytes | None:

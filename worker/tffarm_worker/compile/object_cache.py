@@ -50,7 +50,7 @@ class ObjectCache:
         self._tree = tree
         self._shell = shell
         self._folder = context.settings.data_dir / "objects"
-        self._digest_of = cache(lambda path: hashlib.sha256(tree.read(path)).hexdigest())
+        self._digest_of = cache(tree.digest_of)
         plan = context.plan
         # With every path in the key, a new header that shadows an old one is a miss, and so is `__has_include`.
         tools = plan.model_dump(mode="json", include={"target", "tensorflow", "cuda", "toolchain"})

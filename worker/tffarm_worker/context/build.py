@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.storage.blobs import BlobStore
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.plan import Plan
@@ -51,6 +52,9 @@ class BuildContext:
     blobs: BlobStore
     tools: BuildTools
     sandboxes: Sandboxes
+    catalog: Catalog
+    stage: Callable[["BuildContext", Plan], list[OutputFile]]
+    """Returns the outputs of a plan that this build goes on from, from the store or by building it."""
     later: Callable[[Callable[["BuildContext"], object]], None]
     """Schedules work for when the worker is idle, in a context of its own."""
 

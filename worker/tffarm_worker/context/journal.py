@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from threading import RLock
@@ -47,6 +47,19 @@ class Journal:
             seconds = round(time.monotonic() - started, 3)
             self._steps[position] = self._steps[position].model_copy(update={"seconds": seconds})
 
+    @contextmanager
+    def stage(self) -> Iterator[Callable[[], Report]]:
+        """Keep what a stage records apart from what came before it, and yield a function that reports only that."""
+        with self._lock:
+            warnings, inputs, steps, commands = self.warnings, self._inputs, len(self._steps), len(self._commands)
+            self.warnings, self._inputs = [], {}
+        try:
+            yield lambda: self._report("", steps, commands)
+        finally:
+            with self._lock:
+                self.warnings = [*warnings, *(warning for warning in self.warnings if warning not in warnings)]
+                self._inputs = inputs | self._inputs
+
     def progress(self, message: str) -> None:
         """Log a line, or raise if the attempt has been stopped."""
         self.check()
@@ -75,6 +88,16 @@ class Journal:
         with self._lock:
             self._inputs[name] = sha256
 
+    def has_input(self, name: str) -> bool:
+        return name in self._inputs
+
+    def adopt(self, inputs: Mapping[str, str], warnings: Sequence[Finding]) -> None:
+        """Record the inputs and the warnings of an earlier build whose result this one uses."""
+        with self._lock:
+            self._inputs.update(inputs)
+        for warning in warnings:
+            self.warn(warning)
+
     def note_command(self, command: Sequence[str]) -> None:
         with self._lock:
             self._commands.append(shlex.join(command))
@@ -88,13 +111,8 @@ class Journal:
         """Yield a report to store. Its log text counts as sent only if the block ends without an error."""
         with self._lock:
             count = len(self._unsent)
-            report = Report(
-                # PostgreSQL stores no NUL.
-                log="".join([*self._unsent, final_line]).replace("\0", ""),
-                steps=list(self._steps),
-                warnings=list(self.warnings),
-                provenance=Provenance(inputs=self._inputs, sandbox=self._sandbox, commands=self._commands),
-            )
+            # PostgreSQL stores no NUL.
+            report = self._report("".join([*self._unsent, final_line]).replace("\0", ""))
         yield report
         with self._lock:
             del self._unsent[:count]
@@ -124,3 +142,8 @@ class Journal:
         finally:
             with self._lock:
                 self._stoppers.remove(stopper)
+
+    def _report(self, log: str, first_step: int = 0, first_command: int = 0) -> Report:
+        with self._lock:
+            provenance = Provenance(inputs=self._inputs, sandbox=self._sandbox, commands=self._commands[first_command:])
+            return Report(log=log, steps=self._steps[first_step:], warnings=list(self.warnings), provenance=provenance)

@@ -68,15 +68,17 @@ class BuildTree:
             collection, {name: path for name, (_, path) in chosen.items()}, lambda name: prebuilt.get(name, ())
         )
 
-    def collect_by_path(self, collection: Collection, paths: Sequence[str], library_dirs: Sequence[str]) -> None:
-        """Add binaries under their paths in the tree, with the libraries that they need from `library_dirs`."""
+    def collect_by_path(
+        self, collection: Collection, paths: Sequence[str], library_dirs: Sequence[str], top: str = SOURCES
+    ) -> None:
+        """Add binaries under their paths in the folder `top`, with the libraries that they need from `library_dirs`."""
         if len(paths) > _MAX_OUTPUTS:
             raise InvalidInputError(
                 f"The command made {len(paths)} binaries. Name up to {_MAX_OUTPUTS} in `artifacts`."
             )
         if refused := [path for path in paths if not is_artifact_name(path)]:
             raise InvalidInputError(f"The command made {refused[0][:300]!a}, which cannot be an artifact's name.")
-        self.copy_out({path: f"{SOURCES}/{path}" for path in paths}, collection.folder)
+        self.copy_out({path: f"{top}/{path}" for path in paths}, collection.folder)
         names = _names_as_needed(collection, paths)
         for name, path in names.items():
             (collection.folder / path).rename(collection.folder / name)
@@ -90,7 +92,7 @@ class BuildTree:
             found = self._shell.read(["bash", "-c", _FIRST_FILE], stdin=os.fsencode(candidates))
             return [os.fsdecode(found)] if found else []
 
-        self._bundle(collection, {name: f"{SOURCES}/{path}" for name, path in names.items()}, locate)
+        self._bundle(collection, {name: f"{top}/{path}" for name, path in names.items()}, locate)
 
     def _bundle(self, collection: Collection, paths: Mapping[str, str], locate: Callable[[str], Iterable[str]]) -> None:
         """Add the prebuilt libraries that the built binaries need, and let those find each other.

@@ -15,10 +15,12 @@ from pathlib import Path
 from tffarm.farm.storage.blobs import LostBlobError
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.kinds import KINDS, Kind
-from tffarm.model.plan import Job, StoredResult
+from tffarm.model.plan import Job, Plan, StoredResult
 from tffarm.results import FailureKind
 from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
-from tffarm_worker.verify.recheck import fetch_artifacts, recheck_binaries
+from tffarm_worker.context.journal import Journal
+from tffarm_worker.project.tests import run_tests
+from tffarm_worker.verify.recheck import fetch_files, recheck_binaries
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,25 @@ RECIPES = {name: _load(kind) for name, kind in KINDS.items()}
 
 
 def make_outputs(context: BuildContext) -> list[OutputFile]:
-    """Build the context's plan by the recipe of its kind, or check the result that the plan names again."""
+    """Build the context's plan by the recipe of its kind and test it, or check the result that the plan names again."""
     plan, journal, recipe = context.plan, context.journal, RECIPES[context.plan.job.kind]
     if plan.recheck:
         return _recheck(context, recipe, plan.recheck)
+    if plan.test:
+        untested = context.stage(context, plan.model_copy(update={"test": None}))
+        _note_inputs(plan, journal)
+        return run_tests(context, plan.test, untested)
+    _note_inputs(plan, journal)
+    return recipe.build(context, plan.job)
+
+
+def _note_inputs(plan: Plan, journal: Journal) -> None:
     if plan.tensorflow:
         journal.note_input(plan.tensorflow.filename, plan.tensorflow.sha256)
     if plan.sources:
         journal.note_input("sources", plan.sources)
     if plan.cuda and plan.cuda.image:
         journal.note_input("image", plan.cuda.image.removeprefix("sha256:"))
-    return recipe.build(context, plan.job)
 
 
 def _recheck(context: BuildContext, recipe: Recipe, result: StoredResult) -> list[OutputFile]:
@@ -56,12 +66,9 @@ def _recheck(context: BuildContext, recipe: Recipe, result: StoredResult) -> lis
     journal.progress(f"Build {result.build_id} has made the artifacts. A newer link checker now checks them again.")
     with journal.step("fetch the artifacts", FailureKind.INFRASTRUCTURE):
         try:
-            fetch_artifacts(context.blobs, result, folder)
+            fetch_files(context.blobs, result.artifacts, folder)
         except LostBlobError as error:
             raise RebuildNeededError(context.plan, "The stored artifacts are lost.") from error
-    for name, sha256 in result.inputs.items():
-        journal.note_input(name, sha256)
-    for warning in result.warnings:
-        journal.warn(warning)
+    journal.adopt(result.inputs, result.warnings)
     reports = recipe.recheck(context, result, folder)
     return [OutputFile(artifact.name, folder / artifact.name, reports[artifact.name]) for artifact in result.artifacts]

@@ -9,21 +9,20 @@ from datetime import timedelta
 from functools import partial
 from threading import Event, Thread
 
-from tffarm.disk.digests import Blob, chunks_of
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.farm.db.attempts import Attempt, Report, StoredArtifact
-from tffarm.farm.db.database import DATABASE_ERRORS, cause_of, is_out_of_room
+from tffarm.farm.db.database import DATABASE_ERRORS, cause_of
 from tffarm.farm.planning.planner import read_plan
 from tffarm.model.plan import Plan
 from tffarm.results import Failure, FailureKind
 from tffarm.settings import Settings
-from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
+from tffarm_worker.context.build import BuildContext, RebuildNeededError
 from tffarm_worker.context.failures import AttemptOverError, BuildFailedError, WorkerLeavingError, failed
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.recipes import make_outputs
+from tffarm_worker.service.outputs import SECONDS_BETWEEN_TRIES, outage_reason, store_outputs
 
 _POLL_SECONDS = 0.2
-_SECONDS_BETWEEN_TRIES = 1
 _OUTAGES = (UnavailableError, OSError, *DATABASE_ERRORS)
 
 logger = logging.getLogger(__name__)
@@ -53,45 +52,16 @@ def run_attempt(
         _fail(attempt, journal, Failure(kind=journal.failure_kind, message=str(error)))
     except Exception as error:
         logger.error("Cannot finish: %s", cause_of(error), exc_info=not isinstance(error, _OUTAGES))
-        reason, pause = _reason(error), timedelta(seconds=settings.retry_seconds)
+        reason, pause = outage_reason(error), timedelta(seconds=settings.retry_seconds)
         _publish(journal, "", lambda report: attempt.retry(report, reason, settings.max_attempts, pause))
         return False
     return True
 
 
-def _reason(error: Exception) -> str:
-    """Describe an infrastructure failure to the submitter, without the worker's paths or the database's details."""
-    if isinstance(error, UnavailableError):
-        return str(error)
-    if is_out_of_room(error):
-        return f"The {'worker' if isinstance(error, OSError) else 'database'}'s disk is full."
-    if isinstance(error, DATABASE_ERRORS):
-        return "The database did not answer."
-    if isinstance(error, OSError) and error.strerror:
-        return f"The worker's system refused: {error.strerror}."
-    return f"The worker hit a fault of its own ({type(error).__name__})."
-
-
 def _build(context: BuildContext) -> list[StoredArtifact]:
     plan, journal = context.plan, context.journal
     journal.progress(f"Building for {plan.target}, in the sandbox {context.sandboxes.backend.name}")
-    outputs = make_outputs(context)
-    with journal.step("store", FailureKind.INFRASTRUCTURE):
-        return [StoredArtifact(output.name, _store(context, output), output.link_check) for output in outputs]
-
-
-def _store(context: BuildContext, output: OutputFile) -> Blob:
-    """Store an output. During an outage, wait about as long as the build took, since that is cheaper than a rebuild."""
-    now = time.monotonic()
-    deadline = now + max(now - context.journal.started, context.settings.retry_seconds)
-    while True:
-        try:
-            return context.blobs.put(chunks_of(output.path))
-        except (UnavailableError, *DATABASE_ERRORS) as error:
-            if time.monotonic() > deadline:
-                raise
-            context.journal.progress(f"{_reason(error)} Waiting.")
-            time.sleep(_SECONDS_BETWEEN_TRIES)
+    return store_outputs(context, make_outputs(context))
 
 
 def _fail(attempt: Attempt, journal: Journal, failure: Failure) -> None:
@@ -110,7 +80,7 @@ def _publish(journal: Journal, final_line: str, write: Callable[[Report], bool])
             if journal.is_leaving:
                 raise
             logger.debug("The result waits for the database: %s", cause_of(error))
-            time.sleep(_SECONDS_BETWEEN_TRIES)
+            time.sleep(SECONDS_BETWEEN_TRIES)
     if not is_written:
         logger.info("Not published: it was cancelled, or has gone to another attempt.")
     elif final_line:

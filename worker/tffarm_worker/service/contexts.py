@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from threading import Condition
 
 from tffarm.disk.tools import Tools
+from tffarm.farm.catalog import FarmCatalog
 from tffarm.farm.instance import Farm
 from tffarm.model.plan import Plan
 from tffarm.targets.index import Index
@@ -19,6 +20,7 @@ from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.sandboxes.choice import sandbox_spec, shared_tools
 from tffarm_worker.sandboxes.sandbox import Backend
 from tffarm_worker.service.idle import IdleJobs
+from tffarm_worker.service.stages import Stages
 
 
 class Contexts:
@@ -27,6 +29,8 @@ class Contexts:
     def __init__(self, farm: Farm, backend: Backend, tools: Tools, scratch: Path, idle_jobs: IdleJobs) -> None:
         self._settings = farm.settings
         self._blobs = farm.blobs
+        self._database = farm.database
+        self._catalog = FarmCatalog(farm.settings, farm.database)
         self._backend = backend
         self._scratch = scratch
         self._idle_jobs = idle_jobs
@@ -53,7 +57,7 @@ class Contexts:
 
     @contextmanager
     def open(self, label: str, journal: Journal, plan: Plan) -> Iterator[BuildContext]:
-        """Yield a context for this plan. `label` goes into the names of its scratch folder and its containers."""
+        """Yield a context for this plan. `label` is its build's id, which names its folder and its containers."""
         tools = shared_tools(self._settings)
         with ExitStack() as stack:
             self._tools_in_use.add(tools)
@@ -79,6 +83,8 @@ class Contexts:
                     journal=journal,
                     scratch=Path(scratch),
                 ),
+                catalog=self._catalog,
+                stage=Stages(self._database, label).outputs_of,
                 later=partial(self._idle_jobs.add, plan),
             )
 

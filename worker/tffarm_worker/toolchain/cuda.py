@@ -1,7 +1,8 @@
 """Installing a CUDA toolkit, and the repairs that let TensorFlow's headers compile with it."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -10,6 +11,7 @@ from packaging.version import Version
 from tffarm.disk.tar import Link
 from tffarm.model.plan import CudaPlan
 from tffarm.targets.cuda import ptx_architecture, toolkits
+from tffarm.targets.packages import pinned_sets
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE
@@ -17,6 +19,7 @@ from tffarm_worker.toolchain.driver.config import Clang, Cuda
 
 _IMAGE_TOOLKIT = PurePosixPath("/usr/local/cuda")
 _TARGET = "targets/x86_64-linux"
+_LIBRARY = re.compile(r"lib([a-z]+)(Lt)?\.so\.\d+")
 
 _REPAIRS = {
     # TensorFlow and Abseil take what clang preprocesses to be compiled by clang too, and use its builtins.
@@ -109,6 +112,13 @@ def prepare_cuda_libraries(tools: BuildTools, cuda: Cuda | None, names: Sequence
         library_dirs=[*(f"{folder}/lib" for folder in folders.values()), cuda.library_dir],
         stubs_dir=stubs_dir,
     )
+
+
+def sets_providing(sonames: Iterable[str], plan: CudaPlan) -> set[str]:
+    """Name the pinned sets that have these libraries, such as `cublas` for libcublasLt.so.12."""
+    matches = filter(None, map(_LIBRARY.match, sonames))
+    names = {"cudnn8" if match[0] == "libcudnn.so.8" else match[1] for match in matches}
+    return set() if plan.image else names & pinned_sets(f"cuda-{plan.version}").keys()
 
 
 def cuda_run_path(shell: Shell, cuda: CudaLibraries) -> list[PurePosixPath]:

@@ -1,24 +1,23 @@
 """Link-checking a stored result again, with the present checker. Nothing is compiled and no sandbox is opened."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tffarm.farm.storage.blobs import BlobStore
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.model.plan import StoredResult
-from tffarm.results import FailureKind
+from tffarm.model.plan import StoredFile, StoredResult
+from tffarm.results import Attachment, FailureKind
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.verify.binaries import Binaries, check_links, with_findings
 from tffarm_worker.verify.verdicts import require_all_link
 
 
-def fetch_artifacts(blobs: BlobStore, result: StoredResult, folder: Path) -> None:
-    """Copy the result's artifacts into a new folder, or raise LostBlobError."""
-    folder.mkdir(parents=True)
-    for artifact in result.artifacts:
-        (folder / artifact.name).parent.mkdir(parents=True, exist_ok=True)
-        with blobs.open(artifact.sha256) as blob, (folder / artifact.name).open("wb") as file:
+def fetch_files(blobs: BlobStore, files: Iterable[StoredFile | Attachment], folder: Path) -> None:
+    """Copy a build's files into a folder, or raise LostBlobError."""
+    for stored in files:
+        (folder / stored.name).parent.mkdir(parents=True, exist_ok=True)
+        with blobs.open(stored.sha256) as blob, (folder / stored.name).open("wb") as file:
             shutil.copyfileobj(blob, file)
 
 
@@ -35,7 +34,7 @@ def recheck_binaries(context: BuildContext, result: StoredResult, folder: Path) 
 
 
 def complete_reports(checked: Mapping[str, LinkCheck], result: StoredResult) -> dict[str, LinkCheck]:
-    """Add to each new report what only the build could find: its load test and the worker's warnings.
+    """Add to each new report what only the build could find: its load test, its tests and the worker's warnings.
 
     Fail the build if one of the reports fails.
     """
@@ -44,6 +43,7 @@ def complete_reports(checked: Mapping[str, LinkCheck], result: StoredResult) -> 
         new, old = checked[artifact.name], artifact.link_check
         known = {finding.code for finding in new.findings}
         kept = [finding for finding in old.findings if finding in result.warnings and finding.code not in known]
-        reports[artifact.name] = with_findings(new, [*new.findings, *kept]).with_load_test(old.load_test)
+        report = with_findings(new, [*new.findings, *kept]).with_load_test(old.load_test)
+        reports[artifact.name] = report.model_copy(update={"test": old.test})
     require_all_link(reports)
     return reports

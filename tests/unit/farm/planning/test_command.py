@@ -56,7 +56,7 @@ def test_the_names_that_build_files_spell_are_provided():
         ({"command": None, "kind": "command"}, "must be a line for the shell"),
         ({"command": None, "artifacts": ["a.so"]}, "the files that a `command` makes"),
         ({"artifacts": ["../a.so"]}, "leads outside the sources"),
-        ({"python": "2.7"}, "cannot have Python 2.7"),
+        ({"python": "2.7"}, "cannot run Python 2.7"),
         ({"packages": ["other::zlib"]}, "takes a name and a version"),
         ({"libraries": [{"name": "a", "srcs": ["a.cc"]}]}, "`libraries` does not apply"),
         ({"files": None}, "needs `sources`"),

@@ -1,0 +1,56 @@
+"""Choosing the Python that runs a project's own build, its backend and its tests."""
+
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from tffarm.errors import InvalidInputError
+from tffarm.farm.planning.context import PlanningContext
+from tffarm.targets.environments import EnvironmentSpec
+
+_OLDEST = Version("3.6")
+
+
+def choose_python(context: PlanningContext) -> str:
+    """Return the request's `python`. The default is the release's oldest, which suits old projects best."""
+    python = context.request.python or next(iter(_offered(context)), str(_OLDEST))
+    if Version(python) < _OLDEST:
+        raise InvalidInputError(f"The farm cannot run Python {python}. The oldest is {_OLDEST}.")
+    return python
+
+
+def with_python(context: PlanningContext, python: str) -> PlanningContext:
+    return replace(context, request=context.request.model_copy(update={"python": python}))
+
+
+def with_accepted_python(context: PlanningContext, accepted: SpecifierSet) -> PlanningContext:
+    """Name the oldest Python that a package accepts, if the request names none and the default will not do."""
+    if context.request.python or _accepts(accepted, choose_python(context)):
+        return context
+    offered = _offered(context)
+    python = next((one for one in offered if _accepts(accepted, one)), None)
+    if python is None:
+        raise InvalidInputError(
+            f"The package requires Python {accepted}, and TensorFlow {context.request.tensorflow} is for "
+            f"{', '.join(offered) or 'older ones'}."
+        )
+    return with_python(context, python)
+
+
+def environment_spec(context: PlanningContext) -> EnvironmentSpec:
+    """Describe the plain environment of the request's TensorFlow, on the request's platform."""
+    if context.request.against_build:
+        raise InvalidInputError("`against_build` has no Python, which tests and a package's wheel need.")
+    python = choose_python(context)
+    wheel = replace(with_python(context, python), warnings=[]).find_release().wheel
+    return EnvironmentSpec(tensorflow=wheel, python=python, platform=context.platform)
+
+
+def _offered(context: PlanningContext) -> list[str]:
+    wheel = replace(context, warnings=[]).find_release().wheel
+    return [one for one in context.catalog.releases.offered_pythons(wheel, context.platform) if Version(one) >= _OLDEST]
+
+
+def _accepts(accepted: SpecifierSet, python: str) -> bool:
+    return any(f"{python}.{patch}" in accepted for patch in (0, 99))

@@ -1,0 +1,66 @@
+"""A machine on which a project's libraries can run, and installing its wheel there."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from tffarm.farm.planning.machine import MachineJob
+from tffarm.linkcheck.report import LinkCheck
+from tffarm.targets.environments import Environment
+from tffarm_worker.command.machine import Machine, open_machine
+from tffarm_worker.context.build import BuildContext
+from tffarm_worker.context.failures import failed
+from tffarm_worker.toolchain.clang import prepare_clang
+from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda, prepare_cuda_libraries, sets_providing
+from tffarm_worker.verify.sanitizers import ASAN_OPTIONS, asan_runtime
+
+_WHEELS = "wheels"
+
+
+@contextmanager
+def open_runtime(context: BuildContext, environment: Environment, reports: Sequence[LinkCheck]) -> Iterator[Machine]:
+    """Open a machine that has the CUDA libraries which the binaries of these reports need."""
+    tools, plan = context.tools, context.plan
+    job = plan.job if isinstance(plan.job, MachineJob) else None
+    with open_machine(tools, context.sandboxes, environment, job.packages if job else None) as machine:
+        variables = {"PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
+        if plan.cuda:
+            toolkit = prepare_cuda(
+                tools, plan.cuda, plan.target.gpu_architectures, prepare_clang(tools, plan.target.platform)
+            )
+            needed = (dependency.name for report in reports for dependency in report.dependencies)
+            names = {*sets_providing(needed, plan.cuda), *(job.cuda_libraries if job else ())}
+            folders = cuda_run_path(machine.shell, prepare_cuda_libraries(tools, toolkit, sorted(names)))
+            variables["LD_LIBRARY_PATH"] = ":".join(map(str, folders))
+        yield replace(machine, variables={**machine.variables, **variables})
+
+
+def install_wheel(context: BuildContext, machine: Machine, wheel: Path) -> PurePosixPath:
+    """Install a wheel with pip, and return the folder that has it. The environment has its dependencies already."""
+    machine.shell.copy_into({f"{_WHEELS}/{wheel.name}": wheel})
+    argv = [
+        "python",
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-compile",
+        "--no-cache-dir",
+        f"./{wheel.name}",
+    ]
+    outcome = machine.run(argv, cwd=_WHEELS)
+    if not outcome.succeeded:
+        message = f"pip cannot install {wheel.name} on Python {machine.python.version}. `python` chooses another."
+        raise failed(context.journal.failure_kind, message, outcome.output)
+    return machine.python_bin.parent / f"lib/python{machine.python.version}/site-packages"
+
+
+def sanitizer_variables(reports: Iterable[LinkCheck], folder: PurePosixPath) -> dict[str, str]:
+    """Return what a process needs to load sanitized libraries, whose artifacts are in `folder`."""
+    runtime = next(filter(None, map(asan_runtime, reports)), None)
+    if runtime is None:
+        return {}
+    return {"LD_PRELOAD": posixpath.join(folder, runtime), "ASAN_OPTIONS": ASAN_OPTIONS, "TF_ENABLE_ONEDNN_OPTS": "0"}

@@ -1,0 +1,66 @@
+"""Choosing the paths in a project's tree at which its libraries are put, for its tests and for its wheel."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from tffarm.model.artifact_names import is_artifact_name
+from tffarm.model.wheels.libraries import is_op_library
+from tffarm_worker.context.build import OutputFile
+from tffarm_worker.project.expectations import Expectation
+from tffarm_worker.verify.binaries import artifacts_loaded_by
+
+Placement = dict[str, OutputFile]
+"""The artifact to put at each path."""
+
+
+def place_in_tree(outputs: Sequence[OutputFile], expectations: Sequence[Expectation]) -> Placement:
+    """Put each artifact under its own name, and wherever else the project's Python looks for it."""
+    own = {output.name: output for output in outputs if output.link_check}
+    return with_dependencies(expected_libraries(outputs, expectations), outputs) | own
+
+
+def expected_libraries(outputs: Sequence[OutputFile], expectations: Sequence[Expectation]) -> Placement:
+    """Return the artifact that is meant by each expected path: by its path, its file name, or the likeness of that.
+
+    The name of a library that the farm found may be none that the project knows. If only one op library is left over,
+    and only one name, those are taken for each other.
+    """
+    artifacts = [output for output in outputs if output.link_check]
+    by_name = {output.name: output for output in artifacts}
+    placed = {one.path: by_name[one.path] for one in expectations if one.path in by_name}
+    for likeness in (posixpath.basename, _stem, lambda path: ""):
+        paths = {one.path for one in expectations if one.is_for_ops or likeness is posixpath.basename} - placed.keys()
+        spare = artifacts if likeness is posixpath.basename else _op_libraries_besides(artifacts, placed.values())
+        for path in sorted(paths):
+            alike = [output for output in spare if likeness(output.name) == likeness(path)]
+            names = {posixpath.basename(other) for other in paths if likeness(other) == likeness(path)}
+            if len(alike) == len(names) == 1:
+                placed[path] = alike[0]
+    return placed
+
+
+def with_dependencies(libraries: Mapping[str, OutputFile], outputs: Sequence[OutputFile]) -> Placement:
+    """Add the artifacts that each library loads, where its run path leads from its new place."""
+    by_name = {output.name: output for output in outputs}
+    dependencies = {}
+    for path, library in libraries.items():
+        assert library.link_check
+        for name in artifacts_loaded_by(library.link_check) & by_name.keys():
+            step = posixpath.relpath(f"/{name}", f"/{posixpath.dirname(library.name)}")
+            dependencies[posixpath.normpath(posixpath.join(posixpath.dirname(path), step))] = by_name[name]
+    return {path: output for path, output in dependencies.items() if is_artifact_name(path)} | dict(libraries)
+
+
+def op_libraries(outputs: Iterable[OutputFile]) -> list[OutputFile]:
+    return [output for output in outputs if output.link_check and is_op_library(output.name, output.link_check)]
+
+
+def _op_libraries_besides(outputs: Iterable[OutputFile], placed: Iterable[OutputFile]) -> list[OutputFile]:
+    taken = {output.name for output in placed}
+    return [output for output in op_libraries(outputs) if output.name not in taken]
+
+
+def _stem(path: str) -> str:
+    """Return what `_warp_ops.so`, `libwarp.so` and `warp_op.so` have in common."""
+    return re.sub(r"^(lib)?_*|(_(ops?|kernels?|lib))*\.so$", "", posixpath.basename(path).lower())
