@@ -77,6 +77,8 @@ def add_compilers(context: BuildContext, machine: Machine, job: MachineJob, tree
     for name in (*_COMPILERS, *job.compiler_names):
         files |= {f"bin/{name}": wrapper, f"{_COMPILERS_FOLDER}/{name}": wrapper}
     files["bin/cpp"] = f'#!/bin/sh\nexec "{shell.usr}/bin/cc" -E -x c "$@"\n'
+    # Python.h includes this header up to 3.8, and a conda sysroot leaves it to a package.
+    files["local/include/crypt.h"] = Link(machine.programs.parent / "include/crypt.h")
     if protoc := prepare_protoc(tools, release):
         files[f"bin/{protoc.name}"] = Link(tools.path(protoc))
     if config.cuda:

@@ -2,19 +2,22 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.binary import format_of, read_binary, read_head
+from tffarm.linkcheck.report import Finding
 from tffarm.model.artifact_names import FILE_NAME, is_artifact_name
 from tffarm.results import FailureKind
+from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.failures import failed
+from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.packaging.collection import Collection, Prebuilt
 from tffarm_worker.packaging.prebuilt import may_be_bundled
-from tffarm_worker.verify.binaries import run_path
+from tffarm_worker.verify.binaries import check_links, run_path
 
 _MAX_OUTPUTS = 100
 _STAGE = "staged"
@@ -94,6 +97,26 @@ class BuildTree:
 
         self._bundle(collection, {name: f"{top}/{path}" for name, path in names.items()}, locate)
 
+    def link_to_each_other(self, collection: Collection, release: UnpackedRelease, journal: Journal) -> None:
+        """Make each binary need the build's other libraries that define what it lacks.
+
+        Some projects leave those out of the link, and have their Python load them first with RTLD_GLOBAL.
+        """
+        binaries, platform = collection.binaries, collection.platform
+        for name, report in check_links(binaries, release, platform).items() if len(binaries.built) > 1 else ():
+            lacking = {one.symbol for one in report.unresolved if not one.needed_by}
+            providers = _providers(collection, [other for other in binaries.built if other != name], lacking)
+            if not providers:
+                continue
+            folders = ":".join(dict.fromkeys([*report.search_paths, *run_path(name, providers)]))
+            staged = f"{_STAGE}/{name}"
+            self._shell.copy_into({staged: binaries.folder / name})
+            for provider in providers:
+                self._shell.run_checked([self._patchelf, "--add-needed", posixpath.basename(provider), staged])
+                journal.warn(_library_added(name, provider))
+            self._shell.run_checked([self._patchelf, "--force-rpath", "--set-rpath", folders, staged])
+            self._shell.copy_out({staged: binaries.folder / name})
+
     def _bundle(self, collection: Collection, paths: Mapping[str, str], locate: Callable[[str], Iterable[str]]) -> None:
         """Add the prebuilt libraries that the built binaries need, and let those find each other.
 
@@ -115,6 +138,27 @@ class BuildTree:
         for name, folders in [(name, run_path(name, collection.siblings(name))) for name in built]:
             if len(folders) > 1:
                 self.copy_out({name: paths[name]}, collection.folder, folders)
+
+
+def _providers(collection: Collection, libraries: Sequence[str], symbols: Set[str]) -> list[str]:
+    """Return the first of the libraries that defines each symbol."""
+    providers, lacking = [], set(symbols)
+    for name in libraries if symbols else ():
+        with read_binary(collection.folder / name, platform=collection.platform) as library:
+            defined = set() if library.is_executable else set(filter(library.defines, lacking))
+        if defined:
+            providers.append(name)
+            lacking -= defined
+    return providers
+
+
+def _library_added(name: str, provider: str) -> Finding:
+    return Finding(
+        code="library-added",
+        severity="warning",
+        message=f"{name} uses symbols of {provider}, and was not linked to it. The farm added it.",
+        fix="Nothing, if the project loads that library first. Otherwise add it to the link line.",
+    )
 
 
 def _by_file_name(outputs: Iterable[tuple[str, str]]) -> dict[str, tuple[str, str]]:

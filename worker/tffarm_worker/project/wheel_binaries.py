@@ -9,6 +9,7 @@ from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm.sources.file_names import SHARED_LIBRARY
 from tffarm.sources.tree import SourceTree
+from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.command.compilers import Compilers
 from tffarm_worker.command.outputs import Outputs
 from tffarm_worker.command.session import CommandRun
@@ -43,7 +44,7 @@ class WheelBinaries:
     def has_compiled_an_op(self) -> bool:
         return any(map(self._links_tensorflow, self._collection.binaries.built))
 
-    def collect_compiled(self, compilers: Compilers, run: CommandRun) -> None:
+    def collect_compiled(self, compilers: Compilers, run: CommandRun, release: UnpackedRelease) -> None:
         """Free what the backend compiled from its sandbox: rewrite run paths, and add the libraries that it needs."""
         if not self._compiled:
             return
@@ -53,6 +54,7 @@ class WheelBinaries:
         folders += [*run.subjects("searched"), *compilers.library_dirs, *Outputs(machine, self._journal).library_dirs]
         build_tree = BuildTree(machine.shell, machine.programs / "patchelf")
         build_tree.collect_by_path(self._collection, self._compiled, folders, top=_IN_SANDBOX)
+        build_tree.link_to_each_other(self._collection, release, self._journal)
 
     def complete(self, placement: Placement) -> Binaries:
         """Add the farm's libraries, in place of any files of their names, and return all the binaries."""

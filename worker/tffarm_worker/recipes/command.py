@@ -40,7 +40,9 @@ def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
             outputs = Outputs(machine, journal)
             chosen = outputs.choose(job.artifacts, run.subjects("linked-library"))
             folders = [*run.subjects("searched"), *compilers.library_dirs, *outputs.library_dirs]
-            BuildTree(machine.shell, machine.programs / "patchelf").collect_by_path(collection, chosen, folders)
+            build_tree = BuildTree(machine.shell, machine.programs / "patchelf")
+            build_tree.collect_by_path(collection, chosen, folders)
+            build_tree.link_to_each_other(collection, release, journal)
             binaries = collection.binaries
             outputs.note_untouched(binaries.bundled)
             if missing := outputs.shortfall(job.artifacts, chosen):

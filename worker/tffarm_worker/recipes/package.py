@@ -55,7 +55,7 @@ def build(context: BuildContext, job: PackageJob) -> list[OutputFile]:
                 contents = WheelBinaries(context, wheel, tree, libraries)
                 if compilers:
                     compilers.shims.note(run.subjects("compiled", "failed"))
-                    contents.collect_compiled(compilers, run)
+                    contents.collect_compiled(compilers, run, release)
 
         if not (libraries or contents.has_compiled_an_op):
             journal.progress("The backend has compiled no op, so the farm finds the libraries and builds them.")
