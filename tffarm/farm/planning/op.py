@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.libraries import LibraryPlanner, whole_library
 from tffarm.farm.planning.toolchains import choose_toolchain
+from tffarm.model.expectations import expected_op_libraries
 from tffarm.model.plan import Job, LibraryPlan, Plan
 
 
@@ -17,6 +18,8 @@ class Discovery(BaseModel, frozen=True, extra="forbid"):
     """The request's own words for them."""
     cudnn: str
     """The name of the pinned set with the cuDNN that this TensorFlow uses."""
+    follows_python: bool = Field(default=False, exclude_if=lambda follows: not follows)
+    """Whether the project's Python will be run or shipped, and loads several libraries, whose names then apply."""
 
 
 class OpJob(Job, frozen=True):
@@ -45,5 +48,7 @@ def plan(context: PlanningContext) -> Plan:
         library.model_copy(update={"packages": list(dict.fromkeys([*library.packages, *packages]))})
         for library in given or [whole_library(sources.tree)]
     ]
-    discovery = None if given else Discovery(packages=packages, cudnn=toolchain.cudnn)
+    uses_python = bool(context.request.test_command or context.request.wheel)
+    follows_python = not given and uses_python and len(expected_op_libraries(sources.tree)) > 1
+    discovery = None if given else Discovery(packages=packages, cudnn=toolchain.cudnn, follows_python=follows_python)
     return toolchain.plan(OpJob(libraries=planner.plan(libraries), discovery=discovery), sources=sources.digest)

@@ -86,7 +86,9 @@ def require_success(run: CommandRun, tree: SourceTree, *, names_artifacts: bool)
 
 
 def warn_of_ignored_failures(run: CommandRun, journal: Journal) -> None:
-    steps = [f"{subject}: {_first_error(output.splitlines())}" for subject, output in run.failures.items() if output]
+    # What fails outside the tree is a probe, such as that of ctypes.util.find_library when Python imports uuid.
+    failures = {subject: output for subject, output in run.failures.items() if output and not subject.startswith("/")}
+    steps = [f"{subject}: {_first_error(output.splitlines())}" for subject, output in failures.items()]
     steps += [finding.message for finding in findings.missing_programs(run.outcome.output)]
     # make's own error says less than any of those, and usually follows from one.
     for step in (steps or _BUILD_TOOL_FAILED.findall(run.outcome.output))[:_MAX_WARNINGS]:

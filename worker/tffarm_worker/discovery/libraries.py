@@ -22,6 +22,7 @@ from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.discovery import findings
 from tffarm_worker.discovery.externals import Externals, open_externals
 from tffarm_worker.discovery.partition import FileSet, library_names
+from tffarm_worker.discovery.python_names import as_python_expects
 from tffarm_worker.discovery.search import Search, SearchResult
 from tffarm_worker.discovery.survey import OPENMP, Survey
 
@@ -80,8 +81,7 @@ class LibraryFinder:
             if result.errors:
                 self._offer_a_start(attempt)
                 raise failed_to_compile(result.errors, context.plan.target.tensorflow)
-            names = library_names(result.libraries) if len(result.libraries) > 1 else [self._whole.name]
-            named = zip(names, result.libraries, strict=True)
+            named = self._name(result).items()
             libraries = [self._describe(name, files, attempt.defines, externals) for name, files in named]
         self._report(libraries, attempt)
         plans = self._planner.plan(libraries)
@@ -92,6 +92,12 @@ class LibraryFinder:
         if imported:
             compile_all(context, self._shell, self._tree, list(imported.values()))
         return plans, compilations
+
+    def _name(self, result: SearchResult) -> dict[str, FileSet]:
+        if self._discovery.follows_python and (expected := as_python_expects(self._tree, result.groups)):
+            return expected
+        names = library_names(result.libraries) if len(result.libraries) > 1 else [self._whole.name]
+        return dict(zip(names, result.libraries, strict=True))
 
     def _take_survey(self, whole: LibraryPlan) -> Survey:
         plan = self._context.plan

@@ -107,6 +107,8 @@ class Partition:
                 self._definers[symbol].append(file)
         registrars = [file for file in compiled if file.role is Role.REGISTRAR]
         groups = _joined(list(map(self._with_dependencies, _by_op(registrars))), _share_a_registrar)
+        self.groups = [FileSet(group.files.values()) for group in groups]
+        """The smallest sets of files that could each be a library."""
         self.clash = _first_clash(groups)
         """What one library of all the registrars would define twice."""
         # Ops that share a helper may share its variables too, so they stay together where they can.

@@ -25,6 +25,8 @@ _BATCH = 32
 @dataclass(frozen=True, kw_only=True)
 class SearchResult:
     libraries: Sequence[FileSet]
+    groups: Sequence[FileSet]
+    """The smallest sets of files that could each be a library."""
     clash: str | None
     """What one library of all the ops would define twice."""
     errors: Mapping[str, str]
@@ -70,8 +72,8 @@ class Search:
                 break
         needed = [*needed_plugins, *self._needed_failures(partition.libraries, unresolved)]
         if not (partition.clash or unresolved) and (whole := self._with_all(members, others)):
-            return self._result([whole], None, needed)
-        return self._result(partition.libraries, partition.clash, needed)
+            return self._result([whole], partition, needed)
+        return self._result(partition.libraries, partition, needed)
 
     def _needed_failures(self, libraries: Sequence[FileSet], unresolved: set[str]) -> Iterator[str]:
         """Yield the files that do not compile, and that a library lacks or has only a stand-in for."""
@@ -202,13 +204,14 @@ class Search:
                 found[name] = own | found.get(name, own)
         return found
 
-    def _result(self, libraries: Sequence[FileSet], clash: str | None, needed: Collection[str]) -> SearchResult:
+    def _result(self, libraries: Sequence[FileSet], partition: Partition, needed: Collection[str]) -> SearchResult:
         failed = dict(sorted(self._failed.items()))
         kept = [path for library in libraries for path in library.files] if libraries else self._compiled
         left_out = [self._compiled[path] for path in sorted(self._compiled.keys() - kept)]
         return SearchResult(
             libraries=libraries,
-            clash=clash,
+            groups=partition.groups,
+            clash=partition.clash,
             errors={path: output for path, output in failed.items() if path in needed},
             broken={path: output for path, output in failed.items() if path not in needed},
             rivals=[f.path for f in left_out if f.role is Role.HELPER and any(one.clash([f]) for one in libraries)],

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from tffarm.model.artifact_names import is_artifact_name
+from tffarm.model.expectations import Expectation
 from tffarm.model.wheels.libraries import is_op_library
 from tffarm_worker.context.build import OutputFile
-from tffarm_worker.project.expectations import Expectation
 from tffarm_worker.verify.binaries import artifacts_loaded_by
 
 Placement = dict[str, OutputFile]

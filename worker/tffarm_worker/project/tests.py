@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from tffarm.disk.tar import Link
 from tffarm.farm.planning.machine import MachineJob
 from tffarm.linkcheck.report import LinkCheck, ProjectTest
+from tffarm.model.expectations import find_expectations
 from tffarm.model.plan import ProjectTestPlan
 from tffarm.results import Failure, FailureKind, Target
 from tffarm.sources.project_tests import is_test_file
@@ -23,7 +24,6 @@ from tffarm_worker.context.shell import SOURCES, Outcome
 from tffarm_worker.packaging.loader_wheel import pack_trial_wheel
 from tffarm_worker.packaging.project_wheel import ProjectWheel, installed_path
 from tffarm_worker.project import failures
-from tffarm_worker.project.expectations import find_expectations
 from tffarm_worker.project.installation import install_wheel, open_runtime, sanitizer_variables
 from tffarm_worker.project.placement import place_in_tree
 from tffarm_worker.project.requirements import applicable

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 
 from tffarm.linkcheck.report import Finding
+from tffarm.model.expectations import Expectation
 from tffarm.results import FailureKind
 from tffarm.sources.project_tests import is_test_file
 from tffarm.sources.tree import SourceTree
@@ -13,7 +14,6 @@ from tffarm_worker.context.build import OutputFile
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.packaging.project_wheel import ProjectWheel, installed_path
-from tffarm_worker.project.expectations import Expectation
 from tffarm_worker.project.placement import Placement, expected_libraries, op_libraries, with_dependencies
 
 

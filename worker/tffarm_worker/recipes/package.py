@@ -7,6 +7,7 @@ from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.package import PackageJob
 from tffarm.farm.planning.planner import read_plan
 from tffarm.linkcheck.report import LinkCheck
+from tffarm.model.expectations import find_expectations
 from tffarm.model.plan import StoredResult
 from tffarm.model.wheels.libraries import representative
 from tffarm.results import FailureKind
@@ -18,7 +19,6 @@ from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.packaging.project_wheel import ProjectWheel, recheck_project_wheel
 from tffarm_worker.project.backend import Backend
-from tffarm_worker.project.expectations import find_expectations
 from tffarm_worker.project.imports import require_imports
 from tffarm_worker.project.metadata import describe_target
 from tffarm_worker.project.placement import place_in_tree

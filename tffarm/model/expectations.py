@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, known_library
 from tffarm.model.artifact_names import is_artifact_name
+from tffarm.sources.project_tests import is_test_file
 from tffarm.sources.tree import SourceTree
 
 _MAX_FILE_BYTES = 1 << 20
@@ -40,6 +41,13 @@ def find_expectations(tree: SourceTree) -> list[Expectation]:
             for value in _Paths(module, file).libraries():
                 found |= {Expectation(path, file, is_for_ops) for path in _in_tree(tree, file, value)}
     return sorted(found)
+
+
+def expected_op_libraries(tree: SourceTree) -> list[Expectation]:
+    """Return one expectation for each op library that the project loads outside its tests: the deepest of its name."""
+    wanted = (one for one in find_expectations(tree) if one.is_for_ops and not is_test_file(one.file))
+    deepest_last = sorted(wanted, key=lambda one: one.path.count("/"))
+    return sorted({posixpath.basename(one.path): one for one in deepest_last}.values())
 
 
 def _parse(text: bytes) -> ast.Module | None:
