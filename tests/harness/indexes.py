@@ -28,6 +28,12 @@ def wheel(framework=b"framework", *, cuda=False, **more):
     return zip_of({f"tensorflow/{name}": content for name, content in members.items()}).getvalue()
 
 
+def installable_wheel(name, files):
+    """Return version 1 of a distribution, with these files."""
+    metadata = {"WHEEL": "Wheel-Version: 1.0\n", "METADATA": f"Name: {name}\nVersion: 1\n", "RECORD": ""}
+    return zip_of({f"{name}-1.dist-info/{file}": text for file, text in metadata.items()} | files).getvalue()
+
+
 @dataclass(kw_only=True)
 class SimpleIndex:
     files: dict = field(default_factory=dict)

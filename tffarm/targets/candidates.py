@@ -96,12 +96,17 @@ class Candidates:
             self._take_newest(canonicalize_name(requirement.name))
 
     def _in_order(self, name: str, oldest_first: list[PublishedWheel]) -> list[PublishedWheel]:
-        """Order versions from the day backwards, then later ones, then those out of bounds, then yanked ones."""
+        """Order versions from the day backwards, then later ones, and last those that are to be avoided."""
         day, bounds = self._day(name), BUILD_TOOLS.get(name, SpecifierSet())
         later = [file for file in oldest_first if day and file.uploaded and file.uploaded > day]
         earlier = set(oldest_first).difference(later)
         ordered = [*(file for file in reversed(oldest_first) if file in earlier), *later]
-        return sorted(ordered, key=lambda file: (file.wheel.yanked is not None, file.wheel.version not in bounds))
+
+        def faults(file: PublishedWheel) -> tuple[bool, bool, bool]:
+            version = Version(file.wheel.version)
+            return file.wheel.yanked is not None, version not in bounds, version.is_prerelease
+
+        return sorted(ordered, key=faults)
 
     def _day(self, name: str) -> datetime | None:
         """Return the day whose version is preferred, or None for the newest."""

@@ -1,8 +1,11 @@
 """Solving and installing conda packages. No package's scripts are ever run."""
 
 import asyncio
+import os
 import re
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rattler import (
@@ -90,8 +93,24 @@ def install_packages(packages: PackageSet, channel: str, tools: Tools, progress:
             )
         except InstallerError as error:
             raise UnavailableError(f"Cannot install {packages.name}: {error}. {_CHECK_SETTINGS}") from error
+        revive_bytecode(prefix)
 
     return tools.ensure(name, make, progress, evictable=True)
+
+
+def revive_bytecode(prefix: Path) -> None:
+    """Give Python's own modules the times that their bytecode records.
+
+    In conda-forge's packages, half of them are a second later. A sandbox cannot write new bytecode, so every start of
+    Python would compile those again.
+    """
+    for bytecode in prefix.glob("lib/python3*/**/__pycache__/*.pyc"):
+        source = bytecode.parent.with_name(f"{bytecode.name.partition('.')[0]}.py")
+        with suppress(FileNotFoundError, struct.error):
+            seconds, size = struct.unpack_from("<8xII", bytecode.read_bytes())
+            status = source.stat()
+            if (int(status.st_mtime), status.st_size) == (seconds + 1, size):
+                os.utime(source, (seconds, seconds))
 
 
 def record_of(pin: str, channel_address: str) -> RepoDataRecord:

@@ -87,6 +87,13 @@ def test_a_project_younger_than_tensorflow_is_taken_as_it_was_after_a_year(index
     assert index.chosen(requirements=["young"]) == {"young": "1.0"}
 
 
+def test_a_bound_that_names_a_prerelease_still_gets_a_final_version(index):
+    index.add("pluggy", "0.13")
+    index.add("pluggy", "1.0.dev0")
+
+    assert index.chosen("pluggy<1.0a1") == {"pluggy": "0.13"}
+
+
 def test_the_bounds_of_the_build_tools_yield_to_a_requirement(index):
     index.add("setuptools", "79.0", day=10)
     index.add("setuptools", "80.0", day=20)
