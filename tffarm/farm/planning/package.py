@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
+from packaging.utils import canonicalize_name
+
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.machine import PINS, MachineJob, plan_machine
@@ -20,6 +22,9 @@ from tffarm.sources.project_tests import is_beside_the_package, is_test_file
 from tffarm.sources.pyproject import BuildSystem, Package
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.environments import EnvironmentSpec
+
+# What is built against a newer one of these does not run with the one of TensorFlow's day.
+_COMPILED_AGAINST = {"numpy", "protobuf", "grpcio", "grpcio-tools", "keras", "ml-dtypes"}
 
 
 class PackageJob(MachineJob, frozen=True):
@@ -106,5 +111,6 @@ def _backend_spec(context: PlanningContext, package: Package, of_target: Environ
         return spec
     # A pyproject.toml is written for today's backend, and a bare setup.py for the setuptools of its day.
     requirements = package.build_requirements
-    spec = spec.model_copy(update={"newest": tuple(sorted({requirement.name for requirement in requirements}))})
+    newest = {canonicalize_name(requirement.name) for requirement in requirements} | {"setuptools"}
+    spec = spec.model_copy(update={"newest": tuple(sorted(newest - _COMPILED_AGAINST))})
     return spec.with_requirements(map(str, requirements))

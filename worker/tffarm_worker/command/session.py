@@ -20,6 +20,8 @@ _RESULTS = ("compiled", "linked", "linked-library", "failed")
 _MAX_WARNINGS = 100
 # This is outside the tree, or where a setup.py tries out flags.
 _TEMPORARY = re.compile(r"^/|(^|/)(temp\b|tmp)[^/]*/")
+# Python's ctypes.util.find_library links to such a file to search for a library, as when `uuid` is imported.
+_SEARCH = re.compile(r"/.*/tmp\w{8}")
 _BUILD_TOOL_FAILED = re.compile(
     r"^(?:g?make(?:\[\d+\])?: \*\*\* |ninja: (?:build stopped|error)|CMake Error).*", re.MULTILINE
 )
@@ -86,8 +88,7 @@ def require_success(run: CommandRun, tree: SourceTree, *, names_artifacts: bool)
 
 
 def warn_of_ignored_failures(run: CommandRun, journal: Journal) -> None:
-    # What fails outside the tree is a probe, such as that of ctypes.util.find_library when Python imports uuid.
-    failures = {subject: output for subject, output in run.failures.items() if output and not subject.startswith("/")}
+    failures = {path: output for path, output in run.failures.items() if output and not _SEARCH.fullmatch(path)}
     steps = [f"{subject}: {_first_error(output.splitlines())}" for subject, output in failures.items()]
     steps += [finding.message for finding in findings.missing_programs(run.outcome.output)]
     # make's own error says less than any of those, and usually follows from one.

@@ -204,14 +204,14 @@ class Search:
                 found[name] = own | found.get(name, own)
         return found
 
-    def _result(self, libraries: Sequence[FileSet], partition: Partition, needed: Collection[str]) -> SearchResult:
+    def _result(self, libraries: Sequence[FileSet], partition: Partition | None, needed: Collection[str]) -> SearchResult:
         failed = dict(sorted(self._failed.items()))
         kept = [path for library in libraries for path in library.files] if libraries else self._compiled
         left_out = [self._compiled[path] for path in sorted(self._compiled.keys() - kept)]
         return SearchResult(
             libraries=libraries,
-            groups=partition.groups,
-            clash=partition.clash,
+            groups=partition.groups if partition else [],
+            clash=partition.clash if partition else None,
             errors={path: output for path, output in failed.items() if path in needed},
             broken={path: output for path, output in failed.items() if path not in needed},
             rivals=[f.path for f in left_out if f.role is Role.HELPER and any(one.clash([f]) for one in libraries)],

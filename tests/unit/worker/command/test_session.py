@@ -49,6 +49,10 @@ def test_a_probe_or_a_program_that_does_not_link_is_only_a_warning(tree, path):
     assert warnings_of(run) == [f"{path}: ld.lld: error: unable to find library -lgone"]
 
 
+def test_a_search_by_ctypes_that_finds_nothing_is_no_failure():
+    assert warnings_of(run_of(Event("failed", "/tmp/tmpk3_x9a0z", LINK_ERROR))) == []
+
+
 def test_a_link_that_a_later_attempt_makes_good_has_not_failed():
     assert run_of(Event("failed", "a.so", LINK_ERROR), Event("linked-library", "a.so")).failures == {}
 
