@@ -204,7 +204,9 @@ class Search:
                 found[name] = own | found.get(name, own)
         return found
 
-    def _result(self, libraries: Sequence[FileSet], partition: Partition | None, needed: Collection[str]) -> SearchResult:
+    def _result(
+        self, libraries: Sequence[FileSet], partition: Partition | None, needed: Collection[str]
+    ) -> SearchResult:
         failed = dict(sorted(self._failed.items()))
         kept = [path for library in libraries for path in library.files] if libraries else self._compiled
         left_out = [self._compiled[path] for path in sorted(self._compiled.keys() - kept)]
