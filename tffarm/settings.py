@@ -16,6 +16,8 @@ SandboxName = Literal["docker", "bubblewrap", "none"]
 MIB = 1024**2
 GIB = 1024**3
 
+_GPU = r"([0-9]+(:[0-9]+)?|(GPU|MIG)-[0-9A-Za-z/-]+)"
+
 
 class BazelSettings(BaseSettings):
     """The `TFFARM_BAZEL_*` settings. docs/bazel.md describes them."""
@@ -69,6 +71,7 @@ class Settings(BaseSettings):
     sandbox: SandboxName | None = None
     platforms: list[Platform] = list(Platform)
     cuda_images: dict[str, str] = {}
+    gpus: str | None = Field(default=None, pattern=f"^(all|{_GPU}(,{_GPU})*)$")
     concurrency: PositiveInt = 2
     source_concurrency: NonNegativeInt = 1
     max_object_cache_size: ByteSize = ByteSize(2 * GIB)

@@ -106,6 +106,7 @@ class MemoryIndex:
 class MemoryCatalog:
     releases: MemoryIndex = field(default_factory=MemoryIndex)
     images: dict = field(default_factory=dict)
+    images_with_gpu: tuple = ()
     builds: list = field(default_factory=list)
     packed: list = field(default_factory=list)
     source: str = "the source archive"
@@ -123,6 +124,9 @@ class MemoryCatalog:
 
     def cuda_images(self):
         return self.images
+
+    def has_gpu(self, image):
+        return image in self.images_with_gpu
 
     def build(self, build_id):
         for build in self.builds:

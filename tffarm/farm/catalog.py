@@ -84,6 +84,9 @@ class FarmCatalog:
     def cuda_images(self) -> Mapping[str, CudaImage]:
         return workers.cuda_images(self._database)
 
+    def has_gpu(self, image: str | None) -> bool:
+        return workers.has_gpu(self._database, image)
+
     def build(self, build_id: str) -> Build:
         return records.get_build(self._database, build_id)
 

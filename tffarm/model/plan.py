@@ -116,6 +116,8 @@ class ProjectTestPlan(BaseModel, frozen=True, extra="forbid"):
     """None where no worker can run the platform's code."""
     loader: WheelOptions | None
     """Describes the loader wheel to install, if one was asked for."""
+    gpu: bool = Field(default=False, exclude_if=lambda gpu: not gpu)
+    """Whether they get a GPU. The build then waits for a worker that has one."""
 
 
 class Plan(BaseModel, frozen=True, extra="forbid"):
@@ -156,7 +158,8 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
         # A re-check only reads files, so it needs no operator's image and never waits behind a source build.
         if self.recheck:
             return queue_name(self.target.platform)
-        return self.kind.queue or queue_name(self.target.platform, self.cuda.image if self.cuda else None)
+        image = self.cuda.image if self.cuda else None
+        return self.kind.queue or queue_name(self.target.platform, image, gpu=bool(self.test and self.test.gpu))
 
     @property
     def inputs(self) -> list[str]:
@@ -170,9 +173,9 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
         return Plan(**{**dict(self), "recheck": result})
 
 
-def queue_name(platform: str, image: str | None = None) -> str:
-    """Name a platform's queue. A build in an operator's image waits for a worker that has that image."""
-    return f"tffarm.{platform}" + (f".{image.removeprefix('sha256:')[:12]}" if image else "")
+def queue_name(platform: str, image: str | None = None, *, gpu: bool = False) -> str:
+    """Name a platform's queue. A build that needs an operator's image or a GPU waits for a worker that has it."""
+    return f"tffarm.{platform}" + (f".{image.removeprefix('sha256:')[:12]}" if image else "") + (".gpu" if gpu else "")
 
 
 def toolchain_digests(platform: Platform, cuda: CudaPlan | None) -> dict[str, str]:

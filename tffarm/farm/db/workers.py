@@ -13,6 +13,8 @@ from tffarm.results import State
 from tffarm.targets.cuda import CudaImage
 
 _FORGOTTEN_AFTER = timedelta(days=30)
+# This ends the name of the sandbox. The queues cannot tell, since a worker that is draining lists none.
+_WITH_GPU = "+gpu"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,7 @@ class Registration:
     sandbox: str
     queues: Sequence[str]
     cuda_images: Mapping[str, CudaImage]
+    has_gpu: bool = False
 
 
 def announce(database: Database, registration: Registration, lease: timedelta) -> None:
@@ -29,7 +32,7 @@ def announce(database: Database, registration: Registration, lease: timedelta) -
         session.merge(
             WorkerRow(
                 name=registration.name,
-                sandbox=registration.sandbox,
+                sandbox=registration.sandbox + (_WITH_GPU if registration.has_gpu else ""),
                 queues=list(registration.queues),
                 cuda_images={version: image.model_dump() for version, image in registration.cuda_images.items()},
                 alive_until=shared_time(session) + lease,
@@ -67,11 +70,23 @@ def gone_among(database: Database, names: Collection[str]) -> list[str]:
 
 
 def cuda_images(database: Database) -> dict[str, CudaImage]:
-    """Return the CUDA images of the live workers, by CUDA version.
-
-    While no worker is alive, return those of the last one seen, so that cache keys do not change during a restart.
-    """
+    """Return the CUDA images of the live workers, by CUDA version."""
     with database() as session:
-        last_seen = select(WorkerRow).order_by(WorkerRow.alive_until.desc()).limit(1)
-        workers = live_workers(session) or session.scalars(last_seen).all()
-        return {v: CudaImage.model_validate(image) for worker in workers for v, image in worker.cuda_images.items()}
+        return {version: image for worker in _planned_for(session) for version, image in _images(worker).items()}
+
+
+def has_gpu(database: Database, image: str | None) -> bool:
+    """Return whether a live worker has a GPU, and with it the operator's image of this id, if one is named."""
+    with database() as session:
+        with_gpu = [worker for worker in _planned_for(session) if worker.sandbox.endswith(_WITH_GPU)]
+        return any(image is None or image in (one.id for one in _images(worker).values()) for worker in with_gpu)
+
+
+def _planned_for(session: Session) -> Sequence[WorkerRow]:
+    """Return the live workers, or else the last one seen, so that cache keys do not change during a restart."""
+    last_seen = select(WorkerRow).order_by(WorkerRow.alive_until.desc()).limit(1)
+    return live_workers(session) or session.scalars(last_seen).all()
+
+
+def _images(worker: WorkerRow) -> dict[str, CudaImage]:
+    return {version: CudaImage.model_validate(image) for version, image in worker.cuda_images.items()}

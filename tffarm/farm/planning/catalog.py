@@ -50,6 +50,9 @@ class Catalog(Protocol):
     def cuda_images(self) -> Mapping[str, CudaImage]:
         """Return the operator's images that the workers have, by CUDA version."""
 
+    def has_gpu(self, image: str | None) -> bool:
+        """Return whether a worker has a GPU, and with it the operator's image of this id, if one is named."""
+
     def build(self, build_id: str) -> Build:
         """Return an earlier build, or raise NotFoundError."""
 

@@ -1,11 +1,16 @@
 """Planning a project's own tests, which follow a build of any kind that has sources."""
 
+from packaging.version import Version
+
 from tffarm.errors import InvalidInputError
+from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.pythons import environment_spec
 from tffarm.model.plan import Plan, ProjectTestPlan
 from tffarm.model.wheel_request import WheelOptions
 from tffarm.platforms import MACOS
+
+_FIRST_WITH_CUDA_WHEELS = (2, 14)
 
 
 def with_tests(context: PlanningContext, plan: Plan, loader: WheelOptions | None) -> Plan:
@@ -19,7 +24,23 @@ def with_tests(context: PlanningContext, plan: Plan, loader: WheelOptions | None
     else:
         spec = environment_spec(context).with_requirements(request.test_requires or [])
         test = ProjectTestPlan(command=command, spec=spec, environment=context.catalog.environment(spec), loader=loader)
+        test = _on_gpu(context.catalog, plan, test)
     return plan.model_copy(update={"test": test})
+
+
+def _on_gpu(catalog: Catalog, plan: Plan, test: ProjectTestPlan) -> ProjectTestPlan:
+    """Give a CUDA build's tests a GPU, if a worker has one and the release's CUDA libraries come as wheels."""
+    assert test.spec
+    if not plan.cuda or Version(test.spec.tensorflow.version).release < _FIRST_WITH_CUDA_WHEELS:
+        return test
+    if not catalog.has_gpu(plan.cuda.image):
+        return test
+    spec = test.spec.with_requirements(["tensorflow[and-cuda]"])
+    try:
+        return test.model_copy(update={"spec": spec, "environment": catalog.environment(spec), "gpu": True})
+    except InvalidInputError:
+        # The extra of 2.15.0 names a TensorRT that has no wheel.
+        return test
 
 
 def shell_script(text: str | None, refusal: str) -> str:

@@ -58,12 +58,17 @@ class Machine:
 
 @contextmanager
 def open_machine(
-    tools: BuildTools, sandboxes: Sandboxes, environment: Environment, packages: PackageSet | None = None
+    tools: BuildTools,
+    sandboxes: Sandboxes,
+    environment: Environment,
+    packages: PackageSet | None = None,
+    *,
+    gpus: str | None = None,
 ) -> Iterator[Machine]:
     """Install what a machine needs, open a sandbox, and fill its /usr."""
     programs, python = tools.packages(PROGRAMS), install_python(tools, sandboxes, environment)
     prefixes = [tools.packages(packages)] if packages else []
-    with sandboxes.shell(replace(sandboxes.default_spec, has_empty_usr=True)) as shell:
+    with sandboxes.shell(replace(sandboxes.default_spec, has_empty_usr=True, gpus=gpus)) as shell:
         python_bin = make_virtual_environment(tools, shell, python, prefixes)
         shell.copy_into(_usual_programs(tools, programs) | _python_programs(python_bin, python.version), str(shell.usr))
         # A package may replace any program but Python.

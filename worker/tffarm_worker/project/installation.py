@@ -12,19 +12,25 @@ from tffarm.targets.environments import Environment
 from tffarm_worker.command.machine import Machine, open_machine
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
+from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.sandboxes.gpus import DRIVER_FOLDERS
 from tffarm_worker.toolchain.clang import prepare_clang
 from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda, prepare_cuda_libraries, sets_providing
+from tffarm_worker.toolchain.wheels import site_packages
 from tffarm_worker.verify.sanitizers import ASAN_OPTIONS, asan_runtime
 
 _WHEELS = "wheels"
 
 
 @contextmanager
-def open_runtime(context: BuildContext, environment: Environment, reports: Sequence[LinkCheck]) -> Iterator[Machine]:
-    """Open a machine that has the CUDA libraries which the binaries of these reports need."""
+def open_runtime(
+    context: BuildContext, environment: Environment, reports: Sequence[LinkCheck], *, gpu: bool = False
+) -> Iterator[Machine]:
+    """Open a machine that has the CUDA libraries which the binaries of these reports need, and a GPU if asked."""
     tools, plan = context.tools, context.plan
     job = plan.job if isinstance(plan.job, MachineJob) else None
-    with open_machine(tools, context.sandboxes, environment, job.packages if job else None) as machine:
+    gpus = context.settings.gpus if gpu else None
+    with open_machine(tools, context.sandboxes, environment, job.packages if job else None, gpus=gpus) as machine:
         variables = {"PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
         if plan.cuda:
             toolkit = prepare_cuda(
@@ -32,9 +38,28 @@ def open_runtime(context: BuildContext, environment: Environment, reports: Seque
             )
             needed = (dependency.name for report in reports for dependency in report.dependencies)
             names = {*sets_providing(needed, plan.cuda), *(job.cuda_libraries if job else ())}
-            folders = cuda_run_path(machine.shell, prepare_cuda_libraries(tools, toolkit, sorted(names)))
+            libraries = prepare_cuda_libraries(tools, toolkit, sorted(names))
+            if gpu:
+                # TensorFlow's own CUDA libraries go first, as for a user. The driver's stub must be nowhere.
+                driver = () if plan.cuda.image else DRIVER_FOLDERS
+                folders = [*_nvidia_folders(tools, machine), *map(PurePosixPath, [*libraries.library_dirs, *driver])]
+                # By default the first process takes nearly all of the GPU's memory, which other builds share.
+                variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+            else:
+                folders = cuda_run_path(machine.shell, libraries)
             variables["LD_LIBRARY_PATH"] = ":".join(map(str, folders))
         yield replace(machine, variables={**machine.variables, **variables})
+
+
+def _nvidia_folders(tools: BuildTools, machine: Machine) -> list[PurePosixPath]:
+    """Return the folders of the libraries in NVIDIA's wheels, some of which TensorFlow's run paths leave out."""
+    nvidia = f"{site_packages(machine.python.version)}/nvidia/"
+    return [
+        tools.path(wheel.prefix / folder)
+        for wheel in machine.python.wheels
+        for folder in wheel.manifest.library_folders
+        if folder.startswith(nvidia) and folder.endswith("/lib")
+    ]
 
 
 def install_wheel(context: BuildContext, machine: Machine, wheel: Path) -> PurePosixPath:

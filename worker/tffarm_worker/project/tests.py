@@ -24,13 +24,13 @@ from tffarm_worker.context.shell import SOURCES, Outcome
 from tffarm_worker.packaging.loader_wheel import pack_trial_wheel
 from tffarm_worker.packaging.project_wheel import ProjectWheel, installed_path
 from tffarm_worker.project import failures
+from tffarm_worker.project.device import Device, device_with_gpu, device_without_gpu, find_gpu
 from tffarm_worker.project.installation import install_wheel, open_runtime, sanitizer_variables
 from tffarm_worker.project.placement import place_in_tree
 from tffarm_worker.project.requirements import applicable
 from tffarm_worker.project.wheel_layout import WheelLayout
 
 _ADD_A_MODULE = "If it is none of the project's own, add its distribution to `test_requires`."
-_NO_GPU = "no GPU was there, so no GPU kernel ran"
 
 
 def run_tests(context: BuildContext, test: ProjectTestPlan, outputs: Sequence[OutputFile]) -> list[OutputFile]:
@@ -43,30 +43,31 @@ def run_tests(context: BuildContext, test: ProjectTestPlan, outputs: Sequence[Ou
     with ExitStack() as stack:
         with journal.step("prepare the tests", FailureKind.DEPENDENCY), context.sources() as tree:
             prepare = _with_own_wheel if context.plan.job.kind == "package" else _with_libraries
-            machine, folder = stack.enter_context(prepare(context, test, tree, outputs))
+            machine, device, folder = stack.enter_context(prepare(context, test, tree, outputs))
         with journal.step("test", FailureKind.TEST), _blaming_timeouts_on_the_tests():
             argv = ["bash", "-e", "-o", "pipefail", "-c", test.command]
-            outcome = machine.run(argv, **sanitizer_variables(_reports(outputs), folder))
+            outcome = machine.run(argv, **device.variables, **sanitizer_variables(_reports(outputs), folder))
     result = ProjectTest(
         status="passed",
-        reason=_NO_GPU if target.cuda else None,
+        reason=device.caveat,
         command=test.command,
         python=test.environment.python,
-        device="qemu" if target.platform.traits.emulator else "CPU",
+        device=device.name,
     )
     if not outcome.succeeded:
-        raise _failure(outcome, result, outputs, target)
+        raise _failure(outcome, result, device, outputs, target)
     return _with_test(outputs, result)
 
 
 @contextmanager
 def _with_libraries(
     context: BuildContext, test: ProjectTestPlan, tree: SourceTree, outputs: Sequence[OutputFile]
-) -> Iterator[tuple[Machine, PurePosixPath]]:
-    """Yield a machine whose tree has the libraries where the project expects them, and the top of that tree."""
+) -> Iterator[tuple[Machine, Device, PurePosixPath]]:
+    """Yield a machine whose tree has the libraries where the project expects them, its device, and the tree's top."""
     assert test.environment
     job, placement = context.plan.job, place_in_tree(outputs, find_expectations(tree))
-    with open_runtime(context, test.environment, _reports(outputs)) as machine:
+    with open_runtime(context, test.environment, _reports(outputs), gpu=test.gpu) as machine:
+        device = _choose_device(context, test, machine, outputs)
         if isinstance(job, MachineJob):
             # `make test` may compile its test programs.
             machine = add_compilers(context, machine, job, tree).machine
@@ -80,14 +81,14 @@ def _with_libraries(
             shadows = (path.removesuffix(".so") for path in placement if posixpath.basename(path) == f"{module}.so")
             files |= {path: Link(site / module) for path in shadows if not tree.has_folder(path)}
         machine.shell.copy_into(files, SOURCES)
-        yield machine, machine.shell.work / SOURCES
+        yield machine, device, machine.shell.work / SOURCES
 
 
 @contextmanager
 def _with_own_wheel(
     context: BuildContext, test: ProjectTestPlan, tree: SourceTree, outputs: Sequence[OutputFile]
-) -> Iterator[tuple[Machine, PurePosixPath]]:
-    """Yield a machine on which the project's wheel is installed, and the folder that has it.
+) -> Iterator[tuple[Machine, Device, PurePosixPath]]:
+    """Yield a machine on which the project's wheel is installed, its device, and the folder that has it.
 
     The tree loses what the wheel ships, apart from tests, so that nothing in it can be imported in the wheel's place.
     """
@@ -101,9 +102,18 @@ def _with_own_wheel(
         is_module = path in shipped or (path.endswith(".py") and posixpath.dirname(path) in packages)
         if is_module and not is_test_file(path):
             tree.remove(path)
-    with open_runtime(context, context.catalog.environment(spec), _reports(outputs)) as machine:
+    with open_runtime(context, context.catalog.environment(spec), _reports(outputs), gpu=test.gpu) as machine:
+        device = _choose_device(context, test, machine, outputs)
         copy_sources(machine, tree, context.journal)
-        yield machine, install_wheel(context, machine, output.path)
+        yield machine, device, install_wheel(context, machine, output.path)
+
+
+def _choose_device(
+    context: BuildContext, test: ProjectTestPlan, machine: Machine, outputs: Sequence[OutputFile]
+) -> Device:
+    if not test.gpu:
+        return device_without_gpu(context.plan.target)
+    return device_with_gpu(find_gpu(machine), _reports(outputs))
 
 
 @contextmanager
@@ -116,10 +126,12 @@ def _blaming_timeouts_on_the_tests() -> Iterator[None]:
         raise failed(FailureKind.TIMEOUT, f"The tests did not end. {error} The log shows how far they got.") from error
 
 
-def _failure(outcome: Outcome, test: ProjectTest, outputs: Sequence[OutputFile], target: Target) -> BuildFailedError:
+def _failure(
+    outcome: Outcome, test: ProjectTest, device: Device, outputs: Sequence[OutputFile], target: Target
+) -> BuildFailedError:
     summary = f"The tests {failures.ending(outcome)}."
     if target.cuda:
-        summary += " They ran without a GPU."
+        summary += f" They had the GPU {device.name}." if device.is_gpu else f" They ran on the CPU: {device.caveat}."
     test = test.model_copy(update={"status": "failed", "reason": f"they {failures.ending(outcome)}"})
     report = next(iter(_reports(_with_test(outputs, test))), None)
     failure = Failure(

@@ -19,7 +19,7 @@ from uuid import uuid4
 
 from docker import DockerClient
 from docker.errors import APIError, DockerException, ImageNotFound
-from docker.types import LogConfig, Mount
+from docker.types import DeviceRequest, LogConfig, Mount
 from docker.utils.socket import STDOUT, frames_iter
 
 from tffarm.disk.tar import Content, Folder, Link, Member, tar_chunks
@@ -212,8 +212,9 @@ class DockerBackend:
 
     def _start(self, spec: SandboxSpec, name: str) -> DockerSandbox:
         api = self.client.api
-        # Podman refuses `uid=`, so these belong to root and are open to all.
-        scratch = f"rw,exec,nosuid,nodev,size={spec.disk},mode=1777"
+        # Podman refuses `uid=`, so these belong to root and are open to all. In a sticky folder of the sandbox's user,
+        # Linux may refuse to follow the links that root makes to a GPU's driver.
+        scratch = f"rw,exec,nosuid,nodev,size={spec.disk},mode={'0777' if spec.gpus else '1777'}"
         # Docker gives a tmpfs the mode of the folder that it covers, which in an operator's image may be any.
         if (spec.image or spec.has_empty_usr) and "Podman" not in str(api.version().get("Components")):
             scratch += f",uid={NOBODY},gid={NOBODY}"
@@ -224,6 +225,7 @@ class DockerBackend:
             read_only=True,
             mounts=[self._tools_mount, *([Mount(str(WORK), None)] if spec.on_disk else [])],
             tmpfs=dict.fromkeys(_in_memory(spec), scratch),
+            device_requests=[_device_request(spec.gpus)] if spec.gpus else None,
             mem_limit=spec.memory,
             memswap_limit=spec.memory,
             pids_limit=spec.processes,
@@ -242,7 +244,7 @@ class DockerBackend:
             hostname="tffarm",
             stdin_open=True,
             # An NVIDIA runtime would otherwise hand the machine's GPUs to an nvidia/cuda image.
-            environment={"NVIDIA_VISIBLE_DEVICES": "void"},
+            environment={"NVIDIA_VISIBLE_DEVICES": spec.gpus or "void"},
             labels={LABEL: self._worker},
             host_config=limits,
         )["Id"]
@@ -296,7 +298,18 @@ class _Stream:
 def _in_memory(spec: SandboxSpec) -> list[str]:
     """Return the folders that are each a tmpfs. An operator's image keeps its /usr, which holds its toolkit."""
     folders = ["/tmp"] if spec.on_disk else ["/tmp", str(WORK)]
-    return [*folders, str(USR)] if spec.has_empty_usr and not spec.image else folders
+    if not spec.has_empty_usr or spec.image:
+        return folders
+    # NVIDIA's toolkit puts the driver in these. If it had to make them, only root could add to them.
+    shared_with_driver = [USR / name for name in ("bin", "lib", "lib64", "share")] if spec.gpus else []
+    return [*folders, *map(str, [USR, *shared_with_driver])]
+
+
+def _device_request(gpus: str) -> DeviceRequest:
+    capabilities = [["gpu", "compute", "utility"]]
+    if gpus == "all":
+        return DeviceRequest(count=-1, capabilities=capabilities)
+    return DeviceRequest(device_ids=gpus.split(","), capabilities=capabilities)
 
 
 def _image_members(root: Path) -> Iterator[Member]:

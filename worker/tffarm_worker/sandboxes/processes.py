@@ -112,8 +112,8 @@ class _ProcessBackend:
 
     @contextmanager
     def open(self, spec: SandboxSpec, label: str) -> Iterator[ProcessSandbox]:
-        if spec.image:
-            raise UnavailableError("An operator's CUDA image needs the Docker sandbox.")
+        if spec.image or spec.gpus:
+            raise UnavailableError("A GPU or an operator's CUDA image needs the Docker sandbox.")
         with TemporaryDirectory(prefix=f"{label}-", dir=self._scratch, ignore_cleanup_errors=True) as name:
             folder = Path(name)
             for part in ("work", "tmp", "usr"):

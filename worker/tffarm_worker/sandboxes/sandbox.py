@@ -30,6 +30,8 @@ class SandboxSpec:
     """The size limit of a work folder on disk. Without it, `disk` applies."""
     has_empty_usr: bool = False
     """Whether the sandbox gets a /usr of its own to fill, for build files that name programs by their usual paths."""
+    gpus: str | None = None
+    """The GPUs to give the sandbox, as TFFARM_GPUS names them."""
 
     @property
     def work_limit(self) -> int:

@@ -10,6 +10,7 @@ from tffarm.errors import UnavailableError
 from tffarm.farm.db import workers
 from tffarm.farm.instance import Farm
 from tffarm_worker.sandboxes.choice import check_backend
+from tffarm_worker.sandboxes.gpus import check_gpus
 from tffarm_worker.sandboxes.sandbox import Backend
 from tffarm_worker.service.scratch import Scratch
 
@@ -34,10 +35,11 @@ class Health:
         return self._is_healthy and not self.draining.is_set()
 
     def check(self) -> None:
-        """Test the store and the sandbox. A worker that lacks one would use up the attempts of every queued build."""
+        """Test the store, the sandbox and the GPUs. A worker that lacks one would use up queued builds' attempts."""
         try:
             self._farm.blobs.backend.ping()
             check_backend(self._backend, self._farm.settings, self._tools)
+            check_gpus(self._backend, self._farm.settings)
         except (UnavailableError, OSError) as error:
             if self._is_healthy:
                 logger.error("This worker takes no builds until this is put right: %s", error)

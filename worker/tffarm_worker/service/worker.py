@@ -24,6 +24,7 @@ from tffarm.model.kinds import SOURCE_QUEUE
 from tffarm.model.plan import queue_name
 from tffarm.platforms import Platform
 from tffarm_worker.sandboxes.choice import choose_backend, sandbox_spec, shared_tools
+from tffarm_worker.sandboxes.gpus import check_gpus
 from tffarm_worker.sandboxes.images import find_cuda_images
 from tffarm_worker.service.attempt import run_attempt
 from tffarm_worker.service.contexts import Contexts
@@ -62,8 +63,15 @@ class Worker:
         images = find_cuda_images(settings, self._backend)
         queues = [queue_name(platform) for platform in settings.platforms]
         queues += [queue_name(Platform.LINUX_X86_64, image.id) for image in images.values()]
+        for gpu in check_gpus(self._backend, settings):
+            logger.info("The tests of CUDA builds get %s.", gpu)
+        if settings.gpus:
+            image_ids = [None, *(image.id for image in images.values())]
+            queues += [queue_name(Platform.LINUX_X86_64, image, gpu=True) for image in image_ids]
         served = [*queues, SOURCE_QUEUE] if settings.source_concurrency else queues
-        registration = workers.Registration(name=name, sandbox=self._backend.name, queues=served, cuda_images=images)
+        registration = workers.Registration(
+            name=name, sandbox=self._backend.name, queues=served, cuda_images=images, has_gpu=bool(settings.gpus)
+        )
 
         self._health = Health(farm, registration, self._backend, tools, self._scratch)
         self._reaper = Reaper(database=farm.database, backend=self._backend, scratch=self._scratch, own_name=name)
