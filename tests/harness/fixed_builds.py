@@ -50,6 +50,7 @@ cc_binary(
     deps = ["@local_config_tf//:libtensorflow_framework", "@local_config_tf//:tf_header_lib"],
 )
 """
+_SETUP = 'import setuptools\nsetuptools.setup(name="fixed", version="1.0", packages=["fixed"])\n'
 _CUDA = {"cuda": "12.4", "gpu_architectures": ["sm_80"]}
 
 QUICK = {
@@ -65,6 +66,10 @@ SLOW = {
     "command": {
         "command": "gcc -c answer.c && g++ -shared fixed.cc answer.o -o fixed.so",
         "sources": {"files": _FILES},
+    },
+    "package": {
+        "wheel": {},
+        "sources": {"files": _FILES | {"setup.py": _SETUP, "fixed/__init__.py": ""}},
     },
     "from-source": {"from_source": {"jni": True}},
 }

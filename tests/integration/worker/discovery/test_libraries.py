@@ -249,3 +249,14 @@ def test_gpu_kernels_that_cannot_be_built_are_named(farm):
 
     assert ops_of(result.artifacts[0]) == {"Twin": ["CPU"]}
     assert "kernels-skipped" in codes(result.warnings)
+
+
+@slow
+def test_a_package_that_loads_several_libraries_gets_each_with_the_ops_that_it_calls(farm):
+    module = "import tensorflow as tf\nrun = tf.load_op_library(os.path.dirname(__file__) + '/{}.so').{}\n"
+    files = {"cc/one.cc": bare_op("FirstOp", 1).replace(" f(", " g("), "cc/two.cc": bare_op("SecondOp", 2)}
+    files |= {"pkg/a.py": module.format("_a", "second_op"), "pkg/b.py": module.format("_b", "first_op")}
+
+    result = built(farm, files, wheel={})
+
+    assert ops_by_library(result) == {"pkg/_a.so": ["SecondOp"], "pkg/_b.so": ["FirstOp"]}
