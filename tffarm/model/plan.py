@@ -88,6 +88,8 @@ class Job(BaseModel, frozen=True, extra="forbid"):
 
     outside_key: ClassVar[IncEx] = {}
     """The fields that are no part of the cache key, in the form of pydantic's `exclude`."""
+    test_file_stub: ClassVar[bytes | None] = None
+    """What a stage has in place of each of the `test_files`, if they must exist. Its recipe must notice any use."""
 
     kind: str
 
@@ -102,7 +104,7 @@ class Job(BaseModel, frozen=True, extra="forbid"):
 
     def test_files(self, tree: SourceTree) -> list[str]:
         """Return the files that a stage goes without, so that a change to them does not change its key."""
-        return list(filter(is_test_file, tree.files()))
+        return [path for path, link in tree.outline() if link is None and is_test_file(path)]
 
 
 class ProjectTestPlan(BaseModel, frozen=True, extra="forbid"):

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from sqlalchemy.exc import IntegrityError
 
+from tffarm.disk.digests import Blob
 from tffarm.farm.db import ledger
 from tffarm.farm.db.attempts import Report, StoredArtifact, add_outputs
 from tffarm.farm.db.database import Database
@@ -23,6 +24,12 @@ def find_stage(database: Database, plan: Plan) -> Build | None:
         return None
     note_use(database, build.id)
     return build
+
+
+def keep_sources(database: Database, maker_id: str, sources: Blob) -> None:
+    """Keep a stage's sources for as long as the build that makes it, however long that takes."""
+    with database.begin() as session:
+        ledger.add_uses(session, maker_id, [sources.sha256])
 
 
 def record_stage(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
 from tffarm.farm.db import ledger
@@ -109,6 +109,8 @@ def build_durations(database: Database, bounds: Sequence[float]) -> list[Duratio
     within = (func.count().filter(BuildRow.seconds <= bound) for bound in bounds)
     totals = (func.count(), func.count(BuildRow.seconds), func.sum(BuildRow.seconds))
     query = select(BuildRow.state, BuildRow.kind, *totals, *within).group_by(BuildRow.state, BuildRow.kind)
+    # A stage succeeds with no duration of its own. It is part of the build that made it, and would count that twice.
+    query = query.where(or_(BuildRow.state != State.SUCCEEDED, BuildRow.seconds.is_not(None)))
     with database() as session:
         return [
             Durations(kind=kind, state=state, count=count, timed=timed, seconds=seconds or 0, within=counts)

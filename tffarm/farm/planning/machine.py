@@ -3,12 +3,13 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.toolchains import ToolchainChoice
 from tffarm.model.plan import Job
 from tffarm.sources.file_names import is_code
+from tffarm.sources.project_tests import TEST_FILE_STUB
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.environments import Environment, EnvironmentSpec
 from tffarm.targets.packages import OPENMP, PackageSet, pinned_sets
@@ -29,6 +30,8 @@ _CUDA_VERSION = re.compile(rb"cuda\w{0,20}[-=:? \t\"']{1,40}(\d{1,2}(?:\.\d{1,2}
 
 class MachineJob(Job, frozen=True):
     """The base of the jobs that run a project's own build files."""
+
+    test_file_stub: ClassVar[bytes] = TEST_FILE_STUB
 
     environment: Environment
     packages: PackageSet | None

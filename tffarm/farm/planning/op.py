@@ -9,6 +9,8 @@ from tffarm.farm.planning.libraries import LibraryPlanner, whole_library
 from tffarm.farm.planning.toolchains import choose_toolchain
 from tffarm.model.expectations import expected_op_libraries
 from tffarm.model.plan import Job, LibraryPlan, Plan
+from tffarm.sources.project_tests import beyond_the_compilers
+from tffarm.sources.tree import SourceTree
 
 
 class Discovery(BaseModel, frozen=True, extra="forbid"):
@@ -27,6 +29,16 @@ class OpJob(Job, frozen=True):
     libraries: list[LibraryPlan]
     discovery: Discovery | None = Field(default=None, exclude_if=lambda discovery: discovery is None)
     """Set if the request has no `libraries`. The only library is then that of all the sources, to choose from."""
+
+    def test_files(self, tree: SourceTree) -> list[str]:
+        """Return only those that neither the code nor a flag names."""
+        arguments = {
+            argument
+            for library in self.libraries
+            for group in (library.include_dirs, library.link_flags, *(unit.flags for unit in library.units))
+            for argument in group
+        }
+        return beyond_the_compilers(tree, super().test_files(tree), arguments)
 
 
 JOB = OpJob

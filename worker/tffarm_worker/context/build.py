@@ -40,6 +40,10 @@ class RebuildNeededError(Exception):
         self.plan = recheck.with_recheck(None)
 
 
+class WithheldFileNeededError(Exception):
+    """A stage has read the stub of a test file, so it must be built with the files themselves."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class BuildContext:
     """The plan and the services of one attempt. A recipe hands each step only the parts that it uses."""
@@ -57,6 +61,8 @@ class BuildContext:
     """Returns the outputs of a plan that this build goes on from, from the store or by building it."""
     later: Callable[[Callable[["BuildContext"], object]], None]
     """Schedules work for when the worker is idle, in a context of its own."""
+    stubs: frozenset[str] = frozenset()
+    """The paths at which the sources of a stage have a stub in place of a test file."""
 
     def release(self, *, framework_only: bool = False) -> UnpackedRelease:
         """Unpack the TensorFlow that the plan builds against or repacks."""

@@ -10,6 +10,7 @@ from tffarm.results import FailureKind
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.command.machine import Machine
 from tffarm_worker.command.session import CommandRun, require_nothing_hidden, run_command, warn_of_ignored_failures
+from tffarm_worker.command.stubs import noticing_stubs
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.project import backend_hooks
@@ -60,7 +61,8 @@ class Backend:
             variables.append(f"SETUPTOOLS_SCM_PRETEND_VERSION={job.version}")
         hooks = ["python", f"{folder}/hooks.py", job.build_system.backend, hook, f"{folder}/result", f"{folder}/wheels"]
         argv = ["env", *variables, *hooks, *job.build_system.backend_path]
-        run = run_command(self._machine, argv, self._context.plan.target, self._context.journal)
+        with noticing_stubs(self._machine, self._context.stubs, self._context.journal):
+            run = run_command(self._machine, argv, self._context.plan.target, self._context.journal)
         if not run.outcome.succeeded:
             raise run.error(f"The package's backend failed.{self._advice(run)}", self._tree)
         require_nothing_hidden(run, self._tree, "The package's backend")

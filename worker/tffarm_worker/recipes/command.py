@@ -10,6 +10,7 @@ from tffarm_worker.command.made_files import save_made_files
 from tffarm_worker.command.outputs import Outputs
 from tffarm_worker.command.session import require_success, run_command, warn_of_ignored_failures
 from tffarm_worker.command.sources import copy_sources
+from tffarm_worker.command.stubs import noticing_stubs
 from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.packaging.build_tree import BuildTree
 from tffarm_worker.packaging.collection import Collection
@@ -31,7 +32,7 @@ def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
             tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime, python)
             copy_sources(machine, tree, journal)
 
-        with journal.step("command", FailureKind.COMPILE):
+        with journal.step("command", FailureKind.COMPILE), noticing_stubs(machine, context.stubs, journal):
             run = run_command(compilers.machine, ["bash", "-c", job.command], target, journal)
             compilers.shims.note(run.subjects("compiled", "failed"))
             require_success(run, tree, names_artifacts=bool(job.artifacts))

@@ -1,29 +1,26 @@
 """Stages: the builds that another goes on from, such as the libraries that it tests or packs.
 
 A stage is built without the project's test files, so its key does not depend on them. It is stored before they run.
+Where a build system could look for those files, they are stubs, and a build that uses one is made again with them.
 """
 
-import posixpath
-import re
-from collections.abc import Sequence
+import io
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
 from tffarm.farm.db.database import Database
-from tffarm.farm.db.stages import find_stage, record_stage
+from tffarm.farm.db.stages import find_stage, keep_sources, record_stage
 from tffarm.farm.storage.blobs import LostBlobError
 from tffarm.model.plan import Plan
 from tffarm.results import Artifact, Build, FailureKind
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.context.failures import BuildFailedError
+from tffarm_worker.context.build import BuildContext, OutputFile, WithheldFileNeededError
 from tffarm_worker.recipes import make_outputs
 from tffarm_worker.service.outputs import store_outputs
 from tffarm_worker.verify.recheck import fetch_files
-
-_FOR_WANT_OF_A_FILE = (FailureKind.COMPILE, FailureKind.LINK)
 
 
 class Stages:
@@ -35,27 +32,30 @@ class Stages:
 
     def outputs_of(self, context: BuildContext, plan: Plan) -> list[OutputFile]:
         """Return the outputs of a plan, for the sources of the context's own."""
-        whole = plan.model_copy(update={"job": plan.job.as_stage(), "sources": context.plan.sources})
+        job = plan.job.as_stage()
+        whole = plan.model_copy(update={"job": job, "sources": context.plan.sources})
         with context.sources() as tree:
-            withheld = whole.job.test_files(tree)
-            for path in withheld:
-                tree.remove(path)
+            # An empty file gets no stub, since a script can tell that it is empty without reading it.
+            withheld = frozenset(path for path in job.test_files(tree) if tree.size_of(path) or not job.test_file_stub)
+            # A package's libraries are a stage of its own stage, which has only stubs to give them.
+            if context.stubs - withheld:
+                raise WithheldFileNeededError
+            _withhold(tree, withheld, job.test_file_stub)
             without_tests = whole.model_copy(update={"sources": tree.digest()})
-            for candidate in (without_tests, whole):
+            for candidate in [without_tests] if context.stubs else [without_tests, whole]:
                 if build := find_stage(self._database, candidate):
                     with suppress(LostBlobError):
                         return _fetch(context, build)
-            if not withheld:
-                return self._make(context, whole)
-            context.blobs.put(tree.tar_chunks())
-            names = _names_gone(tree, withheld)
+            if withheld:
+                keep_sources(self._database, self._build_id, context.blobs.put(tree.tar_chunks()))
+        warnings = list(context.journal.warnings)
         try:
-            return self._make(context, without_tests)
-        except BuildFailedError as error:
-            missed = names.intersection(word.rstrip(".") for word in re.findall(r"[\w.-]+", str(error)))
-            if not missed or error.failure.kind not in _FOR_WANT_OF_A_FILE:
+            return self._make(replace(context, stubs=withheld if job.test_file_stub else frozenset()), without_tests)
+        except WithheldFileNeededError:
+            if context.stubs:
                 raise
-        context.journal.progress(f"The build seems to need {min(missed)}, so it runs again with the test files.")
+        context.journal.warnings = warnings
+        context.journal.progress("The build may depend on its test files, so it runs again with them.")
         return self._make(context, whole)
 
     def _make(self, context: BuildContext, plan: Plan) -> list[OutputFile]:
@@ -82,7 +82,8 @@ def _fetch(context: BuildContext, build: Build) -> list[OutputFile]:
     ]
 
 
-def _names_gone(tree: SourceTree, withheld: Sequence[str]) -> set[str]:
-    """Return the names of the files that were taken out of the tree, and of the folders that went with them."""
-    folders = {folder for path in withheld if not tree.has_folder(folder := posixpath.dirname(path))}
-    return set(map(posixpath.basename, [*withheld, *folders]))
+def _withhold(tree: SourceTree, paths: Iterable[str], stub: bytes | None) -> None:
+    for path in paths:
+        tree.remove(path)
+        if stub:
+            tree.add_file(path, io.BytesIO(stub), len(stub))
