@@ -50,7 +50,7 @@ _ROWS = (
     Kind(name="libtensorflow", revision=2, requested_as="libtensorflow", fields=("outputs",)),
     Kind(
         name="bazel",
-        revision=4,
+        revision=5,
         requested_as="bazel",
         fields=(*_OF_A_PROJECT, "against_build", "targets", "tests", "wheel"),
     ),

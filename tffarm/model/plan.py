@@ -111,11 +111,12 @@ class ProjectTestPlan(BaseModel, frozen=True, extra="forbid"):
     """A project's own tests, which run on the result of the same plan without them."""
 
     revision: int = TEST_REVISION
-    command: str
+    command: str | None
+    """None if the only tests are those that a Bazel job names."""
     spec: EnvironmentSpec | None
     """What `environment` was resolved from. A wheel's dependencies are added to it once they are known."""
     environment: Environment | None
-    """None where no worker can run the platform's code."""
+    """None where no worker can run the platform's code, and for Bazel's tests if they need no Python."""
     loader: WheelOptions | None
     """Describes the loader wheel to install, if one was asked for."""
     gpu: bool = Field(default=False, exclude_if=lambda gpu: not gpu)

@@ -1,12 +1,16 @@
 """The planner of the kind `bazel`: a user's Bazel workspace."""
 
+import posixpath
 import re
-from typing import Literal
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field
 
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.toolchains import bazel_pins, choose_toolchain, require_bazel_platform
 from tffarm.model.plan import CudaPlan, Job, Plan
+from tffarm.sources.project_tests import TEST_FILE_STUB
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.bazel import DEFAULT, choose_bazel
 from tffarm.targets.cuda import toolkits
@@ -14,10 +18,14 @@ from tffarm.targets.packages import OPENMP, pinned_sets
 
 _BUILD_FILE = re.compile(r"(.*/)?BUILD(\.bazel)?")
 _STARLARK = re.compile(rf"{_BUILD_FILE.pattern}|.*\.(bzl|BUILD|bazelrc)")
+_READ_BEFORE_ANY_ACTION = re.compile(r"(.*/)?WORKSPACE(\.bazel)?|.*\.(bzl|bazelrc)")
+_PYTHON_OR_SCRIPT = re.compile(rb"\.py\b|\b(py|sh)_test\b")
 _CUDA_LIBRARY = re.compile(rb"(?:cuda:|-l)(?:(cublas|cufft|curand|cusolver|cusparse|cudnn)|cuda(?:_driver)?\b)")
 
 
 class BazelJob(Job, frozen=True):
+    test_file_stub: ClassVar[bytes] = TEST_FILE_STUB
+
     kind: Literal["bazel"] = "bazel"
     bazel: str
     """The version of Bazel."""
@@ -25,6 +33,18 @@ class BazelJob(Job, frozen=True):
     tests: list[str]
     cuda_libraries: list[str]
     """The pinned sets of CUDA's libraries to install."""
+    is_stage: bool = Field(default=False, exclude_if=lambda is_stage: not is_stage)
+    """Whether the `tests` are built and not run, and what later steps need is attached."""
+
+    def as_stage(self) -> Self:
+        return self.model_copy(update={"is_stage": True})
+
+    def test_files(self, tree: SourceTree) -> list[str]:
+        """Return only those that no repository rule or .bazelrc may read, since Bazel logs only what actions read."""
+        text = b"\n".join(map(tree.read, filter(_READ_BEFORE_ANY_ACTION.fullmatch, tree.files())))
+        words = set(re.findall(r"[\w.+-]+", text.decode(errors="replace")))
+        paths = (path for path in super().test_files(tree) if not _READ_BEFORE_ANY_ACTION.fullmatch(path))
+        return [path for path in paths if posixpath.basename(path) not in words]
 
 
 JOB = BazelJob
@@ -40,13 +60,19 @@ def plan(context: PlanningContext) -> Plan:
         raise InvalidInputError("The sources are no Bazel workspace: they hold no BUILD or BUILD.bazel file.")
     bazel, notes = choose_bazel(_wanted_bazel(sources.tree))
     context.warnings.extend(notes)
+    only_tests = request.tests and not (request.test_command or request.wheel)
     job = BazelJob(
         bazel=bazel,
-        targets=request.targets or ([] if request.tests else ["//..."]),
+        targets=request.targets or ([] if only_tests else ["//..."]),
         tests=request.tests or [],
         cuda_libraries=_cuda_libraries(sources.tree, toolchain.cuda, toolchain.cudnn),
     )
     return toolchain.plan(job, sources=sources.digest, pins=[*bazel_pins(bazel), OPENMP])
+
+
+def may_test_with_python(tree: SourceTree) -> bool:
+    """Return whether the workspace names a Python file, or has a test that is a script and so may call Python."""
+    return any(_PYTHON_OR_SCRIPT.search(tree.read(path)) for path in filter(_STARLARK.fullmatch, tree.files()))
 
 
 def _refuse_unsupported(cuda: CudaPlan) -> None:

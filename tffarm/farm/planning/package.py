@@ -43,6 +43,11 @@ class PackageJob(MachineJob, frozen=True):
     libraries_first: bool
     """Whether the request says how to build them. If not, they are built only where the backend compiles no op."""
 
+    @property
+    def bazel_plan(self) -> dict[str, Any] | None:
+        """The plan of the libraries, if Bazel builds them."""
+        return self.libraries if isinstance(self.libraries, dict) and self.libraries["job"]["kind"] == "bazel" else None
+
     def test_files(self, tree: SourceTree) -> list[str]:
         """Return only those that are in no Python package, since the backend may ship the others."""
         paths = filter(is_beside_the_package, super().test_files(tree))

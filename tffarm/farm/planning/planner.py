@@ -54,7 +54,7 @@ def plan_build(catalog: Catalog, request: BuildRequest, sources: Sources | None)
     if request.python and request.against_build:
         raise InvalidInputError("`python` chooses a wheel, and `against_build` uses none. Leave out `python`.")
     context = PlanningContext(request=request, sources=sources, platform=platform, catalog=catalog)
-    has_more_to_do = kind.makes_libraries and (request.test_command or request.wheel)
+    has_more_to_do = kind.makes_libraries and (request.test_command or request.tests or request.wheel)
     plan = _plan_project(context, kind) if has_more_to_do else PLANNERS[kind.name].plan(context)
     return PlannedRequest(plan, context.warnings)
 

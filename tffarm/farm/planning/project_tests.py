@@ -3,6 +3,7 @@
 from packaging.version import Version
 
 from tffarm.errors import InvalidInputError
+from tffarm.farm.planning.bazel import may_test_with_python
 from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.pythons import environment_spec
@@ -16,16 +17,27 @@ _FIRST_WITH_CUDA_WHEELS = (2, 14)
 def with_tests(context: PlanningContext, plan: Plan, loader: WheelOptions | None) -> Plan:
     """Return the plan with the request's tests, if it has any. `loader` describes a loader wheel to install."""
     request = context.request
-    if request.test_command is None:
+    if request.test_command is None and not request.tests:
         return plan
-    command = shell_script(request.test_command, '`test_command` must be a line for the shell, such as "pytest".')
-    if context.platform.system is MACOS:
+    refusal = '`test_command` must be a line for the shell, such as "pytest".'
+    command = None if request.test_command is None else shell_script(request.test_command, refusal)
+    if context.platform.system is MACOS or not (command or _bazel_tests_need_python(context, plan)):
         test = ProjectTestPlan(command=command, spec=None, environment=None, loader=None)
     else:
         spec = environment_spec(context).with_requirements(request.test_requires or [])
         test = ProjectTestPlan(command=command, spec=spec, environment=context.catalog.environment(spec), loader=loader)
         test = _on_gpu(context.catalog, plan, test)
     return plan.model_copy(update={"test": test})
+
+
+def _bazel_tests_need_python(context: PlanningContext, plan: Plan) -> bool:
+    if context.request.test_requires:
+        return True
+    if context.request.against_build:
+        return False
+    # It is TensorFlow that finds out whether a GPU can be used.
+    has_gpu = plan.cuda is not None and context.catalog.has_gpu(plan.cuda.image)
+    return has_gpu or may_test_with_python(context.require_sources("A test").tree)
 
 
 def _on_gpu(catalog: Catalog, plan: Plan, test: ProjectTestPlan) -> ProjectTestPlan:

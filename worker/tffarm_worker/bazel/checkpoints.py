@@ -9,12 +9,11 @@ from threading import Event, Thread
 
 from tffarm.disk.atomic import Staged
 from tffarm.errors import UnavailableError
+from tffarm_worker.bazel.disk_cache import DISK_CACHE
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import AttemptOverError, BuildFailedError, WorkerLeavingError
 from tffarm_worker.context.shell import Shell
-
-DISK_CACHE = "disk-cache"
 
 _ENTRY = re.compile(r"^(?:ac|cas)/[0-9a-f]{2}/[0-9a-f]{64}$", re.MULTILINE)
 _FILES_AT_ONCE = 200

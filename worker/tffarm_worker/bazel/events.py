@@ -84,6 +84,7 @@ class Events:
     def __init__(self, log: Callable[[str], None]) -> None:
         self.failed_actions: list[FailedAction] = []
         self.failed_tests: list[str] = []
+        self.passed_tests: list[str] = []
         self.is_complete = False
         self._log = log
         self._unread = bytearray()
@@ -135,9 +136,6 @@ class Events:
             self._rules[event.id.target_configured.label] = event.configured.target_kind.removesuffix(" rule")
         if event.id.target_completed and event.completed:
             self._groups.setdefault(event.id.target_completed.label, []).extend(event.completed.output_group)
-        if (
-            event.id.test_summary
-            and event.test_summary
-            and event.test_summary.overall_status not in ("PASSED", "FLAKY")
-        ):
-            self.failed_tests.append(event.id.test_summary.label)
+        if event.id.test_summary and event.test_summary:
+            has_passed = event.test_summary.overall_status in ("PASSED", "FLAKY")
+            (self.passed_tests if has_passed else self.failed_tests).append(event.id.test_summary.label)

@@ -4,11 +4,13 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
+from tffarm.model.artifact_names import is_artifact_name
 from tffarm_worker.bazel.events import Output
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.context.shell import Shell
 
 _SHARED_OR_PROGRAM = re.compile(r".*\.so(\.\d+)*|[^.]*|.*\.(bin|exe|node)")
+_IN_BAZEL_BIN = re.compile(r".*?/bazel-out/[^/]+/bin/(?!external/)(.+)")
 
 # Bazel links each prebuilt library from a `_solib` folder.
 _LIST_PREBUILT = """find -L bazel/base/execroot/*/bazel-out/*/bin/_solib_* -type f 2> /dev/null | sort | head -n 10000 |
@@ -29,6 +31,12 @@ def possible_binaries(outputs: Iterable[Output]) -> Iterator[tuple[str, str]]:
             continue
         if output.rule == "cc_binary" or _SHARED_OR_PROGRAM.fullmatch(posixpath.basename(output.path)):
             yield output.label, output.path
+
+
+def workspace_paths(outputs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return by file name the path of each output as a test's runfiles have it, among the workspace's own files."""
+    matches = filter(None, (_IN_BAZEL_BIN.fullmatch(path) for _, path in outputs))
+    return {posixpath.basename(match[1]): match[1] for match in matches if is_artifact_name(match[1])}
 
 
 def prebuilt_libraries(shell: Shell, bazel: Installation) -> dict[str, list[str]]:

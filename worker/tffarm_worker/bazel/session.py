@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import filterfalse
 
 from packaging.version import Version
 
@@ -20,6 +21,8 @@ _OUT_OF_MEMORY = 33
 _RESOURCES = ("--local_resources=cpu", "--local_resources=memory")
 _OLD_RESOURCES = ("--local_cpu_resources", "--local_ram_resources")
 _FETCH_FAILED = re.compile(r"error occurred during the fetch of repository '(.+?)'|no such package '@@?([^/']+)//")
+# Bazel's progress, its rules, and the paths of logs that are gone with the sandbox.
+_NOT_OF_A_TEST = re.compile(r"INFO: (Elapsed|Build|From Testing|\d+ proc)|\[[\d,]+ / [\d,]+\] |={80}$|.*/test\.log\)?$")
 
 # Older Bazels insist on touching their install base, so the sandbox gets its own. The helper programs in it count
 # only as regular files, and look for their libraries four folders up.
@@ -39,6 +42,15 @@ def _heap_and_jobs(settings: Settings) -> tuple[int, int]:
     """Return Bazel's heap size and number of jobs. By itself, it would size them to the machine and not the sandbox."""
     heap = max(settings.build_memory // 4, 512 * MIB)
     return heap, max(1, min(settings.build_cpus, (settings.build_memory - heap) // _MEMORY_PER_JOB))
+
+
+class FailedTestsError(Exception):
+    """Bazel has built the tests, and those with these labels did not pass."""
+
+    def __init__(self, labels: Sequence[str], output: str) -> None:
+        super().__init__(*labels)
+        self.labels = sorted(labels)
+        self.output = output
 
 
 class Bazel:
@@ -108,7 +120,7 @@ class Bazel:
     def _with_relative_paths(self, text: str) -> str:
         return text.replace(f"{self._shell.work / SOURCES}/", "")
 
-    def _failure(self, events: Events, text: str, status: int) -> BuildFailedError:
+    def _failure(self, events: Events, text: str, status: int) -> BuildFailedError | FailedTestsError:
         if events.failed_actions:
             action = events.failed_actions[0]
             is_link = action.mnemonic == "CppLink"
@@ -117,8 +129,8 @@ class Bazel:
                 kind, f"{action.label} does not {verb}.", text, tensorflow=self._context.plan.target.tensorflow
             )
         if events.failed_tests:
-            output = text[max(text.find("==== Test output for"), 0) :].lstrip("= ").splitlines()[:24]
-            return failed(FailureKind.TEST, "\n".join([f"Tests failed: {', '.join(events.failed_tests)}.", *output]))
+            lines = text[max(text.find("==== Test output for"), 0) :].lstrip("= ").splitlines()
+            return FailedTestsError(events.failed_tests, "\n".join(filterfalse(_NOT_OF_A_TEST.match, lines)))
         if status == _OUT_OF_MEMORY:
             return failed(FailureKind.OUT_OF_MEMORY, "Bazel used up its quarter of TFFARM_BUILD_MEMORY.")
         if repository := _FETCH_FAILED.search(text):

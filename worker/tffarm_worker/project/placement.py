@@ -8,6 +8,7 @@ from tffarm.model.artifact_names import is_artifact_name
 from tffarm.model.expectations import Expectation
 from tffarm.model.wheels.libraries import is_op_library
 from tffarm_worker.context.build import OutputFile
+from tffarm_worker.packaging.tree_paths import tree_paths
 from tffarm_worker.verify.binaries import artifacts_loaded_by
 
 Placement = dict[str, OutputFile]
@@ -15,9 +16,8 @@ Placement = dict[str, OutputFile]
 
 
 def place_in_tree(outputs: Sequence[OutputFile], expectations: Sequence[Expectation]) -> Placement:
-    """Put each artifact under its own name, and wherever else the project's Python looks for it."""
-    own = {output.name: output for output in outputs if output.link_check}
-    return with_dependencies(expected_libraries(outputs, expectations), outputs) | own
+    """Put each artifact at its own path, and wherever else the project's Python looks for it."""
+    return with_dependencies(expected_libraries(outputs, expectations) | _at_own_paths(outputs), outputs)
 
 
 def expected_libraries(outputs: Sequence[OutputFile], expectations: Sequence[Expectation]) -> Placement:
@@ -27,8 +27,8 @@ def expected_libraries(outputs: Sequence[OutputFile], expectations: Sequence[Exp
     and only one name, those are taken for each other.
     """
     artifacts = [output for output in outputs if output.link_check]
-    by_name = {output.name: output for output in artifacts}
-    placed = {one.path: by_name[one.path] for one in expectations if one.path in by_name}
+    by_path = _at_own_paths(outputs)
+    placed = {one.path: by_path[one.path] for one in expectations if one.path in by_path}
     for likeness in (posixpath.basename, _stem, lambda path: ""):
         paths = {one.path for one in expectations if one.is_for_ops or likeness is posixpath.basename} - placed.keys()
         spare = artifacts if likeness is posixpath.basename else _op_libraries_besides(artifacts, placed.values())
@@ -54,6 +54,11 @@ def with_dependencies(libraries: Mapping[str, OutputFile], outputs: Sequence[Out
 
 def op_libraries(outputs: Iterable[OutputFile]) -> list[OutputFile]:
     return [output for output in outputs if output.link_check and is_op_library(output.name, output.link_check)]
+
+
+def _at_own_paths(outputs: Sequence[OutputFile]) -> Placement:
+    paths = tree_paths(outputs)
+    return {paths[output.name]: output for output in outputs if output.link_check}
 
 
 def _op_libraries_besides(outputs: Iterable[OutputFile], placed: Iterable[OutputFile]) -> list[OutputFile]:

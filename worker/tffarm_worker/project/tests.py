@@ -20,7 +20,7 @@ from tffarm_worker.command.made_files import restore_made_files
 from tffarm_worker.command.sources import copy_sources
 from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.failures import BuildFailedError, failed
-from tffarm_worker.context.shell import SOURCES, Outcome
+from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.packaging.loader_wheel import pack_trial_wheel
 from tffarm_worker.packaging.project_wheel import ProjectWheel, installed_path
 from tffarm_worker.project import failures
@@ -35,18 +35,19 @@ _ADD_A_MODULE = "If it is none of the project's own, add its distribution to `te
 
 def run_tests(context: BuildContext, test: ProjectTestPlan, outputs: Sequence[OutputFile]) -> list[OutputFile]:
     """Return the artifacts among a stage's outputs, with the tests' outcome in their reports, or fail the build."""
+    assert test.command
     journal, target = context.journal, context.plan.target
     if test.environment is None:
         not_run = ProjectTest(status="not-run", reason="a Linux worker cannot run macOS code", command=test.command)
         journal.progress(f"The tests do not run: {not_run.reason}.")
-        return _with_test(outputs, not_run)
+        return with_test(outputs, not_run)
     with ExitStack() as stack:
         with journal.step("prepare the tests", FailureKind.DEPENDENCY), context.sources() as tree:
             prepare = _with_own_wheel if context.plan.job.kind == "package" else _with_libraries
             machine, device, folder = stack.enter_context(prepare(context, test, tree, outputs))
-        with journal.step("test", FailureKind.TEST), _blaming_timeouts_on_the_tests():
+        with journal.step("test", FailureKind.TEST), blaming_timeouts_on_the_tests():
             argv = ["bash", "-e", "-o", "pipefail", "-c", test.command]
-            outcome = machine.run(argv, **device.variables, **sanitizer_variables(_reports(outputs), folder))
+            outcome = machine.run(argv, **device.variables, **sanitizer_variables(reports_of(outputs), folder))
     result = ProjectTest(
         status="passed",
         reason=device.caveat,
@@ -55,8 +56,8 @@ def run_tests(context: BuildContext, test: ProjectTestPlan, outputs: Sequence[Ou
         device=device.name,
     )
     if not outcome.succeeded:
-        raise _failure(outcome, result, device, outputs, target)
-    return _with_test(outputs, result)
+        raise tests_failed(failures.ending(outcome), outcome.output, result, device, outputs, target)
+    return with_test(outputs, result)
 
 
 @contextmanager
@@ -66,8 +67,8 @@ def _with_libraries(
     """Yield a machine whose tree has the libraries where the project expects them, its device, and the tree's top."""
     assert test.environment
     job, placement = context.plan.job, place_in_tree(outputs, find_expectations(tree))
-    with open_runtime(context, test.environment, _reports(outputs), gpu=test.gpu) as machine:
-        device = _choose_device(context, test, machine, outputs)
+    with open_runtime(context, test.environment, reports_of(outputs), gpu=test.gpu) as machine:
+        device = choose_device(context, test, machine, outputs)
         if isinstance(job, MachineJob):
             # `make test` may compile its test programs.
             machine = add_compilers(context, machine, job, tree).machine
@@ -102,22 +103,22 @@ def _with_own_wheel(
         is_module = path in shipped or (path.endswith(".py") and posixpath.dirname(path) in packages)
         if is_module and not is_test_file(path):
             tree.remove(path)
-    with open_runtime(context, context.catalog.environment(spec), _reports(outputs), gpu=test.gpu) as machine:
-        device = _choose_device(context, test, machine, outputs)
+    with open_runtime(context, context.catalog.environment(spec), reports_of(outputs), gpu=test.gpu) as machine:
+        device = choose_device(context, test, machine, outputs)
         copy_sources(machine, tree, context.journal)
         yield machine, device, install_wheel(context, machine, output.path)
 
 
-def _choose_device(
+def choose_device(
     context: BuildContext, test: ProjectTestPlan, machine: Machine, outputs: Sequence[OutputFile]
 ) -> Device:
     if not test.gpu:
         return device_without_gpu(context.plan.target)
-    return device_with_gpu(find_gpu(machine), _reports(outputs))
+    return device_with_gpu(find_gpu(machine), reports_of(outputs))
 
 
 @contextmanager
-def _blaming_timeouts_on_the_tests() -> Iterator[None]:
+def blaming_timeouts_on_the_tests() -> Iterator[None]:
     try:
         yield
     except BuildFailedError as error:
@@ -126,28 +127,28 @@ def _blaming_timeouts_on_the_tests() -> Iterator[None]:
         raise failed(FailureKind.TIMEOUT, f"The tests did not end. {error} The log shows how far they got.") from error
 
 
-def _failure(
-    outcome: Outcome, test: ProjectTest, device: Device, outputs: Sequence[OutputFile], target: Target
+def tests_failed(
+    ending: str, output: str, test: ProjectTest, device: Device, outputs: Sequence[OutputFile], target: Target
 ) -> BuildFailedError:
-    summary = f"The tests {failures.ending(outcome)}."
+    summary = f"The tests {ending}."
     if target.cuda:
         summary += f" They had the GPU {device.name}." if device.is_gpu else f" They ran on the CPU: {device.caveat}."
-    test = test.model_copy(update={"status": "failed", "reason": f"they {failures.ending(outcome)}"})
-    report = next(iter(_reports(_with_test(outputs, test))), None)
+    test = test.model_copy(update={"status": "failed", "reason": f"they {ending}"})
+    report = next(iter(reports_of(with_test(outputs, test))), None)
     failure = Failure(
         kind=FailureKind.TEST,
-        message="\n".join([summary, *failures.quotation(outcome.output)]),
-        findings=list(failures.causes(outcome.output, target, _ADD_A_MODULE)),
+        message="\n".join([summary, *failures.quotation(output)]),
+        findings=list(failures.causes(output, target, _ADD_A_MODULE)),
         link_check=report and report.model_copy(update={"verdict": "fail"}),
     )
     return BuildFailedError(failure)
 
 
-def _reports(outputs: Sequence[OutputFile]) -> list[LinkCheck]:
+def reports_of(outputs: Sequence[OutputFile]) -> list[LinkCheck]:
     return [output.link_check for output in outputs if output.link_check]
 
 
-def _with_test(outputs: Sequence[OutputFile], test: ProjectTest) -> list[OutputFile]:
+def with_test(outputs: Sequence[OutputFile], test: ProjectTest) -> list[OutputFile]:
     return [
         replace(output, link_check=output.link_check.model_copy(update={"test": test}))
         for output in outputs

@@ -14,6 +14,7 @@ from tffarm_worker.context.build import OutputFile
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.packaging.project_wheel import ProjectWheel, installed_path
+from tffarm_worker.packaging.tree_paths import tree_paths
 from tffarm_worker.project.placement import Placement, expected_libraries, op_libraries, with_dependencies
 
 
@@ -50,10 +51,11 @@ class WheelLayout:
         """Return the artifacts that the wheel must hold, by their names in it."""
         shipped = [one for one in expectations if one.file in self.members and self.member_for(one.path)]
         wanted = expected_libraries(outputs, shipped)
+        own = {name: self.member_for(path) for name, path in tree_paths(outputs).items()}
         placed = {member: output for path, output in wanted.items() if (member := self.member_for(path))}
         for output in outputs:
             if output.link_check and output not in with_dependencies(placed, outputs).values():
-                members = self._wheel.copies_of(output.path) or filter(None, [self.member_for(output.name)])
+                members = self._wheel.copies_of(output.path) or filter(None, [own[output.name]])
                 placed |= dict.fromkeys(members, output)
         for library in op_libraries(outputs):
             if library not in with_dependencies(placed, outputs).values():
@@ -61,7 +63,7 @@ class WheelLayout:
         placed = with_dependencies(placed, outputs)
         for output in outputs:
             members = [member for member, one in placed.items() if one is output]
-            if output.link_check and (finding := _departure(output.name, members, self.member_for(output.name))):
+            if output.link_check and (finding := _departure(output.name, members, own[output.name])):
                 journal.warn(finding)
         return placed
 

@@ -12,14 +12,18 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from tffarm.farm.planning.bazel import BazelJob
+from tffarm.farm.planning.package import PackageJob
+from tffarm.farm.planning.planner import read_plan
 from tffarm.farm.storage.blobs import LostBlobError
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.kinds import KINDS, Kind
-from tffarm.model.plan import Job, Plan, StoredResult
+from tffarm.model.plan import Job, Plan, ProjectTestPlan, StoredResult
 from tffarm.results import FailureKind
 from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
 from tffarm_worker.context.journal import Journal
-from tffarm_worker.project.tests import run_tests
+from tffarm_worker.project.bazel_tests import run_bazel_tests
+from tffarm_worker.project.tests import run_tests, with_test
 from tffarm_worker.verify.recheck import fetch_files, recheck_binaries
 
 
@@ -47,9 +51,23 @@ def make_outputs(context: BuildContext) -> list[OutputFile]:
     if plan.test:
         untested = context.stage(context, plan.model_copy(update={"test": None}))
         _note_inputs(plan, journal)
-        return run_tests(context, plan.test, untested)
+        return _test(context, plan.test, untested)
     _note_inputs(plan, journal)
     return recipe.build(context, plan.job)
+
+
+def _test(context: BuildContext, test: ProjectTestPlan, outputs: list[OutputFile]) -> list[OutputFile]:
+    """Run the tests that a Bazel workspace names, and then the `test_command`."""
+    job = context.plan.job
+    libraries = read_plan(job.bazel_plan) if isinstance(job, PackageJob) and job.bazel_plan else context.plan
+    if not (isinstance(libraries.job, BazelJob) and libraries.job.tests):
+        return run_tests(context, test, outputs)
+    built = outputs if libraries is context.plan else context.stage(context, libraries)
+    passed = run_bazel_tests(context, libraries.job, test, built)
+    if test.command:
+        run_tests(context, test, outputs)
+        passed = passed.model_copy(update={"command": f"{passed.command} && {test.command}"})
+    return with_test(outputs, passed)
 
 
 def _note_inputs(plan: Plan, journal: Journal) -> None:

@@ -12,8 +12,9 @@ from tffarm.settings import GIB, BazelSettings
 from tffarm.targets.downloads import DownloadError, read_location
 from tffarm.targets.source_releases import source_location
 from tffarm.targets.unpacked import UnpackedRelease, release_entry
-from tffarm_worker.bazel.checkpoints import DISK_CACHE, Checkpoints
+from tffarm_worker.bazel.checkpoints import Checkpoints
 from tffarm_worker.bazel.configure import configure
+from tffarm_worker.bazel.disk_cache import cache_flag
 from tffarm_worker.bazel.downloads import Checksum, Downloads
 from tffarm_worker.bazel.installation import Installation, install_bazel
 from tffarm_worker.bazel.session import Bazel
@@ -48,7 +49,7 @@ def build(context: BuildContext, job: FromSourceJob) -> list[OutputFile]:
         with step("configure", FailureKind.COMPILE):
             _apply_patches(context, shell, installation, job.patches)
             configuration = configure(context, shell, job, installation)
-            flags = [*configuration.flags, f"--disk_cache={shell.work / DISK_CACHE}"]
+            flags = [*configuration.flags, cache_flag(shell)]
             bazel = Bazel(context, shell, installation, flags, configuration.environment)
         with step("fetch", FailureKind.DEPENDENCY):
             bazel.run("build", targets, "--nobuild", "--keep_going")

@@ -17,6 +17,8 @@ from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE
 from tffarm_worker.toolchain.driver.config import Clang, Cuda
 
+DRIVER_STUB = "driver/libcuda.so.1"
+
 _IMAGE_TOOLKIT = PurePosixPath("/usr/local/cuda")
 _TARGET = "targets/x86_64-linux"
 _LIBRARY = re.compile(r"lib([a-z]+)(Lt)?\.so\.\d+")
@@ -125,8 +127,8 @@ def cuda_run_path(shell: Shell, cuda: CudaLibraries) -> list[PurePosixPath]:
     """Return the folders with the libraries that a GPU machine would have. The driver's is the toolkit's stub."""
     folders = list(map(PurePosixPath, cuda.library_dirs))
     if cuda.stubs_dir:
-        shell.copy_into({"driver/libcuda.so.1": Link(f"{cuda.stubs_dir}/libcuda.so")})
-        folders.append(shell.work / "driver")
+        shell.copy_into({DRIVER_STUB: Link(f"{cuda.stubs_dir}/libcuda.so")})
+        folders.append((shell.work / DRIVER_STUB).parent)
     return folders
 
 

@@ -70,7 +70,8 @@ def test_the_cuda_library_passes_its_test_and_its_program_runs_outside(farm, tmp
         "demo": (["sm_80"], "passed"),
         "libsaxpy.so": (["sm_80"], "passed"),
     }
-    assert "1 test passes" in "".join(farm.client.log(result.id))
+    test = result.artifacts[0].link_check.test
+    assert (result.evidence, test.python, "no GPU kernel ran" in test.reason) == ("tested on CPU", None, True)
 
 
 @pytest.mark.slow
@@ -213,12 +214,16 @@ def test_every_pinned_bazel_fetches_builds_and_tests(online, web, version, tmp_p
         "WORKSPACE": f'{HTTP_ARCHIVE}http_archive(name = "v", {source})',
         "BUILD": 'load("@rules_cc//cc:defs.bzl", "cc_test")\n'
         + 'cc_test(name = "test", srcs = ["main.cc"], deps = ["@v"])\n'
+        + 'py_test(name = "tf_test", srcs = ["tf_test.py"])\n'
         + PROGRAM.format(["@v"]),
+        "tf_test.py": "from importlib.metadata import version\nassert version('keras')",
         "main.cc": "#include <iostream>\nint main() { std::cout << V; }",
     }
     result = build(online, files, targets=["//..."], tests=["//..."])
     assert [output_of(file) for file in download(online, result, tmp_path).values()] == [version[0]]
     assert f"bazel {version}" in [step.name for step in result.steps]
+    log_of_the_tests = "".join(online.client.log(result.id)).rpartition("==> test")[2]
+    assert re.search(r"[1-9] (disk|remote) cache hit.*2 tests pass", log_of_the_tests, re.DOTALL)
 
 
 @pytest.mark.slow

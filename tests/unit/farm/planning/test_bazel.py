@@ -1,7 +1,11 @@
+from contextlib import closing
+
 import pytest
 
 from tests.harness.catalogs import plan_of, planned
 from tffarm.errors import InvalidInputError
+from tffarm.sources.tree import SourceTree, TreeLimits
+from tffarm.sources.uploads import read_inline
 
 WORKSPACE = {"BUILD": ""}
 
@@ -37,3 +41,38 @@ def test_only_the_cuda_libraries_that_starlark_mentions_are_installed():
 def test_what_bazel_cannot_build_is_refused(files, fields, reason):
     with pytest.raises(InvalidInputError, match=reason):
         plan_of(files, kind="bazel", **fields)
+
+
+@pytest.mark.parametrize("fields", [{"test_command": "true"}, {"wheel": True}])
+def test_everything_is_built_for_a_test_command_or_a_wheel(fields):
+    assert plan_of(WORKSPACE, kind="bazel", tests=["//:t"], **fields).job.targets == ["//..."]
+
+
+@pytest.mark.parametrize(
+    ("files", "fields", "has_python"),
+    [
+        ({"BUILD": 'cc_test(name = "t")', "configure.py": ""}, {}, False),
+        ({"BUILD": 'cc_test(name = "t")'}, {"test_requires": ["pytest"]}, True),
+        ({"BUILD": 'py_test(name = "t")'}, {}, True),
+        ({"BUILD": 'sh_test(name = "t")'}, {}, True),
+        ({"a/BUILD.bazel": 'my_macro(srcs = glob(["*.py"]))'}, {}, True),
+    ],
+)
+def test_only_tests_that_may_run_python_get_an_environment(files, fields, has_python):
+    test = plan_of(files, kind="bazel", tests=["//..."], **fields).test
+    assert (test.command, test.environment is not None) == (None, has_python)
+
+
+def test_a_workspace_without_tests_to_run_has_no_plan_for_them():
+    assert plan_of({"BUILD": 'py_test(name = "t")'}, kind="bazel").test is None
+
+
+def test_a_stage_keeps_the_test_files_that_bazel_may_read_before_any_action():
+    files = {
+        "BUILD": 'py_test(srcs = ["a_test.py"])',
+        "WORKSPACE": 'http_archive(patches = ["//:tests/fix.patch"])',
+        ".bazelrc": "import %workspace%/tests/flags",
+    } | dict.fromkeys(["a_test.py", "tests/fix.patch", "tests/flags", "tests/ci.bazelrc", "tests/data.txt"], "")
+    with closing(SourceTree(TreeLimits(unpacked_bytes=1 << 20, files=100))) as tree:
+        read_inline(files, tree)
+        assert plan_of(files, kind="bazel").job.test_files(tree) == ["a_test.py", "tests/data.txt"]
