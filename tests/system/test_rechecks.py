@@ -25,6 +25,9 @@ def c_op(name):
     return TF | {"sources": {"files": {f"{name}.c": f"int {name};"}}}
 
 
+TESTED = c_op("tested") | {"test_command": "test -f tested.so"}
+
+
 @contextmanager
 def upgraded(data_dir, **settings):
     command = [sys.executable, "-P", farms.REPOSITORY / "tests/harness/newer_checker.py"]
@@ -69,6 +72,7 @@ def upgrade(tmp_path_factory):
 
     with farms.serve(folder / "data") as farm:
         old = {name: farm.client.build(c_op(name)) for name in ("shared", "doomed", "lost")}
+        old["tested"] = farm.client.build(TESTED)
         old["op"] = build_op(farm)
         old["framework"] = farm.client.build(TF | {"outputs": ["framework"]})
         (old["wheel"],) = farm.client.wheels([old["op"]])
@@ -92,6 +96,15 @@ def test_an_op_keeps_its_load_test_its_warnings_its_id_and_its_pin(upgrade):
     assert (hit.id, hit.cached) == (new.id, True)
     assert farm.client.get(old) == old.model_copy(update={"pinned": True})
     assert farm.http.get(old.artifacts[0].url).status_code == 200
+
+
+def test_a_tested_build_keeps_its_test_and_another_test_gets_the_newer_report(upgrade):
+    new = upgrade.farm.client.build(TESTED)
+    other = succeeded(upgrade.farm.client.build(TESTED | {"test_command": "true"}))
+
+    assert_rechecked(new, upgrade.old["tested"])
+    assert new.artifacts[0].link_check.test.status == "passed"
+    assert "newer-rule" in codes(other.artifacts[0].link_check.findings)
 
 
 def test_simultaneous_requests_share_one_recheck(upgrade):

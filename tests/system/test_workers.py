@@ -164,3 +164,17 @@ def test_a_build_whose_container_is_killed_from_outside_is_tried_again(start):
 
     assert_whole(client, client.wait(build))
     assert client.get(build.id).attempts == 2
+
+
+@pytest.mark.slow
+def test_after_a_crash_in_the_tests_only_they_run_again(start):
+    farm = start("farm", "serve").ready()
+    build = asleep(farm.client, farm.client.submit(running() | {"test_command": "echo asleep; sleep 5"}))
+
+    farm.kill()
+    farm.start().ready()
+
+    build = farm.client.wait(build)
+    assert_whole(farm.client, build)
+    assert (build.attempts, log_of(farm.client, build).count("==> compile\n")) == (2, 1)
+    assert build.artifacts[0].link_check.test.status == "passed"

@@ -94,6 +94,10 @@ def test_a_command_gets_its_words_folder_and_input_as_they_are(runner):
     assert output == "\0".join([*words, "$a 'b'", "file", ""]).encode() + content
 
 
+def test_a_command_ends_although_it_leaves_a_process_that_holds_its_output(runner):
+    assert runner.bash("sleep infinity & echo done").output == "done\n"
+
+
 def test_a_listener_of_the_test_cannot_be_reached(runner):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert runner.bash('echo > "/dev/tcp/127.0.0.1/$0"', listener.getsockname()[1]).succeeded != runner.isolates

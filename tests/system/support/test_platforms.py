@@ -45,6 +45,27 @@ def test_an_aarch64_op_computes_under_qemu_with_the_aarch64_archive(farm, toolch
     assert output == "TensorFlow 2.19.1: 3 3 4 4 5\n"
 
 
+def test_the_tests_of_an_aarch64_op_run_under_qemu(farm):
+    test = """import platform, tensorflow as tf
+def test_it():
+    assert platform.machine() == "aarch64"
+    assert tf.load_op_library("./running_max.so").running_max([1, 3, 2]).numpy().tolist() == [1, 3, 3]
+"""
+    files = {"running_max.cc": RUNNING_MAX, "test_op.py": test}
+
+    result = built(farm, files, platform="linux-aarch64", test_command="pytest", test_requires=["pytest"])
+
+    test = result.artifacts[0].link_check.test
+    assert (test.status, test.device) == ("passed", "qemu")
+
+
+def test_the_tests_of_a_macos_op_are_not_run_and_the_report_says_so(farm):
+    result = built(farm, {"op.c": "int f;"}, platform="macos-arm64", test_command="false", test_requires=["pytest"])
+
+    test = result.artifacts[0].link_check.test
+    assert (test.status, test.reason, test.device) == ("not-run", "a Linux worker cannot run macOS code", None)
+
+
 @pytest.mark.parametrize(
     ("platform", "version"), [("macos-arm64", "2.19.1"), ("macos-arm64", "2.14"), ("macos-x86_64", "2.16")]
 )

@@ -19,6 +19,7 @@ _NO_NETWORK = re.compile(
     r"Could(?: not|n't) resolve host|failure in name resolution|Name or service not known|Network is unreachable"
     r"|No matching distribution found|Could not find suitable distribution"
 )
+_ADD_A_PROGRAM = "Correct the path or the script's `#!` line, or add the program's conda-forge package to `packages`."
 _SET_CUDA = 'Set `cuda` to "auto" or a version.'
 
 
@@ -62,9 +63,9 @@ def needs_network(output: str) -> bool:
     return bool(_NO_NETWORK.search(output))
 
 
-def missing_programs(output: str) -> list[Finding]:
+def missing_programs(output: str, how_to_add: str = _ADD_A_PROGRAM) -> list[Finding]:
     names = dict.fromkeys(first or second for first, second in _NO_PROGRAM.findall(output))
-    return [_program_not_found(name) for name in list(names)[:_MOST_NAMED]]
+    return [_program_not_found(name, how_to_add) for name in list(names)[:_MOST_NAMED]]
 
 
 def failure_ignored(what: str) -> Finding:
@@ -118,7 +119,7 @@ def listed(paths: Sequence[str]) -> str:
     return ", ".join(path[:300] if path.isprintable() else ascii(path[:300]) for path in paths[:_MOST_NAMED]) + more
 
 
-def _program_not_found(path: str) -> Finding:
+def _program_not_found(path: str, how_to_add: str = _ADD_A_PROGRAM) -> Finding:
     name = path.rpartition("/")[2]
     if name == "nvcc":
         fix = f"{_SET_CUDA} nvcc is then on the PATH, and in /usr/local/cuda/bin."
@@ -127,6 +128,6 @@ def _program_not_found(path: str) -> Finding:
     elif name in ("sudo", "apt", "apt-get", "yum", "conda", "wget", "curl"):
         fix = "Leave that step out: the sandbox has no root user and no network. `packages` installs from conda-forge."
     else:
-        fix = "Correct the path or the script's `#!` line, or add the program's conda-forge package to `packages`."
+        fix = how_to_add
     message = f"The command calls {path}, which the sandbox cannot find or run."
     return Finding(code="program-not-found", severity="error", message=message, fix=fix)

@@ -43,6 +43,14 @@ class BuildFailedError(Exception):
         self.failure = failure
 
 
+class CommandStoppedError(BuildFailedError):
+    """A limit has ended the build while a command ran."""
+
+    def __init__(self, failure: Failure, output: str) -> None:
+        super().__init__(failure)
+        self.output = output
+
+
 class AttemptOverError(Exception):
     """The build was cancelled, or has gone to another attempt."""
 

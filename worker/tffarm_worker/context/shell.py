@@ -14,7 +14,7 @@ from tffarm.disk.space import Disk
 from tffarm.disk.tar import Link, Member, tar_chunks
 from tffarm.errors import DiskFullError, UnavailableError
 from tffarm.results import FailureKind
-from tffarm_worker.context.failures import BuildFailedError, failed, tells_of_full_disk
+from tffarm_worker.context.failures import BuildFailedError, CommandStoppedError, failed, tells_of_full_disk
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.sandboxes.sandbox import Command, Resource, Sandbox, SandboxSpec, Sink
 
@@ -152,18 +152,21 @@ class Shell:
             status = self._sandbox.execute(command)
             disks = self._disks() if status else []
         except UnavailableError:
-            self._raise_if_stopped()
+            self._raise_if_stopped(start.getvalue() + end)
             raise
         output = start.getvalue() + end
         if status:
-            self._raise_if_stopped()
+            self._raise_if_stopped(output)
             self._raise_if_disk_full(disks, output)
         return Outcome(status, output)
 
-    def _raise_if_stopped(self) -> None:
-        self._journal.check()
+    def _raise_if_stopped(self, output: str) -> None:
+        try:
+            self._journal.check()
+        except BuildFailedError as error:
+            raise CommandStoppedError(error.failure, output) from error
         if resource := self._sandbox.exhausted():
-            raise self._limit_error(resource)
+            raise CommandStoppedError(self._limit_error(resource).failure, output)
 
     def _raise_if_disk_full(self, disks: Iterable[Disk], output: str) -> None:
         """Raise if a command failed for lack of disk space.

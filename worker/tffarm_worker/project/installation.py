@@ -13,6 +13,7 @@ from tffarm_worker.command.machine import Machine, open_machine
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.project.import_paths import site_folder
 from tffarm_worker.sandboxes.gpus import DRIVER_FOLDERS
 from tffarm_worker.toolchain.clang import prepare_clang
 from tffarm_worker.toolchain.cuda import cuda_run_path, prepare_cuda, prepare_cuda_libraries, sets_providing
@@ -31,7 +32,7 @@ def open_runtime(
     job = plan.job if isinstance(plan.job, MachineJob) else None
     gpus = context.settings.gpus if gpu else None
     with open_machine(tools, context.sandboxes, environment, job.packages if job else None, gpus=gpus) as machine:
-        variables = {"PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
+        variables = {"PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
         if plan.cuda:
             toolkit = prepare_cuda(
                 tools, plan.cuda, plan.target.gpu_architectures, prepare_clang(tools, plan.target.platform)
@@ -80,7 +81,7 @@ def install_wheel(context: BuildContext, machine: Machine, wheel: Path) -> PureP
     if not outcome.succeeded:
         message = f"pip cannot install {wheel.name} on Python {machine.python.version}. `python` chooses another."
         raise failed(context.journal.failure_kind, message, outcome.output)
-    return machine.python_bin.parent / f"lib/python{machine.python.version}/site-packages"
+    return site_folder(machine)
 
 
 def sanitizer_variables(reports: Iterable[LinkCheck], folder: PurePosixPath) -> dict[str, str]:

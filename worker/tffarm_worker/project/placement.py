@@ -2,11 +2,13 @@
 
 import posixpath
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from tffarm.model.artifact_names import is_artifact_name
 from tffarm.model.expectations import Expectation
 from tffarm.model.wheels.libraries import is_op_library
+from tffarm.sources.tree import SourceTree
 from tffarm_worker.context.build import OutputFile
 from tffarm_worker.packaging.tree_paths import tree_paths
 from tffarm_worker.verify.binaries import artifacts_loaded_by
@@ -18,6 +20,22 @@ Placement = dict[str, OutputFile]
 def place_in_tree(outputs: Sequence[OutputFile], expectations: Sequence[Expectation]) -> Placement:
     """Put each artifact at its own path, and wherever else the project's Python looks for it."""
     return with_dependencies(expected_libraries(outputs, expectations) | _at_own_paths(outputs), outputs)
+
+
+def without_shadows(placement: Placement, tree: SourceTree, expectations: Sequence[Expectation]) -> Placement:
+    """Leave out each spare copy of a library that Python would import in place of the module of that name."""
+    expected = {one.path for one in expectations}
+    elsewhere = {output.name for path, output in placement.items() if path in expected}
+
+    def is_shadow(path: str) -> bool:
+        stem = path.removesuffix(".so")
+        return tree.has_file(f"{stem}.py") or tree.has_folder(stem) or stem in sys.stdlib_module_names
+
+    return {
+        path: output
+        for path, output in placement.items()
+        if path in expected or output.name not in elsewhere or not is_shadow(path)
+    }
 
 
 def expected_libraries(outputs: Sequence[OutputFile], expectations: Sequence[Expectation]) -> Placement:

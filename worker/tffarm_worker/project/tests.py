@@ -1,12 +1,11 @@
 """Running a project's own tests, in a new sandbox, on artifacts that are already stored."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-from tffarm.disk.tar import Link
 from tffarm.farm.planning.machine import MachineJob
 from tffarm.linkcheck.report import LinkCheck, ProjectTest
 from tffarm.model.expectations import find_expectations
@@ -15,19 +14,22 @@ from tffarm.results import Failure, FailureKind, Target
 from tffarm.sources.project_tests import is_test_file
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.command.compilers import add_compilers
+from tffarm_worker.command.findings import listed
 from tffarm_worker.command.machine import Machine
-from tffarm_worker.command.made_files import restore_made_files
+from tffarm_worker.command.made_files import put_in_tree, restore_made_files
 from tffarm_worker.command.sources import copy_sources
 from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.context.failures import BuildFailedError, failed
+from tffarm_worker.context.failures import BuildFailedError, CommandStoppedError
 from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.packaging.loader_wheel import pack_trial_wheel
 from tffarm_worker.packaging.project_wheel import ProjectWheel, installed_path
 from tffarm_worker.project import failures
 from tffarm_worker.project.device import Device, device_with_gpu, device_without_gpu, find_gpu
+from tffarm_worker.project.import_paths import import_installed_first, make_tree_importable
 from tffarm_worker.project.installation import install_wheel, open_runtime, sanitizer_variables
-from tffarm_worker.project.placement import place_in_tree
+from tffarm_worker.project.placement import place_in_tree, without_shadows
 from tffarm_worker.project.requirements import applicable
+from tffarm_worker.project.test_command import run_test_command
 from tffarm_worker.project.wheel_layout import WheelLayout
 
 _ADD_A_MODULE = "If it is none of the project's own, add its distribution to `test_requires`."
@@ -46,8 +48,8 @@ def run_tests(context: BuildContext, test: ProjectTestPlan, outputs: Sequence[Ou
             prepare = _with_own_wheel if context.plan.job.kind == "package" else _with_libraries
             machine, device, folder = stack.enter_context(prepare(context, test, tree, outputs))
         with journal.step("test", FailureKind.TEST), blaming_timeouts_on_the_tests():
-            argv = ["bash", "-e", "-o", "pipefail", "-c", test.command]
-            outcome = machine.run(argv, **device.variables, **sanitizer_variables(reports_of(outputs), folder))
+            variables = {**device.variables, **sanitizer_variables(reports_of(outputs), folder)}
+            outcome = run_test_command(machine, test.command, variables, reports_of(outputs))
     result = ProjectTest(
         status="passed",
         reason=device.caveat,
@@ -66,7 +68,8 @@ def _with_libraries(
 ) -> Iterator[tuple[Machine, Device, PurePosixPath]]:
     """Yield a machine whose tree has the libraries where the project expects them, its device, and the tree's top."""
     assert test.environment
-    job, placement = context.plan.job, place_in_tree(outputs, find_expectations(tree))
+    job, expectations = context.plan.job, find_expectations(tree)
+    placement = without_shadows(place_in_tree(outputs, expectations), tree, expectations)
     with open_runtime(context, test.environment, reports_of(outputs), gpu=test.gpu) as machine:
         device = choose_device(context, test, machine, outputs)
         if isinstance(job, MachineJob):
@@ -74,15 +77,22 @@ def _with_libraries(
             machine = add_compilers(context, machine, job, tree).machine
         copy_sources(machine, tree, context.journal)
         restore_made_files(machine, outputs)
-        files: dict[str, Path | Link] = {path: output.path for path, output in placement.items()}
+        put_in_tree(machine, {path: output.path for path, output in placement.items()})
+        context.journal.progress(f"The libraries are at {listed(sorted(placement))}.")
+        make_tree_importable(machine)
         if test.loader:
             wheel, module = pack_trial_wheel(context, test.loader, outputs)
-            site = install_wheel(context, machine, wheel)
-            # Python would take a library of the module's name for an extension module, unless a folder has that name.
-            shadows = (path.removesuffix(".so") for path in placement if posixpath.basename(path) == f"{module}.so")
-            files |= {path: Link(site / module) for path in shadows if not tree.has_folder(path)}
-        machine.shell.copy_into(files, SOURCES)
+            install_wheel(context, machine, wheel)
+            import_installed_first(machine, module)
+        before = _digests(machine, placement)
         yield machine, device, machine.shell.work / SOURCES
+        if replaced := [row.partition("  ")[2] for row in before - _digests(machine, placement)]:
+            context.journal.warn(failures.libraries_replaced(sorted(replaced)))
+
+
+def _digests(machine: Machine, paths: Iterable[str]) -> set[str]:
+    listing = machine.read(["xargs", "--null", "sha256sum", "--zero", "--"], stdin="\0".join(paths).encode())
+    return set(filter(None, listing.decode(errors="replace").split("\0")))
 
 
 @contextmanager
@@ -121,10 +131,11 @@ def choose_device(
 def blaming_timeouts_on_the_tests() -> Iterator[None]:
     try:
         yield
-    except BuildFailedError as error:
-        if error.failure.kind != FailureKind.TIMEOUT:
-            raise
-        raise failed(FailureKind.TIMEOUT, f"The tests did not end. {error} The log shows how far they got.") from error
+    except CommandStoppedError as error:
+        kind = error.failure.kind
+        summary = f"The tests {'did not end' if kind == FailureKind.TIMEOUT else 'were stopped'}. {error}"
+        message = "\n".join([summary, *failures.quotation(error.output)])
+        raise BuildFailedError(Failure(kind=kind, message=message)) from error
 
 
 def tests_failed(

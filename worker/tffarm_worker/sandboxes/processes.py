@@ -207,7 +207,10 @@ def _drain(process: subprocess.Popen[bytes], command: Command) -> None:
         selector.register(process.stdout, selectors.EVENT_READ, command.stdout)
         selector.register(process.stderr, selectors.EVENT_READ, command.stderr)
         while selector.get_map():
-            for pipe, _ in selector.select():
+            # What the command has left running would keep the pipes open.
+            if psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE:
+                _end(process)
+            for pipe, _ in selector.select(_POLL_SECONDS):
                 if data := os.read(pipe.fd, 1 << 16):
                     pipe.data(data)
                 else:
