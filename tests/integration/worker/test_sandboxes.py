@@ -14,7 +14,7 @@ from tests.harness.farms import require_docker
 from tests.harness.servers import eventually
 from tffarm.errors import InvalidInputError
 from tffarm.settings import MIB, Settings
-from tffarm_worker.context.failures import BuildFailedError
+from tffarm_worker.context.failures import BuildFailedError, CommandStoppedError
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.sandboxes.choice import choose_backend, sandbox_spec, shared_tools
@@ -35,7 +35,9 @@ class Runner:
     def shell(self, **changes):
         spec = replace(sandbox_spec(self.settings), **changes)
         with self.backend.open(spec, "test") as sandbox:
-            yield Shell(sandbox, spec, Journal(sandbox=self.backend.name, max_log_size=MIB), self._scratch)
+            journal = Journal(sandbox=self.backend.name, max_log_size=MIB)
+            with journal.stoppable(sandbox.kill):
+                yield Shell(sandbox, spec, journal, self._scratch)
 
     def bash(self, script, *arguments, **changes):
         with self.shell(**changes) as shell:
@@ -96,6 +98,13 @@ def test_a_command_gets_its_words_folder_and_input_as_they_are(runner):
 
 def test_a_command_ends_although_it_leaves_a_process_that_holds_its_output(runner):
     assert runner.bash("sleep infinity & echo done").output == "done\n"
+
+
+def test_a_command_that_a_limit_stops_leaves_its_output_to_be_quoted(runner):
+    with pytest.raises(CommandStoppedError, match="TFFARM_MAX_LOG_SIZE") as raised:
+        runner.bash("yes again")
+
+    assert raised.value.output.startswith("again\n")
 
 
 def test_a_listener_of_the_test_cannot_be_reached(runner):
