@@ -2,7 +2,7 @@
 
 import os
 import socket
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -170,6 +170,25 @@ def test_a_containers_tmpfs_has_only_options_that_podman_takes_too(runner):
         mounts = engine.inspect_container(container)["HostConfig"]["Tmpfs"]
     options = {option.partition("=")[0] for text in mounts.values() for option in text.split(",")}
     assert options == {"rw", "exec", "nosuid", "nodev", "size", "mode"}
+
+
+def test_after_one_builds_tests_a_clean_container_waits_for_the_next(tmp_path):
+    runner = Runner("docker", tmp_path)
+    engine = runner.backend.client.api
+
+    def containers(name):
+        found = engine.containers(filters={"label": f"tffarm.worker={runner.worker}", "name": f"tffarm-{name}-"})
+        return {one["Id"] for one in found}
+
+    with closing(runner.backend):
+        assert runner.bash("echo > /usr/left", has_empty_usr=True).succeeded
+        runner.backend.prewarm(sandbox_spec(runner.settings))
+        eventually(lambda: len(runner.backend._spares) == 2, "both spare containers wait")
+        spares = containers("spare")
+
+        with runner.shell(has_empty_usr=True) as shell:
+            assert shell.run(["ls", "-A", "/usr"]).output == ""
+            assert len(spares & containers("test")) == 1
 
 
 def test_a_data_folder_that_builds_could_read_is_refused(tmp_path):

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path, PurePosixPath
 from threading import Event, Lock, Thread
@@ -164,6 +165,7 @@ class DockerBackend:
         self._import_lock = Lock()
         self._background = ThreadPoolExecutor(1, "docker")
         self._spares: dict[SandboxSpec, DockerSandbox] = {}
+        self._specs_used: set[SandboxSpec] = set()
 
     def path(self, tool: Path) -> PurePosixPath:
         return self._tools.path_in_sandbox(tool)
@@ -171,6 +173,7 @@ class DockerBackend:
     @contextmanager
     def open(self, spec: SandboxSpec, label: str) -> Iterator[DockerSandbox]:
         name = f"tffarm-{label}-{uuid4().hex[:6]}"
+        self._specs_used.add(spec)
         with _engine("start a container"):
             sandbox = self._spares.pop(spec, None)
             if sandbox is None or not sandbox.adopt(name):
@@ -182,16 +185,11 @@ class DockerBackend:
             Thread(target=sandbox.kill, name="docker-kill").start()
 
     def prewarm(self, spec: SandboxSpec) -> None:
-        def start_spare() -> None:
-            try:
-                if spec not in self._spares:
-                    spare = self._spares[spec] = self._start(spec, f"tffarm-spare-{uuid4().hex[:6]}")
-                    # Launchers count against the build's process limit, so a low limit allows few.
-                    spare.start_launchers(min(_COMMANDS_OF_A_SMALL_OP, spec.processes // 16))
-            except (DockerException, OSError) as error:
-                logger.warning("Docker did not start a spare container: %s", error)
-
-        self._background.submit(start_spare)
+        """Start a spare container. Once a build has run tests or a command, start one of their kind too."""
+        self._background.submit(self._start_spare, spec)
+        with_empty_usr = replace(spec, has_empty_usr=True)
+        if with_empty_usr in self._specs_used:
+            self._background.submit(self._start_spare, with_empty_usr)
 
     def owners(self) -> set[str]:
         with _engine("list containers"):
@@ -209,6 +207,15 @@ class DockerBackend:
         self._background.shutdown(cancel_futures=True)
         while self._spares:
             self._spares.popitem()[1].kill()
+
+    def _start_spare(self, spec: SandboxSpec) -> None:
+        try:
+            if spec not in self._spares:
+                spare = self._spares[spec] = self._start(spec, f"tffarm-spare-{uuid4().hex[:6]}")
+                # Launchers count against the build's process limit, so a low limit allows few.
+                spare.start_launchers(min(_COMMANDS_OF_A_SMALL_OP, spec.processes // 16))
+        except (DockerException, OSError) as error:
+            logger.warning("Docker did not start a spare container: %s", error)
 
     def _start(self, spec: SandboxSpec, name: str) -> DockerSandbox:
         api = self.client.api
