@@ -9,6 +9,7 @@ from benchmarks import builds, server
 
 ROWS = {
     "op": builds.new_op,
+    "test": builds.one_line_test,
     "project": builds.project,
     "cuda": builds.cuda,
     "hit": server.http_hit,

@@ -1,8 +1,14 @@
 """Building ops, from the request to the downloaded bytes, against compiling them by hand."""
 
+import os
+import subprocess
+import sys
+from functools import partial
+
 from benchmarks.measurements import medians, row, run
 from tests.harness.farms import EXAMPLES, serve
 from tests.harness.ops import RUNNING_MAX, succeeded, unique_c
+from tests.harness.pythons import tensorflow_python
 from tests.harness.releases import local_release
 from tffarm.disk.tools import Tools
 from tffarm.settings import Settings
@@ -59,6 +65,34 @@ def new_op(folder):
         )
     row("A new op, in Docker", baseline, in_docker, 6, steps(results[docker.url]))
     row("A new op, in bubblewrap", baseline, in_bwrap, 6.5, steps(results[bwrap.url]))
+
+
+def one_line_test(folder):
+    """What a test adds to a new op's build, against importing the same TensorFlow in the same version of Python."""
+    source = folder / "running_max.cc"
+    test = "import tensorflow as tf; assert tf.load_op_library('./running_max.so').running_max([2, 1])[1] == 2"
+    tested = {"python": "{}.{}".format(*sys.version_info), "test_command": f'python -c "{test}"'}
+    python, results = tensorflow_python(VERSION), []
+
+    def import_tensorflow():
+        # The first run must leave bytecode, or the baseline would take twice as long as it does for a user.
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        run(python, "-c", "import tensorflow", env=env, stderr=subprocess.DEVNULL)
+
+    def never_seen(**fields):
+        source.write_text(RUNNING_MAX + unique_c())
+        results.append(on_farm(farm, source, **fields))
+
+    import_tensorflow()
+    for sandbox, name in (("docker", "Docker"), ("bubblewrap", "bubblewrap")):
+        with serve(folder / sandbox, "--sandbox", sandbox) as farm:
+            warm(farm)
+            never_seen(**tested)
+            baseline, without, with_test = medians(
+                7, import_tensorflow, never_seen, partial(never_seen, **tested), pause=4
+            )
+        assert results[-1].artifacts[0].link_check.test.status == "passed"
+        row(f"What a one-line test adds, in {name}", baseline, with_test - without, 1 / 1.5, steps(results[-1]))
 
 
 def project(folder):

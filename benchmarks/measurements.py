@@ -5,17 +5,15 @@ import time
 from statistics import median
 
 
-def medians(rounds, *functions):
+def medians(rounds, *functions, pause=2):
     """Return each function's median seconds. Their runs alternate, so that a slow period affects all alike."""
-    return [
-        median(seconds)
-        for seconds in zip(*([timed(function) for function in functions] for _ in range(rounds)), strict=True)
-    ]
+    runs = [[timed(function, pause) for function in functions] for _ in range(rounds)]
+    return [median(seconds) for seconds in zip(*runs, strict=True)]
 
 
-def timed(work):
+def timed(work, pause):
     # What the last run left running, such as the start of a spare container, is no part of this one.
-    time.sleep(2)
+    time.sleep(pause)
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
