@@ -56,7 +56,7 @@ _ROWS = (
     ),
     Kind(
         name="command",
-        revision=1,
+        revision=2,
         requested_as="command",
         implied_by="command",
         fields=(*_OF_A_PROJECT, "packages", "command", "artifacts", "wheel"),

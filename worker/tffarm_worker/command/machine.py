@@ -19,12 +19,12 @@ from tffarm_worker.toolchain.python import InstalledPython, install_python, make
 _BINUTILS_PREFIX = "x86_64-conda-linux-gnu-"
 _RUNTIMES = ("libstdc++.so.6", "libgcc_s.so.1")
 _VARIABLES = {
+    "LANG": "C.UTF-8",
     "PIP_NO_INDEX": "1",
     # pip reads this variable as the value of `build_isolation`.
     "PIP_NO_BUILD_ISOLATION": "0",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "PYTHONHASHSEED": "0",
-    "PYTHONUTF8": "1",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
 
@@ -106,6 +106,7 @@ def _usual_programs(tools: BuildTools, programs: Path) -> dict[str, str | Link]:
         if not path.name.startswith(("python", "pydoc", "idle", "2to3"))
     }
     files |= {"bin/sh": Link("bash"), "bin/gmake": Link("make")}
+    files["lib/locale"] = Link(tools.path(root / "x86_64-conda-linux-gnu/sysroot/usr/lib64/locale"))
     return files | {f"lib64/{name}": Link(tools.path(root / "lib" / name)) for name in _RUNTIMES}
 
 

@@ -257,12 +257,13 @@ def test_a_release_runs_its_op_in_the_python_that_was_asked_for(farm, tensorflow
     load = (
         "import sys, tensorflow as tf; tf.load_op_library('./op.so').small; print(sys.version, 'has', tf.__version__)"
     )
-    command = f'g++ -shared op.cc -o op.so && python -c "{load}"'
+    command = f'g++ -shared op.cc -o op.so && python -c "{load}; print(open(0).read().upper())" < README'
 
-    result = built(farm, {"op.cc": CXX_OP + code}, tensorflow, command=command, python=python)
+    result = built(farm, {"op.cc": CXX_OP + code, "README": "déjà vu"}, tensorflow, command=command, python=python)
 
     assert f"\n{python or '3.6'}." in log_of(farm, result)
     assert f"has {tensorflow}" in log_of(farm, result)
+    assert "DÉJÀ VU" in log_of(farm, result)
     assert list(ops_of(result.artifacts[0])) == ["Small"]
     assert len(messages(result, "library-added")) == 2
 

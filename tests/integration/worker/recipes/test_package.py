@@ -147,13 +147,15 @@ def test_the_libraries_of_a_command_go_into_the_wheel(farm, tmp_path):
 @pytest.mark.parametrize(
     ("target", "ending", "evidence"),
     [
-        ({"cuda": "12.4", "gpu_architectures": ["sm_80"]}, r".cu124-py3-none-manylinux", "tested on CPU"),
+        ({"cuda": "12.4", "gpu_architectures": ["sm_80"]}, ".cu124-py3-none-manylinux", "tested on CPU"),
         ({"platform": "macos-arm64"}, "-py3-none-macosx_", "link-checked"),
         ({"platform": "linux-aarch64"}, "-py3-none-manylinux", "tested"),
     ],
 )
 def test_another_target_has_its_own_version_and_tag(farm, target, ending, evidence):
-    result = built(farm, PACKAGE | {"test_it.py": GRADIENT}, wheel={}, test_command="python test_it.py", **target)
+    files = PACKAGE | {"scale.cu.cc": (EXAMPLES / "scale/scale.cu.cc").read_text(), "test_it.py": GRADIENT}
+
+    result = built(farm, files, wheel={}, test_command="python test_it.py", **target)
 
     assert result.artifacts[0].name.startswith(f"scale_pkg-1.2.3+tf2.19.1{ending}")
     assert result.artifacts[0].name.endswith(f"_{result.target.platform.partition('-')[2]}.whl")
