@@ -23,7 +23,8 @@ def run_test_command(
     options = {
         "ASAN_OPTIONS": ":".join(filter(None, [variables.get("ASAN_OPTIONS"), log])),
         # By default UBSan lets the process go on, and the tests would pass.
-        "UBSAN_OPTIONS": f"halt_on_error=1:print_stacktrace=1:{log}",
+        # Beside AddressSanitizer, only its summary reaches the log.
+        "UBSAN_OPTIONS": f"halt_on_error=1:print_stacktrace=1:print_summary=1:report_error_type=1:{log}",
     }
     outcome = machine.run(argv, **{**variables, **options})
     show = ["sh", "-c", f"cat {_LOG}.* 2> /dev/null || true"]

@@ -188,7 +188,7 @@ def test_a_test_that_hangs_or_floods_its_output_ends_only_its_own_build(farm, tm
     [
         ("address", "at(4)", "heap-buffer-overflow"),
         pytest.param("undefined", "add(2**31 - 1)", "signed integer overflow", marks=slow),
-        pytest.param("address,undefined", "add(2**31 - 1)", "signed integer overflow", marks=slow),
+        pytest.param("address,undefined", "add(2**31 - 1)", "signed-integer-overflow", marks=slow),
     ],
 )
 def test_a_sanitizers_report_fails_the_tests_and_is_quoted_although_pytest_captures_it(farm, flag, fault, report):
