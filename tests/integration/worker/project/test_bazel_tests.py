@@ -46,6 +46,7 @@ py_library(name = "steps", srcs = ["__init__.py"], data = [":ops/_differences.so
     "setup.py": 'import setuptools\nsetuptools.setup(name="steps", version="1.0", packages=["steps"])',
 }
 TESTED = {"targets": ["//..."], "tests": ["//..."], "test_requires": ["iniconfig"]}
+COUNTS_THE_FILE = "echo 'int main() { return' $$(wc -c < $<) '; }' > $@"
 COMPUTE = "python -c 'import steps; assert steps.differences([2.0, 7.0])[1] == 5; print(\"from\", steps.__file__)'"
 
 
@@ -110,20 +111,24 @@ def test_the_projects_own_wheel_has_the_library_at_bazels_path_and_passes_both_t
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "command",
+    ("version", "command"),
     [
-        pytest.param("echo 'int main() { return' $$(wc -c < $<) '; }' > $@", id="it would build from a stub"),
-        pytest.param("grep -q '^12' $< && echo 'int main() { return 3; }' > $@", id="it would fail"),
+        *(
+            pytest.param(version, COUNTS_THE_FILE, id=f"altered in {version}")
+            for version in ("5.4.1", "6.5.0", "7.7.1")
+        ),
+        pytest.param("6.5.0", "grep -q '^12' $< && echo 'int main() { return 3; }' > $@", id="failed"),
     ],
 )
-def test_a_build_that_reads_a_test_file_gets_the_real_one(farm, command, tmp_path):
+def test_a_build_that_reads_a_test_file_gets_the_real_one(farm, version, command, tmp_path):
     files = {
         "BUILD": f'genrule(name = "g", srcs = ["testdata/n.txt"], outs = ["main.c"], cmd = "{command}")\n'
         'cc_binary(name = "main", srcs = ["main.c"])\ncc_test(name = "t", srcs = ["t.c"])',
         "t.c": "int main() { return 0; }",
+        ".bazelversion": version,
         "testdata/n.txt": "123",
     }
-    result = succeeded(farm.client.build(request(files, targets=["//:main"], tests=["//:t"])))
+    result = succeeded(farm.client.build(request(files, targets=["//..."], tests=["//..."])))
 
     assert subprocess.run([farm.client.download(result.artifacts[0], tmp_path)], check=False).returncode == 3
     assert (result.evidence, result.artifacts[0].link_check.test.python) == ("tested", None)
