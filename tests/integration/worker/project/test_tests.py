@@ -225,3 +225,14 @@ def test_make_test_compiles_and_runs_its_program_with_address_sanitizer(farm):
     files = PLAIN | {"Makefile": MAKEFILE.replace("$(CC)", "$(CC) -fsanitize=address"), "check.c": CHECK}
 
     assert outcome(built(farm, files, command="make", test_command="make test")).status == "passed"
+
+
+@slow
+def test_a_test_program_that_links_tensorflow_finds_it(farm):
+    check = '#include "tensorflow/c/tf_status.h"\nint main(void) { return TF_GetCode(TF_NewStatus()); }\n'
+    flags = python("import tensorflow as tf; print(*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags())")
+    test = f"c++ check.cc -o check $({flags}) && ./check"
+
+    result = built(farm, PLAIN | {"check.cc": check}, command="cc -shared op.c -o op.so", test_command=test)
+
+    assert outcome(result).status == "passed"

@@ -11,6 +11,9 @@ slow = pytest.mark.slow
 
 COMPILE = "cc -shared op.c -o op.so"
 TENSORFLOW = '#include "tensorflow/c/tf_status.h"\n'
+REGISTERING = """#include "tensorflow/c/ops.h"
+static bool registered = (TF_RegisterOpDefinition(TF_NewOpDefinitionBuilder("Small"), TF_NewStatus()), true);
+"""
 RUN_AGAIN = "so it runs again with them"
 
 
@@ -115,3 +118,23 @@ def test_the_libraries_of_a_build_that_is_cancelled_in_its_tests_are_kept_and_ha
     assert stage.id in farm.http.get("/").raise_for_status().text
     assert farm.http.get(stage.artifacts[0].url).status_code == 200
     assert steps(built(farm, files, test_command="true"))[0] == "reuse"
+
+
+@slow
+@pytest.mark.parametrize("reader", ["compiler", "backend"])
+def test_a_wheel_is_what_it_would_be_with_its_test_files(farm, reader):
+    number = '\n#include "tests/n.txt"\n' if reader == "compiler" else "7"
+    version = 'str(open("tests/n.txt").read().count("7") * 7)' if reader == "backend" else '"7"'
+    files = {
+        "setup.py": f'from setuptools import setup\nsetup(name="reads-{reader}", version={version}, packages=["pkg"])',
+        "pkg/__init__.py": "",
+        "op.cc": f'{REGISTERING}extern "C" int f() {{ return {number}; }}\n',
+        "tests/n.txt": "7\n",
+    }
+    check = """python -c 'import ctypes, tensorflow, pkg; assert ctypes.CDLL(pkg.__path__[0] + "/_op.so").f() == 7'"""
+    libraries = [{"name": "pkg/_op", "srcs": ["op.cc"]}]
+
+    result = built(farm, files, libraries=libraries, wheel={}, test_command=check)
+
+    assert result.artifacts[0].name.startswith(f"reads_{reader}-7+")
+    assert RUN_AGAIN in log_of(farm, result)
