@@ -36,7 +36,9 @@ def build(context: BuildContext, job: PackageJob) -> list[OutputFile]:
 
     with ExitStack() as stack:
         tree = stack.enter_context(context.sources())
-        expectations = find_expectations(tree)
+        # The wheel must be the same whether or not it is a stage, which lacks these.
+        tests = set(job.test_files(tree))
+        expectations = [one for one in find_expectations(tree) if one.file not in tests]
         with ExitStack() as sandbox:
             with journal.step("prepare the backend", FailureKind.DEPENDENCY):
                 release = context.release()
