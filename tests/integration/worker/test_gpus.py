@@ -2,13 +2,14 @@
 
 import json
 import subprocess
+import sys
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from tests.harness.farms import EXAMPLES, require_docker, tffarm
-from tests.harness.ops import built
+from tests.harness.farms import EXAMPLES, require_docker, serve, tffarm
+from tests.harness.ops import build, built, log_of
 from tests.harness.pythons import tensorflow_python
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.farm.db import workers
@@ -20,6 +21,25 @@ from tffarm_worker.sandboxes.sandbox import Command
 
 NO_SUCH_GPU = "GPU-00000000-0000-0000-0000-000000000000"
 CAPABILITIES = [["gpu", "compute", "utility"]]
+# A worker that believes in a GPU which its containers lack. Only the first answer of the probe is the real one.
+WITH_A_STUB_GPU = """
+from docker import APIClient
+from tffarm.cli import main
+from tffarm_worker.project import device
+from tffarm_worker.sandboxes import gpus
+
+configure, readers = APIClient.create_host_config, iter([device.read_gpu])
+APIClient.create_host_config = lambda api, **options: configure(api, **options | {"device_requests": None})
+gpus.check_gpus = lambda backend, settings: []
+device.read_gpu = lambda output: next(readers, lambda _: device.Gpu(name="Stub", capability=86))(output)
+main()
+"""
+LOAD_CUDA = """python - <<'END'
+import ctypes, tensorflow as tf
+tf.load_op_library("./scale.so")
+for name in ("cudart.so.12", "cublas.so.12", "cufft.so.11", "cusolver.so.11", "cusparse.so.12", "cudnn.so.9"):
+    ctypes.CDLL(f"lib{name}")
+END"""
 
 
 @pytest.fixture
@@ -131,3 +151,22 @@ def test_without_a_gpu_a_cuda_build_is_tested_on_the_cpu_and_says_so(farm):
     assert {"libcublas.so.12", "libcuda.so.1"} <= {dependency.name for dependency in report.dependencies}
     assert (report.test.status, report.test.device) == ("passed", "CPU")
     assert "no GPU kernel ran" in report.test.reason
+
+
+@pytest.mark.slow
+def test_tests_for_a_gpu_wait_for_the_probe_and_can_load_cudas_libraries(tmp_path, monkeypatch):
+    require_docker()
+    monkeypatch.setattr("tests.harness.farms.TFFARM", [sys.executable, "-c", WITH_A_STUB_GPU])
+    files = {path.name: path.read_text() for path in (EXAMPLES / "scale").iterdir()}
+    library = {"name": "scale", "srcs": ["*"]}
+    fields = {"cuda": "12.4", "gpu_architectures": ["sm_80"], "python": "3.11", "test_command": LOAD_CUDA}
+
+    with serve(tmp_path, sandbox="docker", gpus="all", max_attempts=1) as farm:
+        refused = build(farm, files, libraries=[library], **fields)
+        passed = built(farm, files, libraries=[library], **fields)
+        assert "==> test" not in log_of(farm, refused)
+
+    assert refused.failure.kind == "infrastructure"
+    assert "it finds no GPU" in refused.failure.message
+    assert passed.artifacts[0].link_check.test.device == "Stub"
+    assert "compile" not in [step.name for step in passed.steps]
