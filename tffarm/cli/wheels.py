@@ -30,7 +30,7 @@ def build_wheels(
     wheels = client.wheels(builds, **{} if is_packed else options.model_dump()) if all_built else []
     written = write(client, [file for wheel in wheels for file in downloads_of(wheel, output)])
     if not all_built:
-        print("No wheel was packed, since not every target succeeded.", file=sys.stderr)
+        print("No wheel was published, since not every target succeeded.", file=sys.stderr)
     if as_json:
         matrix.print_json([*builds, *wheels], refusals)
     else:

@@ -2,12 +2,16 @@
 
 import ast
 import posixpath
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from packaging.version import Version
+
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, known_library
 from tffarm.model.artifact_names import is_artifact_name
+from tffarm.platforms import MACOS, Platform
 from tffarm.sources.project_tests import is_test_file
 from tffarm.sources.tree import SourceTree
 
@@ -15,6 +19,7 @@ _MAX_FILE_BYTES = 1 << 20
 _MAX_STEPS = 200
 _TOP = "/\0top"
 """Stands for the top of the tree in the value of `__file__`."""
+_NAMES_A_LIBRARY = re.compile(rb"\.so|SUFFIX|_suffix|get_config_var")
 _LOADERS = ("load_op_library", "load_library")
 _SAME_PATH = ("abspath", "realpath", "normpath", "resolve", "absolute", "as_posix", "fspath", "str")
 _JOINED = ("join", "joinpath", "Path")
@@ -32,13 +37,21 @@ class Expectation:
     """Whether that file loads op libraries, so that it would take one whatever its name."""
 
 
-def find_expectations(tree: SourceTree) -> list[Expectation]:
+def extension_suffix(python: str, platform: Platform) -> str:
+    """Return the end of an extension module's file name, which is `EXT_SUFFIX` in `sysconfig`."""
+    version = python.replace(".", "") + ("m" if Version(python) < Version("3.8") else "")
+    system = "darwin" if platform.system is MACOS else f"{platform.traits.machine}-linux-gnu"
+    return f".cpython-{version}-{system}.so"
+
+
+def find_expectations(tree: SourceTree, suffix: str = ".so") -> list[Expectation]:
+    """`suffix` is that of extension modules in the Python that will run the files."""
     found = set()
     for file in tree.files():
         is_script = file.endswith(".py") and file != "setup.py" and tree.size_of(file) <= _MAX_FILE_BYTES
-        if is_script and b".so" in (text := tree.read(file)) and (module := _parse(text)):
+        if is_script and _NAMES_A_LIBRARY.search(text := tree.read(file)) and (module := _parse(text)):
             is_for_ops = any(name.encode() in text for name in _LOADERS)
-            for value in _Paths(module, file).libraries():
+            for value in _Paths(module, file, suffix).libraries():
                 found |= {Expectation(path, file, is_for_ops) for path in _in_tree(tree, file, value)}
     return sorted(found)
 
@@ -76,8 +89,9 @@ def _in_tree(tree: SourceTree, file: str, value: str) -> Iterator[str]:
 class _Paths:
     """Evaluates the expressions by which Python code usually spells a path."""
 
-    def __init__(self, module: ast.Module, file: str) -> None:
+    def __init__(self, module: ast.Module, file: str, suffix: str) -> None:
         self._module = module
+        self._suffix = suffix
         self._file = f"{_TOP}/{file}"
         self._steps = 0
         self._variables = {
@@ -95,7 +109,8 @@ class _Paths:
             node, self._steps = waiting.pop(), 0
             value = self._evaluate(node)
             if value and value.endswith(".so"):
-                values.append(value)
+                if value not in (".so", self._suffix):
+                    values.append(value)
             else:
                 waiting += ast.iter_child_nodes(node)
         anchored = {posixpath.basename(value) for value in values if value.startswith(_TOP)}
@@ -110,6 +125,14 @@ class _Paths:
                 return self._file
             case ast.Name(id=name) if name in self._variables:
                 return self._evaluate(self._variables[name])
+            case (
+                ast.Call(args=[ast.Constant(value="EXT_SUFFIX" | "SO")])
+                | ast.Call(ast.Name(id="get_ext_suffix") | ast.Attribute(attr="get_ext_suffix"), [])
+                | ast.Subscript(
+                    ast.Name(id="EXTENSION_SUFFIXES") | ast.Attribute(attr="EXTENSION_SUFFIXES"), ast.Constant(0)
+                )
+            ):
+                return self._suffix
             case ast.FormattedValue(value=value):
                 return self._evaluate(value)
             case ast.JoinedStr(values=parts):

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 import tomllib
 from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
@@ -56,7 +57,12 @@ def _test_command(value: object) -> object:
     return None if value == "" else value
 
 
-def _requirement(text: str) -> str:
+def pip_requirement(text: str) -> str:
+    """Return an entry of `test_requires` in its usual spelling: a requirement, `-r FILE`, `.` or `.[extra]`."""
+    if file := re.fullmatch(r"\s*(?:-r\s*|--requirement[\s=]+)(\S+)\s*", text):
+        return f"-r {file[1]}"
+    if own := re.fullmatch(r"\s*(?:-e\s*)?\./?(\[[^\]]*\])?\s*", text):
+        return "." + pip_requirement(f"package{own[1] or ''}").removeprefix("package")
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
@@ -80,7 +86,7 @@ LibraryName = Annotated[
     ),
     AfterValidator(_library_path),
 ]
-PipRequirement = Annotated[Line, AfterValidator(_requirement)]
+PipRequirement = Annotated[Line, AfterValidator(pip_requirement)]
 Script = Annotated[str, Field(min_length=1, max_length=65536)]
 CpuFlag = Annotated[str, matching(r"-m[A-Za-z0-9_.=+-]{1,100}", "write one -m flag, such as -mavx2")]
 

@@ -25,13 +25,19 @@ class BuildSystem(BaseModel, frozen=True, validate_by_name=True):
     backend_path: list[str] = Field(default=[], validation_alias="backend-path")
 
 
-class _Project(BaseModel):
+class ProjectTable(BaseModel):
+    """The table `project` of PEP 621."""
+
+    name: str = ""
+    dependencies: list[str] = []
+    extras: dict[str, list[str]] = Field(default={}, alias="optional-dependencies")
+    dynamic: list[str] = []
     requires_python: str = Field(default="", alias="requires-python")
 
 
 class _Pyproject(BaseModel):
     build_system: BuildSystem | None = Field(default=None, alias="build-system")
-    project: _Project | None = None
+    project: ProjectTable | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,14 +59,7 @@ class Package:
 
 def read_package(tree: SourceTree) -> Package | None:
     """Return the package at the top of the tree, if any. A pyproject.toml that only configures tools is none."""
-    try:
-        pyproject = _Pyproject.model_validate(tomllib.loads(_text(tree, _PYPROJECT)))
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidInputError(f"{_PYPROJECT} is not valid TOML: {error}") from error
-    except ValidationError as error:
-        problem = error.errors()[0]
-        field = ".".join(map(str, problem["loc"]))
-        raise InvalidInputError(f"In {_PYPROJECT}, `{field}` is not valid: {problem['msg']}.") from error
+    pyproject = _read_pyproject(tree)
     has_pyproject = bool(pyproject.build_system or pyproject.project)
     if not (has_pyproject or tree.has_file("setup.py")):
         return None
@@ -71,6 +70,21 @@ def read_package(tree: SourceTree) -> Package | None:
     with suppress(InvalidSpecifier):
         pythons = SpecifierSet(next(filter(None, [*stated, *of_setuptools]), ""))
     return Package(build_system=pyproject.build_system or BuildSystem(), pythons=pythons, has_pyproject=has_pyproject)
+
+
+def read_project_table(tree: SourceTree) -> ProjectTable | None:
+    return _read_pyproject(tree).project
+
+
+def _read_pyproject(tree: SourceTree) -> _Pyproject:
+    try:
+        return _Pyproject.model_validate(tomllib.loads(_text(tree, _PYPROJECT)))
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidInputError(f"{_PYPROJECT} is not valid TOML: {error}") from error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"]))
+        raise InvalidInputError(f"In {_PYPROJECT}, `{field}` is not valid: {problem['msg']}.") from error
 
 
 def _text(tree: SourceTree, path: str) -> str:

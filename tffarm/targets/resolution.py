@@ -187,5 +187,5 @@ def _explain(candidates: Candidates, causes: Iterable[_Cause]) -> str:
 
 def _who_requires(cause: _Cause) -> str:
     requirement, parent = cause
-    dependant = f"{parent.name} {parent.file.wheel.version}" if parent else "The request"
+    dependant = f"{parent.name} {parent.file.wheel.version}" if parent else "The project"
     return f"{dependant} requires {requirement.name}{requirement.specifier}"

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.harness.trees import tree_of
-from tffarm.model.expectations import expected_op_libraries, find_expectations
+from tffarm.model.expectations import expected_op_libraries, extension_suffix, find_expectations
+from tffarm.platforms import Platform
 
 
 def paths(files):
@@ -27,6 +28,17 @@ def paths(files):
 )
 def test_the_usual_ways_to_spell_a_path_are_read(code, path):
     assert paths({"pkg/ops/a.py": code}) == [path]
+
+
+@pytest.mark.parametrize(
+    "suffix", ["sysconfig.get_config_var('EXT_SUFFIX')", "machinery.EXTENSION_SUFFIXES[0]", "get_ext_suffix()"]
+)
+def test_a_name_may_end_as_an_extension_module_s_does(suffix):
+    code = f"END = {suffix}\nload(os.path.join(os.path.dirname(__file__), '_a' + END))"
+    with tree_of({"pkg/a.py": code}) as tree:
+        (found,) = find_expectations(tree, extension_suffix("3.7", Platform.LINUX_X86_64))
+
+    assert found.path == "pkg/_a.cpython-37m-x86_64-linux-gnu.so"
 
 
 def test_a_bare_name_may_mean_the_file_s_folder_or_the_top():

@@ -204,12 +204,12 @@ def test_markers_extras_and_conflicts_are_followed(index):
 @pytest.mark.parametrize(
     ("requirement", "message"),
     [
-        ("absent>=2", "The request requires absent>=2, but the package index has no project named absent"),
+        ("absent>=2", "The project requires absent>=2, but the package index has no project named absent"),
         ("docopt", "requires docopt, but it is published only as a source distribution"),
         ("pywin32", "requires pywin32, but it has no wheel for Python 3.7 on linux-x86_64"),
         ("numpy>5", "no such version is published, and the newest is 2"),
         ("app", "app 2 requires docopt, but it is published only as a source distribution"),
-        ("numpy>=2", "conflict over numpy: The request requires numpy>=2; tensorflow 1.15.5 requires numpy<2"),
+        ("numpy>=2", "conflict over numpy: The project requires numpy>=2; tensorflow 1.15.5 requires numpy<2"),
         ("broken", "the metadata of its wheels is invalid"),
         ("-r other.txt", "'-r other.txt' is not a requirement"),
         ("app @ https://example.invalid/app.whl", "app names a URL"),

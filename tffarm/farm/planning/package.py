@@ -96,7 +96,8 @@ def python_files_left_out(tree: SourceTree) -> list[Finding]:
         severity="warning",
         message=f"The wheel holds the libraries and a loader, and not {listing(paths)}. "
         "A gradient that those register is missing from it.",
-        fix="For the project's own wheel, have a pyproject.toml or a setup.py at the top, and give the wheel no name.",
+        fix="For the project's own wheel, give the wheel no name, and have a setup.py at the top of the sources, "
+        "or a pyproject.toml with a `[project]` or a `[build-system]` table.",
     )
     return [finding]
 

@@ -7,6 +7,7 @@ from tffarm.farm.planning.bazel import may_test_with_python
 from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.pythons import environment_spec
+from tffarm.farm.planning.requirements import expand_requirements
 from tffarm.model.plan import Plan, ProjectTestPlan
 from tffarm.model.wheel_request import WheelOptions
 from tffarm.platforms import MACOS
@@ -24,7 +25,8 @@ def with_tests(context: PlanningContext, plan: Plan, loader: WheelOptions | None
     if context.platform.system is MACOS or not (command or _bazel_tests_need_python(context, plan)):
         test = ProjectTestPlan(command=command, spec=None, environment=None, loader=None)
     else:
-        spec = environment_spec(context).with_requirements(request.test_requires or [])
+        requirements = expand_requirements(request.test_requires or [], context.require_sources("A test").tree)
+        spec = environment_spec(context).with_requirements(requirements)
         test = ProjectTestPlan(command=command, spec=spec, environment=context.catalog.environment(spec), loader=loader)
         test = _on_gpu(context.catalog, plan, test)
     return plan.model_copy(update={"test": test})

@@ -17,6 +17,7 @@ COPIED = "sources-copied"
 """A file of the sandbox whose time is that at which the sources were complete."""
 
 _READ_BY_A_SHELL = re.compile(r"(GNUm|[Mm])akefile.*|configure(\.ac|\.in)?|.*\.(sh|bash|mk|mak|make|[Mm]akefile|m4)")
+_COPIED_BY_SETUPTOOLS = re.compile(r"(^|/)build/(lib(\.[^/]+)?|scripts-[^/]+)/")
 _SET_TIMES = f"""find . -exec touch --no-dereference --date=@{SOURCE_TIME} {{}} + &&
 xargs --null --no-run-if-empty touch --no-dereference --date=@{BINARY_TIME} -- && touch ../{COPIED}"""
 
@@ -30,8 +31,8 @@ def copy_sources(machine: Machine, tree: SourceTree, journal: Journal) -> None:
         members = (Member(path, Stream(len(text), [text]), 0o755) for path, text in converted.items())
         shell.copy_tar_into(tar_chunks(members), SOURCES)
         journal.warn(findings.line_endings_converted(list(converted)))
-    binaries = "".join(f"{path}\0" for path in files if LIBRARY_FILE.fullmatch(path))
-    machine.read(["sh", "-c", _SET_TIMES], stdin=binaries.encode())
+    made = "".join(f"{path}\0" for path in files if LIBRARY_FILE.fullmatch(path) or _COPIED_BY_SETUPTOOLS.search(path))
+    machine.read(["sh", "-c", _SET_TIMES], stdin=made.encode())
 
 
 def _for_unix(tree: SourceTree, path: str) -> bytes | None:

@@ -1,5 +1,9 @@
 """Building a project's wheel by its own PEP 517 backend."""
 
+import json
+import posixpath
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,19 +24,33 @@ from tffarm_worker.toolchain.python import install_python, make_virtual_environm
 _Value = TypeVar("_Value")
 
 _FOLDER = "backend"
+_HOOKS = "tffarm_hooks.py"
+_NOT_LOADED = re.compile(r"([\w.+-]{1,255}): cannot open shared object file")
 _EARLIEST_TIME_IN_A_ZIP = 315_532_800
+
+
+class LibraryNeededError(Exception):
+    """The backend loads a library that is not built yet, as a setup.py does that imports its package."""
 
 
 class Backend:
     """A package's backend, on a machine that has its sources."""
 
-    def __init__(self, context: BuildContext, machine: Machine, job: PackageJob, tree: SourceTree) -> None:
+    def __init__(
+        self, context: BuildContext, machine: Machine, job: PackageJob, tree: SourceTree, unbuilt: Sequence[str]
+    ) -> None:
+        """`unbuilt` has the paths of the op libraries that the project loads, if the farm has built none yet."""
+        self._unbuilt = {posixpath.basename(path) for path in unbuilt}
         self._context = context
         self._machine = machine
         self._job = job
         self._tree = tree
         self._folder = machine.shell.work / _FOLDER
-        machine.shell.copy_into({f"{_FOLDER}/hooks.py": Path(backend_hooks.__file__), f"{_FOLDER}/wheels/.keep": ""})
+        files: dict[str, Path | str] = {
+            _HOOKS: Path(backend_hooks.__file__),
+            "submitted.json": json.dumps(tree.files()),
+        }
+        machine.shell.copy_into(files | {"wheels/.keep": ""}, _FOLDER)
 
     def install_requirements(self) -> None:
         """Install what the backend asks for once it runs, such as a setup.py's `setup_requires`."""
@@ -59,11 +77,13 @@ class Backend:
         variables = [f"SOURCE_DATE_EPOCH={_EARLIEST_TIME_IN_A_ZIP}"]
         if job.version:
             variables.append(f"SETUPTOOLS_SCM_PRETEND_VERSION={job.version}")
-        hooks = ["python", f"{folder}/hooks.py", job.build_system.backend, hook, f"{folder}/result", f"{folder}/wheels"]
+        hooks = ["python", f"{folder}/{_HOOKS}", job.build_system.backend, hook, f"{folder}/result", f"{folder}/wheels"]
         argv = ["env", *variables, *hooks, *job.build_system.backend_path]
         with noticing_stubs(self._machine, self._context.stubs, self._context.journal):
             run = run_command(self._machine, argv, self._context.plan.target, self._context.journal)
         if not run.outcome.succeeded:
+            if self._unbuilt.intersection(_NOT_LOADED.findall(run.outcome.output)):
+                raise LibraryNeededError
             raise run.error(f"The package's backend failed.{self._advice(run)}", self._tree)
         require_nothing_hidden(run, self._tree, "The package's backend")
         return run

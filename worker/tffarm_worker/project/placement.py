@@ -86,4 +86,4 @@ def _op_libraries_besides(outputs: Iterable[OutputFile], placed: Iterable[Output
 
 def _stem(path: str) -> str:
     """Return what `_warp_ops.so`, `libwarp.so` and `warp_op.so` have in common."""
-    return re.sub(r"^(lib)?_*|(_(ops?|kernels?|lib))*\.so$", "", posixpath.basename(path).lower())
+    return re.sub(r"^(lib)?_*|(_(ops?|kernels?|lib))*(\.cpython-[^.]+)?\.so$", "", posixpath.basename(path).lower())

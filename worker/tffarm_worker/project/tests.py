@@ -1,17 +1,18 @@
 """Running a project's own tests, in a new sandbox, on artifacts that are already stored."""
 
-import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from tffarm.farm.planning.machine import MachineJob
 from tffarm.linkcheck.report import LinkCheck, ProjectTest
-from tffarm.model.expectations import find_expectations
+from tffarm.model.expectations import extension_suffix, find_expectations
 from tffarm.model.plan import ProjectTestPlan
 from tffarm.results import Failure, FailureKind, Target
-from tffarm.sources.project_tests import is_test_file
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.command.compilers import add_compilers
 from tffarm_worker.command.findings import listed
@@ -19,13 +20,19 @@ from tffarm_worker.command.machine import Machine
 from tffarm_worker.command.made_files import put_in_tree, restore_made_files
 from tffarm_worker.command.sources import copy_sources
 from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.context.failures import BuildFailedError, CommandStoppedError
+from tffarm_worker.context.failures import BuildFailedError, CommandStoppedError, failed
 from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.packaging.loader_wheel import pack_trial_wheel
-from tffarm_worker.packaging.project_wheel import ProjectWheel, installed_path
+from tffarm_worker.packaging.project_wheel import ProjectWheel
 from tffarm_worker.project import failures
 from tffarm_worker.project.device import Device, device_with_gpu, device_without_gpu, find_gpu
-from tffarm_worker.project.import_paths import import_installed_first, make_tree_importable
+from tffarm_worker.project.import_paths import (
+    import_installed_first,
+    is_test_module,
+    link_to_installed,
+    make_tree_importable,
+    remove_shipped,
+)
 from tffarm_worker.project.installation import install_wheel, open_runtime, sanitizer_variables
 from tffarm_worker.project.placement import place_in_tree, without_shadows
 from tffarm_worker.project.requirements import applicable
@@ -68,7 +75,8 @@ def _with_libraries(
 ) -> Iterator[tuple[Machine, Device, PurePosixPath]]:
     """Yield a machine whose tree has the libraries where the project expects them, its device, and the tree's top."""
     assert test.environment
-    job, expectations = context.plan.job, find_expectations(tree)
+    job = context.plan.job
+    expectations = find_expectations(tree, extension_suffix(test.environment.python, context.plan.target.platform))
     placement = without_shadows(place_in_tree(outputs, expectations), tree, expectations)
     with open_runtime(context, test.environment, reports_of(outputs), gpu=test.gpu) as machine:
         device = choose_device(context, test, machine, outputs)
@@ -83,7 +91,7 @@ def _with_libraries(
         if test.loader:
             wheel, module = pack_trial_wheel(context, test.loader, outputs)
             install_wheel(context, machine, wheel)
-            import_installed_first(machine, module)
+            import_installed_first(machine, [module])
         before = _digests(machine, placement)
         yield machine, device, machine.shell.work / SOURCES
         if replaced := [row.partition("  ")[2] for row in before - _digests(machine, placement)]:
@@ -99,24 +107,23 @@ def _digests(machine: Machine, paths: Iterable[str]) -> set[str]:
 def _with_own_wheel(
     context: BuildContext, test: ProjectTestPlan, tree: SourceTree, outputs: Sequence[OutputFile]
 ) -> Iterator[tuple[Machine, Device, PurePosixPath]]:
-    """Yield a machine on which the project's wheel is installed, its device, and the folder that has it.
-
-    The tree loses what the wheel ships, apart from tests, so that nothing in it can be imported in the wheel's place.
-    """
+    """Yield a machine on which the project's wheel is installed, its device, and the folder that has it."""
     assert test.spec
     (output,) = outputs
     with ProjectWheel.open(output.path) as wheel:
+        if any(canonicalize_name(Requirement(text).name) == wheel.name for text in test.spec.requirements):
+            message = f"`test_requires` names {wheel.name}, the package itself. List what its tests need instead."
+            raise failed(FailureKind.DEPENDENCY, message)
         spec = test.spec.with_requirements(applicable(wheel.requirements, "The package"))
-        shipped = WheelLayout(tree, wheel).members
-    packages = {posixpath.dirname(path) for path, member in shipped.items() if "/" in installed_path(member)}
-    for path, _ in tree.outline():
-        is_module = path in shipped or (path.endswith(".py") and posixpath.dirname(path) in packages)
-        if is_module and not is_test_file(path):
-            tree.remove(path)
+        packages = remove_shipped(tree, WheelLayout(tree, wheel).members)
+        modules = [name for name in wheel.top_level_names if not is_test_module(name)]
     with open_runtime(context, context.catalog.environment(spec), reports_of(outputs), gpu=test.gpu) as machine:
         device = choose_device(context, test, machine, outputs)
         copy_sources(machine, tree, context.journal)
-        yield machine, device, install_wheel(context, machine, output.path)
+        site = install_wheel(context, machine, output.path)
+        link_to_installed(machine, packages)
+        import_installed_first(machine, modules)
+        yield machine, device, site
 
 
 def choose_device(

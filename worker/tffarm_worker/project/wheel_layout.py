@@ -57,13 +57,17 @@ class WheelLayout:
             if output.link_check and output not in with_dependencies(placed, outputs).values():
                 members = self._wheel.copies_of(output.path) or filter(None, [own[output.name]])
                 placed |= dict.fromkeys(members, output)
+        guessed = set()
         for library in op_libraries(outputs):
             if library not in with_dependencies(placed, outputs).values():
                 placed[f"{self._only_package(library)}/{posixpath.basename(library.name)}"] = library
+                guessed.add(library.name)
         placed = with_dependencies(placed, outputs)
         for output in outputs:
             members = [member for member, one in placed.items() if one is output]
-            if output.link_check and (finding := _departure(output.name, members, own[output.name])):
+            if output.name in guessed:
+                journal.warn(_guessed(output.name, members))
+            elif output.link_check and (finding := _departure(output.name, members, own[output.name])):
                 journal.warn(finding)
         return placed
 
@@ -95,6 +99,15 @@ def _departure(name: str, members: Sequence[str], own_place: str | None) -> Find
         severity="note",
         message=f"{name} is in the wheel as {', '.join(members)}.",
         fix="Nothing. To choose, give the library's folder in its `name`.",
+    )
+
+
+def _guessed(name: str, members: Sequence[str]) -> Finding:
+    return Finding(
+        code="library-path-unknown",
+        severity="warning",
+        message=f"The farm cannot tell where the package looks for {name}, and has put it at {', '.join(members)}.",
+        fix='Give the library its path in `libraries`, as in name = "package/_ops".',
     )
 
 

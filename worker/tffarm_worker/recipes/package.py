@@ -7,7 +7,7 @@ from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.package import PackageJob
 from tffarm.farm.planning.planner import read_plan
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.model.expectations import find_expectations
+from tffarm.model.expectations import extension_suffix, find_expectations
 from tffarm.model.plan import StoredResult
 from tffarm.model.wheels.libraries import representative
 from tffarm.results import FailureKind
@@ -18,7 +18,7 @@ from tffarm_worker.command.sources import copy_sources
 from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.packaging.project_wheel import ProjectWheel, recheck_project_wheel
-from tffarm_worker.project.backend import Backend
+from tffarm_worker.project.backend import Backend, LibraryNeededError
 from tffarm_worker.project.imports import require_imports
 from tffarm_worker.project.metadata import describe_target
 from tffarm_worker.project.placement import place_in_tree
@@ -31,14 +31,23 @@ from tffarm_worker.verify.verdicts import require_all_link, require_all_load_alo
 
 
 def build(context: BuildContext, job: PackageJob) -> list[OutputFile]:
+    if not job.libraries_first:
+        try:
+            return _build(context, job, [])
+        except LibraryNeededError:
+            context.journal.progress("The backend loads a library, so the farm builds the libraries first.")
+    return _build(context, job, _libraries(context, job))
+
+
+def _build(context: BuildContext, job: PackageJob, libraries: list[OutputFile]) -> list[OutputFile]:
     journal, tools, sandboxes, target = context.journal, context.tools, context.sandboxes, context.plan.target
-    libraries = _libraries(context, job) if job.libraries_first else []
 
     with ExitStack() as stack:
         tree = stack.enter_context(context.sources())
         # The wheel must be the same whether or not it is a stage, which lacks these.
         tests = set(job.test_files(tree))
-        expectations = [one for one in find_expectations(tree) if one.file not in tests]
+        suffix = extension_suffix(job.environment.python, target.platform)
+        expectations = [one for one in find_expectations(tree, suffix) if one.file not in tests]
         with ExitStack() as sandbox:
             with journal.step("prepare the backend", FailureKind.DEPENDENCY):
                 release = context.release()
@@ -48,7 +57,8 @@ def build(context: BuildContext, job: PackageJob) -> list[OutputFile]:
                 restore_made_files(machine, libraries)
                 in_tree = place_in_tree(libraries, expectations)
                 machine.shell.copy_into({path: output.path for path, output in in_tree.items()}, SOURCES)
-                backend = Backend(context, compilers.machine if compilers else machine, job, tree)
+                unbuilt = [] if libraries else [one.path for one in expectations if one.is_for_ops]
+                backend = Backend(context, compilers.machine if compilers else machine, job, tree, unbuilt)
                 backend.install_requirements()
 
             with journal.step("backend", FailureKind.COMPILE):

@@ -119,6 +119,47 @@ def test_the_tests_import_the_installed_wheel_and_a_new_test_builds_nothing_agai
     assert not {"compile", "backend"} & {step.name for step in result.steps}
 
 
+@slow
+@pytest.mark.parametrize("packages", ['["scale_pkg"]', '["scale_pkg", "scale_pkg.tests"]'], ids=["left out", "shipped"])
+def test_the_tests_inside_a_package_are_found_and_import_the_wheel(farm, package, packages):
+    test = """\
+import unittest
+from .. import __file__ as path
+class Inside(unittest.TestCase):
+    def test_it(self):
+        self.assertIn("site-packages", path)
+"""
+    files = PACKAGE | {"scale_pkg/tests/__init__.py": "", "scale_pkg/tests/test_inside.py": test}
+    files["pyproject.toml"] += f'optional-dependencies.test = ["pytest"]\n[tool.setuptools]\npackages = {packages}\n'
+
+    result = built(farm, files, **WHEEL, test_command="python -m unittest && pytest", test_requires=[".[test]"])
+
+    assert "Ran 1 test" in log_of(farm, result)
+    assert "1 passed" in log_of(farm, result)
+
+
+@slow
+def test_the_wheel_has_the_files_of_today_and_those_that_git_would_list(farm, package, tmp_path):
+    system = '[build-system]\nrequires = ["setuptools", "setuptools-scm"]\nbuild-backend = "setuptools.build_meta"\n'
+    files = PACKAGE | {"scale_pkg/table.json": "[]", "build/lib/scale_pkg/__init__.py": "stale = True"}
+    files["pyproject.toml"] = f'{system}{PROJECT}[tool.setuptools]\npackages = ["scale_pkg"]\n'
+
+    shipped = members(farm, built(farm, files, **WHEEL), tmp_path)
+
+    assert (shipped["scale_pkg/table.json"], shipped["scale_pkg/__init__.py"]) == (b"[]", MODULE.encode())
+
+
+@slow
+def test_a_setup_py_may_import_its_package_and_that_may_name_its_library_as_an_extension(farm, tmp_path):
+    module = MODULE.replace('"_scale.so"', '"_scale" + __import__("sysconfig").get_config_var("EXT_SUFFIX")')
+    setup = 'import scale_pkg, setuptools\nsetuptools.setup(name="scale-pkg", version="1", packages=["scale_pkg"])'
+
+    result = built(farm, {"setup.py": setup, "scale.cc": SCALE, "scale_pkg/__init__.py": module}, **WHEEL)
+
+    assert "-cp39-cp39-" in result.artifacts[0].name
+    assert "scale_pkg/_scale.cpython-39-x86_64-linux-gnu.so" in members(farm, result, tmp_path)
+
+
 def test_a_package_that_cannot_be_imported_fails_although_its_library_loads(farm, package):
     result = build(farm, PACKAGE | {"scale_pkg/__init__.py": f"{MODULE}tf.contrib\n"}, **WHEEL)
 

@@ -21,7 +21,12 @@ def loading(name):
 
 
 @pytest.fixture
-def place(tmp_path):
+def warnings():
+    return []
+
+
+@pytest.fixture
+def place(tmp_path, warnings):
     """Return a function that gives the artifact at each name in the wheel of these files, which loses `src/`."""
 
     def run(files, *reports):
@@ -30,7 +35,7 @@ def place(tmp_path):
         (tmp_path / "a.whl").write_bytes(installable_wheel("pkg", shipped))
         outputs = [OutputFile(report.path, tmp_path / "library", report) for report in reports]
         with tree_of(files) as tree, ZipFile(tmp_path / "a.whl") as archive:
-            journal = SimpleNamespace(warn=lambda finding: None)
+            journal = SimpleNamespace(warn=lambda finding: warnings.append((finding.code, finding.severity)))
             placed = WheelLayout(tree, ProjectWheel(archive)).place(outputs, find_expectations(tree), journal)
         return {member: output.name for member, output in placed.items()}
 
@@ -62,8 +67,9 @@ def test_what_a_library_needs_moves_with_it(place):
     assert placed == {"pkg/a.so": "a.so", "pkg/libjpeg.so.8": "libjpeg.so.8"}
 
 
-def test_a_library_that_no_file_names_goes_into_the_only_package(place):
+def test_a_library_that_no_file_names_goes_into_the_only_package_with_a_warning(place, warnings):
     assert place({"pkg/__init__.py": ""}, link_check("cc/a.so")) == {"pkg/a.so": "cc/a.so"}
+    assert warnings == [("library-path-unknown", "warning")]
 
 
 def test_among_several_packages_the_farm_does_not_guess(place):
