@@ -109,13 +109,16 @@ def test_pip_installs_it_from_the_index_and_its_gradient_works(farm, package, en
     assert clean.run(GRADIENT).stdout == "[8.0, -16.0]\n"
 
 
-def test_the_tests_import_the_installed_wheel_and_a_new_test_builds_nothing_again(farm, package):
+def test_the_tests_import_the_installed_wheel_and_a_changed_test_builds_nothing_again(farm, package):
     test = "import scale_pkg\nassert 'site-packages' in scale_pkg.__file__, scale_pkg.__file__\n"
+    first = build(farm, PACKAGE | {"test_it.py": "assert False"}, **WHEEL, test_command="python test_it.py")
+    assert first.failure.kind == "test"
 
     result = built(farm, PACKAGE | {"test_it.py": test}, **WHEEL, test_command="python test_it.py")
 
     assert result.evidence == "tested"
     assert result.artifacts[0].sha256 == package.artifacts[0].sha256
+    assert "compile" not in {step.name for step in first.steps}
     assert not {"compile", "backend"} & {step.name for step in result.steps}
 
 
