@@ -7,10 +7,9 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from packaging.version import Version
-
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, known_library
 from tffarm.model.artifact_names import is_artifact_name
+from tffarm.model.wheels.compatibility import abi_tag
 from tffarm.platforms import MACOS, Platform
 from tffarm.sources.project_tests import is_test_file
 from tffarm.sources.tree import SourceTree
@@ -39,9 +38,8 @@ class Expectation:
 
 def extension_suffix(python: str, platform: Platform) -> str:
     """Return the end of an extension module's file name, which is `EXT_SUFFIX` in `sysconfig`."""
-    version = python.replace(".", "") + ("m" if Version(python) < Version("3.8") else "")
     system = "darwin" if platform.system is MACOS else f"{platform.traits.machine}-linux-gnu"
-    return f".cpython-{version}-{system}.so"
+    return f".cpython-{abi_tag(python).removeprefix('cp')}-{system}.so"
 
 
 def find_expectations(tree: SourceTree, suffix: str = ".so") -> list[Expectation]:

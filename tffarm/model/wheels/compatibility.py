@@ -47,6 +47,11 @@ def platform_tags(platform: Platform, needs: Sequence[Requirements]) -> list[str
     return [tag]
 
 
+def abi_tag(python: str) -> str:
+    """Return the ABI tag of a CPython's extension modules, such as cp37m or cp311."""
+    return f"cp{python.replace('.', '')}{'m' if Version(python) < Version('3.8') else ''}"
+
+
 def required_distribution(targets: Iterable[Target]) -> str:
     """Name the distribution of TensorFlow that a wheel requires by default.
 

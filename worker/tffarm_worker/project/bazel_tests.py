@@ -17,7 +17,7 @@ from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.project.device import Device, device_without_gpu
 from tffarm_worker.project.installation import open_runtime, sanitizer_variables
-from tffarm_worker.project.tests import blaming_timeouts_on_the_tests, choose_device, reports_of, tests_failed
+from tffarm_worker.project.tests import choose_device, quoting_stopped_tests, reports_of, tests_failed
 from tffarm_worker.toolchain.cuda import DRIVER_STUB
 
 _ARTIFACTS = "artifacts"
@@ -46,7 +46,7 @@ def run_bazel_tests(
         )
         # Unlike --action_env, this is no part of a compiler's command, so the cache still serves.
         flags = [f"--test_env={name}={value}" for name, value in variables.items()]
-        with journal.step("test", FailureKind.TEST), blaming_timeouts_on_the_tests():
+        with journal.step("test", FailureKind.TEST), quoting_stopped_tests():
             try:
                 events = bazel.run("test", job.tests, cache_flag(shell), "--test_output=errors", *flags)
             except FailedTestsError as error:

@@ -10,6 +10,7 @@ from tffarm_worker.command.machine import Machine
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.packaging.project_wheel import installed_path
+from tffarm_worker.toolchain.wheels import site_packages
 
 _LINK = 'mkdir -p "./$1" && cp -a "./$1/." "$2/" && rm -r "./$1" && ln -s "$2" "./$1"'
 _FINDER = """import sys
@@ -27,7 +28,7 @@ sys.meta_path.insert(0, InstalledFirst)
 
 
 def site_folder(machine: Machine) -> PurePosixPath:
-    return machine.python_bin.parent / f"lib/python{machine.python.version}/site-packages"
+    return machine.python_bin.parent / site_packages(machine.python.version)
 
 
 def make_tree_importable(machine: Machine) -> None:

@@ -11,7 +11,7 @@ from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.package import PackageJob
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.report import Finding, LinkCheck
-from tffarm.model.wheels.compatibility import platform_tags, with_local_version
+from tffarm.model.wheels.compatibility import abi_tag, platform_tags, with_local_version
 from tffarm.results import Target
 from tffarm.targets.environments import is_tensorflow
 from tffarm_worker.context.journal import Journal
@@ -78,10 +78,7 @@ def _needs_its_python(path: Path, target: Target) -> bool:
 
 def _extension_tag(wheel: ProjectWheel, python: str) -> str:
     stable = (re.match(r"cp3\d+-abi3(?=-)", str(tag)) for tag in wheel.about.get_all("Tag", []))
-    own = f"cp{python.replace('.', '')}"
-    return next(
-        (match[0] for match in stable if match), f"{own}-{own}{'m' if Version(python) < Version('3.8') else ''}"
-    )
+    return next((match[0] for match in stable if match), f"cp{python.replace('.', '')}-{abi_tag(python)}")
 
 
 def _plain_tags(target: Target) -> list[str]:

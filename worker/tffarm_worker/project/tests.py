@@ -54,7 +54,7 @@ def run_tests(context: BuildContext, test: ProjectTestPlan, outputs: Sequence[Ou
         with journal.step("prepare the tests", FailureKind.DEPENDENCY), context.sources() as tree:
             prepare = _with_own_wheel if context.plan.job.kind == "package" else _with_libraries
             machine, device, folder = stack.enter_context(prepare(context, test, tree, outputs))
-        with journal.step("test", FailureKind.TEST), blaming_timeouts_on_the_tests():
+        with journal.step("test", FailureKind.TEST), quoting_stopped_tests():
             variables = {**device.variables, **sanitizer_variables(reports_of(outputs), folder)}
             outcome = run_test_command(machine, test.command, variables, reports_of(outputs))
     result = ProjectTest(
@@ -135,7 +135,7 @@ def choose_device(
 
 
 @contextmanager
-def blaming_timeouts_on_the_tests() -> Iterator[None]:
+def quoting_stopped_tests() -> Iterator[None]:
     try:
         yield
     except CommandStoppedError as error:

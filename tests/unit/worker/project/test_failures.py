@@ -4,7 +4,7 @@ from tffarm.results import Failure
 from tffarm_worker.context.failures import BuildFailedError, CommandStoppedError
 from tffarm_worker.context.shell import Outcome
 from tffarm_worker.project.failures import ending, quotation
-from tffarm_worker.project.tests import blaming_timeouts_on_the_tests
+from tffarm_worker.project.tests import quoting_stopped_tests
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_quotation_is_short_whatever_the_output():
 
 @pytest.mark.parametrize(("kind", "start"), [("timeout", "did not end"), ("out-of-memory", "were stopped")])
 def test_tests_that_reach_a_limit_keep_its_kind_and_are_quoted(kind, start):
-    with pytest.raises(BuildFailedError) as raised, blaming_timeouts_on_the_tests():
+    with pytest.raises(BuildFailedError) as raised, quoting_stopped_tests():
         raise CommandStoppedError(Failure(kind=kind, message="A limit."), "test_forever\n")
 
     assert (raised.value.failure.kind, str(raised.value)) == (kind, f"The tests {start}. A limit.\ntest_forever")
