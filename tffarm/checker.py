@@ -22,7 +22,8 @@ from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import FolderMetadataCache
-from tffarm.targets.releases import Release, Releases
+from tffarm.targets.origins import Release
+from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
 
 UPLOAD_SECONDS = 120
@@ -88,10 +89,10 @@ class Checker:
             return check(self._without_release)
         # Most ops need only the framework library, which is a small part of a wheel.
         release = self._find_release(self._request.tensorflow)
-        framework = unpack_framework(release.wheel, self._index, self._tools, self._progress)
+        framework = unpack_framework(release.origin.wheel, self._index, self._tools, self._progress)
         reports = check(self._against(release, framework))
         if any(map(_may_need_more_of_tensorflow, reports)):
-            whole = unpack_release(release.wheel, self._index, self._tools, self._progress)
+            whole = unpack_release(release.origin.wheel, self._index, self._tools, self._progress)
             if whole != framework:
                 return check(self._against(release, whole))
         return reports

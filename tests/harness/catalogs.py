@@ -17,8 +17,8 @@ from tffarm.results import Artifact, Build, Provenance, Target
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_inline
 from tffarm.targets.environments import Environment
+from tffarm.targets.origins import Origin, Release, ReleaseCuda
 from tffarm.targets.packages import PackageSet
-from tffarm.targets.releases import Release, ReleaseCuda
 from tffarm.targets.wheel import Wheel
 
 _CUDA_OF_RELEASES = {"2.10.1": "11.2", "2.15.1": "12.2", "2.17.0": "12.3", "2.19.0": "12.5", "2.19.1": "12.5"}
@@ -83,7 +83,7 @@ class MemoryIndex:
             raise InvalidInputError(f"TensorFlow {version} has no wheel.")
         exact = matching[-1]
         return Release(
-            wheel=wheel(exact, distribution or ("tensorflow" if cuda else "tensorflow-cpu")),
+            origin=Origin.of(wheel(exact, distribution or ("tensorflow" if cuda else "tensorflow-cpu"))),
             cuda=ReleaseCuda(version=_CUDA_OF_RELEASES[exact], architectures=["sm_70", "sm_80"]) if cuda else None,
             has_standalone_runtime=Version(exact) >= Version("2.12"),
             yanked=self.yanked,
@@ -95,8 +95,8 @@ class MemoryIndex:
     def for_python(self, release, platform, python):
         if python not in self.offered:
             raise InvalidInputError(f"There is no wheel for Python {python}.")
-        own = release.wheel.model_copy(update={"sha256": digest(f"{release.wheel.filename} {python}")})
-        return release.model_copy(update={"wheel": own})
+        own = release.origin.model_copy(update={"sha256": digest(f"{release.origin.filename} {python}")})
+        return release.model_copy(update={"origin": own})
 
     def pythons(self, wheel, platform):
         return self.only_pythons
@@ -139,7 +139,7 @@ class MemoryCatalog:
         return StoredResult(
             build_id=build_id,
             checker=self.checker,
-            tensorflow=wheel(build.target.tensorflow),
+            tensorflow=Origin.of(wheel(build.target.tensorflow)),
             artifacts=[StoredFile.model_validate(artifact, from_attributes=True) for artifact in build.artifacts],
             warnings=build.warnings,
             inputs={},

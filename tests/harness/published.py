@@ -39,7 +39,7 @@ def framework(distribution, version, platform="linux-x86_64"):
     tools, index = Tools(settings.tools_dir), Index(settings.index_url)
     releases = Releases(index, FolderMetadataCache(tools.path("answers")), timedelta(days=365))
     release = releases.find(version, Platform(platform), cuda=False, distribution=distribution)
-    return unpack_framework(release.wheel, index, tools, print)
+    return unpack_framework(release.origin.wheel, index, tools, print)
 
 
 def published_wheel(name):

@@ -25,4 +25,4 @@ def local_release(
     index = Index(settings.index_url)
     releases = Releases(index, FolderMetadataCache(tools.path("answers")), timedelta(seconds=settings.refresh_seconds))
     release = releases.find(tensorflow, Platform.parse(platform), cuda=cuda, distribution=distribution)
-    return unpack_release(release.wheel, index, tools, progress)
+    return unpack_release(release.origin.wheel, index, tools, progress)

@@ -9,7 +9,7 @@ from tffarm.farm.planning.warm import WarmJob
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.plan import Plan, queue_name
 from tffarm.results import Provenance, Target
-from tffarm.targets.origins import BuiltArchive
+from tffarm.targets.origins import Origin
 
 QUEUES = [queue_name("linux-x86_64")]
 HOUR = timedelta(hours=1)
@@ -18,7 +18,7 @@ HOUR = timedelta(hours=1)
 def new_plan(sources=None, archive=None):
     return Plan(
         target=Target(tensorflow="2.19.1", distribution="tensorflow", cuda=None, platform="linux-x86_64"),
-        tensorflow=BuiltArchive(version="2.19.1", sha256=archive) if archive else None,
+        tensorflow=Origin(distribution="from-source", version="2.19.1", sha256=archive) if archive else None,
         sources=sources,
         cuda=None,
         toolchain={},

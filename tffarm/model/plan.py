@@ -17,7 +17,7 @@ from tffarm.sources.file_names import Language
 from tffarm.sources.project_tests import is_test_file
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.environments import Environment, EnvironmentSpec
-from tffarm.targets.origins import Origin, blobs_of
+from tffarm.targets.origins import Origin
 from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
 
 CompilerName = Literal["clang", "gcc"]
@@ -169,7 +169,8 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
         """The digests of all the blobs that the build reads. Eviction leaves them alone while the build is live."""
         sources = [self.sources] if self.sources else []
         stored = [artifact.sha256 for artifact in self.recheck.artifacts] if self.recheck else []
-        return [*sources, *blobs_of(self.tensorflow), *self.job.inputs, *stored]
+        tensorflow = self.tensorflow.blobs if self.tensorflow else []
+        return [*sources, *tensorflow, *self.job.inputs, *stored]
 
     def with_recheck(self, result: StoredResult | None) -> "Plan":
         """Return the plan of the same key that checks this result again, or with None the one that builds."""

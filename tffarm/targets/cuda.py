@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.report import GpuCode
 from tffarm.linkcheck.tables.cuda import architectures_of, parse_gpu, runs_on
-from tffarm.targets.releases import AnyRelease
+from tffarm.targets.origins import Release
 
 # Wheels before 1.13 do not say which CUDA they were built with.
 _UNSTATED_CUDA = ((Version("1.5"), "8.0"), (Version("1.13"), "9.0"))
@@ -53,17 +53,17 @@ def usable_toolkits(images: Mapping[str, CudaImage]) -> list[Toolkit]:
     return [toolkit for toolkit in toolkits().values() if toolkit.packaged or toolkit.version in images]
 
 
-def release_cuda(release: AnyRelease) -> str:
+def release_cuda(release: Release) -> str:
     """Return the CUDA version that a CUDA build of TensorFlow was made with."""
     if release.cuda and release.cuda.version:
         return release.cuda.version
     for before, cuda in _UNSTATED_CUDA:
         if Version(release.origin.version) < before:
             return cuda
-    raise InvalidInputError(f"{release.origin.filename} does not say which CUDA it was built with.")
+    raise InvalidInputError(f"{release.origin} does not say which CUDA it was built with.")
 
 
-def parse_cuda(wanted: str, release: AnyRelease) -> tuple[int, int | None]:
+def parse_cuda(wanted: str, release: Release) -> tuple[int, int | None]:
     """Return the major version that a request's `cuda` stands for, and the minor version if it names one."""
     if wanted == "auto":
         return Version(release_cuda(release)).major, None
@@ -73,7 +73,7 @@ def parse_cuda(wanted: str, release: AnyRelease) -> tuple[int, int | None]:
     return int(parts[1]), int(parts[2]) if parts[2] else None
 
 
-def choose_toolkit(wanted: str, release: AnyRelease, images: Mapping[str, CudaImage]) -> Toolkit:
+def choose_toolkit(wanted: str, release: Release, images: Mapping[str, CudaImage]) -> Toolkit:
     """Return the toolkit that `wanted` names.
 
     For `auto` or a bare major version, this is the toolkit of that major version nearest to the release's CUDA. A tie
@@ -103,7 +103,7 @@ def choose_toolkit(wanted: str, release: AnyRelease, images: Mapping[str, CudaIm
     return toolkit
 
 
-def choose_architectures(wanted: Sequence[str] | None, release: AnyRelease, toolkit: Toolkit) -> list[str]:
+def choose_architectures(wanted: Sequence[str] | None, release: Release, toolkit: Toolkit) -> list[str]:
     """Return the GPU architectures to compile for, oldest first.
 
     The default covers every GPU that the release has machine code for and that the toolkit supports.

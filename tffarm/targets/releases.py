@@ -4,7 +4,6 @@ import re
 from datetime import timedelta
 from email import message_from_bytes
 from functools import partial
-from typing import Protocol
 from zipfile import ZipFile
 
 from packaging.requirements import Requirement
@@ -16,44 +15,12 @@ from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.platforms import Platform
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import MetadataCache, get_or_fetch
-from tffarm.targets.origins import Origin
+from tffarm.targets.origins import Origin, Release, ReleaseCuda
 from tffarm.targets.pythons import compatible_pythons, python_minor
 from tffarm.targets.wheel import ListedWheel, Wheel
 
 # The first release with a framework library for ops to link against.
 OLDEST = Version("1.4")
-
-
-class ReleaseCuda(BaseModel, frozen=True):
-    """The CUDA version and GPU architectures of a CUDA build of TensorFlow, as far as its wheel states them."""
-
-    version: str | None
-    architectures: list[str]
-
-
-class AnyRelease(Protocol):
-    """What planning needs to know of a TensorFlow, wherever it comes from."""
-
-    @property
-    def origin(self) -> Origin: ...
-
-    @property
-    def cuda(self) -> ReleaseCuda | None: ...
-
-
-class Release(BaseModel, frozen=True):
-    """A TensorFlow on the package index."""
-
-    wheel: Wheel
-    cuda: ReleaseCuda | None
-    has_standalone_runtime: bool
-    """Whether the C API is in a library that loads without Python."""
-    yanked: str | None = None
-    """The reason, which may be empty, if the wheel is yanked from the index. Otherwise None."""
-
-    @property
-    def origin(self) -> Wheel:
-        return self.wheel
 
 
 class _Contents(BaseModel):
@@ -121,7 +88,7 @@ class Releases:
 
     def for_python(self, release: Release, platform: Platform, python: str) -> Release:
         """Return the same release with its wheel for that Python, or refuse a Python that it has none for."""
-        wheel = release.wheel
+        wheel = release.origin.wheel
         if f"3.{python_minor(wheel.filename)}" == python:
             return release
         filenames = self._filenames_by_python(wheel, platform)
@@ -140,7 +107,7 @@ class Releases:
 
         chosen = get_or_fetch(self._cache, f"digest {filename}", Wheel, fetch, max_age=None)
         yanked = self._listing(wheel.distribution, platform).yanked.get(filename)
-        return release.model_copy(update={"wheel": chosen, "yanked": yanked})
+        return release.model_copy(update={"origin": Origin.of(chosen), "yanked": yanked})
 
     def pythons(self, wheel: Wheel, platform: Platform) -> list[str] | None:
         """Return the Pythons that a build against this wheel is compatible with, or None if no limit is known."""
@@ -180,8 +147,8 @@ class Releases:
         def chosen(key: str, max_age: timedelta | None) -> Release:
             fetch = partial(self._choose, version, platform, cuda, distribution)
             release = get_or_fetch(self._cache, key, Release, fetch, max_age=max_age)
-            reasons = self._listing(release.wheel.distribution, platform).yanked
-            return release.model_copy(update={"yanked": reasons.get(release.wheel.filename)})
+            reasons = self._listing(release.origin.distribution, platform).yanked
+            return release.model_copy(update={"yanked": reasons.get(release.origin.wheel.filename)})
 
         key = f"release {version} {platform} {'cuda' if cuda else 'cpu'} {distribution or 'smallest'}"
         first = chosen(key, None)
@@ -236,7 +203,9 @@ class Releases:
             if "/libtensorflow_framework." not in names:
                 metadata = message_from_bytes(_read(archive, ".dist-info/METADATA").encode())
                 return _Contents(release=None, requirements=metadata.get_all("Requires-Dist", []))
-            release = Release(wheel=wheel, cuda=_cuda(archive), has_standalone_runtime="/libtensorflow_cc." in names)
+            release = Release(
+                origin=Origin.of(wheel), cuda=_cuda(archive), has_standalone_runtime="/libtensorflow_cc." in names
+            )
             return _Contents(release=release, requirements=[])
 
     def _listing(self, distribution: str, platform: Platform) -> _Listing:

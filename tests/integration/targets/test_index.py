@@ -21,7 +21,7 @@ CREDENTIALS, QUOTED = "ada:s3cret/@é", "ada:s3cret%2F%40%C3%A9"
 def unpack(server, folder, url=None):
     """What a check and then a build fetch."""
     releases, index = server.releases(folder, url)
-    found = releases.find("2.19", Platform.LINUX_X86_64).wheel
+    found = releases.find("2.19", Platform.LINUX_X86_64).origin.wheel
     assert found.sha256 == hashlib.sha256(FILES[found.filename]).hexdigest()
     assert unpack_framework(found, index, Tools(folder), print).framework.read_bytes() == FRAMEWORK
     assert (unpack_release(found, index, Tools(folder), print).include_dir / "op.h").read_text() == "header"

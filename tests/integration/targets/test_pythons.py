@@ -24,7 +24,7 @@ def pythons(tmp_path, wheels, *kinds):
     files = {filename("2.19.1", f"3{minor}"): wheels[kind] for minor, kind in enumerate(kinds, 8)}
     with serving(files=files) as server:
         releases, _ = server.releases(tmp_path)
-        return releases.pythons(releases.find("2.19.1", LINUX).wheel, LINUX), server
+        return releases.pythons(releases.find("2.19.1", LINUX).origin.wheel, LINUX), server
 
 
 def test_the_pythons_are_those_whose_wheels_have_the_same_abi(tmp_path, wheels):

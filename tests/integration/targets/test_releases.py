@@ -40,7 +40,7 @@ def find(tmp_path_factory):
     ],
 )
 def test_the_smallest_real_distribution_is_chosen_past_any_stub(find, version, platform, cuda, wheel):
-    found = find(version, platform, cuda=cuda).wheel
+    found = find(version, platform, cuda=cuda).origin.wheel
 
     assert (found.distribution, found.version) == wheel
 

@@ -253,6 +253,6 @@ def test_a_release_has_a_wheel_for_each_python_and_refuses_another_by_name(tmp_p
         release = releases.find("2.19.1", LINUX)
 
         assert releases.for_python(release, LINUX, "3.9") == release
-        assert releases.for_python(release, LINUX, "3.11").wheel.filename == filename("2.19.1", "311")
+        assert releases.for_python(release, LINUX, "3.11").origin.wheel.filename == filename("2.19.1", "311")
         with pytest.raises(InvalidInputError, match=r"on Python 3\.10\. .* may be 3\.9, 3\.11\."):
             releases.for_python(release, LINUX, "3.10")

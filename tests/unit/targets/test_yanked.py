@@ -25,7 +25,7 @@ def server(request):
 def find(server, tmp_path):
     def find(version, **options):
         release = server.releases(tmp_path)[0].find(version, LINUX, **options)
-        return release.wheel.filename, release.yanked
+        return release.origin.wheel.filename, release.yanked
 
     return find
 
@@ -77,4 +77,4 @@ def test_answers_that_were_stored_with_no_word_on_yanking_stand_while_the_index_
 
     found = releases.find("2.19", LINUX, distribution="tensorflow")
 
-    assert (found.wheel.model_dump(), releases.pythons(found.wheel, LINUX)) == (stored, None)
+    assert (found.origin.wheel.model_dump(), releases.pythons(found.origin.wheel, LINUX)) == (stored, None)

@@ -11,8 +11,8 @@ from tffarm.platforms import Platform
 from tffarm.results import Build
 from tffarm.targets.cuda import CudaImage
 from tffarm.targets.environments import Environment, EnvironmentSpec
+from tffarm.targets.origins import Release
 from tffarm.targets.packages import PackageSet
-from tffarm.targets.releases import Release
 from tffarm.targets.wheel import Wheel
 
 

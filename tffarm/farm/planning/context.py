@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.catalog import Catalog
+from tffarm.farm.planning.stored_releases import built_release
 from tffarm.linkcheck.report import Finding
 from tffarm.model.request import BuildRequest
 from tffarm.platforms import Platform
 from tffarm.sources.tree import SourceTree
+from tffarm.targets.origins import Release
 from tffarm.targets.packages import PackageSet
-from tffarm.targets.releases import Release
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,10 @@ class PlanningContext:
         return self.catalog.solve(specs, self.platform)
 
     def find_release(self) -> Release:
-        """Return the release that the request names on the package index, with a warning if it was yanked."""
+        """Return the TensorFlow that the request names, with a warning if it was yanked."""
         request = self.request
+        if request.against_build:
+            return built_release(self.catalog, request, self.platform, request.against_build)
         release = self.catalog.releases.find(
             request.tensorflow, self.platform, cuda=request.cuda is not None, distribution=request.distribution
         )
@@ -61,7 +64,7 @@ class PlanningContext:
 
 
 def _yanked(release: Release) -> Finding:
-    wheel, reason = release.wheel, " ".join((release.yanked or "").split())[:300]
+    wheel, reason = release.origin, " ".join((release.yanked or "").split())[:300]
     return Finding(
         code="release-yanked",
         severity="warning",

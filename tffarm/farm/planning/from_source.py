@@ -16,9 +16,8 @@ from tffarm.results import Target
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.bazel import choose_bazel
 from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, parse_cuda, toolkits
-from tffarm.targets.origins import SOURCE_DISTRIBUTION
+from tffarm.targets.origins import SOURCE_DISTRIBUTION, Release
 from tffarm.targets.packages import PackageSet
-from tffarm.targets.releases import Release
 from tffarm.targets.source_releases import SourceRelease, source_release
 from tffarm.targets.wheel import Wheel
 
@@ -69,7 +68,7 @@ def plan(context: PlanningContext) -> Plan:
     assert options
     require_bazel_platform(context.platform)
     release = context.find_release()
-    version = release.wheel.version
+    version = release.origin.version
     row = source_release(version)
     _refuse_contradictions(request, options, row, sources.tree if sources else None)
     toolkit, cuda, architectures = None, None, []
@@ -91,7 +90,7 @@ def plan(context: PlanningContext) -> Plan:
         toolchain=toolchain_digests(context.platform, None) | pin_digests([*bazel_pins(bazel), row.clang]),
         job=FromSourceJob(
             source=context.catalog.source_digest(version),
-            headers=release.wheel,
+            headers=release.origin.wheel,
             bazel=bazel,
             clang=row.clang,
             cuda=cuda,

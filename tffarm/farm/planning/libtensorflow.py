@@ -22,7 +22,7 @@ JOB = LibtensorflowJob
 
 def plan(context: PlanningContext) -> Plan:
     request, release = context.request, context.find_release()
-    version = release.wheel.version
+    version = release.origin.version
     if request.cuda and parse_cuda(request.cuda, release)[0] != Version(release_cuda(release)).major:
         raise InvalidInputError(
             f"TensorFlow {version} was built with CUDA {release_cuda(release)}, and its libraries are repacked as they "
@@ -38,12 +38,12 @@ def plan(context: PlanningContext) -> Plan:
     return Plan(
         target=Target(
             tensorflow=version,
-            distribution=release.wheel.distribution,
+            distribution=release.origin.distribution,
             cuda=release_cuda(release) if request.cuda else None,
             platform=context.platform,
             gpu_architectures=release.cuda.architectures if request.cuda and release.cuda else [],
         ),
-        tensorflow=release.wheel,
+        tensorflow=release.origin,
         toolchain=toolchain_digests(context.platform, None),
         job=LibtensorflowJob(outputs=sorted(set(outputs), reverse=True)),
     )

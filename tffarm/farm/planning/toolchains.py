@@ -5,19 +5,16 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from tffarm.errors import InvalidInputError, NotFoundError
+from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.linkcheck.report import Finding
-from tffarm.linkcheck.tables.libraries import FRAMEWORK
 from tffarm.linkcheck.tables.tensorflow import cxx_standard
-from tffarm.model.names import artifact_name
 from tffarm.model.plan import CompilerName, CudaPlan, Job, Plan, toolchain_digests
 from tffarm.platforms import MACOS, Platform
-from tffarm.results import State, Target
+from tffarm.results import Target
 from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, release_cuda, require_clang_support
-from tffarm.targets.origins import BuiltArchive, Origin
+from tffarm.targets.origins import Origin, Release
 from tffarm.targets.packages import pinned, pinned_sets
-from tffarm.targets.releases import AnyRelease, ReleaseCuda
 from tffarm.targets.wheel import Wheel
 
 LLVM_HEADERS = "cuda-host/llvm-headers"
@@ -56,27 +53,17 @@ class ToolchainChoice:
         )
 
 
-@dataclass(frozen=True)
-class _BuiltRelease:
-    """The TensorFlow that an earlier source build made."""
-
-    origin: BuiltArchive
-    cuda: ReleaseCuda | None
-
-
 def choose_toolchain(context: PlanningContext, *, for_python: bool) -> ToolchainChoice:
     """Resolve the request's TensorFlow and CUDA. With `for_python`, also find the Pythons that the result suits."""
     request = context.request
     if request.compiler == "gcc":
         _require_gcc_support(context)
-    release: AnyRelease = (
-        _built_release(context, request.against_build) if request.against_build else context.find_release()
-    )
+    release = context.find_release()
     origin, pythons = release.origin, None
-    if for_python and isinstance(origin, Wheel):
-        pythons = context.catalog.releases.pythons(origin, context.platform) or None
+    if for_python and origin.is_wheel:
+        pythons = context.catalog.releases.pythons(origin.wheel, context.platform) or None
         if pythons:
-            context.warnings.append(_python_specific(origin, pythons))
+            context.warnings.append(_python_specific(origin.wheel, pythons))
     cuda, architectures = _choose_cuda(context, request.cuda, release) if request.cuda else (None, [])
     target = Target(
         tensorflow=origin.version,
@@ -118,7 +105,7 @@ def _require_gcc_support(context: PlanningContext) -> None:
         )
 
 
-def _choose_cuda(context: PlanningContext, wanted: str, release: AnyRelease) -> tuple[CudaPlan, list[str]]:
+def _choose_cuda(context: PlanningContext, wanted: str, release: Release) -> tuple[CudaPlan, list[str]]:
     """Return the toolkit, and the GPU architectures to compile for."""
     request, images = context.request, context.catalog.cuda_images()
     toolkit = choose_toolkit(wanted, release, images)
@@ -133,36 +120,7 @@ def _choose_cuda(context: PlanningContext, wanted: str, release: AnyRelease) -> 
     return cuda, architectures
 
 
-def _built_release(context: PlanningContext, build_id: str) -> _BuiltRelease:
-    """Return the TensorFlow that `against_build` names, or refuse a build that the request cannot use."""
-    try:
-        build = context.catalog.build(build_id)
-    except NotFoundError as error:
-        raise InvalidInputError(f"`against_build`: {error}") from error
-    request, target, start = context.request, build.target, f"`against_build` names build {build.id}"
-    if build.kind != "from-source":
-        raise InvalidInputError(f"{start}, which is not a build of TensorFlow from source.")
-    if build.state != State.SUCCEEDED:
-        raise InvalidInputError(f"{start}, whose state is {build.state}. It must have succeeded.")
-    if build.evicted_at:
-        raise InvalidInputError(f"{start}, whose files have been evicted. Build it again, and name the new build.")
-    archive = next((a for a in build.artifacts if a.name == artifact_name("archive", target.platform)), None)
-    if archive is None:
-        raise InvalidInputError(f'{start}, which made no libtensorflow.tar.gz. Its `outputs` must include "archive".')
-    if not any(library.name.startswith(FRAMEWORK) for library in archive.link_check.dependencies):
-        raise InvalidInputError(f"{start}, which is monolithic: it has no framework library for an op to link.")
-    is_same_version = f"{target.tensorflow}.".startswith(f"{request.tensorflow.removeprefix('v')}.")
-    if not is_same_version or context.platform != target.platform or request.distribution:
-        raise InvalidInputError(f"{start}, which is for {target}. Ask for that version and platform, and no other.")
-    if request.cuda and not target.cuda:
-        raise InvalidInputError(f"{start}, which was built without CUDA. Leave out `cuda`.")
-    return _BuiltRelease(
-        BuiltArchive(version=target.tensorflow, sha256=archive.sha256),
-        ReleaseCuda(version=target.cuda, architectures=target.gpu_architectures) if target.cuda else None,
-    )
-
-
-def _refuse_old_toolkit(toolkit: Toolkit, release: AnyRelease) -> None:
+def _refuse_old_toolkit(toolkit: Toolkit, release: Release) -> None:
     version = release.origin.version
     needed = cxx_standard(version)
     if toolkit.newest_cxx < needed:
@@ -172,7 +130,7 @@ def _refuse_old_toolkit(toolkit: Toolkit, release: AnyRelease) -> None:
         )
 
 
-def _other_major(toolkit: Toolkit, release: AnyRelease) -> Finding:
+def _other_major(toolkit: Toolkit, release: Release) -> Finding:
     own = release_cuda(release)
     return Finding(
         code="cuda-version-mismatch",

@@ -13,9 +13,8 @@ from tffarm.model.plan import Plan
 from tffarm.settings import Settings
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_tar
-from tffarm.targets.origins import BuiltArchive, Origin
+from tffarm.targets.origins import Origin
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
-from tffarm.targets.wheel import Wheel
 from tffarm_worker.context.built_releases import unpack_built_release
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.sandboxes import Sandboxes
@@ -72,12 +71,10 @@ class BuildContext:
     def unpack(self, origin: Origin, *, framework_only: bool = False) -> UnpackedRelease:
         """Unpack a TensorFlow into the tools folder. With `framework_only`, all but that library may be missing."""
         folder, progress = self.tools.folder, self.journal.progress
-        match origin:
-            case BuiltArchive():
-                return unpack_built_release(origin, self.blobs, folder, progress)
-            case Wheel():
-                unpack = unpack_framework if framework_only else unpack_release
-                return unpack(origin, self.tools.index, folder, progress)
+        if origin.blobs:
+            return unpack_built_release(origin, self.blobs, folder, progress)
+        unpack = unpack_framework if framework_only else unpack_release
+        return unpack(origin.wheel, self.tools.index, folder, progress)
 
     @contextmanager
     def sources(self) -> Iterator[SourceTree]:

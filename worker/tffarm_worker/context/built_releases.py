@@ -7,13 +7,13 @@ from pathlib import Path
 from tffarm.disk.backports import tarfile
 from tffarm.disk.tools import Progress, Tools
 from tffarm.farm.storage.blobs import BlobStore
-from tffarm.targets.origins import BuiltArchive
+from tffarm.targets.origins import Origin
 from tffarm.targets.unpacked import UnpackedRelease, release_entry
 
 _LIBRARY = re.compile(r"lib/(libtensorflow_(?:framework|cc)\.so\.\d+)[.\d]*")
 
 
-def unpack_built_release(archive: BuiltArchive, blobs: BlobStore, tools: Tools, progress: Progress) -> UnpackedRelease:
+def unpack_built_release(archive: Origin, blobs: BlobStore, tools: Tools, progress: Progress) -> UnpackedRelease:
     """Unpack the headers and libraries of a source build's libtensorflow.tar.gz, which the farm itself packed."""
 
     def make(folder: Path) -> None:

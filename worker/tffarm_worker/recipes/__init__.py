@@ -72,7 +72,7 @@ def _test(context: BuildContext, test: ProjectTestPlan, outputs: list[OutputFile
 
 def _note_inputs(plan: Plan, journal: Journal) -> None:
     if plan.tensorflow:
-        journal.note_input(plan.tensorflow.filename, plan.tensorflow.sha256)
+        journal.note_input(str(plan.tensorflow), plan.tensorflow.sha256)
     if plan.sources:
         journal.note_input("sources", plan.sources)
     if plan.cuda and plan.cuda.image:

@@ -10,6 +10,7 @@ from tffarm.farm.planning.from_source import FromSourceJob
 from tffarm.results import FailureKind
 from tffarm.settings import GIB, BazelSettings
 from tffarm.targets.downloads import DownloadError, read_location
+from tffarm.targets.origins import Origin
 from tffarm.targets.source_releases import source_location
 from tffarm.targets.unpacked import UnpackedRelease, release_entry
 from tffarm_worker.bazel.checkpoints import Checkpoints
@@ -131,7 +132,7 @@ def _gathered(context: BuildContext, job: FromSourceJob, libraries: Path, header
 
     def make(folder: Path) -> None:
         shutil.copytree(libraries, folder / "tensorflow")
-        merge_headers(context.unpack(job.headers), headers, folder / "tensorflow")
+        merge_headers(context.unpack(Origin.of(job.headers)), headers, folder / "tensorflow")
 
     with context.journal.step("gather headers", FailureKind.DEPENDENCY):
         context.journal.note_input(job.headers.filename, job.headers.sha256)

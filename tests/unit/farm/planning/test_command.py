@@ -28,7 +28,7 @@ def test_python_chooses_the_wheel_that_is_built_against(files, fields):
 def test_the_environment_has_the_wheel_that_is_built_against():
     plan = plan_of(FILES, command="make", python="3.11")
 
-    assert (plan.job.environment.python, plan.job.environment.wheels) == ("3.11", (plan.tensorflow,))
+    assert (plan.job.environment.python, plan.job.environment.wheels) == ("3.11", (plan.tensorflow.wheel,))
 
 
 def test_the_names_that_build_files_spell_are_provided():

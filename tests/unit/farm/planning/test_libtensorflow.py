@@ -7,7 +7,7 @@ from tffarm.errors import InvalidInputError
 def test_a_cuda_wheel_is_repacked_as_it_is_with_no_toolkit():
     plan = plan_of(cuda="12")
     assert (plan.target.cuda, plan.target.gpu_architectures) == ("12.5", ["sm_70", "sm_80"])
-    assert (plan.tensorflow, plan.cuda, plan.inputs) == (wheel(distribution="tensorflow"), None, [])
+    assert (plan.tensorflow.wheel, plan.cuda, plan.inputs) == (wheel(distribution="tensorflow"), None, [])
     with pytest.raises(InvalidInputError, match=r"cannot be had for CUDA 13\.0"):
         plan_of(cuda="13.0")
 

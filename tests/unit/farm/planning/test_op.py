@@ -4,7 +4,7 @@ from tests.harness.catalogs import MemoryCatalog, MemoryIndex, digest, finished_
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.planner import read_plan
 from tffarm.targets.cuda import CudaImage
-from tffarm.targets.origins import BuiltArchive
+from tffarm.targets.origins import Origin
 
 OP = {"op.cc": ""}
 ARCHIVE = {"libtensorflow.tar.gz": "an archive"}
@@ -21,7 +21,7 @@ def with_source_build(files=ARCHIVE, kind="from-source", **fields):
 
 def test_a_minor_resolves_to_one_wheel_and_the_sources_are_the_only_blob():
     plan = plan_of(OP, tensorflow="2.19")
-    assert (plan.tensorflow, str(plan.target)) == (wheel("2.19.1"), "tensorflow-cpu 2.19.1, CPU, linux-x86_64")
+    assert (plan.tensorflow.wheel, str(plan.target)) == (wheel("2.19.1"), "tensorflow-cpu 2.19.1, CPU, linux-x86_64")
     assert [unit.path for unit in plan.job.libraries[0].units] == ["op.cc"]
     assert (plan.inputs, plan.queue) == ([plan.sources], "tffarm.linux-x86_64")
 
@@ -67,7 +67,7 @@ def test_packages_are_solved_and_may_name_no_channel():
 
 def test_an_op_against_a_source_build_reads_that_builds_archive():
     plan = plan_of(OP, with_source_build(), tensorflow="2.19", against_build="b1")
-    assert plan.tensorflow == BuiltArchive(version="2.19.1", sha256=digest("an archive"))
+    assert plan.tensorflow == Origin(distribution="from-source", version="2.19.1", sha256=digest("an archive"))
     assert (plan.target.distribution, plan.inputs) == ("from-source", [plan.sources, digest("an archive")])
     assert read_plan(plan.model_dump(mode="json")).tensorflow == plan.tensorflow
 

@@ -20,7 +20,7 @@ def test_the_tests_get_the_wheel_that_is_built_against_and_their_requirements():
     plan = plan_of(FILES, test_command="pytest", test_requires=["pytest"], python="3.11")
 
     environment = plan.test.environment
-    assert (environment.python, environment.wheels[0]) == ("3.11", plan.tensorflow)
+    assert (environment.python, environment.wheels[0]) == ("3.11", plan.tensorflow.wheel)
     assert "pytest" in [wheel.distribution for wheel in environment.wheels]
 
 

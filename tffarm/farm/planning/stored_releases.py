@@ -1,0 +1,40 @@
+"""Finding a TensorFlow that lies in the farm's own store."""
+
+from tffarm.errors import InvalidInputError, NotFoundError
+from tffarm.farm.planning.catalog import Catalog
+from tffarm.linkcheck.tables.libraries import FRAMEWORK
+from tffarm.model.names import artifact_name
+from tffarm.model.request import BuildRequest
+from tffarm.platforms import Platform
+from tffarm.results import State
+from tffarm.targets.origins import SOURCE_DISTRIBUTION, Origin, Release, ReleaseCuda
+
+
+def built_release(catalog: Catalog, request: BuildRequest, platform: Platform, build_id: str) -> Release:
+    """Return the TensorFlow that `against_build` names, or refuse a build that the request cannot use."""
+    try:
+        build = catalog.build(build_id)
+    except NotFoundError as error:
+        raise InvalidInputError(f"`against_build`: {error}") from error
+    target, start = build.target, f"`against_build` names build {build.id}"
+    if build.kind != "from-source":
+        raise InvalidInputError(f"{start}, which is not a build of TensorFlow from source.")
+    if build.state != State.SUCCEEDED:
+        raise InvalidInputError(f"{start}, whose state is {build.state}. It must have succeeded.")
+    if build.evicted_at:
+        raise InvalidInputError(f"{start}, whose files have been evicted. Build it again, and name the new build.")
+    archive = next((a for a in build.artifacts if a.name == artifact_name("archive", target.platform)), None)
+    if archive is None:
+        raise InvalidInputError(f'{start}, which made no libtensorflow.tar.gz. Its `outputs` must include "archive".')
+    if not any(library.name.startswith(FRAMEWORK) for library in archive.link_check.dependencies):
+        raise InvalidInputError(f"{start}, which is monolithic: it has no framework library for an op to link.")
+    is_same_version = f"{target.tensorflow}.".startswith(f"{request.tensorflow.removeprefix('v')}.")
+    if not is_same_version or platform != target.platform or request.distribution:
+        raise InvalidInputError(f"{start}, which is for {target}. Ask for that version and platform, and no other.")
+    if request.cuda and not target.cuda:
+        raise InvalidInputError(f"{start}, which was built without CUDA. Leave out `cuda`.")
+    return Release(
+        origin=Origin(distribution=SOURCE_DISTRIBUTION, version=target.tensorflow, sha256=archive.sha256),
+        cuda=ReleaseCuda(version=target.cuda, architectures=target.gpu_architectures) if target.cuda else None,
+        has_standalone_runtime=True,
+    )
