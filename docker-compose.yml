@@ -49,6 +49,7 @@ services:
       TFFARM_MAX_QUEUED_BUILDS:
       TFFARM_MAX_UPLOAD_SIZE:
       TFFARM_MAX_TEXT_SIZE:
+      TFFARM_MAX_TENSORFLOW_SIZE:
     volumes:
       - blobs:/blobs
       - api-data:/data

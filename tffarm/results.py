@@ -44,6 +44,8 @@ class Target(BaseModel, frozen=True):
     pythons: list[str] | None = Field(default=None, exclude_if=lambda pythons: pythons is None)
     """The Python versions that an op works with. Set only if the release's wheels for other versions have another ABI.
     """
+    upload: str | None = Field(default=None, exclude_if=lambda upload: upload is None)
+    """The id of the uploaded TensorFlow, if the distribution is `upload`."""
 
     def __str__(self) -> str:
         return f"{self.distribution} {self.tensorflow}, {f'CUDA {self.cuda}' if self.cuda else 'CPU'}, {self.platform}"
@@ -203,6 +205,31 @@ class UploadLimits:
     max_upload_size: int
     max_unpacked_size: int
     max_files: int
+    max_tensorflow_size: int | None = None
+
+
+class Upload(BaseModel, frozen=True):
+    """An uploaded TensorFlow."""
+
+    id: str
+    name: str | None
+    """The name that its metadata claims."""
+    version: str
+    platform: Platform
+    python: str | None
+    """The Python that its package is for, or None if it holds only headers and libraries."""
+    cuda: str | None
+    gpu_architectures: list[str]
+    size: int
+    """What it takes in the store."""
+    unpacked_size: int
+    uploader: str
+    created_at: datetime
+    used_at: datetime
+
+
+class UploadList(BaseModel, frozen=True):
+    tensorflows: list[Upload]
 
 
 class Scope(StrEnum):
@@ -240,6 +267,8 @@ class Collection(BaseModel, frozen=True):
     dry_run: bool
     evicted: list[str]
     """The ids of the evicted builds, least recently used first."""
+    evicted_tensorflows: list[str] = []
+    """The ids of the evicted uploads."""
     freed_bytes: int
     stored_bytes: int
     """The size of the store after the collection."""

@@ -62,6 +62,7 @@ class Settings(BaseSettings):
     max_text_size: ByteSize = ByteSize(32 * MIB)
     max_unpacked_size: ByteSize = ByteSize(1 * GIB)
     max_files: PositiveInt = 100_000
+    max_tensorflow_size: ByteSize = ByteSize(8 * GIB)
     max_queued_builds: PositiveInt = 1000
 
     # Worker

@@ -9,7 +9,19 @@ from tffarm.farm.catalog import FarmCatalog
 from tffarm.farm.instance import Farm
 from tffarm_api import pages, problems
 from tffarm_api.guards import RequestGuard
-from tffarm_api.routes import artifacts, bazel_cache, builds, checks, health, limits, storage, targets, tokens, wheels
+from tffarm_api.routes import (
+    artifacts,
+    bazel_cache,
+    builds,
+    checks,
+    health,
+    limits,
+    storage,
+    targets,
+    tensorflows,
+    tokens,
+    wheels,
+)
 
 
 def create_app(farm: Farm) -> FastAPI:
@@ -26,7 +38,19 @@ def create_app(farm: Farm) -> FastAPI:
     app.state.catalog = FarmCatalog(farm.settings, farm.database)
     problems.install(app)
     app.add_middleware(RequestGuard, settings=farm.settings)
-    for routes in (builds, limits, artifacts, checks, targets, wheels, bazel_cache, storage, tokens, health):
+    for routes in (
+        builds,
+        limits,
+        artifacts,
+        checks,
+        targets,
+        tensorflows,
+        wheels,
+        bazel_cache,
+        storage,
+        tokens,
+        health,
+    ):
         app.include_router(routes.router)
     pages.install(app)
     return app

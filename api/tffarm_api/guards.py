@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tffarm.settings import Settings
 from tffarm_api.bodies import is_multipart, text_limit_error
 from tffarm_api.problems import problem
+from tffarm_api.routes.tensorflows import UPLOAD_PATH
 
 
 class RequestGuard:
@@ -18,6 +19,7 @@ class RequestGuard:
         self._hosts = {host.lower() for host in settings.allowed_hosts}
         self._upload_limit = settings.max_upload_size
         self._text_limit = settings.max_text_size
+        self._tensorflow_limit = settings.max_tensorflow_size
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -41,6 +43,9 @@ class RequestGuard:
 
         Text has its own limit: files go to disk, but parsed text takes many times its size in memory.
         """
+        if scope["path"] == UPLOAD_PATH:
+            limit = self._tensorflow_limit
+            return limit, f"The upload passes the limit of {limit:,} bytes (TFFARM_MAX_TENSORFLOW_SIZE)."
         has_files = scope["method"] == "PUT" or is_multipart(Headers(scope=scope))
         if has_files or self._upload_limit <= self._text_limit:
             limit = self._upload_limit

@@ -108,6 +108,7 @@ class MemoryCatalog:
     images: dict = field(default_factory=dict)
     images_with_gpu: tuple = ()
     builds: list = field(default_factory=list)
+    uploads: list = field(default_factory=list)
     packed: list = field(default_factory=list)
     source: str = "the source archive"
     checker: int = REVISION
@@ -144,6 +145,12 @@ class MemoryCatalog:
             warnings=build.warnings,
             inputs={},
         )
+
+    def upload(self, upload_id):
+        for upload in self.uploads:
+            if upload.id == upload_id:
+                return upload
+        raise NotFoundError(f"There is no uploaded TensorFlow {upload_id!r}.")
 
     def wheels(self, project):
         return [packed for packed in self.packed if packed.job.name == project]

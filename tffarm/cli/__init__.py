@@ -11,7 +11,7 @@ import typer
 
 from tffarm.errors import FarmError, UnavailableError, describe_os_error
 
-_USER_MODULES = ("init", "build", "get", "flags", "bazel", "check", "builds", "targets", "warm")
+_USER_MODULES = ("init", "build", "get", "flags", "bazel", "check", "builds", "targets", "tensorflows", "warm")
 _OPERATOR_MODULES = ("services", "tokens", "storage", "doctor.command")
 
 

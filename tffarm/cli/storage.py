@@ -41,6 +41,8 @@ def gc(
     evicted, freed = ("Would evict", "Would free") if dry_run else ("Evicted", "Freed")
     for build_id in result.evicted:
         print(f"{evicted} build {build_id}")
+    for upload_id in result.evicted_tensorflows:
+        print(f"{evicted} the uploaded TensorFlow {upload_id}")
     print(f"{freed} {readable_size(result.freed_bytes)}, leaving {readable_size(result.stored_bytes)}.")
 
 

@@ -27,7 +27,12 @@ def build_wheels(
     all_built = not refusals and all(build.state == State.SUCCEEDED for build in builds)
     # The build of a package has applied the options itself.
     is_packed = any(build.kind == "package" for build in builds)
-    wheels = client.wheels(builds, **{} if is_packed else options.model_dump()) if all_built else []
+    wheels = []
+    if all_built and any(build.target.upload for build in builds):
+        print("The farm's index serves no wheel for an uploaded TensorFlow, so it is not published.", file=sys.stderr)
+        wheels, builds = builds, []
+    elif all_built:
+        wheels = client.wheels(builds, **{} if is_packed else options.model_dump())
     written = write(client, [file for wheel in wheels for file in downloads_of(wheel, output)])
     if not all_built:
         print("No wheel was published, since not every target succeeded.", file=sys.stderr)

@@ -33,7 +33,9 @@ from tffarm.results import (
     Targets,
     Token,
     TokenList,
+    Upload,
     UploadLimits,
+    UploadList,
     Verification,
 )
 
@@ -146,6 +148,16 @@ class Client:
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
+
+    def tensorflows(self) -> list[Upload]:
+        """Return the uploaded TensorFlows, newest first. `tffarm.client.tensorflows.ensure_uploaded` adds one."""
+        return self.call(UploadList, "GET", "/v1/tensorflows").tensorflows
+
+    def tensorflow(self, upload_id: str) -> Upload:
+        return self.call(Upload, "GET", f"/v1/tensorflows/{quote(upload_id, safe='') or '-'}")
+
+    def remove_tensorflow(self, upload_id: str) -> Upload:
+        return self.call(Upload, "DELETE", f"/v1/tensorflows/{quote(upload_id, safe='') or '-'}")
 
     def limits(self, **options: Any) -> UploadLimits | None:
         """Return the farm's upload limits, or None on an error, which the next request will then report."""

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from tffarm.disk.tools import Tools
 from tffarm.errors import UnavailableError
-from tffarm.farm.db import records, wheel_index, workers
+from tffarm.farm.db import records, uploads, wheel_index, workers
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.metadata_cache import DatabaseMetadataCache
 from tffarm.model.plan import StoredResult
@@ -26,6 +26,7 @@ from tffarm.targets.packages import PackageSet
 from tffarm.targets.releases import Releases
 from tffarm.targets.resolution import resolve_environment
 from tffarm.targets.source_releases import source_location
+from tffarm.targets.uploads.facts import StoredUpload
 
 
 class _SourceArchive(BaseModel):
@@ -92,6 +93,9 @@ class FarmCatalog:
 
     def result(self, build_id: str) -> StoredResult:
         return records.get_result(self._database, build_id)
+
+    def upload(self, upload_id: str) -> StoredUpload:
+        return uploads.use(self._database, upload_id)
 
     def wheels(self, project: str) -> Sequence[PackedWheel]:
         return wheel_index.wheels_of(self._database, project)

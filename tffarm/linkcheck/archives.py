@@ -10,7 +10,7 @@ import time
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO, cast
+from typing import IO, Protocol, cast
 
 from tffarm.disk import compression
 from tffarm.errors import InvalidInputError, TooLargeError
@@ -49,9 +49,28 @@ class Limits:
             raise TooLargeError(f"The link check of {name} was stopped at its limit of {self.seconds:g} s.")
 
 
+class Destination(Protocol):
+    """What the members of an archive are handed to, in their order."""
+
+    name: str
+    """What errors call the archive."""
+    limits: Limits
+
+    def add_file(self, member: str, content: IO[bytes], size: int, *, is_counted: bool) -> None:
+        """Take a file. Unless it `is_counted`, reading it spends nothing of the limits."""
+
+    def add_hard_link(self, member: str, original: str) -> None: ...
+
+    def add_symlink(self, member: str, target: str) -> None: ...
+
+
 def is_archive(path: Path, head: bytes) -> bool:
     # A jar that runs as a program starts with a shell script.
-    return _is_tar(head) or head.startswith(b"PK") or (head.startswith(b"#!") and zipfile.is_zipfile(path))
+    return is_zip_or_tar(head) or (head.startswith(b"#!") and zipfile.is_zipfile(path))
+
+
+def is_zip_or_tar(head: bytes) -> bool:
+    return _is_tar(head) or head.startswith(b"PK")
 
 
 def _is_tar(head: bytes) -> bool:
@@ -59,9 +78,10 @@ def _is_tar(head: bytes) -> bool:
 
 
 def unpack(path: Path, head: bytes, destination: Path, name: str, limits: Limits) -> None:
-    folder = _Destination(destination.resolve(), name, limits)
+    folder = _Folder(destination.resolve(), name, limits)
     try:
-        (_read_tar if _is_tar(head) else _read_zip)(path, folder)
+        with path.open("rb") as file:
+            read_members(file, head, folder)
         folder.create_symlinks()
     except CORRUPTION_ERRORS as error:
         # The text of an OSError would show the temporary folder.
@@ -69,20 +89,26 @@ def unpack(path: Path, head: bytes, destination: Path, name: str, limits: Limits
         raise InvalidInputError(f"Cannot unpack {name}, which may be truncated or corrupt: {reason}.") from error
 
 
-class _Destination:
+def read_members(file: IO[bytes], head: bytes, destination: Destination) -> None:
+    """Read an untrusted zip or tar in bounded memory. A damaged one raises one of the `CORRUPTION_ERRORS`."""
+    file.seek(0)
+    (_read_tar if _is_tar(head) else _read_zip)(file, destination)
+
+
+class _Folder:
     def __init__(self, root: Path, name: str, limits: Limits) -> None:
         self._root = root
         self.name = name
         self.limits = limits
         self._links: dict[Path, str] = {}
 
-    def add_file(self, member: str, content: IO[bytes], size_to_count: int) -> None:
+    def add_file(self, member: str, content: IO[bytes], size: int, *, is_counted: bool) -> None:
         head = content.read(HEAD_SIZE)
         is_needed = format_of(head) or member.endswith((*NESTED_SUFFIXES, ".dist-info/WHEEL", "META-INF/MANIFEST.MF"))
         # A non-binary that is named like a library can end the loader's search. Its first bytes are enough to show
         # that.
         if is_needed or SHARED_LIBRARY.search(member):
-            self.limits.spend(self.name, size=size_to_count if is_needed else 0)
+            self.limits.spend(self.name, size=size if is_needed and not is_counted else 0)
             path = self._path(member)
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
@@ -130,8 +156,8 @@ class _ZipSource(io.FileIO):
         return super().read(size)
 
 
-def _read_zip(path: Path, folder: _Destination) -> None:
-    with _ZipSource(path) as source, zipfile.ZipFile(source) as archive:
+def _read_zip(file: IO[bytes], folder: Destination) -> None:
+    with _ZipSource(file.fileno(), closefd=False) as source, zipfile.ZipFile(source) as archive:
         for member in archive.infolist():
             folder.limits.spend(folder.name, files=1)
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -141,13 +167,13 @@ def _read_zip(path: Path, folder: _Destination) -> None:
                 if stat.S_ISLNK(member.external_attr >> 16):
                     folder.add_symlink(member.filename, os.fsdecode(content.read(MAX_PATH + 1)))
                 else:
-                    folder.add_file(member.filename, content, member.file_size)
+                    folder.add_file(member.filename, content, member.file_size, is_counted=False)
 
 
 class _TarSource:
     """A forward-only, decompressing reader. Skipped bytes count towards the limit, as they are decompressed too."""
 
-    def __init__(self, file: IO[bytes], folder: _Destination) -> None:
+    def __init__(self, file: IO[bytes], folder: Destination) -> None:
         magic = file.read(6)
         file.seek(0)
         readers = (reader(file) for start, reader in compression.DECOMPRESSORS.items() if magic.startswith(start))
@@ -174,21 +200,20 @@ class _TarSource:
         return True
 
 
-def _read_tar(path: Path, folder: _Destination) -> None:
-    with path.open("rb") as file:
-        source = _TarSource(file, folder)
-        with tarfile.open(fileobj=cast(IO[bytes], source), mode="r:") as archive:
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]
-                folder.limits.spend(folder.name, files=1)
-                if member.issym():
-                    folder.add_symlink(member.name, member.linkname)
-                elif member.islnk():
-                    folder.add_hard_link(member.name, member.linkname)
-                elif member.isfile() and (content := archive.extractfile(member)):
-                    folder.add_file(member.name, content, member.size if member.issparse() else 0)
-        # tarfile mistakes a truncated or corrupt header for the end of the archive. A complete tar ends in zeros, and a
-        # gzip stream in its checksum.
-        ending = source.read(CHUNK)
-        if not ending or ending.strip(b"\0"):
-            raise tarfile.ReadError("it has no proper end")
+def _read_tar(file: IO[bytes], folder: Destination) -> None:
+    source = _TarSource(file, folder)
+    with tarfile.open(fileobj=cast(IO[bytes], source), mode="r:") as archive:
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]
+            folder.limits.spend(folder.name, files=1)
+            if member.issym():
+                folder.add_symlink(member.name, member.linkname)
+            elif member.islnk():
+                folder.add_hard_link(member.name, member.linkname)
+            elif member.isfile() and (content := archive.extractfile(member)):
+                folder.add_file(member.name, content, member.size, is_counted=not member.issparse())
+    # tarfile mistakes a truncated or corrupt header for the end of the archive. A complete tar ends in zeros, and a
+    # gzip stream in its checksum.
+    ending = source.read(CHUNK)
+    if not ending or ending.strip(b"\0"):
+        raise tarfile.ReadError("it has no proper end")

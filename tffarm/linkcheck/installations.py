@@ -31,7 +31,7 @@ def find_package(sites: Iterable[Path]) -> TensorFlow | None:
                 # Next to another distribution, `tensorflow` is usually a stub package that only depends on it.
                 found.sort(key=lambda match: (not _records_framework(site / match[0]), match[1] == "tensorflow"))
                 if not found:
-                    return TensorFlow(folder=folder, version=_version_in_headers(folder))
+                    return TensorFlow(folder=folder, version=version_in_headers(folder))
                 return TensorFlow(folder=folder, version=found[0][2], distribution=found[0][1].replace("_", "-"))
     return None
 
@@ -43,7 +43,7 @@ def find_libraries(folder: Path) -> TensorFlow | None:
         return None
     versions = (split_version(path.resolve().name)[1] for path in paths)
     version = next((version for version in versions if version.count(".") == 2), None)
-    return TensorFlow(folder=folder, version=version or _version_in_headers(folder.parent), is_package=False)
+    return TensorFlow(folder=folder, version=version or version_in_headers(folder.parent), is_package=False)
 
 
 def platform_of(libraries: Iterable[Path]) -> str | None:
@@ -65,7 +65,7 @@ def _records_framework(metadata: Path) -> bool:
     return record.is_file() and FRAMEWORK.encode() in record.read_bytes()
 
 
-def _version_in_headers(folder: Path) -> str | None:
+def version_in_headers(folder: Path) -> str | None:
     header = folder / "include/tensorflow/core/public/version.h"
     text = header.read_bytes() if header.is_file() else b""
     numbers = re.findall(rb"#define TF_(?:MAJOR|MINOR|PATCH)_VERSION (\d+)", text)

@@ -42,7 +42,10 @@ class Kind:
         return self.name.replace("-", "_")
 
 
-_OF_A_PROJECT = ("sources", "patches", "gpu_architectures", "compiler", "python", "test_command", "test_requires")
+_OF_A_PROJECT = (
+    *("sources", "patches", "gpu_architectures", "compiler", "python", "test_command", "test_requires"),
+    "against_upload",
+)
 _OF_AN_OP = (*_OF_A_PROJECT, "libraries", "packages", "against_build")
 
 _ROWS = (
@@ -70,7 +73,7 @@ _ROWS = (
         queue=SOURCE_QUEUE,
     ),
     Kind(name="compile-commands", revision=1, requested_as="compile-commands", fields=_OF_AN_OP),
-    Kind(name="warm", revision=2, requested_as="warm", fields=("gpu_architectures",)),
+    Kind(name="warm", revision=2, requested_as="warm", fields=("gpu_architectures", "against_upload")),
     Kind(name="package", revision=1, requested_as=None),
     Kind(name="wheel", revision=3, requested_as=None, is_evicted_last=True),
 )

@@ -54,4 +54,4 @@ def target_folder(
 def is_target_folder(name: str) -> bool:
     """Return whether `target_folder` gives this name for some platform. A matrix may add a number to it."""
     platforms = "|".join(Platform)
-    return bool(re.fullmatch(rf"tensorflow[a-z\d-]*-\d[\w.]*-(cpu|cuda-[\d.]+)-({platforms})(-\d+)?", name))
+    return bool(re.fullmatch(rf"tensorflow[a-z\d-]*-\d[\w.+]*-(cpu|cuda-[\d.]+)-({platforms})(-\d+)?", name))

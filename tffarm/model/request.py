@@ -4,7 +4,7 @@ import base64
 import binascii
 import re
 import tomllib
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -25,6 +25,9 @@ _Model = TypeVar("_Model", bound=RequestModel)
 
 NO_TESTS: dict[str, Any] = {"test_command": None, "test_requires": None}
 """The fields that turn off the tests of a tffarm.toml."""
+
+_NO_TENSORFLOW = f"`tensorflow` is required. Set it in the request, with --tensorflow or in {PROJECT_FILE}."
+_DECIDED_BY_AN_UPLOAD = ("tensorflow", "platform", "distribution", "python", "against_build")
 
 if TYPE_CHECKING:
     KindName = str
@@ -88,6 +91,7 @@ LibraryName = Annotated[
 ]
 PipRequirement = Annotated[Line, AfterValidator(pip_requirement)]
 Script = Annotated[str, Field(min_length=1, max_length=65536)]
+UploadId = Annotated[str, matching(r"[0-9a-f]{64}", "write the whole id that the upload was answered with")]
 CpuFlag = Annotated[str, matching(r"-m[A-Za-z0-9_.=+-]{1,100}", "write one -m flag, such as -mavx2")]
 
 
@@ -168,7 +172,8 @@ class FromSource(RequestModel):
 
 class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": "2.19.1"}]}):
     kind: KindName | None = None
-    tensorflow: Annotated[Word, BeforeValidator(_one_of_an_axis)] = Field(examples=["2.19.1"])
+    tensorflow: Annotated[Word, BeforeValidator(_one_of_an_axis)] = Field("", examples=["2.19.1"])
+    """Empty only with `against_upload`, until planning has looked that up."""
     cuda: Annotated[Word | None, BeforeValidator(_cuda), BeforeValidator(_one_of_an_axis)] = None
     distribution: Word | None = None
     platform: Annotated[Word, BeforeValidator(_one_of_an_axis)] = Platform.LINUX_X86_64.value
@@ -190,6 +195,7 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
     tests: Words | None = None
     from_source: FromSource | None = None
     against_build: Word | None = None
+    against_upload: UploadId | None = None
     origin: ClaimedOrigin | None = None
 
     @property
@@ -227,7 +233,12 @@ _NESTED: dict[str, type[RequestModel]] = {
 
 def parse_request(fields: Mapping[str, Any], project_file: bytes | None = None) -> BuildRequest:
     """Validate a request's fields, which override those of the sources' tffarm.toml."""
-    return _validate(BuildRequest, fields, _project_fields(project_file))
+    defaults = _project_fields(project_file)
+    if fields.get("against_upload"):
+        defaults = {name: value for name, value in defaults.items() if name not in _DECIDED_BY_AN_UPLOAD}
+    given = {**defaults, **fields}
+    is_named = "tensorflow" in given or given.get("against_upload")
+    return _validate(BuildRequest, fields, defaults, [] if is_named else [_NO_TENSORFLOW])
 
 
 def parse_patches(fields: Mapping[str, Any], project_file: bytes | None) -> list[str | InlinePatch]:
@@ -253,13 +264,19 @@ def _project_fields(project_file: bytes | None) -> dict[str, Any]:
     return defaults
 
 
-def _validate(model: type[_Model], fields: Mapping[str, Any], defaults: Mapping[str, Any]) -> _Model:
+def _validate(
+    model: type[_Model], fields: Mapping[str, Any], defaults: Mapping[str, Any], problems: Sequence[str] = ()
+) -> _Model:
+    """Validate the fields. `problems` are those that were found already, which are told with any others."""
     try:
-        return model.model_validate({**defaults, **fields})
+        parsed = model.model_validate({**defaults, **fields})
     except ValidationError as error:
         from_file = defaults.keys() - fields.keys()
         sentences = [_describe(problem, from_file) for problem in error.errors()[:MAX_PROBLEMS]]
-        raise InvalidInputError(" ".join(sentences)) from error
+        raise InvalidInputError(" ".join([*problems, *sentences])) from error
+    if problems:
+        raise InvalidInputError(" ".join(problems))
+    return parsed
 
 
 def parse_inline_sources(value: object) -> InlineSources:
@@ -274,6 +291,4 @@ def _describe(problem: ErrorDetails, from_file: Container[object]) -> str:
     location = problem["loc"]
     owner = next((model for name, model in _NESTED.items() if name in location[:-1]), BuildRequest)
     sentence = describe_problem(problem, owner)
-    if (problem["type"], location) == ("missing", ("tensorflow",)):
-        return f"{sentence} Set it in the request, with --tensorflow or in {PROJECT_FILE}."
     return f"In {PROJECT_FILE}, {sentence}" if location and location[0] in from_file else sentence

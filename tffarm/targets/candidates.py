@@ -15,6 +15,7 @@ from packaging.version import Version
 from tffarm.errors import InvalidInputError
 from tffarm.targets.environments import EnvironmentSpec, is_tensorflow
 from tffarm.targets.index import Index, PublishedWheel
+from tffarm.targets.wheel import ListedWheel
 
 # pip 20.3 knows the tags manylinux_2_x, and setuptools 40.8 is the first whole PEP 517 backend. setuptools 80 began to
 # remove what old projects' setup.py use, such as pkg_resources.
@@ -43,8 +44,7 @@ class Candidates:
         self._project = cache(index.project)
         self._suitable = cache(self._list_suitable)
         self._declared = cache(self._read_requirements)
-        published = self._project(spec.tensorflow.distribution).wheels
-        self._tensorflow = [file for file in published if file.wheel.filename == spec.tensorflow.filename]
+        self._tensorflow = self._find_tensorflow()
         self._newest: set[str] = set()
         for name in spec.newest:
             self._take_newest(canonicalize_name(name))
@@ -85,6 +85,15 @@ class Candidates:
         if any(specifier.filter(project.source_versions)):
             return "it is published only as a source distribution, and the farm installs only wheels"
         return f"no such version is published, and the newest is {max(of_wheels | project.source_versions)}"
+
+    def _find_tensorflow(self) -> list[PublishedWheel]:
+        """Return the spec's TensorFlow. An upload's day is that of the official release that it follows."""
+        wheel = self._spec.tensorflow
+        if not wheel.is_upload:
+            return [file for file in self._project(wheel.distribution).wheels if file.wheel.filename == wheel.filename]
+        days = {Version(file.wheel.version): file.uploaded for file in self._project("tensorflow").wheels}
+        followed = max((one for one in days if one.release <= Version(wheel.version).release), default=None)
+        return [PublishedWheel(ListedWheel(**dict(wheel)), None, days[followed] if followed else None)]
 
     def _take_newest(self, name: str) -> None:
         """Prefer the newest version of a distribution, and of all that it requires, as pip would give it."""
@@ -159,6 +168,8 @@ class Candidates:
 
     def _read_requirements(self, file: PublishedWheel) -> list[Requirement] | None:
         """Return all that a wheel may require, or None if its metadata is invalid."""
+        if self._spec.tensorflow.is_upload and file in self._tensorflow:
+            return list(map(Requirement, self._spec.declared))
         with self._index.browse(file.wheel) as archive:
             names = [name for name in archive.namelist() if name.endswith(".dist-info/METADATA")]
             if not names:

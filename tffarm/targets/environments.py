@@ -32,6 +32,8 @@ class EnvironmentSpec(BaseModel, frozen=True):
     """pip's requirements besides TensorFlow, and besides pip, setuptools and wheel, which every environment has."""
     newest: tuple[str, ...] = ()
     """The distributions to take in their newest version, and not in that of TensorFlow's day."""
+    declared: tuple[str, ...] = Field(default=(), exclude_if=lambda declared: not declared)
+    """What TensorFlow itself requires, if it is an upload, which no index can be asked about."""
 
     def with_requirements(self, more: Iterable[str]) -> Self:
         return self.model_copy(update={"requirements": tuple(sorted({*self.requirements, *more}))})

@@ -1,14 +1,19 @@
 """One build of TensorFlow, wherever it comes from, and what planning knows of it."""
 
+import re
 from typing import Final, Self
 
 from pydantic import AliasChoices, BaseModel, Field
 
 from tffarm.targets.packages import PackageSet
-from tffarm.targets.wheel import Wheel
+from tffarm.targets.wheel import Wheel, upload_label
 
 SOURCE_DISTRIBUTION: Final = "from-source"
 """What a target has in place of a distribution's name, when the farm compiled its TensorFlow."""
+UPLOAD_DISTRIBUTION: Final = "upload"
+"""The same for an uploaded TensorFlow, whatever name that claims."""
+
+_MAX_ARCHITECTURES = 64
 
 
 class Origin(BaseModel, frozen=True):
@@ -19,6 +24,7 @@ class Origin(BaseModel, frozen=True):
     filename: str | None = Field(default=None, exclude_if=lambda name: name is None)
     """Its name on the package index or in the conda channel. An archive in the blob store has none."""
     sha256: str
+    """The digest of its file, or the id of an upload."""
     packages: PackageSet | None = Field(default=None, exclude_if=lambda packages: packages is None)
     """For a conda package, that package and those that it depends on."""
 
@@ -32,22 +38,29 @@ class Origin(BaseModel, frozen=True):
         return self.filename is not None and self.packages is None
 
     @property
+    def upload(self) -> str | None:
+        """Its id, if it was uploaded."""
+        return self.sha256 if self.distribution == UPLOAD_DISTRIBUTION else None
+
+    @property
     def wheel(self) -> Wheel:
         assert self.is_wheel
         return Wheel(**self.model_dump())
 
     @property
     def blobs(self) -> list[str]:
-        """The digests of the blobs that a worker reads in order to unpack it."""
-        return [] if self.filename else [self.sha256]
+        """The digests of the blobs that a worker reads in order to unpack it. An upload keeps its own stored."""
+        return [] if self.filename or self.upload else [self.sha256]
 
     @property
     def label(self) -> str:
+        if self.upload:
+            return upload_label(self.upload)
         return f"{self.distribution}-{self.version}-{(self.packages.digest if self.packages else self.sha256)[:12]}"
 
     def __str__(self) -> str:
         """Name its file, as a build's provenance does."""
-        return self.filename or "libtensorflow.tar.gz"
+        return self.filename or (UPLOAD_DISTRIBUTION if self.upload else "libtensorflow.tar.gz")
 
 
 class ReleaseCuda(BaseModel, frozen=True):
@@ -55,6 +68,19 @@ class ReleaseCuda(BaseModel, frozen=True):
 
     version: str | None
     architectures: list[str]
+
+    @classmethod
+    def read(cls, build_info: str, config: str) -> Self | None:
+        """Parse the texts of build_info.py and cuda_config.h. Return None for a build without CUDA."""
+        if not re.search(r"is_cuda_build\W+True", build_info):
+            return None
+        # build_info.py names the version and the GPUs only from 2.3 to 2.21, and cuda_config.h covers the others.
+        number = r"([0-9]{1,3}\.[0-9]{1,3})"
+        version = re.search(rf"cuda_version\W+{number}", build_info) or re.search(f'TF_CUDA_VERSION "{number}', config)
+        listed = re.search(r"cuda_compute_capabilities\W{1,20}(.{0,2000}?)\]", build_info)
+        listed = listed or re.search(r"_CAPABILITIES (.*)", config)
+        numbers = re.findall(r"[0-9]{2,3}", listed[1].replace(".", ""))[:_MAX_ARCHITECTURES] if listed else []
+        return cls(version=version[1] if version else None, architectures=[f"sm_{number}" for number in numbers])
 
 
 class Release(BaseModel, frozen=True):

@@ -267,12 +267,4 @@ def _read(archive: ZipFile, ending: str) -> str:
 
 
 def _cuda(archive: ZipFile) -> ReleaseCuda | None:
-    build_info = _read(archive, "/python/platform/build_info.py")
-    if not re.search(r"is_cuda_build\W+True", build_info):
-        return None
-    # build_info.py names the version and the GPUs only from 2.3 to 2.21, and cuda_config.h covers the others.
-    config = _read(archive, "/cuda/cuda_config.h")
-    version = re.search(r"cuda_version\W+(\d+\.\d+)", build_info) or re.search(r'TF_CUDA_VERSION "(\d+\.\d+)', config)
-    listed = re.search(r"cuda_compute_capabilities\W+(.*?)\]", build_info) or re.search(r"_CAPABILITIES (.*)", config)
-    numbers = re.findall(r"\d+", listed[1].replace(".", "")) if listed else []
-    return ReleaseCuda(version=version[1] if version else None, architectures=[f"sm_{number}" for number in numbers])
+    return ReleaseCuda.read(_read(archive, "/python/platform/build_info.py"), _read(archive, "/cuda/cuda_config.h"))

@@ -12,7 +12,7 @@ from tffarm.targets.index import Index
 from tffarm.targets.wheel import Wheel
 
 _FRAMEWORK = re.compile(r"tensorflow/libtensorflow_framework[^/]*|[^/]+\.libs/[^/]+")
-_NATIVE = re.compile(
+NATIVE = re.compile(
     rf"{_FRAMEWORK.pattern}"
     r"|tensorflow/(libtensorflow_cc[^/]*|python/_pywrap_tensorflow_internal\.so|include/.+|THIRD_PARTY_NOTICES\.txt)"
 )
@@ -76,7 +76,7 @@ def unpack_release(wheel: Wheel, index: Index, tools: Tools, progress: Progress)
         index.download(wheel, download, progress)
         progress(f"Unpacking {wheel.filename}")
         with ZipFile(download) as archive, ThreadPoolExecutor() as pool:
-            members = _members(archive, _NATIVE)
+            members = _members(archive, NATIVE)
             large = {name: member for name, member in members.items() if member.file_size > _LARGE_BYTES}
             pending = [pool.submit(extract_member, archive, member, folder / name) for name, member in large.items()]
             for name in members.keys() - large.keys():
@@ -109,12 +109,17 @@ def framework_member(archive: ZipFile) -> ZipInfo | None:
     return max(copies, key=lambda member: member.file_size, default=None)
 
 
+def unpacked_path(name: str) -> str:
+    """Return where a wheel's member goes in an `UnpackedRelease`."""
+    # Old wheels keep files under *.data/purelib, and 1.15 to 2.1 call the package tensorflow_core.
+    name = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name)
+    return re.sub(r"^tensorflow_core/", "tensorflow/", name)
+
+
 def _members(archive: ZipFile, wanted: re.Pattern[str]) -> dict[str, ZipInfo]:
     members = {}
     for member in archive.infolist():
-        # Old wheels keep files under *.data/purelib, and 1.15 to 2.1 call the package tensorflow_core.
-        name = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)
-        name = re.sub(r"^tensorflow_core/", "tensorflow/", name)
+        name = unpacked_path(member.filename)
         if not member.is_dir() and wanted.fullmatch(name) and ".." not in name.split("/"):
             members[name] = member
     return members

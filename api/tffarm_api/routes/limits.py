@@ -17,4 +17,5 @@ def get_limits(farm: FarmDep, caller: Reader) -> UploadLimits:
         max_upload_size=settings.max_upload_size,
         max_unpacked_size=settings.max_unpacked_size,
         max_files=settings.max_files,
+        max_tensorflow_size=settings.max_tensorflow_size,
     )

@@ -1,5 +1,6 @@
-"""Choosing the builds to evict, least recently used first and wheels last, and recording evictions and pins."""
+"""Choosing builds and uploads to evict, least recently used first and wheels last; recording evictions and pins."""
 
+import heapq
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,21 +12,22 @@ from sqlalchemy.orm import Session, aliased
 
 from tffarm.disk.digests import Blob, total_size
 from tffarm.errors import ConflictError
-from tffarm.farm.db import ledger
+from tffarm.farm.db import ledger, uploads
 from tffarm.farm.db.database import Database
-from tffarm.farm.db.models import LIVE, BlobRow, BlobUseRow, BuildRow, now
+from tffarm.farm.db.models import LIVE, BlobRow, BlobUseRow, BuildRow, UploadRow, now
 from tffarm.model.kinds import KINDS
 from tffarm.results import State
 
 
 @dataclass(frozen=True)
 class Victim:
-    """A build that was chosen for eviction."""
+    """A build or an upload that was chosen for eviction."""
 
-    build_id: str
+    id: str
     used_at: datetime
     frees: list[Blob]
     """The blobs that no build uses once this build and those before it are evicted."""
+    is_upload: bool = False
 
 
 def choose_victims(database: Database, max_size: int | None, room: int, spare: timedelta) -> list[Victim]:
@@ -42,8 +44,10 @@ def choose_victims(database: Database, max_size: int | None, room: int, spare: t
 
 
 def evict(database: Database, victim: Victim) -> bool:
-    """Mark the build as evicted. Return False if it has been used or pinned since it was chosen."""
-    eviction = update(BuildRow).where(BuildRow.id == victim.build_id, *_evictable(victim.used_at))
+    """Mark the build as evicted, or forget the upload. Return False if it has been used or pinned since."""
+    if victim.is_upload:
+        return uploads.evict(database, victim.id, victim.used_at)
+    eviction = update(BuildRow).where(BuildRow.id == victim.id, *_evictable(victim.used_at))
     with database.begin() as session:
         return session.scalar(eviction.values(evicted_at=now()).returning(BuildRow.id)) is not None
 
@@ -60,21 +64,30 @@ def _choose(session: Session, excess: int, room: int, used_before: datetime) -> 
     released = count_for_excess = 0
     given_up: Counter[str] = Counter()
     goes_last = BuildRow.kind.in_([kind.name for kind in KINDS.values() if kind.is_evicted_last])
-    for is_of_kind, goal in ((~goes_last, max(excess, room)), (goes_last, excess)):
+    for is_last, goal in ((False, max(excess, room)), (True, excess)):
+        is_of_kind, idle_uploads = (goes_last, []) if is_last else (~goes_last, _idle_uploads(session, used_before))
         query = select(BuildRow.id, BuildRow.used_at).where(*_evictable(used_before), is_of_kind)
         with closing(session.execute(query.order_by(BuildRow.used_at).execution_options(yield_per=100))) as oldest:
-            for build_id, used_at in oldest:
+            builds = (Victim(build_id, used_at, []) for build_id, used_at in oldest)
+            for victim in heapq.merge(builds, idle_uploads, key=lambda one: one.used_at):
                 if released >= goal:
                     break
-                blobs = _blobs_of(session, build_id)
-                if blobs:
+                blobs = [] if victim.is_upload else _blobs_of(session, victim.id)
+                if blobs or victim.is_upload:
                     given_up.update(sha256 for sha256, _, _ in blobs)
-                    frees = [Blob(sha256, size) for sha256, size, users in blobs if given_up[sha256] == users]
-                    victims.append(Victim(build_id, used_at, frees))
+                    victim.frees.extend(
+                        Blob(sha256, size) for sha256, size, users in blobs if given_up[sha256] == users
+                    )
+                    victims.append(victim)
                     if released < excess:
                         count_for_excess = len(victims)
-                    released += total_size(frees)
+                    released += total_size(victim.frees)
     return victims if released >= room else victims[:count_for_excess]
+
+
+def _idle_uploads(session: Session, used_before: datetime) -> list[Victim]:
+    query = select(UploadRow).where(UploadRow.used_at <= used_before, ~uploads.IS_NEEDED).order_by(UploadRow.used_at)
+    return [Victim(row.id, row.used_at, [Blob(row.sha256, row.size)], is_upload=True) for row in session.scalars(query)]
 
 
 def _blobs_of(session: Session, build_id: str) -> Sequence[tuple[str, int, int]]:

@@ -1,4 +1,4 @@
-"""Which blobs exist, and which builds use them.
+"""Which blobs exist, and which builds and uploads use them.
 
 A blob's row is written before its bytes and deleted together with them, under the row's lock. So the store never holds
 a blob that the ledger lacks, and a blob cannot be deleted between being stored and being used.
@@ -14,12 +14,15 @@ from sqlalchemy.orm import Session
 from tffarm.disk.digests import Blob
 from tffarm.errors import UnavailableError
 from tffarm.farm.db.database import Database, unless_out_of_room
-from tffarm.farm.db.models import LIVE, ArtifactRow, BlobRow, BlobUseRow, BuildRow, LogChunkRow, now
+from tffarm.farm.db.models import LIVE, ArtifactRow, BlobRow, BlobUseRow, BuildRow, LogChunkRow, UploadRow, now
 
 HOLD_FOR_WRITING = timedelta(hours=1)
 HOLD_FOR_READING = timedelta(minutes=10)
 
-IS_USED = exists().where(BlobUseRow.sha256 == BlobRow.sha256, BlobUseRow.build_id == BuildRow.id, LIVE)
+IS_USED = or_(
+    exists().where(BlobUseRow.sha256 == BlobRow.sha256, BlobUseRow.build_id == BuildRow.id, LIVE),
+    exists().where(UploadRow.sha256 == BlobRow.sha256),
+)
 
 Erase = Callable[[str], None]
 
@@ -47,15 +50,21 @@ def hold_for_reading(database: Database, sha256: str) -> bool:
 
 
 def add_uses(session: Session, build_id: str, required: Collection[str], if_stored: Collection[str] = ()) -> None:
-    """Record that the build uses these blobs. Those `required` must be stored, and lose their reservations."""
+    """Record that the build uses these blobs."""
+    stored = claim(session, required, if_stored)
+    known = set(session.scalars(select(BlobUseRow.sha256).where(BlobUseRow.build_id == build_id)))
+    session.add_all(BlobUseRow(build_id=build_id, sha256=sha256) for sha256 in stored - known)
+
+
+def claim(session: Session, required: Collection[str], if_stored: Collection[str] = ()) -> set[str]:
+    """Lock and return those of the blobs that are stored. Those `required` must be, and lose their reservations."""
     named = select(BlobRow.sha256).where(BlobRow.sha256.in_({*required, *if_stored}))
     # Every transaction locks in the same order, so none can deadlock.
     stored = set(session.scalars(named.order_by(BlobRow.sha256).with_for_update()))
     if not stored.issuperset(required):
         raise UnavailableError("A file was evicted while it was being stored. Try again.")
     session.execute(update(BlobRow).where(BlobRow.sha256.in_(required)).values(reserved_until=None))
-    known = set(session.scalars(select(BlobUseRow.sha256).where(BlobUseRow.build_id == build_id)))
-    session.add_all(BlobUseRow(build_id=build_id, sha256=sha256) for sha256 in stored - known)
+    return stored
 
 
 def stored_bytes(database: Database) -> int:
@@ -69,7 +78,7 @@ def is_used(database: Database, sha256: str) -> bool:
 
 
 def used_blobs(database: Database, *, after: str, limit: int) -> list[Blob]:
-    """Return one page of the blobs that live builds use, in the order of their digests."""
+    """Return one page of the blobs that uploads and live builds use, in the order of their digests."""
     page = select(BlobRow).where(BlobRow.sha256 > after, IS_USED).order_by(BlobRow.sha256).limit(limit)
     with database() as session:
         return [Blob(row.sha256, row.size) for row in session.scalars(page)]
@@ -99,10 +108,11 @@ def makers(database: Database, sha256: str) -> list[str]:
 
 
 def retire(database: Database, sha256: str, erase: Erase) -> list[str]:
-    """Forget a lost blob, evict the builds whose artifact it was, and return their ids."""
+    """Forget a lost blob and any upload of it, evict the builds whose artifact it was, and return their ids."""
     retirement = update(BuildRow).where(BuildRow.id.in_(_makers(sha256)), LIVE).values(evicted_at=now(), pinned=False)
     with database.begin() as session:
         session.execute(delete(BlobRow).where(BlobRow.sha256 == sha256))
+        session.execute(delete(UploadRow).where(UploadRow.sha256 == sha256))
         builds = list(session.scalars(retirement.returning(BuildRow.id)))
         session.add_all(LogChunkRow(build_id=build, text=f"Retired: the blob {sha256} is lost.\n") for build in builds)
         erase(sha256)

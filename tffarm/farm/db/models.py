@@ -117,6 +117,10 @@ class BuildRow(Base):
     artifacts: Mapped[list["ArtifactRow"]] = relationship(order_by="ArtifactRow.position", lazy="selectin")
 
 
+UPLOAD_OF_BUILD = BuildRow.target["upload"].as_string()
+IS_AGAINST_UPLOAD = UPLOAD_OF_BUILD.is_not(None)
+
+
 class SubmissionRow(Base):
     """Who asked for a build, and when."""
 
@@ -166,6 +170,21 @@ class BlobUseRow(Base):
 
     build_id: Mapped[str] = mapped_column(ForeignKey("builds.id"), primary_key=True)
     sha256: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+
+class UploadRow(Base):
+    """An uploaded TensorFlow."""
+
+    __tablename__ = "uploads"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    sha256: Mapped[str] = mapped_column(index=True)
+    size: Mapped[int] = mapped_column(BigInteger)
+    unpacked_size: Mapped[int] = mapped_column(BigInteger)
+    facts: Mapped[dict[str, Any]]
+    uploader: Mapped[str]
+    created_at: Mapped[datetime]
+    used_at: Mapped[datetime]
 
 
 class LogChunkRow(Base):

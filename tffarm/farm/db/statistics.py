@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from tffarm.farm.db import ledger
 from tffarm.farm.db.database import Database
-from tffarm.farm.db.models import LIVE, BuildRow, SubmissionRow, now
+from tffarm.farm.db.models import IS_AGAINST_UPLOAD, LIVE, BuildRow, SubmissionRow, now
 from tffarm.farm.db.workers import live_workers
 from tffarm.results import State
 
@@ -124,7 +124,9 @@ def cached_op_counts(database: Database) -> dict[TargetKey, int]:
     target = (BuildRow.tensorflow, BuildRow.platform, BuildRow.cuda)
     # A build and its re-checks have one key.
     results = func.count(BuildRow.key.distinct())
-    ops = select(*target, results).where(LIVE, BuildRow.kind == "op", BuildRow.state == State.SUCCEEDED)
+    ops = select(*target, results).where(
+        LIVE, BuildRow.kind == "op", BuildRow.state == State.SUCCEEDED, ~IS_AGAINST_UPLOAD
+    )
     with database() as session:
         rows = session.execute(ops.group_by(*target).order_by(BuildRow.cuda))
         return {TargetKey(tensorflow, platform, cuda): count for tensorflow, platform, cuda, count in rows}

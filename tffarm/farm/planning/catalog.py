@@ -13,6 +13,7 @@ from tffarm.targets.cuda import CudaImage
 from tffarm.targets.environments import Environment, EnvironmentSpec
 from tffarm.targets.origins import Release
 from tffarm.targets.packages import PackageSet
+from tffarm.targets.uploads.facts import StoredUpload
 from tffarm.targets.wheel import Wheel
 
 
@@ -58,6 +59,9 @@ class Catalog(Protocol):
 
     def result(self, build_id: str) -> StoredResult:
         """Return what an earlier build that succeeded left behind."""
+
+    def upload(self, upload_id: str) -> StoredUpload:
+        """Return an uploaded TensorFlow, or raise NotFoundError."""
 
     def wheels(self, project: str) -> Sequence[PackedWheel]:
         """Return the wheels of this name whose versions are taken, oldest first."""

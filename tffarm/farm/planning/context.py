@@ -51,6 +51,8 @@ class PlanningContext:
     def find_release(self) -> Release:
         """Return the TensorFlow that the request names, with a warning if it was yanked."""
         request = self.request
+        if request.against_upload:
+            return self.catalog.upload(request.against_upload).release
         if request.against_build:
             return built_release(self.catalog, request, self.platform, request.against_build)
         release = self.catalog.releases.find(

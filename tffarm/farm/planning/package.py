@@ -78,7 +78,7 @@ def plan_package(
         backend_spec=backend_spec,
         import_spec=None if context.platform.system is MACOS else of_target,
         version=wheel.version,
-        distribution=wheel.distribution or _distribution(toolchain.target, is_named=bool(request.distribution)),
+        distribution=wheel.distribution or _distribution(context, toolchain.target),
         libraries=libraries,
         libraries_first=libraries_first,
         **plan_machine(context, toolchain, backend_spec),
@@ -102,14 +102,21 @@ def python_files_left_out(tree: SourceTree) -> list[Finding]:
     return [finding]
 
 
-def _distribution(target: Target, *, is_named: bool) -> str:
-    return target.distribution if is_named else required_distribution([target])
+def _distribution(context: PlanningContext, target: Target) -> str:
+    if target.upload:
+        return context.catalog.upload(target.upload).facts.name or "tensorflow"
+    return target.distribution if context.request.distribution else required_distribution([target])
 
 
 def _backend_spec(context: PlanningContext, package: Package, of_target: EnvironmentSpec) -> EnvironmentSpec:
     """Describe the backend's environment, which is on the worker's own platform whatever the target."""
     spec = of_target
     if not context.platform.traits.is_native:
+        if context.request.against_upload:
+            raise InvalidInputError(
+                f"A package's backend runs on {Platform.LINUX_X86_64}, so it cannot import an uploaded TensorFlow for "
+                f"{context.platform}. Give the wheel a name, for a loader wheel."
+            )
         native = {"tensorflow": spec.tensorflow.version, "python": spec.python, "distribution": None}
         request = context.request.model_copy(update=native)
         spec = environment_spec(replace(context, request=request, platform=Platform.LINUX_X86_64))

@@ -13,6 +13,7 @@ from tffarm.farm.planning.context import PlanningContext, Sources
 from tffarm.farm.planning.package import plan_package, python_files_left_out
 from tffarm.farm.planning.project_tests import with_tests
 from tffarm.farm.planning.pythons import with_accepted_python
+from tffarm.farm.planning.stored_releases import with_target_of_upload
 from tffarm.linkcheck import report
 from tffarm.linkcheck.report import Finding
 from tffarm.model.kinds import KINDS, TEST_REVISION, Kind
@@ -44,6 +45,8 @@ class PlannedRequest:
 
 def plan_build(catalog: Catalog, request: BuildRequest, sources: Sources | None) -> PlannedRequest:
     """Resolve a request to one exact target and job, or raise InvalidInputError."""
+    if request.against_upload:
+        request = with_target_of_upload(catalog, request, request.against_upload)
     platform = Platform.parse(request.platform)
     if request.cuda and not platform.traits.is_native:
         raise InvalidInputError(f"TensorFlow has no CUDA build for {platform}. Leave out `cuda`.")
@@ -86,6 +89,11 @@ def _plan_project(context: PlanningContext, kind: Kind) -> Plan:
         context = with_accepted_python(context, package.pythons)
     if package and wheel:
         return with_tests(context, plan_package(context, package, wheel, PLANNERS[kind.name].plan), loader=None)
+    if wheel and context.request.against_upload:
+        raise InvalidInputError(
+            "A loader wheel is made for the farm's index, which serves none for an uploaded TensorFlow. Build the "
+            "libraries alone, or give the sources a pyproject.toml and the wheel no name, for a project's own wheel."
+        )
     if wheel:
         context.warnings.extend(python_files_left_out(tree))
     return with_tests(context, PLANNERS[kind.name].plan(context), loader=wheel)

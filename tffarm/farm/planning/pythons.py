@@ -43,11 +43,15 @@ def environment_spec(context: PlanningContext) -> EnvironmentSpec:
     if context.request.against_build:
         raise InvalidInputError("`against_build` has no Python, which tests and a package's wheel need.")
     python = choose_python(context)
+    if context.request.against_upload:
+        return context.catalog.upload(context.request.against_upload).environment_spec()
     wheel = replace(with_python(context, python), warnings=[]).find_release().origin.wheel
     return EnvironmentSpec(tensorflow=wheel, python=python, platform=context.platform)
 
 
 def _offered(context: PlanningContext) -> list[str]:
+    if context.request.against_upload:
+        return [context.catalog.upload(context.request.against_upload).environment_spec().python]
     wheel = replace(context, warnings=[]).find_release().origin.wheel
     return [one for one in context.catalog.releases.offered_pythons(wheel, context.platform) if Version(one) >= _OLDEST]
 

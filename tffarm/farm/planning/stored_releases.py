@@ -1,5 +1,7 @@
 """Finding a TensorFlow that lies in the farm's own store."""
 
+from packaging.version import InvalidVersion, Version
+
 from tffarm.errors import InvalidInputError, NotFoundError
 from tffarm.farm.planning.catalog import Catalog
 from tffarm.linkcheck.tables.libraries import FRAMEWORK
@@ -37,4 +39,37 @@ def built_release(catalog: Catalog, request: BuildRequest, platform: Platform, b
         origin=Origin(distribution=SOURCE_DISTRIBUTION, version=target.tensorflow, sha256=archive.sha256),
         cuda=ReleaseCuda(version=target.cuda, architectures=target.gpu_architectures) if target.cuda else None,
         has_standalone_runtime=True,
+    )
+
+
+def with_target_of_upload(catalog: Catalog, request: BuildRequest, upload_id: str) -> BuildRequest:
+    """Return the request with the version and platform of the upload that it names, or refuse one that disagrees."""
+    try:
+        facts = catalog.upload(upload_id).facts
+    except NotFoundError as error:
+        raise InvalidInputError(f"`against_upload`: {error}") from error
+    has_platform = "platform" in request.model_fields_set
+    disagreements = {
+        "tensorflow": request.tensorflow and not _is_version_of(request.tensorflow, Version(facts.version)),
+        "platform": has_platform and Platform.parse(request.platform) != facts.platform,
+        "python": request.python and facts.python and request.python != facts.python,
+        "cuda": request.cuda and not facts.cuda,
+        "distribution": request.distribution,
+        "against_build": request.against_build,
+    }
+    for field, disagrees in disagreements.items():
+        if disagrees:
+            raise InvalidInputError(f"`against_upload` names {facts}. Leave out `{field}`.")
+    return request.model_copy(update={"tensorflow": facts.version, "platform": facts.platform.value})
+
+
+def _is_version_of(text: str, version: Version) -> bool:
+    """Return whether the text names the version, as 2.19, 2.19.1 and 2.19.1+custom all name the last."""
+    try:
+        named = Version(text)
+    except InvalidVersion:
+        return False
+    return named in (version, Version(version.public)) or str(named) in (
+        version.base_version,
+        f"{version.major}.{version.minor}",
     )

@@ -72,6 +72,7 @@ def choose_toolchain(context: PlanningContext, *, for_python: bool) -> Toolchain
         platform=context.platform,
         gpu_architectures=architectures,
         pythons=pythons,
+        upload=origin.upload,
     )
     return ToolchainChoice(target=target, tensorflow=origin, cuda=cuda, compiler=request.compiler or "clang")
 

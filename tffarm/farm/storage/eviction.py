@@ -8,7 +8,7 @@ from functools import partial
 from tffarm.disk.digests import Blob, total_size
 from tffarm.farm.db import ledger
 from tffarm.farm.db.database import Database, making_room
-from tffarm.farm.db.evictions import choose_victims, evict
+from tffarm.farm.db.evictions import Victim, choose_victims, evict
 from tffarm.farm.storage.reserve import Reserve
 from tffarm.farm.storage.store import Store
 from tffarm.results import Collection
@@ -35,17 +35,29 @@ def collect(
     victims = choose_victims(database, max_size, room - total_size(garbage), spare)
     doomed = garbage + [blob for victim in victims for blob in victim.frees]
     if dry_run:
-        evicted, freed = [victim.build_id for victim in victims], total_size(doomed)
-        return Collection(dry_run=True, evicted=evicted, freed_bytes=freed, stored_bytes=before - freed)
+        return _collection(victims, total_size(doomed), before - total_size(doomed), dry_run=True)
     make_room = partial(next, _free_space_stepwise(store, reserve, doomed), False)
-    evicted = [victim.build_id for victim in victims if making_room(partial(evict, database, victim), make_room)]
-    for build_id in evicted:
-        logger.info("Evicted.", extra={"build_id": build_id})
+    evicted = [victim for victim in victims if making_room(partial(evict, database, victim), make_room)]
+    for victim in evicted:
+        if victim.is_upload:
+            logger.info("Evicted the uploaded TensorFlow %s.", victim.id)
+        else:
+            logger.info("Evicted.", extra={"build_id": victim.id})
     delete = partial(ledger.delete_if_unused, database, erase=store.backend.delete)
     freed = total_size(
         blob for blob in ledger.garbage(database) if making_room(partial(delete, blob.sha256), make_room)
     )
-    return Collection(dry_run=False, evicted=evicted, freed_bytes=freed, stored_bytes=ledger.stored_bytes(database))
+    return _collection(evicted, freed, ledger.stored_bytes(database), dry_run=False)
+
+
+def _collection(victims: Sequence[Victim], freed: int, stored: int, *, dry_run: bool) -> Collection:
+    return Collection(
+        dry_run=dry_run,
+        evicted=[victim.id for victim in victims if not victim.is_upload],
+        evicted_tensorflows=[victim.id for victim in victims if victim.is_upload],
+        freed_bytes=freed,
+        stored_bytes=stored,
+    )
 
 
 def _free_space_stepwise(store: Store, reserve: Reserve | None, doomed: Sequence[Blob]) -> Iterator[bool]:

@@ -63,7 +63,7 @@ def required_distribution(targets: Iterable[Target]) -> str:
 
 def with_local_version(version: Version, target: Target, distribution: str) -> Version:
     """Return a package's version for one target, such as 1.2+tf2.19.1.cu124. pip prefers CUDA's, which sorts last."""
-    parts = [version.local, f"tf{target.tensorflow}"]
+    parts = [version.local, f"tf{target.tensorflow.replace('+', '.')}", target.upload and f"upload{target.upload[:8]}"]
     if target.cuda:
         parts.append(f"cu{target.cuda.replace('.', '')}")
     elif distribution == "tensorflow-cpu":

@@ -19,6 +19,7 @@ from tffarm_worker.context.built_releases import unpack_built_release
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.context.uploads import unpack_upload
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class BuildContext:
     def unpack(self, origin: Origin, *, framework_only: bool = False) -> UnpackedRelease:
         """Unpack a TensorFlow into the tools folder. With `framework_only`, all but that library may be missing."""
         folder, progress = self.tools.folder, self.journal.progress
+        if origin.upload:
+            return unpack_upload(origin, self.tools)
         if origin.blobs:
             return unpack_built_release(origin, self.blobs, folder, progress)
         unpack = unpack_framework if framework_only else unpack_release

@@ -20,6 +20,8 @@ class Sandboxes:
     label: str
     journal: Journal
     scratch: Path
+    may_load_tensorflow: bool = True
+    """False for an uploaded TensorFlow, if these are sandboxes only in name."""
 
     @contextmanager
     def shell(self, spec: SandboxSpec | None = None) -> Iterator[Shell]:

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from tffarm.disk.tools import Tools
 from tffarm.errors import OtherVersionError
 from tffarm.model.kinds import KINDS
 from tffarm.targets.conda import install_packages
 from tffarm.targets.index import Index
+from tffarm.targets.origins import UPLOAD_DISTRIBUTION
 from tffarm.targets.packages import PackageSet, pinned, pinned_sets
+from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.sandboxes.sandbox import Backend
 
@@ -21,6 +24,7 @@ class BuildTools:
     folder: Tools
     index: Index
     conda_channel: str
+    open_upload: Callable[[str], IO[bytes]]
     backend: Backend
     journal: Journal
 
@@ -43,6 +47,13 @@ class BuildTools:
         toolchain and of the load test, since a change to one of those changes what an op build gives.
         """
         return self.folder.ensure(f"made/r{KINDS[kind].revision}/{name}", make, self.journal.progress)
+
+    def derived(self, name: str, release: UnpackedRelease, make: Callable[[Path], None]) -> Path:
+        """Return a folder that `make` derives from a TensorFlow. Uploads have no end, so theirs can be evicted."""
+        if release.distribution != UPLOAD_DISTRIBUTION:
+            return self.once(f"{name}/{release.label}", make)
+        entry = f"derived/r{KINDS['op'].revision}-{name}-{release.label}"
+        return self.folder.ensure(entry, make, self.journal.progress, evictable=True)
 
     def path(self, tool: Path) -> PurePosixPath:
         """Translate a path in the tools folder to the one that a sandbox sees."""

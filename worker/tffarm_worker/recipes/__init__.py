@@ -22,6 +22,7 @@ from tffarm.model.plan import Job, Plan, ProjectTestPlan, StoredResult
 from tffarm.results import FailureKind
 from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
 from tffarm_worker.context.journal import Journal
+from tffarm_worker.context.uploads import require_sandbox_if_needed
 from tffarm_worker.project.bazel_tests import run_bazel_tests
 from tffarm_worker.project.tests import run_tests, with_test
 from tffarm_worker.verify.recheck import fetch_files, recheck_binaries
@@ -48,6 +49,7 @@ def make_outputs(context: BuildContext) -> list[OutputFile]:
     plan, journal, recipe = context.plan, context.journal, RECIPES[context.plan.job.kind]
     if plan.recheck:
         return _recheck(context, recipe, plan.recheck)
+    require_sandbox_if_needed(plan, context.sandboxes)
     if plan.test:
         untested = context.stage(context, plan.model_copy(update={"test": None}))
         _note_inputs(plan, journal)

@@ -10,6 +10,7 @@ from threading import Condition
 from tffarm.disk.tools import Tools
 from tffarm.farm.catalog import FarmCatalog
 from tffarm.farm.instance import Farm
+from tffarm.farm.uploads import open_upload
 from tffarm.model.plan import Plan
 from tffarm.targets.index import Index
 from tffarm_worker.context.build import BuildContext
@@ -29,6 +30,7 @@ class Contexts:
     def __init__(self, farm: Farm, backend: Backend, tools: Tools, scratch: Path, idle_jobs: IdleJobs) -> None:
         self._settings = farm.settings
         self._blobs = farm.blobs
+        self._open_upload = partial(open_upload, farm)
         self._database = farm.database
         self._catalog = FarmCatalog(farm.settings, farm.database)
         self._backend = backend
@@ -72,6 +74,7 @@ class Contexts:
                     folder=tools,
                     index=self._index,
                     conda_channel=self._settings.conda_channel,
+                    open_upload=self._open_upload,
                     backend=self._backend,
                     journal=journal,
                 ),
@@ -82,6 +85,7 @@ class Contexts:
                     label=label,
                     journal=journal,
                     scratch=Path(scratch),
+                    may_load_tensorflow=not plan.target.upload or self._backend.name != "none",
                 ),
                 catalog=self._catalog,
                 stage=Stages(self._database, label).outputs_of,

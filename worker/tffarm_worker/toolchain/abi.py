@@ -36,7 +36,7 @@ def prepare_stamp_flags(tools: BuildTools, platform: Platform, release: Unpacked
     def make(folder: Path) -> None:
         (folder / "stamp").write_text(stamp, "utf-8")
 
-    return ["-sectcreate", "__TEXT", "__tffarm", str(tools.path(tools.once(f"stamps/{release.label}", make) / "stamp"))]
+    return ["-sectcreate", "__TEXT", "__tffarm", str(tools.path(tools.derived("stamps", release, make) / "stamp"))]
 
 
 def _standard(library: Binary, version: str) -> int:

@@ -41,7 +41,7 @@ def _prepare_bridge(tools: BuildTools, sandboxes: Sandboxes, clang: Clang, relea
             shell.run_checked([*clang.compile, "-Qunused-arguments", "-Wa,--noexecstack", "-c", "bridge.s"])
             shell.copy_out({"bridge.o": folder / "bridge.o"})
 
-    return str(tools.path(tools.once(f"gcc-bridge/{release.label}", make) / "bridge.o"))
+    return str(tools.path(tools.derived("gcc-bridge", release, make) / "bridge.o"))
 
 
 def _function(name: str, instruction: str) -> str:

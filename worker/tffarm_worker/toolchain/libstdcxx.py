@@ -3,6 +3,7 @@
 The op links a stub that has only the symbols of the old library. What is newer comes from the static one.
 """
 
+import re
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -22,6 +23,7 @@ _SONAME = "libstdc++.so.6"
 
 # These versions came with glibc 2.17, the oldest that the farm builds for.
 _OLDEST = {"GLIBCXX": (3, 4, 19), "CXXABI": (1, 3, 7)}
+_NUMBERS = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){0,3}")
 _HIDDEN_VERSION = 0x8000
 _KINDS = {"STT_FUNC": (".text", "function"), "STT_TLS": ('.section .tbss,"awT",%nobits', "tls_object")}
 
@@ -72,7 +74,7 @@ def _floor(*libraries: Path) -> dict[str, tuple[int, ...]]:
 
 def _parse(name: str) -> tuple[str, tuple[int, ...]]:
     family, _, version = name.partition("_")
-    return family, tuple(map(int, version.split("."))) if version[:1].isdigit() else ()
+    return family, tuple(map(int, version.split("."))) if _NUMBERS.fullmatch(version) else ()
 
 
 def _stub(library: Path, floor: dict[str, tuple[int, ...]]) -> tuple[str, str]:

@@ -54,4 +54,4 @@ def prepare_libcxx_stub(tools: BuildTools, platform: Platform, libcxx: Path, rel
             f"exports:\n  - targets: {target}\n    symbols: [ {', '.join(map(repr, sorted(symbols)))} ]\n...\n"
         )
 
-    return tools.once(f"libcxx-stub/{libcxx.name}-{release.label}", make) / "libc++.tbd"
+    return tools.derived(f"libcxx-stub-{libcxx.name}", release, make) / "libc++.tbd"

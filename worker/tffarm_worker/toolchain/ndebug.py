@@ -48,4 +48,4 @@ def prepare_ndebug_wrappers(tools: BuildTools, release: UnpackedRelease) -> str:
                 (folder / header).parent.mkdir(parents=True, exist_ok=True)
                 (folder / header).write_text(_WRAPPER.format(header=header), "utf-8")
 
-    return str(tools.path(tools.once(f"ndebug/{release.label}", make)))
+    return str(tools.path(tools.derived("ndebug", release, make)))

@@ -21,7 +21,7 @@ from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.bytecode import BytecodeCompiler
 from tffarm_worker.toolchain.emulator import Emulator, prepare_emulator
 from tffarm_worker.toolchain.wheel_links import wheel_links
-from tffarm_worker.toolchain.wheels import SHEBANG, InstalledWheel, install_wheel, site_packages
+from tffarm_worker.toolchain.wheels import SHEBANG, InstalledWheel, install_upload, install_wheel, site_packages
 
 _FOLDER = "python"
 _WHEELS_AT_ONCE = 4
@@ -87,10 +87,13 @@ def _install_wheels(tools: BuildTools, compiler: BytecodeCompiler, environment: 
     python, progress = environment.python, tools.journal.progress
 
     def make(wheel: Wheel, folder: Path) -> None:
-        file = folder / wheel.filename
-        tools.index.download(wheel, file, progress)
-        installed = install_wheel(file, folder, python)
-        file.unlink()
+        if wheel.is_upload:
+            installed = install_upload(tools, wheel, folder, python)
+        else:
+            file = folder / wheel.filename
+            tools.index.download(wheel, file, progress)
+            installed = install_wheel(file, folder, python)
+            file.unlink()
         compiler.compile(installed.prefix / site_packages(python), wheel.label)
 
     def install(wheel: Wheel) -> InstalledWheel:

@@ -47,4 +47,4 @@ def _prepare_unaware_headers(tools: BuildTools, release: UnpackedRelease) -> Pat
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(text)
 
-    return tools.once(f"sanitizer-unaware/{release.label}", make)
+    return tools.derived("sanitizer-unaware", release, make)

@@ -29,7 +29,7 @@ def linkable_framework(tools: BuildTools, release: UnpackedRelease) -> Path:
             copy.seek(offset)
             copy.write(count.to_bytes(4, "little"))
 
-    return tools.once(f"linkable/{release.label}", make) / release.framework.name
+    return tools.derived("linkable", release, make) / release.framework.name
 
 
 @cache

@@ -18,7 +18,11 @@ from tffarm.disk.lru import size_of
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.binary import read_binary
 from tffarm.results import FailureKind
+from tffarm.targets.uploads.layout import METADATA
+from tffarm.targets.wheel import Wheel
 from tffarm_worker.context.failures import failed
+from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.context.uploads import extract_upload
 
 SHEBANG = b"#!python\n"
 """The first line of a wheel's scripts, which each virtual environment replaces."""
@@ -88,8 +92,21 @@ def install_wheel(file: Path, folder: Path, python: str) -> InstalledWheel:
             raise
         reason = str(error).replace(f"{prefix}/", "")[:500] or "it is malformed"
         raise failed(FailureKind.DEPENDENCY, f"{file.name} cannot be installed: {reason}") from error
+    return _complete(folder, site)
+
+
+def install_upload(tools: BuildTools, upload: Wheel, folder: Path, python: str) -> InstalledWheel:
+    """Unpack an uploaded TensorFlow into `folder`, as its wheel would be."""
+    site = folder / _PREFIX / site_packages(python)
+    extract_upload(tools, upload.sha256, site.joinpath)
+    metadata = (site / METADATA).parent
+    metadata.rename(site / f"{upload.distribution.replace('-', '_')}-{upload.version}.dist-info")
+    return _complete(folder, site)
+
+
+def _complete(folder: Path, site: Path) -> InstalledWheel:
     _restore_old_paths(site / "tensorflow")
-    (folder / _MANIFEST).write_text(_describe(prefix, site).model_dump_json())
+    (folder / _MANIFEST).write_text(_describe(folder / _PREFIX, site).model_dump_json())
     return InstalledWheel.read(folder)
 
 

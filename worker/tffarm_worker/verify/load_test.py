@@ -17,6 +17,7 @@ from tffarm_worker.context.failures import failed
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.context.uploads import NEEDS_A_SANDBOX
 from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
 from tffarm_worker.toolchain.driver.linker import plain_link_command
 from tffarm_worker.toolchain.emulator import prepare_emulator
@@ -50,6 +51,8 @@ class LoadTester:
         tensorflow = [framework, runtime] if runtime else [framework]
         self._tensorflow = [tools.path(library) for library in tensorflow]
         self._not_run = _reason_not_to_run(platform, *tensorflow)
+        if not sandboxes.may_load_tensorflow:
+            self._not_run = LoadTest(status="not-run", reason=NEEDS_A_SANDBOX)
         traits = platform.traits
         if platform.system is MACOS:
             return
@@ -166,7 +169,7 @@ class LoadTester:
                 shell.run_checked(plain_link_command(clang, ["-shared", "-fPIC", "python.c", "-o", "python.so"]))
                 shell.copy_out({"python.so": folder / "python.so"})
 
-        name = f"python/{self._platform}-{hashlib.sha256(source.encode()).hexdigest()[:12]}"
+        name = f"python/{self._platform}-{hashlib.sha256(source.encode()).hexdigest()}"
         return self._tools.path(self._tools.once(name, make) / "python.so")
 
 

@@ -1,0 +1,60 @@
+"""Listing the files of an upload in an installation of TensorFlow on this machine."""
+
+import csv
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tffarm.errors import InvalidInputError
+from tffarm.linkcheck.tables.libraries import FRAMEWORK
+from tffarm.linkcheck.target import TensorFlow
+from tffarm.targets.uploads.layout import PACKAGES, path_in_upload
+
+
+@dataclass(frozen=True)
+class InstalledFiles:
+    """The files of an upload, where they lie on this machine."""
+
+    files: dict[str, Path]
+    """Each file, by its path in the upload."""
+    listed_by: list[Path]
+    """The records and folders, one of which changes when a file is added or removed."""
+
+
+def installed_files(tensorflow: TensorFlow) -> InstalledFiles:
+    """List an installation. What pip installed has the files of its wheel, whatever has been put beside them since."""
+    if not tensorflow.is_package:
+        raise InvalidInputError(
+            f"{tensorflow.folder} holds libtensorflow, and no Python package with the headers that an op needs. "
+            "Name a wheel, or the environment that it is installed in."
+        )
+    site = tensorflow.folder.parent
+    record = _record(site, tensorflow.folder.name)
+    if record is None:
+        return _unrecorded(site)
+    with record.open(newline="", encoding="utf-8", errors="replace") as file:
+        names = [row[0] for row in csv.reader(file) if row and not row[0].startswith(("/", "../"))]
+    files = {path: site / name for name in names if (path := path_in_upload(name)) and (site / name).is_file()}
+    return InstalledFiles(files, [site, record])
+
+
+def _record(site: Path, package: str) -> Path | None:
+    """Return the RECORD that lists the framework library. Where several do, the last has overwritten the others."""
+    framework = f"{package}/{FRAMEWORK}".encode()
+    records = [path for path in site.glob("*.dist-info/RECORD") if framework in path.read_bytes()]
+    return max(records, key=lambda path: path.stat().st_mtime_ns, default=None)
+
+
+def _unrecorded(site: Path) -> InstalledFiles:
+    """List what a system's package manager or a plain copy has left without a RECORD."""
+    own = (path for name in ("tensorflow*", "tf_nightly*") for path in site.glob(f"{name}.libs"))
+    found = [path for top in (*(site / name for name in PACKAGES), *own, *site.glob("_solib_*")) for path in _walk(top)]
+    files = {name: path for path in found if path.is_file() and (name := path_in_upload(str(path.relative_to(site))))}
+    return InstalledFiles(files, [site, *filter(Path.is_dir, found)])
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    for folder, _, names in os.walk(top):
+        yield Path(folder)
+        yield from (Path(folder, name) for name in names)
