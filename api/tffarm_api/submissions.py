@@ -28,7 +28,7 @@ from tffarm_api.access import Caller
 from tffarm_api.bodies import SMALL_BODY_BYTES, is_multipart, read_body, read_form, read_part
 from tffarm_api.metrics import SUBMISSIONS
 
-_FIELDS_OF_A_REPACK = {"kind", "tensorflow", "cuda", "platform", "distribution", "outputs"}
+_FIELDS_OF_A_REPACK = {"kind", "tensorflow", "cuda", "platform", "distribution", "conda_build", "outputs"}
 _FIELDS_OF_A_PROJECT = {"libraries", "targets", "tests"}
 
 SubmissionId = Annotated[

@@ -17,6 +17,7 @@ from tffarm.model.wheels.job import PackedWheel
 from tffarm.platforms import Platform
 from tffarm.results import Build
 from tffarm.settings import Settings
+from tffarm.targets.conda_releases import CondaReleases
 from tffarm.targets.cuda import CudaImage
 from tffarm.targets.downloads import DownloadError, read_location
 from tffarm.targets.environments import Environment, EnvironmentSpec
@@ -43,6 +44,7 @@ class FarmCatalog:
         self._cache = DatabaseMetadataCache(database)
         self._index = Index(settings.index_url, Tools(settings.tools_dir, settings.max_tools_size))
         self.releases = Releases(self._index, self._cache, self._refresh)
+        self.conda = CondaReleases(settings.conda_channel, self._cache, self._refresh)
 
     def solve(self, specs: Sequence[str], platform: Platform, *, glibc: str | None = None) -> PackageSet:
         specs = sorted(set(specs))

@@ -11,7 +11,7 @@ from pathlib import Path
 from tffarm.linkcheck.formats.elf import MACHINES
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.report import Provider
-from tffarm.linkcheck.tables.libraries import basename
+from tffarm.linkcheck.tables.libraries import basename, is_shared_dependency
 from tffarm.linkcheck.target import Against
 
 ELF_HEADER_SIZE, ELFCLASS64 = 64, 2
@@ -85,6 +85,7 @@ def _glibc_candidates(name: str, requester: Library, against: Against) -> Iterat
     runpath = requester.binary.runpath if requester.binary else ()
     if not runpath:
         yield from _on_rpath(name, requester, against)
+        yield from _beside_tensorflow(name, against)
     yield from _on_library_path(name, against)
     yield from (_expand(f"{folder or '.'}/{name}", requester, against) for folder in runpath)
     environment = against.environment
@@ -108,6 +109,14 @@ def _on_rpath(name: str, requester: Library, against: Against) -> Iterator[Candi
     for owner in reversed(requester.chain()):
         for folder in owner.binary.rpath if owner.binary else ():
             yield _expand(f"{folder or '.'}/{name}", owner, against)
+
+
+def _beside_tensorflow(name: str, against: Against) -> Iterator[Candidate]:
+    """Yield a release's own protobuf or Abseil. In a conda environment, Python's DT_RPATH leads to them."""
+    if against.tensorflow and not against.environment and is_shared_dependency(name):
+        path = against.tensorflow.folder / name
+        if os.path.lexists(path):
+            yield Candidate(f"{path.parent.name}/{name}", path, "tensorflow")
 
 
 def _on_library_path(name: str, against: Against) -> Iterator[Candidate]:

@@ -8,6 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
@@ -19,6 +20,7 @@ from tffarm.model.wheel_request import WheelOptions
 from tffarm.platforms import Platform
 from tffarm.sources.file_names import PROJECT_FILE
 from tffarm.sources.git_addresses import public_address
+from tffarm.targets.origins import CONDA_DISTRIBUTION
 
 Output = Literal["framework", "framework-archive", "archive"]
 _Model = TypeVar("_Model", bound=RequestModel)
@@ -176,6 +178,9 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
     """Empty only with `against_upload`, until planning has looked that up."""
     cuda: Annotated[Word | None, BeforeValidator(_cuda), BeforeValidator(_one_of_an_axis)] = None
     distribution: Word | None = None
+    conda_build: Annotated[str, matching(r"[A-Za-z0-9_.+]{1,100}", "write one such as cpu_py311h690c71f_0")] | None = (
+        None
+    )
     platform: Annotated[Word, BeforeValidator(_one_of_an_axis)] = Platform.LINUX_X86_64.value
     gpu_architectures: Annotated[list[Word], Field(min_length=1, max_length=64)] | None = None
     cuda_compiler: Literal["nvcc", "clang"] = "nvcc"
@@ -204,6 +209,16 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
         fields = self.model_dump(mode="json", exclude_unset=True, exclude={"sources", "patches"})
         names = [patch if isinstance(patch, str) else patch.name for patch in self.patches or []]
         return fields | {"patches": names} if names else fields
+
+    @property
+    def is_for_conda(self) -> bool:
+        return canonicalize_name(self.distribution or "") == CONDA_DISTRIBUTION
+
+    @model_validator(mode="after")
+    def _conda_build_is_for_conda(self) -> Self:
+        if self.conda_build and not self.is_for_conda:
+            raise ValueError(f'`conda_build` needs `distribution` "{CONDA_DISTRIBUTION}"')
+        return self
 
     @model_validator(mode="after")
     def _library_names_differ(self) -> Self:

@@ -4,9 +4,9 @@ import asyncio
 import os
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from rattler import (
     BuildString,
@@ -44,32 +44,47 @@ def solve_packages(
     specs: Sequence[str], subdir: str, channel: str, *, dependencies: bool = True, glibc: str | None = None
 ) -> tuple[str, ...]:
     """Return the pins (`subdir/filename#sha256`) of the newest packages that satisfy `specs`."""
-    system = _VIRTUAL_PACKAGES[subdir.partition("-")[0]] | ({"__glibc": glibc} if glibc else {})
+    solved = solve_records(specs, subdir, channel, {"__glibc": glibc} if glibc else {})
+    return pins_of(record for record in solved if dependencies or any(MatchSpec(s).matches(record) for s in specs))
+
+
+def solve_records(specs: Sequence[str], subdir: str, channel: str, machine: Mapping[str, str]) -> list[RepoDataRecord]:
+    """Return the newest packages that satisfy `specs`.
+
+    `machine` has more virtual packages by name, each as a version and perhaps a build string.
+    """
+    virtual = []
+    for name, value in {**_VIRTUAL_PACKAGES[subdir.partition("-")[0]], **machine}.items():
+        version, _, build = value.partition(" ")
+        virtual.append(GenericVirtualPackage(PackageName(name), Version(version), BuildString(build or "0")))
     try:
-        wanted = [MatchSpec(spec) for spec in specs]
-        records = asyncio.run(
+        return asyncio.run(
             solve(
                 [Channel(channel)],
-                wanted,
+                [MatchSpec(spec) for spec in specs],
                 gateway=Gateway(client=Client.default_client()),
                 platforms=[Subdir(subdir), Subdir("noarch")],
-                virtual_packages=[
-                    GenericVirtualPackage(PackageName(name), Version(version), BuildString("0"))
-                    for name, version in system.items()
-                ],
+                virtual_packages=virtual,
             )
         )
     except (InvalidMatchSpecError, SolverError) as error:
         raise InvalidInputError(f"The packages {', '.join(specs)} cannot be installed for {subdir}: {error}") from error
     except GatewayError as error:
         raise UnavailableError(f"Cannot read the conda channel. {_CHECK_SETTINGS}") from error
-    return tuple(
-        sorted(
-            f"{record.subdir}/{record.file_name}#{record.sha256.hex()}"
-            for record in records
-            if record.sha256 and (dependencies or any(spec.matches(record) for spec in wanted))
-        )
-    )
+
+
+def list_records(name: str, subdir: str, channel: str) -> list[RepoDataRecord]:
+    """Return every build of one package."""
+    gateway = Gateway(client=Client.default_client())
+    try:
+        found = asyncio.run(gateway.query([Channel(channel)], [Subdir(subdir)], [name], recursive=False))
+    except GatewayError as error:
+        raise UnavailableError(f"Cannot read the conda channel. {_CHECK_SETTINGS}") from error
+    return [record for records in found for record in records]
+
+
+def pins_of(records: Iterable[RepoDataRecord]) -> tuple[str, ...]:
+    return tuple(sorted(f"{one.subdir}/{one.file_name}#{one.sha256.hex()}" for one in records if one.sha256))
 
 
 def install_packages(packages: PackageSet, channel: str, tools: Tools, progress: Progress) -> Path:
@@ -78,24 +93,29 @@ def install_packages(packages: PackageSet, channel: str, tools: Tools, progress:
 
     def make(prefix: Path) -> None:
         progress(f"Installing {packages.name}: {len(packages.packages)} packages")
-        address = Channel(channel).base_url
-        try:
-            asyncio.run(
-                install(
-                    [record_of(pin, address) for pin in packages.packages],
-                    prefix,
-                    cache_dir=tools.package_cache,
-                    execute_link_scripts=False,
-                    show_progress=False,
-                    client=Client.default_client(),
-                    alternative_target_prefix=tools.path_in_sandbox(tools.path(name)),
-                )
-            )
-        except InstallerError as error:
-            raise UnavailableError(f"Cannot install {packages.name}: {error}. {_CHECK_SETTINGS}") from error
+        install_into(prefix, packages, channel, tools, seen_as=tools.path_in_sandbox(tools.path(name)))
         revive_bytecode(prefix)
 
     return tools.ensure(name, make, progress, evictable=True)
+
+
+def install_into(prefix: Path, packages: PackageSet, channel: str, tools: Tools, *, seen_as: PurePosixPath) -> None:
+    """Install packages in an empty folder. `seen_as` is written into the files that record their own prefix."""
+    address = Channel(channel).base_url
+    try:
+        asyncio.run(
+            install(
+                [record_of(pin, address) for pin in packages.packages],
+                prefix,
+                cache_dir=tools.package_cache,
+                execute_link_scripts=False,
+                show_progress=False,
+                client=Client.default_client(),
+                alternative_target_prefix=seen_as,
+            )
+        )
+    except InstallerError as error:
+        raise UnavailableError(f"Cannot install {packages.name}: {error}. {_CHECK_SETTINGS}") from error
 
 
 def revive_bytecode(prefix: Path) -> None:

@@ -12,6 +12,7 @@ SOURCE_DISTRIBUTION: Final = "from-source"
 """What a target has in place of a distribution's name, when the farm compiled its TensorFlow."""
 UPLOAD_DISTRIBUTION: Final = "upload"
 """The same for an uploaded TensorFlow, whatever name that claims."""
+CONDA_DISTRIBUTION: Final = "conda-forge"
 
 _MAX_ARCHITECTURES = 64
 

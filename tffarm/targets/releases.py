@@ -59,7 +59,7 @@ class Releases:
 
     def find(self, version: str, platform: Platform, *, cuda: bool = False, distribution: str | None = None) -> Release:
         """Return the release for an exact `version`, or the newest patch that is not yanked for one such as 2.19."""
-        wanted = _parse_version(version)
+        wanted = parse_version(version)
         if distribution is not None:
             distribution = _parse_distribution(distribution, platform)
         if len(wanted.release) > 2:
@@ -239,7 +239,7 @@ class Releases:
         )
 
 
-def _parse_version(text: str) -> Version:
+def parse_version(text: str) -> Version:
     try:
         version = Version(text)
     except InvalidVersion:

@@ -16,6 +16,8 @@ NATIVE = re.compile(
     rf"{_FRAMEWORK.pattern}"
     r"|tensorflow/(libtensorflow_cc[^/]*|python/_pywrap_tensorflow_internal\.so|include/.+|THIRD_PARTY_NOTICES\.txt)"
 )
+PROTOC = "protoc/bin/protoc"
+"""Where a release that links a shared protobuf has that library's compiler."""
 _LARGE_BYTES = 1 << 20
 
 

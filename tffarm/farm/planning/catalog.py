@@ -33,11 +33,31 @@ class ReleaseIndex(Protocol):
     def pythons(self, wheel: Wheel, platform: Platform) -> list[str] | None: ...
 
 
+class CondaIndex(Protocol):
+    """The builds of TensorFlow on conda-forge. `tffarm.targets.conda_releases.CondaReleases` describes each method."""
+
+    def versions(self, platform: Platform, package: str = ...) -> list[Version]: ...
+
+    def find(
+        self,
+        version: str,
+        platform: Platform,
+        *,
+        cuda: bool = False,
+        python: str | None = None,
+        build: str | None = None,
+        package: str = ...,
+    ) -> Release: ...
+
+
 class Catalog(Protocol):
     """The releases, packages, images and earlier builds that a plan can refer to."""
 
     @property
     def releases(self) -> ReleaseIndex: ...
+
+    @property
+    def conda(self) -> CondaIndex: ...
 
     def solve(self, specs: Sequence[str], platform: Platform, *, glibc: str | None = None) -> PackageSet:
         """Return the conda packages that satisfy these specs, with their dependencies."""

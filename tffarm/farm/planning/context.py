@@ -55,6 +55,9 @@ class PlanningContext:
             return self.catalog.upload(request.against_upload).release
         if request.against_build:
             return built_release(self.catalog, request, self.platform, request.against_build)
+        if request.is_for_conda:
+            has_cuda, python, build = request.cuda is not None, request.python, request.conda_build
+            return self.catalog.conda.find(request.tensorflow, self.platform, cuda=has_cuda, python=python, build=build)
         release = self.catalog.releases.find(
             request.tensorflow, self.platform, cuda=request.cuda is not None, distribution=request.distribution
         )

@@ -67,6 +67,10 @@ def plan(context: PlanningContext) -> Plan:
     request, sources, options = context.request, context.sources, context.request.from_source
     assert options
     require_bazel_platform(context.platform)
+    if request.is_for_conda:
+        raise InvalidInputError(
+            "`from_source` compiles TensorFlow's own tree, not conda-forge's. Leave out `distribution`."
+        )
     release = context.find_release()
     version = release.origin.version
     row = source_release(version)

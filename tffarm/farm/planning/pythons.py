@@ -43,6 +43,8 @@ def environment_spec(context: PlanningContext) -> EnvironmentSpec:
     if context.request.against_build:
         raise InvalidInputError("`against_build` has no Python, which tests and a package's wheel need.")
     python = choose_python(context)
+    if context.request.is_for_conda:
+        _offered(context)
     if context.request.against_upload:
         return context.catalog.upload(context.request.against_upload).environment_spec()
     wheel = replace(with_python(context, python), warnings=[]).find_release().origin.wheel
@@ -52,6 +54,8 @@ def environment_spec(context: PlanningContext) -> EnvironmentSpec:
 def _offered(context: PlanningContext) -> list[str]:
     if context.request.against_upload:
         return [context.catalog.upload(context.request.against_upload).environment_spec().python]
+    if context.request.is_for_conda:
+        raise InvalidInputError("conda-forge's TensorFlow has no Python here, which a command, tests and a wheel need.")
     wheel = replace(context, warnings=[]).find_release().origin.wheel
     return [one for one in context.catalog.releases.offered_pythons(wheel, context.platform) if Version(one) >= _OLDEST]
 

@@ -9,6 +9,9 @@ from tffarm.linkcheck import tables
 
 TENSORFLOW_LIBRARY = re.compile(r"(libtensorflow(_framework|_cc)?|(lib)?_pywrap_tensorflow_(internal|common))\.")
 FRAMEWORK = "libtensorflow_framework"
+SHARED_DEPENDENCIES = {"google/protobuf": re.compile(r"libprotobuf(-lite)?\."), "absl": re.compile(r"libabsl_")}
+"""The libraries that TensorFlow's headers call, by the folder of their own headers. A wheel has them built in, and
+conda-forge's builds link them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,10 @@ def library_defining(symbol: str) -> KnownLibrary | None:
 @cache
 def runtime_symbols(library: str) -> frozenset[str]:
     return frozenset(tables.load("runtime_symbols")[library].split())
+
+
+def is_shared_dependency(name: str) -> bool:
+    return any(pattern.match(name) for pattern in SHARED_DEPENDENCIES.values())
 
 
 def basename(name: str) -> str:

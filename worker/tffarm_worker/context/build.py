@@ -13,6 +13,7 @@ from tffarm.model.plan import Plan
 from tffarm.settings import Settings
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_tar
+from tffarm.targets.conda_layout import unpack_conda_release
 from tffarm.targets.origins import Origin
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
 from tffarm_worker.context.built_releases import unpack_built_release
@@ -74,6 +75,8 @@ class BuildContext:
         folder, progress = self.tools.folder, self.journal.progress
         if origin.upload:
             return unpack_upload(origin, self.tools)
+        if origin.packages:
+            return unpack_conda_release(origin, self.tools.conda_channel, folder, progress)
         if origin.blobs:
             return unpack_built_release(origin, self.blobs, folder, progress)
         unpack = unpack_framework if framework_only else unpack_release

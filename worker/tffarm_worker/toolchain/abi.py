@@ -6,6 +6,7 @@ from pathlib import Path
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.formats.facts import Binary
 from tffarm.linkcheck.formats.stamp import Stamp
+from tffarm.linkcheck.tables.libraries import is_shared_dependency
 from tffarm.linkcheck.tables.tensorflow import cxx_standard
 from tffarm.op_loader.fingerprint import GCC_4, read_fingerprint
 from tffarm.platforms import Platform
@@ -25,6 +26,19 @@ def read_abi(release: UnpackedRelease, platform: Platform) -> Abi:
             mangles_as_clang_18=_exports(library, "TnNSt9enable_if") or _exports(library, "TnNSt3__19enable_if"),
             has_gcc_4_functions=GCC_4 in _fingerprint(release.framework).values(),
         )
+
+
+@cache
+def shared_dependencies(release: UnpackedRelease) -> list[Path]:
+    """Return the release's shared protobuf and Abseil, if it has them, in the order of the framework library's own.
+
+    Some builds link both libprotobuf and libprotobuf-lite, and only the first one's variables are initialised.
+    """
+    libraries = {path.name: path for path in release.bundled_libraries if is_shared_dependency(path.name)}
+    if not libraries:
+        return []
+    with read_binary(release.framework) as framework:
+        return [libraries[name] for name in dict.fromkeys([*framework.needed, *libraries]) if name in libraries]
 
 
 def prepare_stamp_flags(tools: BuildTools, platform: Platform, release: UnpackedRelease) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tffarm.targets.packages import pinned_sets
-from tffarm.targets.unpacked import UnpackedRelease
+from tffarm.targets.unpacked import PROTOC, UnpackedRelease
 from tffarm_worker.context.tools import BuildTools
 
 _HEADER = "google/protobuf/stubs/common.h"
@@ -23,5 +23,7 @@ def prepare_protoc(tools: BuildTools, release: UnpackedRelease) -> Path | None:
 
     It finds the well-known types by itself, in its prefix.
     """
+    if (release.root / PROTOC).exists():
+        return release.root / PROTOC
     packages = pinned_sets("protoc").get(protobuf_version(release) or "")
     return tools.packages(packages) / "bin/protoc" if packages else None

@@ -7,7 +7,7 @@ from tffarm.platforms import MACOS
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.tools import BuildTools
-from tffarm_worker.toolchain.abi import prepare_stamp_flags, read_abi
+from tffarm_worker.toolchain.abi import prepare_stamp_flags, read_abi, shared_dependencies
 from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
 from tffarm_worker.toolchain.cuda import prepare_cuda
 from tffarm_worker.toolchain.driver.config import Clang, DriverConfig, Libraries
@@ -55,6 +55,7 @@ def _prepare_libraries(
         whole_cxx=[str(tools.path(file)) for file in whole_cxx],
         framework=str(tools.path(framework)),
         runtime=str(tools.path(release.runtime)),
+        dependencies=[str(tools.path(file)) for file in shared_dependencies(release)],
         stamp_flags=prepare_stamp_flags(tools, clang.platform, release),
     )
 

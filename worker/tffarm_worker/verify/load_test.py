@@ -50,6 +50,8 @@ class LoadTester:
         self._platform = platform
         tensorflow = [framework, runtime] if runtime else [framework]
         self._tensorflow = [tools.path(library) for library in tensorflow]
+        # A conda environment's Python finds these for an op, also those that TensorFlow itself does not load.
+        self._dependencies = [tools.path(folder) for folder in framework.parents[1].glob("tensorflow.libs")]
         self._not_run = _reason_not_to_run(platform, *tensorflow)
         if not sandboxes.may_load_tensorflow:
             self._not_run = LoadTest(status="not-run", reason=NEEDS_A_SANDBOX)
@@ -132,7 +134,7 @@ class LoadTester:
     def _command(
         self, argv: Sequence[str | PurePosixPath], library_path: Sequence[PurePosixPath], settings: dict[str, str]
     ) -> list[str | PurePosixPath]:
-        path = ":".join(map(str, [*library_path, self._cxx_runtime]))
+        path = ":".join(map(str, [*library_path, *self._dependencies, self._cxx_runtime]))
         pairs = [f"{name}={value}" for name, value in (settings | {"LD_LIBRARY_PATH": path}).items()]
         if self._emulator:
             return [*self._emulator, *(word for pair in pairs for word in ("-E", pair)), *argv]

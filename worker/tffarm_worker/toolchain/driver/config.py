@@ -117,6 +117,8 @@ class Libraries:
     framework: str
     runtime: str
     """The library with TensorFlow's C API and kernels."""
+    dependencies: Sequence[str] = ()
+    """The shared protobuf and Abseil of a TensorFlow that does not have them built in."""
     stamp_flags: Sequence[str]
     """The flags that record, in the output, which build of TensorFlow it is for."""
 

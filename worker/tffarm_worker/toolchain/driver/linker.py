@@ -139,7 +139,7 @@ class LinkLine:
             folder, name = posixpath.split(path)
             words += [f"-L{folder}", f"-l:{name}"] if dialect.records_paths else [path]
         if self.tensorflow:
-            words += libraries.stamp_flags
+            words += [*libraries.dependencies, *libraries.stamp_flags]
         return plain_link_command(config.clang, [*words, *dialect.system_libraries])
 
     def run(self, run: Callable[[list[str]], tuple[Outcome, str]]) -> LinkResult[Outcome]:
