@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,6 +23,15 @@ _Receipt = dict[str, list[str]]
 """The accepted fingerprints of each file. During an install, a file may have its old one or its new one."""
 
 
+@dataclass(frozen=True)
+class Addition:
+    """Files to install with an archive. One of them has a name that changes whenever any of their contents does."""
+
+    names: Sequence[str]
+    write: Callable[[Path], None]
+    """Writes them under a folder. It is not called if the prefix has them all already."""
+
+
 @contextmanager
 def staging(prefix: Path) -> Iterator[Path]:
     """Yield an empty temporary folder inside the prefix, so that its files can be renamed into place."""
@@ -33,27 +43,36 @@ def staging(prefix: Path) -> Iterator[Path]:
         raise InvalidInputError(f"Cannot install into {prefix}: {error.strerror}.") from error
 
 
-def install(archive: Path, prefix: Path) -> None:
+def install(archive: Path, prefix: Path, additions: Sequence[Addition] = ()) -> None:
     """Install the archive into the prefix, touching no file but those of an earlier install.
 
     An earlier install is replaced whole, since the headers of two releases must not be mixed.
     """
     with staging(prefix) as unpacked:
-        new = {name: [fingerprint(unpacked / name)] for name in unpack(archive, unpacked)}
+        written = unpack(archive, unpacked)
+        added = [name for addition in additions for name in addition.names]
         receipt = prefix / RECEIPT
         earlier = _unchanged(prefix, _read_receipt(receipt))
-        taken = sorted({obstacle for name in new for obstacle in _obstacles(prefix, name)} - earlier.keys())
+        taken = sorted(
+            {obstacle for name in (*written, *added) for obstacle in _obstacles(prefix, name)} - earlier.keys()
+        )
         if taken:
             more = f" and {len(taken) - 1:,} more" if len(taken) > 1 else ""
             raise InvalidInputError(
                 f"{prefix} already has {taken[0]}{more}, which tffarm did not put there, or which has changed since. "
                 "Nothing was replaced. Move that away, or choose another prefix."
             )
+        for addition in additions:
+            if not all(name in earlier for name in addition.names):
+                addition.write(unpacked)
+                written += addition.names
+        staged = {name: [fingerprint(unpacked / name)] for name in written}
+        new = {name: earlier[name] for name in added if name not in staged} | staged
         # If this install is interrupted, the next must recognise both the old files and the new.
         both = {name: earlier.get(name, []) + new.get(name, []) for name in earlier | new}
         _write_receipt(receipt, both)
         _remove(prefix, earlier.keys() - new.keys())
-        for name in new:
+        for name in staged:
             Staged(unpacked / name).commit(prefix / name)
         _write_receipt(receipt, new)
 

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -68,9 +69,17 @@ class Process:
             name=name, provider="bundled", binary=binary, path=path, shown=f"{self._origin}/{path.name}"
         )
         self.libraries: list[Library] = [self.root]
-        for library in self.libraries:  # The list grows during the loop: breadth first, like the loader.
-            for needed in library.binary.needed if library.binary else ():
-                library.needs[needed] = self._loaded(needed) or self._load(needed, library)
+        self._load_dependencies(0)
+
+    def after_dlopen(self, name: str, caller: Library) -> tuple["Process", list[Library]]:
+        """Return the process once `caller` has opened a library, and what of it or its dependencies is missing."""
+        after, count = copy(self), len(self.libraries)
+        after.libraries = [*self.libraries]
+        if not after._loaded(name):
+            after._load(name, caller)
+            after._load_dependencies(count)
+        missing = [library for library in after.libraries[count:] if library.provider == "missing"]
+        return (self if missing else after), missing
 
     @cached_property
     def tensorflow(self) -> list[Library]:
@@ -150,6 +159,12 @@ class Process:
     def check_deadline(self) -> None:
         if time.monotonic() > self._deadline:
             raise TooLargeError(f"The link check of {self.root.name} was stopped at its limit of {MAX_SECONDS} s.")
+
+    def _load_dependencies(self, first: int) -> None:
+        # The list grows during the loop: breadth first, like the loader.
+        for library in islice(self.libraries, first, None):
+            for needed in library.binary.needed if library.binary else ():
+                library.needs[needed] = self._loaded(needed) or self._load(needed, library)
 
     def _loaded(self, name: str) -> Library | None:
         self.check_deadline()

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field
 
 # Raise it when the same binary can get another report. Stored artifacts are then checked again when asked for.
-REVISION = 3
+REVISION = 4
 
 Verdict = Literal["pass", "warn", "fail"]
 Severity = Literal["error", "warning", "note"]

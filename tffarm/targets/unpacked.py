@@ -8,10 +8,11 @@ from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
 from tffarm.disk.tools import Progress, Tools
+from tffarm.linkcheck.tables.libraries import CUDA_CONFIG
 from tffarm.targets.index import Index
 from tffarm.targets.wheel import Wheel
 
-_FRAMEWORK = re.compile(r"tensorflow/libtensorflow_framework[^/]*|[^/]+\.libs/[^/]+")
+_FRAMEWORK = re.compile(rf"tensorflow/libtensorflow_framework[^/]*|[^/]+\.libs/[^/]+|tensorflow/{CUDA_CONFIG}")
 NATIVE = re.compile(
     rf"{_FRAMEWORK.pattern}"
     r"|tensorflow/(libtensorflow_cc[^/]*|python/_pywrap_tensorflow_internal\.so|include/.+|THIRD_PARTY_NOTICES\.txt)"

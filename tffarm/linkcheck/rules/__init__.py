@@ -2,7 +2,7 @@
 
 from tffarm.linkcheck.loader import Process
 from tffarm.linkcheck.report import Finding
-from tffarm.linkcheck.rules import builds, layout, libraries, linking, machine, mismatches
+from tffarm.linkcheck.rules import builds, cuda_libraries, layout, libraries, linking, machine, mismatches
 
 # These run in order. Each gets the unresolved symbols that no earlier rule has explained.
 SYMBOL_RULES = (
@@ -19,6 +19,7 @@ OTHER_RULES = (
     machine.gpu_architecture_missing,
     machine.executable_stack,
     machine.cuda_requirements,
+    cuda_libraries.opened_by_tensorflow,
     layout.search_path_needed,
     layout.bundled_tensorflow,
     layout.link_name_missing,

@@ -12,6 +12,8 @@ FRAMEWORK = "libtensorflow_framework"
 SHARED_DEPENDENCIES = {"google/protobuf": re.compile(r"libprotobuf(-lite)?\."), "absl": re.compile(r"libabsl_")}
 """The libraries that TensorFlow's headers call, by the folder of their own headers. A wheel has them built in, and
 conda-forge's builds link them."""
+CUDA_CONFIG = "include/external/local_config_cuda/cuda/cuda/cuda_config.h"
+"""TensorFlow's header with the versions of the CUDA libraries that it opens at run time."""
 
 
 @dataclass(frozen=True, kw_only=True)

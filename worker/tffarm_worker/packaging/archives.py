@@ -42,8 +42,8 @@ def library_entries(library: Path, stem: str, version: str, platform: Platform) 
 def check_unpacked(scratch: Path, platform: Platform, libraries: Entries, name: str) -> LinkCheck:
     """Link-check one of the libraries, laid out as they will be when unpacked and with no TensorFlow installed."""
     folder = scratch / f"{name}.unpacked"
-    (folder / "lib").mkdir(parents=True)
     for path, content in libraries.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).symlink_to(content.target if isinstance(content, Link) else content)
     against = Against.standalone(platform=platform)
     return require_links(check_binary(folder / "lib" / name, against))

@@ -7,7 +7,7 @@ from pathlib import Path
 from tffarm.disk.backports import tarfile
 from tffarm.disk.tar import Link
 from tffarm.linkcheck.report import LinkCheck
-from tffarm.linkcheck.tables.libraries import FRAMEWORK
+from tffarm.linkcheck.tables.libraries import CUDA_CONFIG, FRAMEWORK
 from tffarm.model.names import artifact_name
 from tffarm.model.plan import StoredResult
 from tffarm.model.request import Output
@@ -79,8 +79,9 @@ def recheck_libraries(context: BuildContext, result: StoredResult, folder: Path)
                 entries |= library_entries(file, FRAMEWORK, target.tensorflow, target.platform)
             else:
                 entries |= _unpack_libraries(file, context.scratch / f"{artifact.name}.libraries")
-        if result.tensorflow and _unstored_libraries(result, entries):
-            # The framework library was delivered alone, without the other projects' libraries that its wheel bundles.
+        lacks_config = target.cuda and CUDA_CONFIG not in entries
+        if result.tensorflow and (lacks_config or _unstored_libraries(result, entries)):
+            # The framework library was delivered alone, without what else the check reads of its wheel.
             entries |= _libraries(context.unpack(result.tensorflow, framework_only=True), target.platform)
     if _unstored_libraries(result, entries):
         raise RebuildNeededError(context.plan, "An artifact needs a library that was not stored with it.")
@@ -98,7 +99,7 @@ def _unpack_libraries(archive: Path, folder: Path) -> Entries:
         for member in tar:
             if member.issym():
                 entries[member.name] = Link(member.linkname)
-            elif posixpath.dirname(member.name) == "lib":
+            elif posixpath.dirname(member.name) == "lib" or member.name == CUDA_CONFIG:
                 tar.extract(member, folder, filter="data")
                 entries[member.name] = folder / member.name
     return entries
@@ -107,7 +108,8 @@ def _unpack_libraries(archive: Path, folder: Path) -> Entries:
 def _unstored_libraries(result: StoredResult, entries: Entries) -> set[str]:
     """Return the libraries that the first check found beside an artifact, but that `entries` lacks."""
     dependencies = (one for artifact in result.artifacts for one in artifact.link_check.dependencies)
-    return {f"lib/{posixpath.basename(one.name)}" for one in dependencies if one.provider == "bundled"} - entries.keys()
+    bundled = {posixpath.basename(one.name) for one in dependencies if one.provider == "bundled"}
+    return bundled - set(map(posixpath.basename, entries))
 
 
 def _link_libtensorflow(context: BuildContext, release: UnpackedRelease) -> tuple[Entries, LinkCheck]:
@@ -135,10 +137,12 @@ def _link_libtensorflow(context: BuildContext, release: UnpackedRelease) -> tupl
 
 
 def _libraries(release: UnpackedRelease, platform: Platform, *files: Path) -> Entries:
-    """Lay out these libraries under all their names, with the other projects' libraries that the release bundles."""
+    """Lay out these libraries under all their names, with what else of the release the link check reads."""
     entries: dict[str, str | Path | Link] = {f"lib/{path.name}": path for path in release.bundled_libraries}
     # TensorFlow's run path looks for them where the wheel has them.
     entries |= {path.parent.name: Link("lib") for path in release.bundled_libraries}
+    if (release.package_dir / CUDA_CONFIG).exists():
+        entries[CUDA_CONFIG] = release.package_dir / CUDA_CONFIG
     for file in files:
         entries |= library_entries(file, file.name.partition(".")[0], release.version, platform)
     return entries
