@@ -22,6 +22,7 @@ from tffarm.platforms import Platform
 from tffarm.settings import Settings
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import FolderMetadataCache
+from tffarm.targets.nightlies import names_a_nightly
 from tffarm.targets.origins import Release
 from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
@@ -103,7 +104,7 @@ class Checker:
         distribution, cuda = self._request.distribution, self._request.cuda is not None
         # On other platforms there is only one build, whether it is named by a stub package or by its vendor.
         if distribution is None and not cuda and self._platform is Platform.LINUX_X86_64:
-            distribution = "tensorflow"
+            distribution = "tf-nightly" if names_a_nightly(version) else "tensorflow"
         return releases.find(version, self._platform, cuda=cuda and not distribution, distribution=distribution)
 
     def _against(self, release: Release, unpacked: UnpackedRelease) -> Against:

@@ -34,6 +34,8 @@ class Traits:
     conda_subdir: str
     distributions: tuple[str, ...]
     """The names under which TensorFlow is published for it, smallest first. An index cannot be asked for them."""
+    nightlies: tuple[str, ...]
+    """The same for its nightly builds."""
     is_native: bool = False
     """Whether it is the workers' own platform, the only one for which they run CUDA's tools and Bazel."""
     emulator: str | None = None
@@ -42,6 +44,10 @@ class Traits:
     """The instruction that jumps to another library's function, as a template. Only ELF platforms need it."""
     oldest_macos: str | None = None
     """The oldest macOS that a wheel's tag may name."""
+
+    @property
+    def all_distributions(self) -> tuple[str, ...]:
+        return self.distributions + self.nightlies
 
 
 LINUX = System(
@@ -106,6 +112,7 @@ _TABLE = {
         triple="x86_64-conda-linux-gnu",
         conda_subdir="linux-64",
         distributions=("tensorflow-cpu", "tensorflow", "tensorflow-gpu"),
+        nightlies=("tf-nightly-cpu", "tf-nightly", "tf-nightly-gpu"),
         is_native=True,
         tail_call="jmp {}@PLT",
     ),
@@ -115,6 +122,7 @@ _TABLE = {
         triple="aarch64-conda-linux-gnu",
         conda_subdir="linux-aarch64",
         distributions=("tensorflow", "tensorflow-cpu-aws", "tensorflow-aarch64"),
+        nightlies=("tf-nightly", "tf-nightly-cpu-aws"),
         emulator="qemu-execve-aarch64",
         tail_call="b {}",
     ),
@@ -124,6 +132,7 @@ _TABLE = {
         triple="arm64-apple-macos12.0",
         conda_subdir="osx-arm64",
         distributions=("tensorflow", "tensorflow-macos"),
+        nightlies=("tf-nightly", "tf-nightly-macos"),
         oldest_macos="11",
     ),
     Platform.MACOS_X86_64: Traits(
@@ -132,6 +141,7 @@ _TABLE = {
         triple="x86_64-apple-macos10.15",
         conda_subdir="osx-64",
         distributions=("tensorflow-cpu", "tensorflow", "tensorflow-macos"),
+        nightlies=("tf-nightly-cpu", "tf-nightly"),
         oldest_macos="10.9",
     ),
 }

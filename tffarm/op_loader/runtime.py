@@ -119,8 +119,11 @@ def _load_libraries(tensorflow: Any, libraries: Iterable[Path]) -> Ops:
 
 
 def _normalized(version: str) -> str:
-    """Normalize a version: `tf.__version__` is 2.20.0-rc0 where the wheel's is 2.20.0rc0, and omits `.postN`."""
-    return version.replace("-", "").partition(".post")[0]
+    """Return what a wheel's version and its `tf.__version__` have in common.
+
+    The latter is 2.20.0-rc0 for 2.20.0rc0 and 2.21.0-dev20250801 for 2.21.0.dev20250801, and omits `.postN`.
+    """
+    return version.replace("-", "").replace(".dev", "dev").partition(".post")[0]
 
 
 def _usable_cuda(tensorflow: Any) -> str:

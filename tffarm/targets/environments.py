@@ -12,8 +12,8 @@ from tffarm.targets.packages import PackageSet
 from tffarm.targets.wheel import Wheel
 
 _TENSORFLOWS = {
-    *(name for platform in Platform for name in platform.traits.distributions),
-    *("intel-tensorflow", "tensorflow-intel", "tensorflow-rocm", "tf-nightly", "tf-nightly-cpu", "tf-nightly-gpu"),
+    *(name for platform in Platform for name in platform.traits.all_distributions),
+    *("intel-tensorflow", "tensorflow-intel", "tensorflow-rocm"),
 }
 
 

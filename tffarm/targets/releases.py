@@ -13,6 +13,7 @@ from pydantic import BaseModel, RootModel
 
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.platforms import Platform
+from tffarm.targets import nightlies
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import MetadataCache, get_or_fetch
 from tffarm.targets.origins import Origin, Release, ReleaseCuda
@@ -59,9 +60,11 @@ class Releases:
 
     def find(self, version: str, platform: Platform, *, cuda: bool = False, distribution: str | None = None) -> Release:
         """Return the release for an exact `version`, or the newest patch that is not yanked for one such as 2.19."""
-        wanted = parse_version(version)
         if distribution is not None:
             distribution = _parse_distribution(distribution, platform)
+        if distribution in platform.traits.nightlies or nightlies.names_a_nightly(version):
+            return self._nightly(version, platform, cuda, distribution)
+        wanted = parse_version(version)
         if len(wanted.release) > 2:
             return self._exact(wanted, platform, cuda, distribution)
 
@@ -137,6 +140,21 @@ class Releases:
                 filenames.setdefault(f"3.{python_minor(filename)}", filename)
         return filenames
 
+    def _nightly(self, text: str, platform: Platform, cuda: bool, distribution: str | None) -> Release:
+        names = platform.traits.nightlies
+        if distribution and distribution not in names:
+            raise InvalidInputError(
+                f"{text} is a nightly, and {distribution} has none. Leave out `distribution`, or name one of "
+                f"{', '.join(names)}."
+            )
+        # The builds for a nightly stay in the cache after the index has deleted it.
+        if nightlies.is_exact(text) and self._cache.get(_release_key(Version(text), platform, cuda, distribution)):
+            return self._exact(Version(text), platform, cuda, distribution)
+        names = (distribution,) if distribution else names
+        available = [one for name in names for one in self.versions(platform, name, yanked=nightlies.is_exact(text))]
+        version = nightlies.choose_nightly(text, available, f"{distribution or 'nightly'} for {platform}")
+        return self._exact(version, platform, cuda, distribution)
+
     def _exact(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
         """Return the release of an exact version.
 
@@ -150,13 +168,14 @@ class Releases:
             reasons = self._listing(release.origin.distribution, platform).yanked
             return release.model_copy(update={"yanked": reasons.get(release.origin.wheel.filename)})
 
-        key = f"release {version} {platform} {'cuda' if cuda else 'cpu'} {distribution or 'smallest'}"
+        key = _release_key(version, platform, cuda, distribution)
         first = chosen(key, None)
         return first if first.yanked is None else chosen(f"{key} once yanked", self._refresh)
 
     def _choose(self, version: Version, platform: Platform, cuda: bool, distribution: str | None) -> Release:
         found, yanked = False, None
-        for name in [distribution] if distribution else platform.traits.distributions:
+        names = platform.traits.nightlies if version.is_devrelease else platform.traits.distributions
+        for name in [distribution] if distribution else names:
             release = self._follow(name, str(version), platform)
             if release:
                 if release.cuda or not cuda:
@@ -193,7 +212,7 @@ class Releases:
         for requirement in map(Requirement, contents.requirements):
             name = canonicalize_name(requirement.name)
             applies = requirement.marker is None or requirement.marker.evaluate(machine)
-            if applies and name != distribution and name in platform.traits.distributions:
+            if applies and name != distribution and name in platform.traits.all_distributions:
                 return self._follow(name, version, platform)
         return None
 
@@ -251,10 +270,14 @@ def parse_version(text: str) -> Version:
 
 def _parse_distribution(text: str, platform: Platform) -> str:
     name = canonicalize_name(text)
-    if name not in platform.traits.distributions:
-        possible = ", ".join(platform.traits.distributions)
+    if name not in platform.traits.all_distributions:
+        possible = ", ".join(platform.traits.all_distributions)
         raise InvalidInputError(f"{text!r} is no TensorFlow distribution for {platform}. Possible: {possible}.")
     return name
+
+
+def _release_key(version: Version, platform: Platform, cuda: bool, distribution: str | None) -> str:
+    return f"release {version} {platform} {'cuda' if cuda else 'cpu'} {distribution or 'smallest'}"
 
 
 def _python_order(wheel: ListedWheel) -> tuple[int, str]:

@@ -148,5 +148,5 @@ def _python_specific(wheel: Wheel, pythons: Sequence[str]) -> Finding:
         severity="warning",
         message=f"This build fits {wheel.distribution} {wheel.version} only on Python {', '.join(pythons)}. "
         "That release has a wheel for another Python with another C++ ABI, in which a C++ op does not load.",
-        fix=f"Run it on Python {pythons[-1]}, or use another release of TensorFlow.",
+        fix="For another Python, name it with `--python`, or use `--against` with its interpreter.",
     )

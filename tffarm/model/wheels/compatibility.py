@@ -57,7 +57,13 @@ def required_distribution(targets: Iterable[Target]) -> str:
 
     CPU ops are built against tensorflow-cpu, but requiring that would install it over a user's `tensorflow`.
     """
-    names = {target.distribution for target in targets} - {"tensorflow-cpu"}
+    names = {target.distribution for target in targets}
+    nightlies = {name for name in names if name.startswith("tf-nightly")}
+    if nightlies and nightlies != names:
+        raise InvalidInputError("A wheel requires one distribution, so it is either for releases or for nightlies.")
+    if len(nightlies) > 1:
+        return "tf-nightly"
+    names.discard("tensorflow-cpu")
     return names.pop() if len(names) == 1 else "tensorflow"
 
 
