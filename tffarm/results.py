@@ -193,6 +193,17 @@ class CudaTarget(BaseModel, frozen=True):
     gpu_architectures: list[str]
 
 
+class PublicBuild(BaseModel, frozen=True):
+    """The file that the farm would fetch for a TensorFlow, for a client to compare with the one that it has."""
+
+    distribution: str
+    version: str
+    filename: str
+    sha256: str
+    native_id: str | None
+    """The digest of a wheel's headers and libraries. A conda package has none."""
+
+
 class Targets(BaseModel, frozen=True):
     platforms: list[PlatformTargets]
     cuda: list[CudaTarget]

@@ -4,17 +4,17 @@ from typing import Annotated, cast
 
 from fastapi import Depends, Request
 
+from tffarm.farm.catalog import FarmCatalog
 from tffarm.farm.instance import Farm
-from tffarm.farm.planning.catalog import Catalog
 
 
 async def _farm(request: Request) -> Farm:
     return cast(Farm, request.app.state.farm)
 
 
-async def _catalog(request: Request) -> Catalog:
-    return cast(Catalog, request.app.state.catalog)
+async def _catalog(request: Request) -> FarmCatalog:
+    return cast(FarmCatalog, request.app.state.catalog)
 
 
 FarmDep = Annotated[Farm, Depends(_farm)]
-CatalogDep = Annotated[Catalog, Depends(_catalog)]
+CatalogDep = Annotated[FarmCatalog, Depends(_catalog)]

@@ -1,7 +1,7 @@
 """Expanding the options of `tffarm build`, and the lists of a tffarm.toml, into the targets of a matrix."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tffarm.errors import InvalidInputError
@@ -27,12 +27,20 @@ def option_axes(**options: list[str] | None) -> dict[str, list[str]]:
     return {name: list(dict.fromkeys(split_list(text))) or [text] for name, text in texts.items() if text}
 
 
-def expand(options: Mapping[str, list[str]], defaults: Mapping[str, object]) -> Matrix:
+def expand(
+    options: Mapping[str, list[str]], defaults: Mapping[str, object], against: Sequence[Mapping[str, object]] = ()
+) -> Matrix:
     """Return every combination of the options' values and of the lists in `defaults` that no option replaces.
+
+    `against` has the fields of each TensorFlow that `--against` names, which replace those in `defaults`.
 
     A project's lists describe all that it supports, so what cannot exist is left out of them. Options ask for exactly
     what they say, and the farm refuses such a combination.
     """
+    if against:
+        parts = [(one, expand(options, {**defaults, **one})) for one in against]
+        left_out = dict.fromkeys(name for _, part in parts for name in part.left_out)
+        return Matrix([{**one, **target} for one, part in parts for target in part.targets], list(left_out))
     listed = {
         name: _distinct_values(name, values)
         for name in _LISTED_AXES

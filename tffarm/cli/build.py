@@ -1,11 +1,11 @@
 """`tffarm build`."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,7 +20,11 @@ from tffarm.client.packing.project_file import archive_fields, folder_fields
 from tffarm.client.packing.upload import DEFAULT_LIMITS, is_archive_file, packed
 from tffarm.errors import InvalidInputError
 from tffarm.model.parsing import parse_object
-from tffarm.model.request import NO_TESTS, InlinePatch
+from tffarm.model.request import NO_TESTS, TENSORFLOW_FIELDS, InlinePatch
+from tffarm.targets.origins import CONDA_DISTRIBUTION
+
+if TYPE_CHECKING:
+    from tffarm.linkcheck.target import TensorFlow
 
 app = typer.Typer()
 
@@ -34,6 +38,13 @@ def build(
     ] = ".",
     tensorflow: Annotated[
         list[str] | None, typer.Option(metavar="VERSION", help=f"2.19.1, or 2.19 for its newest patch. {_SEVERAL}")
+    ] = None,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PYTHON|ENVIRONMENT|WHEEL",
+            help=f"Build for exactly this TensorFlow, in place of --tensorflow. {_SEVERAL}",
+        ),
     ] = None,
     cuda: Annotated[list[str] | None, options.CUDA] = None,
     platform: Annotated[list[str] | None, options.PLATFORM] = None,
@@ -95,25 +106,32 @@ def build(
     if patch:
         fields["patches"] = list(map(_read_patch, patch))
     chosen = axes.option_axes(tensorflow=tensorflow, cuda=cuda, platform=platform, distribution=distribution)
-    wheel_fields = _wheel_fields(wheel_name, wheel_version, chosen) if wheel or wheel_name or wheel_version else {}
+    tensorflows = _find_tensorflows(against, fields | chosen) if against else []
+    if wheel or wheel_name or wheel_version:
+        wheel_fields = {"wheel": {"name": wheel_name, "version": wheel_version}}
+    else:
+        wheel_fields = {}
     if compile_commands:
         from tffarm.cli.compile_commands import editor_folder, write_for_editor
 
-        folder = editor_folder(path, is_matrix=any(len(values) > 1 for values in chosen.values()))
+        folder = editor_folder(path, is_matrix=max(len(tensorflows), *map(len, chosen.values()), 0) > 1)
 
     with ExitStack() as stack:
         # Connect lazily, so that no local farm is started for sources that cannot be read.
         farm = cache(lambda: stack.enter_context(connect()))
-        with local_sources(path, lambda text: print(text, file=sys.stderr)) as local:
+        with local_sources(path, _say) as local:
             sources = stack.enter_context(packed(local.path, fields | wheel_fields, lambda: farm().limits()))
             client = farm()
-            expanded = axes.expand(chosen, _project_fields(client, local.path, sources, fields) | fields)
+            defaults = _project_fields(client, local.path, sources, fields) | fields
+        expanded = axes.expand(chosen, defaults, [_exact_fields(client, one) for one in tensorflows])
         if expanded.left_out:
             left_out = ", ".join(expanded.left_out).translate(CONTROLS)
-            print(f"Left out, since TensorFlow has no such build: {left_out}.", file=sys.stderr)
+            _say(f"Left out, since TensorFlow has no such build: {left_out}.")
         requests = [fields | local.fields | target for target in expanded.targets]
         if compile_commands and not dry_run:
             write_for_editor(client, requests[0], sources, folder, output, as_json=as_json)
+        if wheel_fields:
+            wheel_fields["wheel"]["distribution"] = _required_distribution(expanded.targets)
         requests = [one | wheel_fields for one in requests]
         if wheel_fields and not dry_run:
             from tffarm.cli.wheels import build_wheels
@@ -130,11 +148,30 @@ def build(
     conclude(result, written, as_json=as_json)
 
 
-def _wheel_fields(name: str | None, version: str | None, chosen: Mapping[str, list[str]]) -> dict[str, Any]:
-    """Return the field that asks for a wheel. It requires a distribution only if every target is built against it."""
-    distributions = chosen.get("distribution", [])
-    required = distributions[0] if len(distributions) == 1 else None
-    return {"wheel": {"name": name, "version": version, "distribution": required}}
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def _find_tensorflows(against: Sequence[str], given: Mapping[str, object]) -> "list[TensorFlow | Path]":
+    from tffarm.cli.environments import find_tensorflow
+
+    for name in (*TENSORFLOW_FIELDS, "platform"):
+        if given.get(name):
+            raise InvalidInputError(f"--against names one TensorFlow exactly. Leave out `{name}`.")
+    return [find_tensorflow(one) for one in dict.fromkeys(against)]
+
+
+def _exact_fields(client: Client, tensorflow: "TensorFlow | Path") -> Mapping[str, object]:
+    from tffarm.client.against import exact_fields
+
+    return exact_fields(client, tensorflow, _say)
+
+
+def _required_distribution(targets: Sequence[Mapping[str, object]]) -> str | None:
+    """Return the distribution that a wheel is to require: one of pip's, if every target was named by it."""
+    names = {target.get("distribution") for target in targets}
+    name = names.pop() if len(names) == 1 else None
+    return name if isinstance(name, str) and name != CONDA_DISTRIBUTION else None
 
 
 def _project_fields(client: Client, path: Path, upload: IO[bytes], fields: Mapping[str, Any]) -> dict[str, object]:

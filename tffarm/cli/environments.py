@@ -20,6 +20,19 @@ TIMEOUT_SECONDS = 30
 INTERPRETER = re.compile(r"(python|pypy)[\w.-]*", re.IGNORECASE)
 
 
+def find_tensorflow(given: str) -> TensorFlow | Path:
+    """Return the TensorFlow that a Python interpreter or an environment has, or the path of a wheel."""
+    path = Path(given)
+    if path.is_file() and not INTERPRETER.fullmatch(path.name):
+        if path.suffix.lower() != ".whl":
+            raise InvalidInputError(f"{given} is no Python interpreter, environment or wheel.")
+        return path
+    tensorflow = against_environment(given).tensorflow
+    if tensorflow is None:
+        raise InvalidInputError(f"{given} has no TensorFlow.")
+    return tensorflow
+
+
 def against_environment(given: str, wanted_platform: str | None = None) -> Against:
     location = Path(given if os.path.lexists(given) else shutil.which(given) or given).absolute()
     if not location.exists():

@@ -1,15 +1,13 @@
 """`tffarm tensorflows`."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tffarm.cli import options
-from tffarm.cli.environments import against_environment
+from tffarm.cli.environments import find_tensorflow
 from tffarm.client.connection import connect
-from tffarm.errors import InvalidInputError
 from tffarm.results import UploadList, readable_size
 
 app = typer.Typer()
@@ -24,9 +22,7 @@ def upload(
     """Upload a TensorFlow unless the farm has it, and print the id to give as `against_upload`."""
     from tffarm.client.tensorflows import ensure_uploaded
 
-    source = Path(tensorflow) if tensorflow.endswith(".whl") else against_environment(tensorflow).tensorflow
-    if source is None:
-        raise InvalidInputError(f"{tensorflow} has no TensorFlow.")
+    source = find_tensorflow(tensorflow)
     with connect() as client:
         upload_id = ensure_uploaded(client, source, lambda line: print(line, file=sys.stderr))
         print(client.tensorflow(upload_id).model_dump_json(indent=2) if as_json else upload_id)

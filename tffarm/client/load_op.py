@@ -22,11 +22,14 @@ from pydantic import BaseModel, ValidationError
 from tffarm.client.download_cache import download_cache
 from tffarm.client.packing.clones import local_sources
 from tffarm.client.packing.upload import packed
+from tffarm.client.tensorflow_ids import native_id_of
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
+from tffarm.linkcheck.installations import find_package
 from tffarm.linkcheck.report import REVISION as CHECKER_REVISION
 from tffarm.linkcheck.report import Finding
+from tffarm.linkcheck.target import TensorFlow
 from tffarm.model.kinds import KINDS
-from tffarm.model.request import NO_TESTS
+from tffarm.model.request import NO_TESTS, TENSORFLOW_FIELDS
 from tffarm.model.wheels.job import Variant
 from tffarm.model.wheels.libraries import op_libraries, variant_of
 from tffarm.op_loader.runtime import load_variant
@@ -87,7 +90,9 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
         packed(local.path, request, partial(_upload_limits, client), lazy_limits=client is None) as archive,
     ):
         name = local.path.absolute().name.partition(".")[0]
-        result = _obtain(client, running_target(tensorflow), request | local.fields, archive)
+        is_named = any(request.get(field) for field in TENSORFLOW_FIELDS)
+        installation = None if is_named else _installation(tensorflow)
+        result = _obtain(client, running_target(tensorflow), installation, request | local.fields, archive)
     with _loading:
         module = _load(tensorflow, result, name)
     for finding in result.warnings:
@@ -98,6 +103,14 @@ def load_op(sources: Path | str, *, client: "Client | None" = None, **request: A
 def _upload_limits(client: "Client | None") -> UploadLimits | None:
     with _farm(client) as farm:
         return farm.limits(timeout=_SECONDS_TO_CONNECT) if client else farm.limits()
+
+
+def _installation(tensorflow: Any) -> TensorFlow:
+    folder = Path(tensorflow.sysconfig.get_lib())
+    installation = find_package([folder.parent])
+    if installation is None:
+        raise InvalidInputError(f"The TensorFlow in {folder} has no libtensorflow_framework for an op to link.")
+    return installation
 
 
 def running_target(tensorflow: Any) -> dict[str, Any]:
@@ -114,11 +127,11 @@ def running_target(tensorflow: Any) -> dict[str, Any]:
     }
 
 
-def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
-    """Digest this tffarm's version, the request, and the files' paths and contents, but not their times and owners."""
+def _key(request: dict[str, Any], installation: TensorFlow | None, archive: IO[bytes]) -> str:
+    """Digest this tffarm's version, the request, TensorFlow, and the files, but not their times and owners."""
     # The kind may be in the sources' tffarm.toml, so every kind that takes sources counts.
     revisions = {kind.name: kind.revision for kind in KINDS.values() if "sources" in kind.fields}
-    parts = [version("tffarm"), revisions, CHECKER_REVISION, request]
+    parts = [version("tffarm"), revisions, CHECKER_REVISION, request, installation and native_id_of(installation)]
     digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode())
     for pins in sorted(IMAGES_DIR.glob("*.lock")):
         digest.update(pins.read_bytes())
@@ -136,9 +149,15 @@ def _key(request: dict[str, Any], archive: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _obtain(client: "Client | None", found: dict[str, Any], request: dict[str, Any], archive: IO[bytes]) -> _Result:
+def _obtain(
+    client: "Client | None",
+    found: dict[str, Any],
+    installation: TensorFlow | None,
+    request: dict[str, Any],
+    archive: IO[bytes],
+) -> _Result:
     """Return the cached result, or fetch one if there is none or if the farm would now give another."""
-    latest, key = FolderMetadataCache(download_cache().path("latest-ops")), _key(found | request, archive)
+    latest, key = FolderMetadataCache(download_cache().path("latest-ops")), _key(found | request, installation, archive)
     kept = None
     stored = latest.get(key)
     if stored:
@@ -149,6 +168,10 @@ def _obtain(client: "Client | None", found: dict[str, Any], request: dict[str, A
         return kept
     try:
         with _farm(client) as farm:
+            if installation:
+                from tffarm.client.against import exact_fields
+
+                found = found | exact_fields(farm, installation, lambda line: print(f"tffarm: {line}", file=sys.stderr))
             build = _submit(farm, found, request, archive)
             if kept and build.notice:
                 raise UnavailableError(build.notice)

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 
+from packaging.version import Version
 from pydantic import BaseModel
 
 from tffarm.disk.tools import Tools
-from tffarm.errors import UnavailableError
+from tffarm.errors import NotFoundError, UnavailableError
 from tffarm.farm.db import records, uploads, wheel_index, workers
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.metadata_cache import DatabaseMetadataCache
@@ -28,6 +29,8 @@ from tffarm.targets.releases import Releases
 from tffarm.targets.resolution import resolve_environment
 from tffarm.targets.source_releases import source_location
 from tffarm.targets.uploads.facts import StoredUpload
+from tffarm.targets.uploads.records import recorded_native_id
+from tffarm.targets.wheel import Wheel
 
 
 class _SourceArchive(BaseModel):
@@ -66,6 +69,12 @@ class FarmCatalog:
 
         key = f"environment {spec.tensorflow.sha256} {spec.python} {sorted(spec.requirements)} {sorted(spec.newest)}"
         return get_or_fetch(self._cache, key, Environment, fetch, max_age=None)
+
+    def native_id(self, wheel: Wheel, platform: Platform) -> str:
+        """Return the digest of a wheel's headers and libraries, or raise NotFoundError if the index has deleted it."""
+        if Version(wheel.version) not in self.releases.versions(platform, wheel.distribution, yanked=True):
+            raise NotFoundError(f"The package index no longer has {wheel.filename}.")
+        return recorded_native_id(self._index, self._cache, wheel)
 
     def source_digest(self, version: str) -> str:
         location = source_location(self._settings.bazel, version)

@@ -53,5 +53,5 @@ def target_folder(
 
 def is_target_folder(name: str) -> bool:
     """Return whether `target_folder` gives this name for some platform. A matrix may add a number to it."""
-    distributions, platforms = r"(tensorflow|tf-nightly|conda-forge)[a-z\d-]*", "|".join(Platform)
+    distributions, platforms = r"(tensorflow|tf-nightly|conda-forge|upload)[a-z\d-]*", "|".join(Platform)
     return bool(re.fullmatch(rf"{distributions}-\d[\w.+]*-(cpu|cuda-[\d.]+)-({platforms})(-\d+)?", name))

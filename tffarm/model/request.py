@@ -27,6 +27,8 @@ _Model = TypeVar("_Model", bound=RequestModel)
 
 NO_TESTS: dict[str, Any] = {"test_command": None, "test_requires": None}
 """The fields that turn off the tests of a tffarm.toml."""
+TENSORFLOW_FIELDS = ("tensorflow", "distribution", "python", "conda_build", "against_build", "against_upload")
+"""The fields that choose the TensorFlow to build for."""
 
 _NO_TENSORFLOW = f"`tensorflow` is required. Set it in the request, with --tensorflow or in {PROJECT_FILE}."
 _DECIDED_BY_AN_UPLOAD = ("tensorflow", "platform", "distribution", "python", "against_build")

@@ -58,3 +58,8 @@ def upload_id(digests: Mapping[str, str]) -> str:
     """Return the id of the upload whose files have these SHA-256 digests, by path."""
     listing = "".join(f"{digests[path]}  {path}\n" for path in sorted(digests))
     return hashlib.sha256(listing.encode()).hexdigest()
+
+
+def native_id(digests: Mapping[str, str]) -> str:
+    """Return the digest of the headers and libraries among these files, which are all that an op depends on."""
+    return upload_id({path: digest for path, digest in digests.items() if is_native(path)})

@@ -1,0 +1,54 @@
+"""Finding the conda package that an installed TensorFlow came from, in its environment's `conda-meta`."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from tffarm.disk.digests import digest_of
+from tffarm.linkcheck.tables.libraries import FRAMEWORK
+from tffarm.targets.conda_releases import PYTHON_PACKAGE
+
+
+class _File(BaseModel):
+    path: str = Field(alias="_path")
+    path_type: str = "hardlink"
+    sha256: str | None = None
+    sha256_in_prefix: str | None = None
+    """The digest after conda has written the environment's path into the file."""
+
+    def is_unchanged(self, prefix: Path) -> bool:
+        file = prefix / self.path
+        if self.path_type == "softlink":
+            return file.is_symlink()
+        return file.is_file() and digest_of(file) in (self.sha256, self.sha256_in_prefix)
+
+
+class _Files(BaseModel):
+    paths: list[_File]
+
+
+class InstalledPackage(BaseModel):
+    """What conda, mamba and pixi record of a package that they have installed."""
+
+    version: str
+    build: str
+    sha256: str
+    paths_data: _Files
+
+
+def installed_package(folder: Path) -> InstalledPackage | None:
+    """Return the package whose framework library is in this folder of site-packages, unless that has been replaced.
+
+    pip installs over a conda package without removing its record.
+    """
+    folder = folder.resolve()
+    for prefix in folder.parents[3:4]:
+        for record in prefix.glob(f"conda-meta/{PYTHON_PACKAGE}-*.json"):
+            with suppress(ValidationError):
+                package = InstalledPackage.model_validate_json(record.read_bytes())
+                start = f"{folder.relative_to(prefix)}/{FRAMEWORK}"
+                libraries = [file for file in package.paths_data.paths if file.path.startswith(start)]
+                if libraries and all(file.is_unchanged(prefix) for file in libraries):
+                    return package
+    return None
