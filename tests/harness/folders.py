@@ -9,7 +9,7 @@ def write(folder, files, setup=""):
     """Write files, and then run a line of the shell among them."""
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     subprocess.run(setup, shell=True, cwd=folder, check=True)
     return folder
 

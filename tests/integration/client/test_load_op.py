@@ -145,16 +145,33 @@ for _ in range(2):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("python", ["conda"], indirect=True)
-def test_conda_forges_tensorflow_is_refused_before_anything_is_loaded(farm, python, sources):
+def test_conda_forges_tensorflow_gets_an_op_of_its_own_and_refuses_pips(farm, python, sources):
+    """The op needs no symbol of Abseil, so one for pip's TensorFlow would load and misread its NodeDef."""
+    (sources / "running_max.cc").write_text("""
+#include "tensorflow/core/framework/node_def.pb.h"
+#include "tensorflow/core/framework/op_kernel.h"
+using namespace tensorflow;
+REGISTER_OP("CountInputs").Input("a: float").Input("b: float").Output("n: int32");
+struct CountInputs : OpKernel {
+  using OpKernel::OpKernel;
+  void Compute(OpKernelContext* context) override {
+    Tensor count(DT_INT32, TensorShape());
+    *static_cast<int*>(count.data()) = def().input_size();
+    context->set_output(0, count);
+  }
+};
+REGISTER_KERNEL_BUILDER(Name("CountInputs").Device(DEVICE_CPU), CountInputs);
+""")
     program = """
 try:
-    tffarm.load_op('ops é')
+    tffarm.load_op('ops é', distribution='tensorflow-cpu')
 except tffarm.FarmError as error:
     print(error, 'running_max.so' in open('/proc/self/maps').read(), sep='\\n')
+print(tffarm.load_op('ops é').count_inputs(1.0, 2.0).numpy())
 """
-    error, is_loaded = python(program, url=farm.url)
+    error, is_loaded, count = python(program, url=farm.url)
 
-    assert ("is another build, with another ABI" in error, is_loaded) == (True, "False")
+    assert ("is another build, with another ABI" in error, is_loaded, count) == (True, "False", "2")
 
 
 @pytest.mark.slow
