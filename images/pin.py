@@ -2,41 +2,38 @@
 
 import sys
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 
-from tffarm.errors import InvalidInputError
 from tffarm.settings import Settings
 from tffarm.targets.conda import solve_packages
 from tffarm.targets.cuda import toolkits
+from tffarm.targets.cuda_packages import solve_toolkit
 
 HERE = Path(__file__).parent
 
 
+def solve(
+    specs: Sequence[str], glibc: str | None = None, subdir: str = "linux-64", dependencies: bool = True
+) -> tuple[str, ...]:
+    return solve_packages(specs, subdir, Settings().conda_channel, dependencies=dependencies, glibc=glibc)
+
+
 def pin(image: str) -> None:
-    cuda = image.removeprefix("cuda-") if image.removeprefix("cuda-") in toolkits() else None
-    definition = HERE / f"{'cuda' if cuda else image}.toml"
+    if (cuda := image.removeprefix("cuda-")) in toolkits():
+        definition = HERE / "cuda.toml"
+        sets = {name: solved.packages for name, solved in solve_toolkit(cuda, solve).items()}
+    else:
+        definition = HERE / f"{image}.toml"
+        sets = {name: solve(**table) for name, table in tomllib.loads(definition.read_text("utf-8")).items()}
     lines = [f"# Written by pin.py from {definition.name}."]
-    for name, table in tomllib.loads(definition.read_text("utf-8")).items():
-        try:
-            pins = solve_packages(
-                table["specs"] + ([f"cuda-version {cuda}.*"] if cuda else []),
-                table.get("subdir", "linux-64"),
-                Settings().conda_channel,
-                dependencies=table.get("dependencies", True),
-                glibc=table.get("glibc"),
-            )
-        except InvalidInputError as error:
-            # Not every library was released for every toolkit. A request that links one is told so.
-            if not cuda or name == "toolkit":
-                raise
-            print(f"{image} has no {name}: {str(error).splitlines()[0]}", file=sys.stderr)
-            continue
+    for name, pins in sets.items():
         key = f'"{name}"' if "." in name else name
         lines += ["", f"{key} = [", *(f'    "{pin}",' for pin in pins), "]"]
     (HERE / f"{image}.lock").write_text("\n".join(lines) + "\n", "utf-8")
 
 
 if __name__ == "__main__":
-    packaged = [f"cuda-{toolkit.version}" for toolkit in toolkits().values() if toolkit.packaged]
-    for image in sys.argv[1:] or ["cpu", "extras", "protoc", "cuda-host", "bazel", "command", *packaged]:
+    pinned = [f"cuda-{toolkit.version}" for toolkit in toolkits().values() if toolkit.pinned]
+    for image in sys.argv[1:] or ["cpu", "extras", "protoc", "cuda-host", "bazel", "command", *pinned]:
         pin(image)

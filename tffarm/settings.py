@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from platformdirs import user_cache_path, user_data_path
 from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, ValidationError
@@ -16,6 +16,7 @@ SandboxName = Literal["docker", "bubblewrap", "none"]
 MIB = 1024**2
 GIB = 1024**3
 
+_REGISTRY = r"^[\w.-]+(:\d+)?(/[a-z0-9._-]+)*$"
 _GPU = r"([0-9]+(:[0-9]+)?|(GPU|MIG)-[0-9A-Za-z/-]+)"
 
 
@@ -72,6 +73,7 @@ class Settings(BaseSettings):
     sandbox: SandboxName | None = None
     platforms: list[Platform] = list(Platform)
     cuda_images: dict[str, str] = {}
+    cuda_registries: list[Annotated[str, Field(pattern=_REGISTRY)]] = ["docker.io", "nvcr.io"]
     gpus: str | None = Field(default=None, pattern=f"^(all|{_GPU}(,{_GPU})*)$")
     concurrency: PositiveInt = 2
     source_concurrency: NonNegativeInt = 1

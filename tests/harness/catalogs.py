@@ -16,6 +16,7 @@ from tffarm.model.request import parse_request
 from tffarm.results import Artifact, Build, Provenance, Target
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_inline
+from tffarm.targets.cuda_packages import solve_toolkit
 from tffarm.targets.environments import Environment
 from tffarm.targets.origins import Origin, Release, ReleaseCuda
 from tffarm.targets.packages import PackageSet
@@ -107,6 +108,8 @@ class MemoryCatalog:
     releases: MemoryIndex = field(default_factory=MemoryIndex)
     images: dict = field(default_factory=dict)
     images_with_gpu: tuple = ()
+    has_docker: bool = True
+    toolkits_on_channel: tuple = ()
     builds: list = field(default_factory=list)
     uploads: list = field(default_factory=list)
     packed: list = field(default_factory=list)
@@ -125,6 +128,12 @@ class MemoryCatalog:
 
     def cuda_images(self):
         return self.images
+
+    def can_pull(self):
+        return self.has_docker
+
+    def cuda_packages(self, version):
+        return solve_toolkit(version, lambda specs, _: tuple(specs)) if version in self.toolkits_on_channel else {}
 
     def has_gpu(self, image):
         return image in self.images_with_gpu

@@ -9,7 +9,7 @@ from packaging.version import Version
 from pydantic import BaseModel
 
 from tffarm.disk.tools import Tools
-from tffarm.errors import NotFoundError, UnavailableError
+from tffarm.errors import InvalidInputError, NotFoundError, UnavailableError
 from tffarm.farm.db import records, uploads, wheel_index, workers
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.metadata_cache import DatabaseMetadataCache
@@ -20,6 +20,7 @@ from tffarm.results import Build
 from tffarm.settings import Settings
 from tffarm.targets.conda_releases import CondaReleases
 from tffarm.targets.cuda import CudaImage
+from tffarm.targets.cuda_packages import solve_toolkit
 from tffarm.targets.downloads import DownloadError, read_location
 from tffarm.targets.environments import Environment, EnvironmentSpec
 from tffarm.targets.index import Index
@@ -35,6 +36,10 @@ from tffarm.targets.wheel import Wheel
 
 class _SourceArchive(BaseModel):
     sha256: str
+
+
+class _Toolkit(BaseModel):
+    sets: dict[str, PackageSet]
 
 
 class FarmCatalog:
@@ -95,6 +100,30 @@ class FarmCatalog:
 
     def cuda_images(self) -> Mapping[str, CudaImage]:
         return workers.cuda_images(self._database)
+
+    def can_pull(self) -> bool:
+        return workers.has_docker(self._database)
+
+    def cuda_packages(self, version: str) -> dict[str, PackageSet]:
+        """A solution is kept for ever, as a lock file would be. A channel that lacks the toolkit is asked again."""
+        channel = self._settings.conda_channel
+        key = f"cuda {version} {channel}"
+
+        def solve(specs: Sequence[str], glibc: str | None) -> tuple[str, ...]:
+            from tffarm.targets.conda import solve_packages
+
+            return solve_packages(specs, Platform.LINUX_X86_64.traits.conda_subdir, channel, glibc=glibc)
+
+        def fetch_solution() -> _Toolkit:
+            return _Toolkit(sets=solve_toolkit(version, solve))
+
+        def fetch() -> _Toolkit:
+            try:
+                return get_or_fetch(self._cache, f"{key} solution", _Toolkit, fetch_solution, max_age=None)
+            except InvalidInputError:
+                return _Toolkit(sets={})
+
+        return get_or_fetch(self._cache, key, _Toolkit, fetch, max_age=self._refresh).sets
 
     def has_gpu(self, image: str | None) -> bool:
         return workers.has_gpu(self._database, image)

@@ -22,6 +22,9 @@ from tffarm.targets.packages import PackageSet, macos_sdk_wheel, pinned_sets
 
 CompilerName = Literal["clang", "gcc"]
 
+DOCKER_QUEUE = f"tffarm.{Platform.LINUX_X86_64}.docker"
+"""The queue of the builds that run in one of NVIDIA's images, which any worker with Docker can pull."""
+
 
 class Unit(BaseModel, frozen=True):
     """One file to compile, with the user's own flags for it."""
@@ -57,7 +60,20 @@ class CudaPlan(BaseModel, frozen=True):
     version: str
     compiler: Literal["nvcc", "clang"]
     image: str | None
-    """The id of the operator's image that holds the toolkit, or None for pinned packages."""
+    """The id of the operator's image that holds the toolkit, if there is one."""
+    nvidia_image: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    """The name of NVIDIA's image of the toolkit. The first worker to pull it pins its content for the whole farm."""
+    solved: dict[str, PackageSet] = Field(default={}, exclude_if=lambda sets: not sets)
+    """The packages of a toolkit that is not pinned."""
+
+    @property
+    def is_in_image(self) -> bool:
+        return bool(self.image or self.nvidia_image)
+
+    @property
+    def package_sets(self) -> dict[str, PackageSet]:
+        """The toolkit and each of its libraries, by name. An image has them all, so it needs none."""
+        return {} if self.is_in_image else self.solved or pinned_sets(f"cuda-{self.version}")
 
 
 class StoredFile(BaseModel, frozen=True):
@@ -161,8 +177,11 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
         # A re-check only reads files, so it needs no operator's image and never waits behind a source build.
         if self.recheck:
             return queue_name(self.target.platform)
-        image = self.cuda.image if self.cuda else None
-        return self.kind.queue or queue_name(self.target.platform, image, gpu=bool(self.test and self.test.gpu))
+        image, gpu = self.cuda.image if self.cuda else None, bool(self.test and self.test.gpu)
+        # Every worker that has a GPU has Docker.
+        if self.cuda and self.cuda.nvidia_image and not gpu:
+            return DOCKER_QUEUE
+        return self.kind.queue or queue_name(self.target.platform, image, gpu=gpu)
 
     @property
     def inputs(self) -> list[str]:
@@ -189,8 +208,6 @@ def toolchain_digests(platform: Platform, cuda: CudaPlan | None) -> dict[str, st
     if platform.traits.emulator:
         sets.append(cpu["qemu"])
     if cuda:
-        sets += pinned_sets("cuda-host").values()
-    if cuda and not cuda.image:
-        sets += pinned_sets(f"cuda-{cuda.version}").values()
+        sets += [*pinned_sets("cuda-host").values(), *cuda.package_sets.values()]
     sdk = {"macos": macos_sdk_wheel().sha256} if platform.system is MACOS else {}
     return {packages.name: packages.digest for packages in sets} | sdk

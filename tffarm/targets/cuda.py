@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,14 +10,16 @@ from pathlib import Path
 from packaging.version import Version
 from pydantic import BaseModel
 
-from tffarm.errors import InvalidInputError
+from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.linkcheck.report import GpuCode
 from tffarm.linkcheck.tables.cuda import architectures_of, parse_gpu, runs_on
 from tffarm.targets.origins import Release
+from tffarm.targets.packages import PackageSet
 
 # Wheels before 1.13 do not say which CUDA they were built with.
 _UNSTATED_CUDA = ((Version("1.5"), "8.0"), (Version("1.13"), "9.0"))
 _UNSTATED_ARCHITECTURES = ("sm_35", "sm_52", "sm_60", "sm_70")
+_FIRST_PACKAGED = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +28,16 @@ class Toolkit:
 
     version: str
     architectures: tuple[str, ...]
-    packaged: bool = False
+    pinned: bool = False
+    image: str | None = None
     host: str = "clang"
     newest_gcc: int | None = None
     newest_cxx: int = 20
+
+    @property
+    def is_packaged(self) -> bool:
+        """Whether conda-forge has its nvcc, which not every mirror of that channel does."""
+        return Version(self.version).major >= _FIRST_PACKAGED
 
 
 class CudaImage(BaseModel, frozen=True):
@@ -48,9 +56,18 @@ def toolkits() -> dict[str, Toolkit]:
     }
 
 
-def usable_toolkits(images: Mapping[str, CudaImage]) -> list[Toolkit]:
-    """Return the toolkits that conda-forge packages, or that the operator has an image for."""
-    return [toolkit for toolkit in toolkits().values() if toolkit.packaged or toolkit.version in images]
+def toolkit_of(version: str) -> Toolkit | None:
+    """Return a row of the table, or one for a minor version that came out after its last, or else None."""
+    newest = max(map(Version, toolkits()))
+    if re.fullmatch(rf"{newest.major}\.[1-9]\d*", version) and Version(version) > newest:
+        return Toolkit(version=version, architectures=architectures_of(version))
+    return toolkits().get(version)
+
+
+def usable_toolkits(images: Mapping[str, CudaImage], *, can_pull: bool) -> list[Toolkit]:
+    """Return the toolkits that conda-forge packages, or that come in an image which a worker has or can pull."""
+    known = filter(None, map(toolkit_of, sorted({*toolkits(), *images}, key=Version)))
+    return [one for one in known if one.is_packaged or one.version in images or (one.image and can_pull)]
 
 
 def release_cuda(release: Release) -> str:
@@ -73,34 +90,76 @@ def parse_cuda(wanted: str, release: Release) -> tuple[int, int | None]:
     return int(parts[1]), int(parts[2]) if parts[2] else None
 
 
-def choose_toolkit(wanted: str, release: Release, images: Mapping[str, CudaImage]) -> Toolkit:
-    """Return the toolkit that `wanted` names.
+def choose_toolkit(
+    wanted: str,
+    release: Release,
+    images: Mapping[str, CudaImage],
+    *,
+    can_pull: bool,
+    packages_of: Callable[[str], Mapping[str, PackageSet]],
+) -> Toolkit:
+    """Return the toolkit that `wanted` names. `packages_of` solves a version that is not pinned.
 
     For `auto` or a bare major version, this is the toolkit of that major version nearest to the release's CUDA. A tie
-    goes to the newer one.
+    goes to the newer one. An operator's image gives way only to a nearer toolkit that is pinned.
     """
     major, minor = parse_cuda(wanted, release)
     own = Version(release_cuda(release))
-    usable = usable_toolkits(images)
-    by_version = {Version(toolkit.version): toolkit for toolkit in usable}
-    candidates = [version for version in by_version if version.major == major and minor in (None, version.minor)]
-    if not candidates:
-        raise InvalidInputError(
-            f"CUDA {f'{major}.x' if minor is None else wanted} is not available here; TensorFlow "
-            f"{release.origin.version} was built with {own}. Possible: {', '.join(t.version for t in usable)}. "
-            "An operator can add others by naming an nvidia/cuda devel image in TFFARM_CUDA_IMAGES."
-        )
+    usable = usable_toolkits(images, can_pull=can_pull)
+    later = toolkit_of(f"{own.major}.{own.minor}" if minor is None else f"{major}.{minor}")
+    if later and later.is_packaged and later not in usable:
+        usable.append(later)
 
-    def distance(version: Version) -> tuple[int, int]:
+    def distance(toolkit: Toolkit) -> tuple[int, int]:
+        version = Version(toolkit.version)
         return abs((version.major - own.major) * 100 + version.minor - own.minor), -version.minor
 
-    toolkit = by_version[min(candidates, key=distance)]
-    if toolkit.newest_gcc and (images[toolkit.version].gcc or 1000) > toolkit.newest_gcc:
+    prefix = f"{major}." if minor is None else f"{major}.{minor}."
+    candidates = sorted((one for one in usable if f"{one.version}.".startswith(prefix)), key=distance)
+    at_hand = [one for one in candidates if one.pinned or one.version in images]
+    if at_hand and at_hand[0].version in images:
+        _require_host_compiler(at_hand[0], images[at_hand[0].version])
+        return at_hand[0]
+    for toolkit in candidates:
+        try:
+            if toolkit.pinned or toolkit.image or packages_of(toolkit.version):
+                return toolkit
+        except UnavailableError as error:
+            other = f" Or name CUDA {at_hand[0].version}, whose packages are pinned." if at_hand else ""
+            raise UnavailableError(
+                f"The packages of CUDA {toolkit.version} are not known yet. {error}{other}"
+            ) from error
+    name = f"{major}.x" if minor is None else f"{major}.{minor}"
+    raise InvalidInputError(
+        f"CUDA {name} is not available here; TensorFlow {release.origin.version} was built with {own}. "
+        f"{_cause(major, prefix, is_missing_from_channel=bool(candidates))} "
+        f"Possible: {', '.join(one.version for one in usable if one not in candidates)}."
+    )
+
+
+def _cause(major: int, prefix: str, *, is_missing_from_channel: bool) -> str:
+    """Say why there is no toolkit whose version starts with `prefix`, and what to do."""
+    rows = [toolkit for toolkit in toolkits().values() if f"{toolkit.version}.".startswith(prefix)]
+    if is_missing_from_channel:
+        return "The farm's conda channel lacks it. An operator can name a devel image of it in TFFARM_CUDA_IMAGES."
+    if major > max(map(Version, toolkits())).major:
+        return "It is newer than this version of tffarm knows. Upgrade tffarm, or name an older CUDA."
+    if any(toolkit.image for toolkit in rows):
+        return (
+            "It comes in NVIDIA's container image, and no worker has the Docker sandbox. Install Docker and start a "
+            "worker with TFFARM_SANDBOX=docker, or name a newer CUDA."
+        )
+    if rows:
+        return "An operator can name a devel image of it in TFFARM_CUDA_IMAGES."
+    return "The farm knows of no such release."
+
+
+def _require_host_compiler(toolkit: Toolkit, image: CudaImage) -> None:
+    if toolkit.newest_gcc and (image.gcc or 1000) > toolkit.newest_gcc:
         raise InvalidInputError(
             f"CUDA {toolkit.version} needs gcc {toolkit.newest_gcc} or older as its host compiler, but the operator's "
-            f"image has {images[toolkit.version].gcc or 'none'}."
+            f"image has {image.gcc or 'none'}."
         )
-    return toolkit
 
 
 def choose_architectures(wanted: Sequence[str] | None, release: Release, toolkit: Toolkit) -> list[str]:

@@ -17,7 +17,7 @@ router = APIRouter(prefix="/v1", tags=["targets"])
 def list_targets(farm: FarmDep, catalog: CatalogDep, caller: Reader) -> Targets:
     """List the releases and CUDA toolkits of each platform, and how many live workers serve it."""
     images = cuda_images(farm.database)
-    toolkits = usable_toolkits(images)
+    toolkits = usable_toolkits(images, can_pull=catalog.can_pull())
     queues = [queue for worker_queues in served_queues(farm.database) for queue in worker_queues]
     return Targets(
         platforms=[
@@ -32,7 +32,7 @@ def list_targets(farm: FarmDep, catalog: CatalogDep, caller: Reader) -> Targets:
         cuda=[
             CudaTarget(
                 version=toolkit.version,
-                source="image" if toolkit.version in images else "packages",
+                source="image" if toolkit.version in images or toolkit.image else "packages",
                 gpu_architectures=list(toolkit.architectures),
             )
             for toolkit in toolkits

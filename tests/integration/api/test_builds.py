@@ -142,4 +142,4 @@ def test_targets_list_releases_and_toolkits(farm):
     linux = targets.platforms[0]
     assert {"1.4.1", "2.19.1", "2.22.0"} <= set(linux.tensorflow)
     assert {"12.4", "13.0"} <= set(linux.cuda)
-    assert "11.8" not in linux.cuda
+    assert "9.2" not in linux.cuda

@@ -39,7 +39,7 @@ def library(**fields):
         ({"cuda": "12.4", "gpu_architectures": ["H9000"]}, "Unknown GPU"),
         ({"libraries": {"name": "op"}}, "[[libraries]]"),
         ({"cuda": "12.7"}, "Possible: 12.0"),
-        ({"cuda": "auto", "tensorflow": "2.10.1"}, "TFFARM_CUDA_IMAGES"),
+        ({"cuda": "9.2"}, "TFFARM_CUDA_IMAGES"),
         ({"cuda": "auto", "platform": "macos-arm64"}, "no CUDA build"),
         ({"cuda": "12.4", "distribution": "tensorflow-cpu"}, "no CUDA build"),
         ({"cuda": "12.4", "gpu_architectures": ["sm_37"]}, "cannot compile for sm_37"),

@@ -45,26 +45,39 @@ def test_the_smallest_real_distribution_is_chosen_past_any_stub(find, version, p
     assert (found.distribution, found.version) == wheel
 
 
+def auto(release, images=None, *, can_pull=False, on_channel=None):
+    def packages_of(version):
+        return {"toolkit": pinned("cuda-12.4/toolkit")} if version == on_channel else {}
+
+    return choose_toolkit("auto", release, images or {}, can_pull=can_pull, packages_of=packages_of).version
+
+
 @pytest.mark.parametrize(
     ("version", "own", "nearest"), [("2.15.1", "12.2", "12.2"), ("2.16.2", "12.3", "12.4"), ("2.22.0", "12.5", "12.6")]
 )
-def test_auto_is_the_nearest_toolkit_and_of_two_the_newer(find, version, own, nearest):
+def test_auto_is_the_releases_toolkit_or_else_the_nearest_and_of_two_the_newer(find, version, own, nearest):
     release = find(version, cuda=True)
 
-    assert (release_cuda(release), choose_toolkit("auto", release, {}).version) == (own, nearest)
+    assert (release_cuda(release), auto(release)) == (own, nearest)
+    assert auto(release, on_channel=own) == own
 
 
 def test_auto_never_crosses_a_major_version(find):
     release = find("2.10.1", cuda=True)
 
     with pytest.raises(InvalidInputError, match=r"CUDA 11\.x is not available"):
-        choose_toolkit("auto", release, {})
-    assert choose_toolkit("auto", release, {"11.8": CudaImage(id="sha256:0", gcc=11)}).version == "11.8"
+        auto(release)
+    assert auto(release, {"11.8": CudaImage(id="sha256:0", gcc=11)}) == "11.8"
+
+
+@pytest.mark.parametrize(("version", "own"), [("1.14.0", "10.0"), ("2.10.1", "11.2")])
+def test_with_docker_an_old_release_gets_its_own_toolkit(find, version, own):
+    assert auto(find(version, cuda=True), can_pull=True) == own
 
 
 def test_an_images_host_compiler_must_suit_its_toolkit(find):
     with pytest.raises(InvalidInputError, match="needs gcc 6 or older"):
-        choose_toolkit("auto", find("1.12", cuda=True), {"9.0": CudaImage(id="sha256:0", gcc=7)})
+        auto(find("1.12", cuda=True), {"9.0": CudaImage(id="sha256:0", gcc=7)})
 
 
 def test_the_default_architectures_are_the_releases_own_or_the_toolkits_nearest(find):
@@ -92,6 +105,6 @@ def test_the_ptx_is_for_an_architecture_that_later_gpus_can_use(architectures, p
     assert runs_on(GpuCode(ptx=[ptx.replace("sm", "compute")]), 120)
 
 
-@pytest.mark.parametrize("version", [toolkit.version for toolkit in toolkits().values() if toolkit.packaged])
+@pytest.mark.parametrize("version", [toolkit.version for toolkit in toolkits().values() if toolkit.pinned])
 def test_every_packaged_toolkit_is_pinned_to_its_own_nvcc(version):
     assert any(f"/cuda-nvcc-tools-{version}." in pin for pin in pinned(f"cuda-{version}/toolkit").packages)

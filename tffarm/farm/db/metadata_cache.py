@@ -27,6 +27,14 @@ class DatabaseMetadataCache:
         with suppress(IntegrityError), unless_out_of_room(), self._database.begin() as session:
             session.merge(MetadataRow(question_sha256=_digest(key), json=json, stored_at=now()))
 
+    def put_first(self, key: str, json: str) -> str:
+        """Store a value unless the key has one, and return the value that it then has."""
+        with suppress(IntegrityError), self._database.begin() as session:
+            session.add(MetadataRow(question_sha256=_digest(key), json=json, stored_at=now()))
+        stored = self.get(key)
+        assert stored
+        return stored.json
+
 
 def _digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()

@@ -75,6 +75,13 @@ def cuda_images(database: Database) -> dict[str, CudaImage]:
         return {version: image for worker in _planned_for(session) for version, image in _images(worker).items()}
 
 
+def has_docker(database: Database) -> bool:
+    """Return whether a worker has the Docker sandbox. Before the first has started, any may."""
+    with database() as session:
+        sandboxes = {worker.sandbox.removesuffix(_WITH_GPU) for worker in _planned_for(session)}
+        return "docker" in sandboxes or not sandboxes
+
+
 def has_gpu(database: Database, image: str | None) -> bool:
     """Return whether a live worker has a GPU, and with it the operator's image of this id, if one is named."""
     with database() as session:

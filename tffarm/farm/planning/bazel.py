@@ -13,8 +13,7 @@ from tffarm.model.plan import CudaPlan, Job, Plan
 from tffarm.sources.project_tests import TEST_FILE_STUB
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.bazel import DEFAULT, choose_bazel
-from tffarm.targets.cuda import toolkits
-from tffarm.targets.packages import OPENMP, pinned_sets
+from tffarm.targets.packages import OPENMP
 
 _BUILD_FILE = re.compile(r"(.*/)?BUILD(\.bazel)?")
 _STARLARK = re.compile(rf"{_BUILD_FILE.pattern}|.*\.(bzl|BUILD|bazelrc)")
@@ -78,8 +77,6 @@ def may_test_with_python(tree: SourceTree) -> bool:
 def _refuse_unsupported(cuda: CudaPlan) -> None:
     if cuda.compiler != "nvcc":
         raise InvalidInputError("A Bazel workspace's CUDA sources are compiled by nvcc. Leave out `cuda_compiler`.")
-    if toolkits()[cuda.version].host != "clang":
-        raise InvalidInputError(f"A Bazel workspace needs CUDA 12.0 or newer, not {cuda.version}.")
 
 
 def _wanted_bazel(tree: SourceTree) -> str:
@@ -89,8 +86,8 @@ def _wanted_bazel(tree: SourceTree) -> str:
 
 def _cuda_libraries(tree: SourceTree, cuda: CudaPlan | None, cudnn: str) -> list[str]:
     """Name the CUDA libraries that the workspace mentions. Each is a large download, so no other is installed."""
-    if not cuda or cuda.image:
+    if not cuda:
         return []
     texts = (tree.read(path) for path in filter(_STARLARK.fullmatch, tree.files()))
     names = {name.decode() or "cuda" for text in texts for name in _CUDA_LIBRARY.findall(text)}
-    return sorted({cudnn if name == "cudnn" else name for name in names} & pinned_sets(f"cuda-{cuda.version}").keys())
+    return sorted({cudnn if name == "cudnn" else name for name in names} & cuda.package_sets.keys())

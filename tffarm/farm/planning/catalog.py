@@ -71,6 +71,12 @@ class Catalog(Protocol):
     def cuda_images(self) -> Mapping[str, CudaImage]:
         """Return the operator's images that the workers have, by CUDA version."""
 
+    def can_pull(self) -> bool:
+        """Return whether a worker can pull NVIDIA's images and build in them."""
+
+    def cuda_packages(self, version: str) -> dict[str, PackageSet]:
+        """Return the package sets of a toolkit that is not pinned, by name, or none if the channel lacks it."""
+
     def has_gpu(self, image: str | None) -> bool:
         """Return whether a worker has a GPU, and with it the operator's image of this id, if one is named."""
 

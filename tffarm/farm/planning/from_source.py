@@ -122,7 +122,12 @@ def _choose_cuda(
     catalog: Catalog, wanted: str, cudnn: str, row: SourceRelease, release: Release
 ) -> tuple[Toolkit, SourceCuda]:
     if not row.hermetic:
-        toolkit = choose_toolkit(wanted, release, {})
+        toolkit = choose_toolkit(wanted, release, {}, can_pull=True, packages_of=catalog.cuda_packages)
+        if not toolkit.is_packaged:
+            raise InvalidInputError(
+                f"CUDA {toolkit.version} is not available to a build from source, which takes its toolkit from "
+                "conda-forge. Name CUDA 12.0 or newer."
+            )
         specs = [*_INSTALLED_CUDA, f"cuda-version {toolkit.version}.*", f"cudnn {cudnn}.*"]
         packages = catalog.solve(specs, Platform.LINUX_X86_64, glibc="2.28")
         return toolkit, SourceCuda(version=toolkit.version, cudnn=cudnn, packages=packages)

@@ -169,11 +169,11 @@ class LibraryPlanner:
         return bool(self.cuda) or not _CUDA_LIBRARY.fullmatch(name)
 
     def _cuda_libraries(self, names: list[str]) -> list[str]:
-        if not self.cuda or self.cuda.image:
+        if not self.cuda or self.cuda.is_in_image:
             return []
         wanted = {match[1] or match[2] for name in names if (match := _CUDA_LIBRARY.fullmatch(name))}
         sets = sorted(self.cudnn if name == "cudnn" else name for name in wanted)
-        if missing := [name for name in sets if name not in pinned_sets(f"cuda-{self.cuda.version}")]:
+        if missing := [name for name in sets if name not in self.cuda.package_sets]:
             raise InvalidInputError(
                 f"There is no package of lib{missing[0]} for CUDA {self.cuda.version}. Ask for another CUDA version."
             )

@@ -12,7 +12,7 @@ from tffarm.sources.file_names import is_code
 from tffarm.sources.project_tests import TEST_FILE_STUB
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.environments import Environment, EnvironmentSpec
-from tffarm.targets.packages import OPENMP, PackageSet, pinned_sets
+from tffarm.targets.packages import OPENMP, PackageSet
 
 PROGRAMS = "command/programs"
 PINS = (PROGRAMS, OPENMP)
@@ -77,13 +77,13 @@ def _build_files(tree: SourceTree) -> Iterator[bytes]:
 
 def _cuda_libraries(tree: SourceTree, build_files: bytes, toolchain: ToolchainChoice) -> list[str]:
     """Name the CUDA libraries that the project mentions, and the driver's stub. Each library is a large download."""
-    if not toolchain.cuda or toolchain.cuda.image:
+    if not toolchain.cuda or toolchain.cuda.is_in_image:
         return []
     names = {"cuda", *(name.lower() for name in _found(_NAMED_LIBRARY, build_files))}
     for path in filter(is_code, tree.files()):
         names.update(_found(_INCLUDED_LIBRARY, tree.read(path)))
     wanted = {toolchain.cudnn if name == "cudnn" else name for name in names}
-    return sorted(wanted & pinned_sets(f"cuda-{toolchain.cuda.version}").keys())
+    return sorted(wanted & toolchain.cuda.package_sets.keys())
 
 
 def _found(pattern: re.Pattern[bytes], text: bytes) -> list[str]:

@@ -12,7 +12,14 @@ from tffarm.linkcheck.tables.tensorflow import cxx_standard
 from tffarm.model.plan import CompilerName, CudaPlan, Job, Plan, toolchain_digests
 from tffarm.platforms import MACOS, Platform
 from tffarm.results import Target
-from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, release_cuda, require_clang_support
+from tffarm.targets.cuda import (
+    Toolkit,
+    choose_architectures,
+    choose_toolkit,
+    parse_cuda,
+    release_cuda,
+    require_clang_support,
+)
 from tffarm.targets.origins import Origin, Release
 from tffarm.targets.packages import pinned, pinned_sets
 from tffarm.targets.wheel import Wheel
@@ -108,8 +115,9 @@ def _require_gcc_support(context: PlanningContext) -> None:
 
 def _choose_cuda(context: PlanningContext, wanted: str, release: Release) -> tuple[CudaPlan, list[str]]:
     """Return the toolkit, and the GPU architectures to compile for."""
-    request, images = context.request, context.catalog.cuda_images()
-    toolkit = choose_toolkit(wanted, release, images)
+    request, catalog = context.request, context.catalog
+    images = catalog.cuda_images()
+    toolkit = choose_toolkit(wanted, release, images, can_pull=catalog.can_pull(), packages_of=catalog.cuda_packages)
     _refuse_old_toolkit(toolkit, release)
     architectures = choose_architectures(request.gpu_architectures, release, toolkit)
     if request.cuda_compiler == "clang":
@@ -117,7 +125,15 @@ def _choose_cuda(context: PlanningContext, wanted: str, release: Release) -> tup
     if Version(release_cuda(release)).major != Version(toolkit.version).major:
         context.warnings.append(_other_major(toolkit, release))
     image = images.get(toolkit.version)
-    cuda = CudaPlan(version=toolkit.version, compiler=request.cuda_compiler, image=image.id if image else None)
+    if not image and parse_cuda(wanted, release)[1] is None and _is_other_minor(toolkit, release):
+        context.warnings.append(_nearest(toolkit, release))
+    cuda = CudaPlan(
+        version=toolkit.version,
+        compiler=request.cuda_compiler,
+        image=image.id if image else None,
+        nvidia_image=None if image else toolkit.image,
+        solved={} if image or toolkit.image or toolkit.pinned else catalog.cuda_packages(toolkit.version),
+    )
     return cuda, architectures
 
 
@@ -129,6 +145,22 @@ def _refuse_old_toolkit(toolkit: Toolkit, release: Release) -> None:
             f"TensorFlow {version} needs C++{needed}, which the nvcc of CUDA {toolkit.version} lacks. "
             f"It was built with CUDA {release_cuda(release)}."
         )
+
+
+def _is_other_minor(toolkit: Toolkit, release: Release) -> bool:
+    ours, own = Version(toolkit.version), Version(release_cuda(release))
+    return ours.major == own.major and ours.minor != own.minor
+
+
+def _nearest(toolkit: Toolkit, release: Release) -> Finding:
+    own = release_cuda(release)
+    return Finding(
+        code="cuda-nearest-toolkit",
+        severity="note",
+        message=f"TensorFlow {release.origin.version} was built with CUDA {own}, which the farm's conda channel lacks. "
+        f"This op is built with the nearest, {toolkit.version}.",
+        fix=f"Nothing, as a rule. For {own} itself, the farm needs a channel or an image that has it.",
+    )
 
 
 def _other_major(toolkit: Toolkit, release: Release) -> Finding:

@@ -28,7 +28,7 @@ def supply_repositories(
     programs |= dict.fromkeys(("c++filt", "dwp", "gcov", "llvm-cov", "llvm-profdata"), "/bin/false")
     includes = [str(tools.path(tools.folder.root))]
     if config.cuda and config.cuda.is_in_image:
-        includes.append("/usr/local")
+        includes.append("/usr")
     files |= {
         "tffarm/farm.bzl": _constants(HAS_CUDA=bool(config.cuda), SYSTEM_INCLUDES=includes, TOOL_PATHS=programs),
         "tffarm/driver": install_driver(shell, driver_files(config, Path(compiler_wrapper.__file__)), bazel.python),

@@ -13,6 +13,7 @@ from tffarm_worker.command.wrapper.layout import LAYOUT_FILE, Layout
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.sandboxes.sandbox import IMAGE_TOOLKIT
 from tffarm_worker.toolchain.cuda import CudaLibraries, prepare_cuda_libraries
 from tffarm_worker.toolchain.driver.config import Cuda
 from tffarm_worker.toolchain.installation import configure_driver, driver_files, install_driver
@@ -55,6 +56,9 @@ def add_compilers(context: BuildContext, machine: Machine, job: MachineJob, tree
     cuda = prepare_cuda_libraries(tools, toolchain.cuda, job.cuda_libraries)
     shims = Shims(tools, toolchain, release, tree)
     config = configure_driver(tools, shell, release, shims.toolchain, cuda)
+    if config.cuda and config.cuda.is_in_image:
+        # The machine hides the image's own programs.
+        config = replace(config, cuda=replace(config.cuda, programs=f"{config.cuda.home}/bin"))
     prefixes = [*map(tools.path, machine.packages), shell.usr / "local"]
     config = replace(
         config,
@@ -114,14 +118,17 @@ def _cuda_home(cuda: Cuda, job: MachineJob, wrapper: str) -> dict[str, str | Lin
 
 def _link_toolkit(machine: Machine, layout: Layout, cuda: Cuda, libraries: CudaLibraries) -> None:
     """Join the toolkit and its libraries, which each have a prefix of their own, as NVIDIA's installer would."""
+    home = layout.cuda_home
     contents = {
-        "bin": [cuda.programs],
-        "include": [f"{cuda.home}/include", *libraries.include_dirs],
-        "lib64/stubs": [libraries.stubs_dir] if libraries.stubs_dir else [],
-        "lib64": libraries.library_dirs,
+        f"{home}/bin": [cuda.programs],
+        f"{home}/include": [f"{cuda.home}/include", *libraries.include_dirs],
+        f"{home}/lib64/stubs": [libraries.stubs_dir] if libraries.stubs_dir else [],
+        f"{home}/lib64": libraries.library_dirs,
     }
-    for name, folders in contents.items():
-        script = ["bash", "-c", _LINK_CONTENTS, f"{layout.cuda_home}/{name}", *folders]
+    if cuda.is_in_image:
+        contents[f"{IMAGE_TOOLKIT}/bin"] = [f"{home}/bin"]
+    for destination, folders in contents.items():
+        script = ["bash", "-c", _LINK_CONTENTS, destination, *folders]
         machine.shell.run_checked(["env", f"PATH={machine.own_search_path}", *script])
 
 

@@ -167,7 +167,7 @@ def _prepare_nasm(tools: BuildTools, platform: Platform, library: LibraryPlan) -
 def _without_missing_folders(
     flags: Sequence[Flag], tree: SourceTree, config: DriverConfig, journal: Journal
 ) -> list[Flag]:
-    """Drop the include folders of another machine. Only an operator's image can have folders besides the sources."""
+    """Drop the include folders of another machine. Only an image can have folders besides the sources."""
     kept = []
     for flag in flags:
         folder = flag.value or ""

@@ -120,10 +120,12 @@ class ObjectCache:
         """Return the files of the tree that were read, or None if the list cannot be trusted to be whole."""
         tools = f"{self._context.tools.path(self._context.tools.folder.root)}/"
         sources = f"{self._shell.work / SOURCES}/"
+        # gcc may name a header of an image's toolkit by the end of its links.
+        fixed = (tools, "/usr/") if self._context.sandboxes.default_spec.image else tools
         headers = set()
         for word in re.findall(r"(?:\\[ #]|\S)+", re.sub(r"(?m)^\S+ ?:|\\\n", " ", depfile)):
             path = re.sub(r"\\([ #])|\$(\$)", r"\1\2", word)
-            is_fixed = posixpath.normpath(path).startswith((tools, "/usr/local/cuda"))
+            is_fixed = posixpath.normpath(path).startswith(fixed)
             if is_fixed or re.fullmatch(r"\.\./[\d-]+\.cu", path):
                 continue
             path = path.removeprefix(sources)

@@ -122,7 +122,7 @@ class _Batch:
     def _nvcc_stages(self, compilation: Compilation) -> list[list[list[str]]]:
         threads = math.ceil(self._jobs / len([other for other in self._compilations if other.compiler.uses_nvcc]))
         plain = [[compilation.nvcc_command(threads)]]
-        # An operator's nvcc, or an unknown flag, may do more than a dry run tells.
+        # An image's nvcc, or an unknown flag, may do more than a dry run tells.
         is_known = not compilation.compiler.cuda.is_in_image and are_safe_for_nvcc(compilation.compiler.flags)
         if threads == 1 or not is_known:
             return plain

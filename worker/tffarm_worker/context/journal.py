@@ -32,6 +32,8 @@ class Journal:
         self.failure_kind = FailureKind.DEPENDENCY
         """The failure kind to report if the current step exceeds a limit."""
         self.started = self.last_written = time.monotonic()
+        self._untimed_seconds = 0.0
+        self._untimed_since: float | None = None
 
     @contextmanager
     def step(self, name: str, failure_kind: FailureKind) -> Iterator[None]:
@@ -59,6 +61,21 @@ class Journal:
             with self._lock:
                 self.warnings = [*warnings, *(warning for warning in self.warnings if warning not in warnings)]
                 self._inputs = inputs | self._inputs
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """Keep the block from counting towards the build's time limit. The limit on silence still holds."""
+        self._untimed_since = time.monotonic()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._untimed_seconds, self._untimed_since = self.untimed_seconds, None
+
+    @property
+    def untimed_seconds(self) -> float:
+        with self._lock:
+            return self._untimed_seconds + (time.monotonic() - self._untimed_since if self._untimed_since else 0)
 
     def progress(self, message: str) -> None:
         """Log a line, or raise if the attempt has been stopped."""

@@ -1,8 +1,8 @@
 """Opening sandboxes for one build."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tffarm_worker.context.journal import Journal
@@ -17,6 +17,8 @@ class Sandboxes:
     backend: Backend
     default_spec: SandboxSpec
     """The limits from the worker's settings, and the image that the plan names."""
+    image_digests: Mapping[str, str] = field(default_factory=dict)
+    """The digest in its registry of an image that the farm has pulled, by its name."""
     label: str
     journal: Journal
     scratch: Path

@@ -1,6 +1,6 @@
 """The tools folder as one build uses it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -27,12 +27,24 @@ class BuildTools:
     open_upload: Callable[[str], IO[bytes]]
     backend: Backend
     journal: Journal
+    solved: Sequence[PackageSet] = ()
+    """The sets that the plan has in place of pinned ones."""
 
     def packages(self, packages: PackageSet | str) -> Path:
-        """Install a set of conda packages, or the pinned set of that name, and return its prefix."""
-        chosen = pinned(packages) if isinstance(packages, str) else packages
+        """Install a set of conda packages, or the set of that name, and return its prefix."""
+        chosen = self._named(packages) if isinstance(packages, str) else packages
         self.journal.note_input(chosen.label, chosen.digest)
         return install_packages(chosen, self.conda_channel, self.folder, self.journal.progress)
+
+    def _named(self, name: str) -> PackageSet:
+        solved = next((one for one in self.solved if one.name == name), None)
+        if solved is None:
+            return pinned(name)
+        # No lock file says what this set's digest stands for.
+        for pin in solved.packages:
+            file, _, sha256 = pin.partition("#")
+            self.journal.note_input(file, sha256)
+        return solved
 
     def require_pins(self, planned_digests: Mapping[str, str], image: str) -> None:
         """Leave the build to another worker, unless this one pins the same sets of that image as the plan."""

@@ -34,15 +34,14 @@ def open_runtime(
     with open_machine(tools, context.sandboxes, environment, job.packages if job else None, gpus=gpus) as machine:
         variables = {"PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
         if plan.cuda:
-            toolkit = prepare_cuda(
-                tools, plan.cuda, plan.target.gpu_architectures, prepare_clang(tools, plan.target.platform)
-            )
+            clang = prepare_clang(tools, plan.target.platform)
+            toolkit = prepare_cuda(tools, context.sandboxes, plan.cuda, plan.target.gpu_architectures, clang)
             needed = (dependency.name for report in reports for dependency in report.dependencies)
             names = {*sets_providing(needed, plan.cuda), *(job.cuda_libraries if job else ())}
             libraries = prepare_cuda_libraries(tools, toolkit, sorted(names))
             if gpu:
                 # TensorFlow's own CUDA libraries go first, as for a user. The driver's stub must be nowhere.
-                driver = () if plan.cuda.image else DRIVER_FOLDERS
+                driver = () if plan.cuda.is_in_image else DRIVER_FOLDERS
                 folders = [*_nvidia_folders(tools, machine), *map(PurePosixPath, [*libraries.library_dirs, *driver])]
                 # By default the first process takes nearly all of the GPU's memory, which other builds share.
                 variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"

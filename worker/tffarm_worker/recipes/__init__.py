@@ -18,10 +18,9 @@ from tffarm.farm.planning.planner import read_plan
 from tffarm.farm.storage.blobs import LostBlobError
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.model.kinds import KINDS, Kind
-from tffarm.model.plan import Job, Plan, ProjectTestPlan, StoredResult
+from tffarm.model.plan import Job, ProjectTestPlan, StoredResult
 from tffarm.results import FailureKind
 from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
-from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.uploads import require_sandbox_if_needed
 from tffarm_worker.project.bazel_tests import run_bazel_tests
 from tffarm_worker.project.tests import run_tests, with_test
@@ -46,15 +45,15 @@ RECIPES = {name: _load(kind) for name, kind in KINDS.items()}
 
 def make_outputs(context: BuildContext) -> list[OutputFile]:
     """Build the context's plan by the recipe of its kind and test it, or check the result that the plan names again."""
-    plan, journal, recipe = context.plan, context.journal, RECIPES[context.plan.job.kind]
+    plan, recipe = context.plan, RECIPES[context.plan.job.kind]
     if plan.recheck:
         return _recheck(context, recipe, plan.recheck)
     require_sandbox_if_needed(plan, context.sandboxes)
     if plan.test:
         untested = context.stage(context, plan.model_copy(update={"test": None}))
-        _note_inputs(plan, journal)
+        _note_inputs(context)
         return _test(context, plan.test, untested)
-    _note_inputs(plan, journal)
+    _note_inputs(context)
     return recipe.build(context, plan.job)
 
 
@@ -72,13 +71,16 @@ def _test(context: BuildContext, test: ProjectTestPlan, outputs: list[OutputFile
     return with_test(outputs, passed)
 
 
-def _note_inputs(plan: Plan, journal: Journal) -> None:
+def _note_inputs(context: BuildContext) -> None:
+    plan, journal, image = context.plan, context.journal, context.sandboxes.default_spec.image
     if plan.tensorflow:
         journal.note_input(str(plan.tensorflow), plan.tensorflow.sha256)
     if plan.sources:
         journal.note_input("sources", plan.sources)
-    if plan.cuda and plan.cuda.image:
-        journal.note_input("image", plan.cuda.image.removeprefix("sha256:"))
+    if image:
+        journal.note_input("image", image.removeprefix("sha256:"))
+    for name, digest in context.sandboxes.image_digests.items():
+        journal.note_input(name, digest)
 
 
 def _recheck(context: BuildContext, recipe: Recipe, result: StoredResult) -> list[OutputFile]:

@@ -26,7 +26,7 @@ from docker.utils.socket import STDOUT, frames_iter
 from tffarm.disk.tar import Content, Folder, Link, Member, tar_chunks
 from tffarm.disk.tools import MOUNT_POINT, Tools
 from tffarm.errors import UnavailableError
-from tffarm_worker.sandboxes.sandbox import NOBODY, USR, WORK, Command, Resource, SandboxSpec
+from tffarm_worker.sandboxes.sandbox import IMAGE_TOOLKIT, NOBODY, USR, WORK, Command, Resource, SandboxSpec
 
 LABEL = "tffarm.worker"
 
@@ -72,7 +72,7 @@ class DockerSandbox:
     def execute(self, command: Command) -> int:
         words = ["env", *(f"{name}={value}" for name, value in command.env.items()), *command.argv]
         line = os.fsencode(f"cd {shlex.quote(str(command.cwd))} && exec {shlex.join(words)}\0")
-        with _engine("run a command"):
+        with engine_errors("run a command"):
             try:
                 execution, stream = self._waiting.popleft()
             except IndexError:
@@ -97,7 +97,7 @@ class DockerSandbox:
         # The engine takes fractions of a second, which the SDK's type hints do not allow.
         until: Any = time.time() + _SECONDS_FOR_LATE_EVENTS
         filters = {"container": self._container, "event": ["oom", "kill", "die"]}
-        with _engine("read its events"), closing(self._api.events(self._started, until, filters, True)) as events:
+        with engine_errors("read its events"), closing(self._api.events(self._started, until, filters, True)) as events:
             actions = {event["Action"] for event in events}
         if "oom" in actions:
             return "memory"
@@ -118,7 +118,7 @@ class DockerSandbox:
             pause = max(_POLL_SECONDS, (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_MEASURING)
 
     def _at_limit(self) -> Resource | None:
-        with _engine("read a container's figures"):
+        with engine_errors("read a container's figures"):
             figures: Any = self._api.stats(self._container, stream=False, one_shot=True)
         if figures.get("pids_stats", {}).get("current", 0) >= self._spec.processes:
             return "processes"
@@ -174,7 +174,7 @@ class DockerBackend:
     def open(self, spec: SandboxSpec, label: str) -> Iterator[DockerSandbox]:
         name = f"tffarm-{label}-{uuid4().hex[:6]}"
         self._specs_used.add(spec)
-        with _engine("start a container"):
+        with engine_errors("start a container"):
             sandbox = self._spares.pop(spec, None)
             if sandbox is None or not sandbox.adopt(name):
                 sandbox = self._start(spec, name)
@@ -192,12 +192,12 @@ class DockerBackend:
             self._background.submit(self._start_spare, with_empty_usr)
 
     def owners(self) -> set[str]:
-        with _engine("list containers"):
+        with engine_errors("list containers"):
             return {found["Labels"][LABEL] for found in self.client.api.containers(all=True, filters={"label": LABEL})}
 
     def remove_sandboxes(self, worker: str) -> None:
         """Remove a worker's containers. A frozen worker's, and any that never started, do not end by themselves."""
-        with _engine("list containers"):
+        with engine_errors("list containers"):
             for found in self.client.api.containers(all=True, filters={"label": f"{LABEL}={worker}"}):
                 # It may be ending by itself.
                 with suppress(APIError):
@@ -303,10 +303,12 @@ class _Stream:
 
 
 def _in_memory(spec: SandboxSpec) -> list[str]:
-    """Return the folders that are each a tmpfs. An operator's image keeps its /usr, which holds its toolkit."""
+    """Return the folders that are each a tmpfs. An image keeps its /usr, which holds its toolkit."""
     folders = ["/tmp"] if spec.on_disk else ["/tmp", str(WORK)]
-    if not spec.has_empty_usr or spec.image:
+    if not spec.has_empty_usr:
         return folders
+    if spec.image:
+        return [*folders, str(IMAGE_TOOLKIT / "bin")]
     # NVIDIA's toolkit puts the driver in these. If it had to make them, only root could add to them.
     shared_with_driver = [USR / name for name in ("bin", "lib", "lib64", "share")] if spec.gpus else []
     return [*folders, *map(str, [USR, *shared_with_driver])]
@@ -334,7 +336,7 @@ def _image_members(root: Path) -> Iterator[Member]:
 
 
 @contextmanager
-def _engine(action: str) -> Iterator[None]:
+def engine_errors(action: str) -> Iterator[None]:
     try:
         yield
     except (DockerException, OSError) as error:

@@ -1,4 +1,4 @@
-"""Pulling and checking the images that TFFARM_CUDA_IMAGES names."""
+"""Checking an image that holds a CUDA toolkit, and finding those that TFFARM_CUDA_IMAGES names."""
 
 import re
 
@@ -6,7 +6,7 @@ from docker.errors import DockerException, ImageNotFound
 
 from tffarm.errors import InvalidInputError, UnavailableError
 from tffarm.settings import Settings
-from tffarm.targets.cuda import CudaImage, toolkits
+from tffarm.targets.cuda import CudaImage, toolkit_of, toolkits
 from tffarm_worker.sandboxes.choice import sandbox_spec
 from tffarm_worker.sandboxes.docker import DockerBackend
 from tffarm_worker.sandboxes.sandbox import Backend, Command
@@ -17,7 +17,7 @@ def find_cuda_images(settings: Settings, backend: Backend) -> dict[str, CudaImag
 
 
 def _inspect_image(version: str, name: str, settings: Settings, backend: Backend) -> CudaImage:
-    if version not in toolkits():
+    if not toolkit_of(version):
         raise InvalidInputError(f"TFFARM_CUDA_IMAGES names CUDA {version}. The versions are {', '.join(toolkits())}.")
     if not isinstance(backend, DockerBackend):
         raise InvalidInputError(f"TFFARM_CUDA_IMAGES needs the Docker sandbox, and this worker has {backend.name}.")
@@ -29,13 +29,22 @@ def _inspect_image(version: str, name: str, settings: Settings, backend: Backend
     except DockerException as error:
         raise UnavailableError(f"Docker has no image {name}, and cannot pull it: {error}") from error
     assert image.id
+    try:
+        return check_cuda_image(image.id, version, settings, backend)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"TFFARM_CUDA_IMAGES names {name} for CUDA {version}, but {error}.") from error
+
+
+def check_cuda_image(image: str, version: str, settings: Settings, backend: Backend) -> CudaImage:
+    """Run an image's compilers. If it lacks this version's nvcc, raise with a clause that says what it has."""
     output = bytearray()
-    with backend.open(sandbox_spec(settings, image.id), "trial") as sandbox:
+    with backend.open(sandbox_spec(settings, image), "trial") as sandbox:
         argv = ["sh", "-c", "/usr/local/cuda/bin/nvcc --version; echo gcc $(g++ -dumpversion)"]
         sandbox.execute(Command(argv=argv, cwd=sandbox.work, stdout=output.extend, stderr=output.extend))
     nvcc = re.search(rb"release (\d+\.\d+)", output)
-    if not nvcc or nvcc[1].decode() != version:
-        found = f"the nvcc of CUDA {nvcc[1].decode()}" if nvcc else "no /usr/local/cuda/bin/nvcc; name a -devel image"
-        raise InvalidInputError(f"TFFARM_CUDA_IMAGES names {name} for CUDA {version}, but it has {found}.")
+    if not nvcc:
+        raise InvalidInputError("it has no /usr/local/cuda/bin/nvcc, as a -devel image would")
+    if nvcc[1].decode() != version:
+        raise InvalidInputError(f"it has the nvcc of CUDA {nvcc[1].decode()}")
     gcc = re.search(rb"^gcc (\d+)", output, re.MULTILINE)
-    return CudaImage(id=image.id, gcc=int(gcc[1]) if gcc else None)
+    return CudaImage(id=image, gcc=int(gcc[1]) if gcc else None)

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 WORK = PurePosixPath("/work")
 USR = PurePosixPath("/usr")
+IMAGE_TOOLKIT = USR / "local/cuda"
 NOBODY = 65534
 
 Resource = Literal["memory", "disk", "processes"]
@@ -23,13 +24,16 @@ class SandboxSpec:
     processes: int
     cpus: int
     image: str | None = None
-    """An operator's container image, to use instead of the default root file system."""
+    """A container image with a CUDA toolkit, to use instead of the default root file system."""
     on_disk: bool = False
     """Whether the work folder is on disk, because it may be too large for memory."""
     volume: int | None = None
     """The size limit of a work folder on disk. Without it, `disk` applies."""
     has_empty_usr: bool = False
-    """Whether the sandbox gets a /usr of its own to fill, for build files that name programs by their usual paths."""
+    """Whether the sandbox gets a /usr of its own to fill, for build files that name programs by their usual paths.
+
+    An image keeps its /usr, and only the `bin` of its CUDA toolkit is empty.
+    """
     gpus: str | None = None
     """The GPUs to give the sandbox, as TFFARM_GPUS names them."""
 

@@ -96,7 +96,7 @@ def _monitored(attempt: Attempt, journal: Journal, settings: Settings, seconds: 
         renewed, has_database = time.monotonic(), True
         while not done.wait(_POLL_SECONDS):
             now = time.monotonic()
-            if attempt.seconds > seconds:
+            if attempt.seconds - journal.untimed_seconds > seconds:
                 journal.stop(failed(FailureKind.TIMEOUT, f"The build passed its limit of {seconds:g} seconds."))
             if now - journal.last_written > settings.silence_seconds:
                 journal.stop(failed(FailureKind.TIMEOUT, f"No output came for {settings.silence_seconds:g} seconds."))

@@ -21,6 +21,7 @@ from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.sandboxes.choice import sandbox_spec, shared_tools
 from tffarm_worker.sandboxes.sandbox import Backend
 from tffarm_worker.service.idle import IdleJobs
+from tffarm_worker.service.nvidia_images import NvidiaImage
 from tffarm_worker.service.stages import Stages
 
 
@@ -61,6 +62,7 @@ class Contexts:
     def open(self, label: str, journal: Journal, plan: Plan) -> Iterator[BuildContext]:
         """Yield a context for this plan. `label` is its build's id, which names its folder and its containers."""
         tools = shared_tools(self._settings)
+        image, image_digests = self._image_of(plan, journal)
         with ExitStack() as stack:
             self._tools_in_use.add(tools)
             stack.callback(self._tools_in_use.remove, tools)
@@ -77,11 +79,13 @@ class Contexts:
                     open_upload=self._open_upload,
                     backend=self._backend,
                     journal=journal,
+                    solved=list(plan.cuda.solved.values()) if plan.cuda else (),
                 ),
                 blobs=self._blobs,
                 sandboxes=Sandboxes(
                     backend=self._backend,
-                    default_spec=sandbox_spec(self._settings, plan.cuda.image if plan.cuda else None),
+                    default_spec=sandbox_spec(self._settings, image),
+                    image_digests=image_digests,
                     label=label,
                     journal=journal,
                     scratch=Path(scratch),
@@ -96,6 +100,16 @@ class Contexts:
     def open_for_idle_job(self, plan: Plan) -> Iterator[BuildContext]:
         with self.journal() as journal, self.open("idle", journal, plan) as context:
             yield context
+
+    def _image_of(self, plan: Plan, journal: Journal) -> tuple[str | None, dict[str, str]]:
+        """Return the id of the image that the plan runs in, and its digest by name. A re-check only reads files."""
+        if not plan.cuda or plan.recheck:
+            return None, {}
+        if name := plan.cuda.nvidia_image:
+            return NvidiaImage(
+                name, plan.cuda.version, self._settings, self._database, self._backend, journal
+            ).provide()
+        return plan.cuda.image, {}
 
     def keep_tools(self) -> None:
         """Mark the tools of every open context as recently used, so that none is evicted during a long build."""

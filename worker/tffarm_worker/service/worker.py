@@ -21,7 +21,7 @@ from tffarm.farm.db.database import DATABASE_ERRORS, unless_out_of_room
 from tffarm.farm.instance import Farm
 from tffarm.farm.maintenance import repeat
 from tffarm.model.kinds import SOURCE_QUEUE
-from tffarm.model.plan import queue_name
+from tffarm.model.plan import DOCKER_QUEUE, queue_name
 from tffarm.platforms import Platform
 from tffarm_worker.sandboxes.choice import choose_backend, sandbox_spec, shared_tools
 from tffarm_worker.sandboxes.gpus import check_gpus
@@ -63,6 +63,8 @@ class Worker:
         images = find_cuda_images(settings, self._backend)
         queues = [queue_name(platform) for platform in settings.platforms]
         queues += [queue_name(Platform.LINUX_X86_64, image.id) for image in images.values()]
+        if self._backend.name == "docker" and Platform.LINUX_X86_64 in settings.platforms:
+            queues.append(DOCKER_QUEUE)
         for gpu in check_gpus(self._backend, settings):
             logger.info("The tests of CUDA builds get %s.", gpu)
         if settings.gpus:

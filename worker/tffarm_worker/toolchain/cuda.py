@@ -9,17 +9,19 @@ from pathlib import Path, PurePosixPath
 from packaging.version import Version
 
 from tffarm.disk.tar import Link
+from tffarm.errors import OtherVersionError
 from tffarm.model.plan import CudaPlan
-from tffarm.targets.cuda import ptx_architecture, toolkits
-from tffarm.targets.packages import pinned_sets
+from tffarm.targets.cuda import ptx_architecture, toolkit_of
+from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.sandboxes.sandbox import IMAGE_TOOLKIT
 from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE
 from tffarm_worker.toolchain.driver.config import Clang, Cuda
+from tffarm_worker.toolchain.image_toolkit import prepare_image_toolkit
 
 DRIVER_STUB = "driver/libcuda.so.1"
 
-_IMAGE_TOOLKIT = PurePosixPath("/usr/local/cuda")
 _TARGET = "targets/x86_64-linux"
 _LIBRARY = re.compile(r"lib([a-z]+)(Lt)?\.so\.\d+")
 
@@ -64,26 +66,28 @@ class CudaLibraries:
         return [*self.library_dirs, self.stubs_dir] if self.stubs_dir else list(self.library_dirs)
 
 
-def prepare_cuda(tools: BuildTools, plan: CudaPlan, architectures: list[str], clang: Clang) -> Cuda:
-    if plan.image:
-        programs, home, library_dir = _IMAGE_TOOLKIT / "bin", _IMAGE_TOOLKIT, _IMAGE_TOOLKIT / "lib64"
+def prepare_cuda(
+    tools: BuildTools, sandboxes: Sandboxes, plan: CudaPlan, architectures: list[str], clang: Clang
+) -> Cuda:
+    toolkit = toolkit_of(plan.version)
+    if toolkit is None:
+        raise OtherVersionError
+    if plan.is_in_image:
+        home = prepare_image_toolkit(tools, sandboxes)
+        programs, library_dir = IMAGE_TOOLKIT / "bin", home / "lib64"
     else:
         prefix = tools.path(tools.packages(f"cuda-{plan.version}/toolkit"))
         programs, home, library_dir = prefix / "bin", prefix / _TARGET, prefix / _TARGET / "lib"
     repairs = tools.path(_prepare_repairs(tools, home / "include"))
     flags = ["-isystem", str(repairs / "first"), "-isystem", str(home / "include")]
     flags += ["-idirafter", str(home / "include/cccl"), "-idirafter", str(repairs / "last")]
-    host = toolkits()[plan.version].host
-    match host:
-        case "clang":
-            host_compiler = clang.program
-        case "image":
-            host_compiler = "g++"
-        case _:
-            host_compiler = str(tools.path(tools.packages(f"cuda-host/{host}")) / "bin/x86_64-conda-linux-gnu-g++")
+    if gcc := prepare_host_gcc(tools, plan.version):
+        host_compiler = str(tools.path(gcc) / "bin/x86_64-conda-linux-gnu-g++")
+    else:
+        host_compiler = clang.program if toolkit.host == "clang" else "g++"
     return Cuda(
         version=plan.version,
-        is_in_image=bool(plan.image),
+        is_in_image=plan.is_in_image,
         compiler=plan.compiler,
         architectures=architectures,
         ptx=ptx_architecture(architectures),
@@ -92,12 +96,18 @@ def prepare_cuda(tools: BuildTools, plan: CudaPlan, architectures: list[str], cl
         library_dir=str(library_dir),
         header_flags=flags,
         host_compiler=host_compiler,
-        host_is_clang=host == "clang",
+        host_is_clang=toolkit.host == "clang",
     )
 
 
+def prepare_host_gcc(tools: BuildTools, version: str) -> Path | None:
+    """Install the pinned gcc that a toolkit has as its host compiler, if it has one, and return its prefix."""
+    toolkit = toolkit_of(version)
+    return tools.packages(f"cuda-host/{toolkit.host}") if toolkit and toolkit.host.startswith("gcc") else None
+
+
 def prepare_cuda_libraries(tools: BuildTools, cuda: Cuda | None, names: Sequence[str]) -> CudaLibraries:
-    """Install the pinned sets of these names. An operator's image has its own libraries, so it needs none."""
+    """Install the package sets of these names. An image has its own libraries, so it needs none."""
     if cuda is None:
         return CudaLibraries()
     folders = {}
@@ -117,10 +127,10 @@ def prepare_cuda_libraries(tools: BuildTools, cuda: Cuda | None, names: Sequence
 
 
 def sets_providing(sonames: Iterable[str], plan: CudaPlan) -> set[str]:
-    """Name the pinned sets that have these libraries, such as `cublas` for libcublasLt.so.12."""
+    """Name the package sets that have these libraries, such as `cublas` for libcublasLt.so.12."""
     matches = filter(None, map(_LIBRARY.match, sonames))
     names = {"cudnn8" if match[0] == "libcudnn.so.8" else match[1] for match in matches}
-    return set() if plan.image else names & pinned_sets(f"cuda-{plan.version}").keys()
+    return names & plan.package_sets.keys()
 
 
 def cuda_run_path(shell: Shell, cuda: CudaLibraries) -> list[PurePosixPath]:

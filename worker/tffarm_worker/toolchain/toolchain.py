@@ -1,5 +1,6 @@
 """Installing everything that builds for one TensorFlow release on one platform, and describing it to the driver."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from tffarm.model.plan import Plan
@@ -9,7 +10,7 @@ from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.abi import prepare_stamp_flags, read_abi, shared_dependencies
 from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
-from tffarm_worker.toolchain.cuda import prepare_cuda
+from tffarm_worker.toolchain.cuda import prepare_cuda, prepare_host_gcc
 from tffarm_worker.toolchain.driver.config import Clang, DriverConfig, Libraries
 from tffarm_worker.toolchain.gcc import with_gcc
 from tffarm_worker.toolchain.libstdcxx import prepare_libstdcxx
@@ -24,9 +25,12 @@ def prepare_toolchain(tools: BuildTools, sandboxes: Sandboxes, plan: Plan, relea
     clang = prepare_clang(tools, platform)
     target_prefix = prepare_target_libraries(tools, platform)
     includes = [release.include_dir, release.include_dir / "external/nsync/public"]
+    cuda = prepare_cuda(tools, sandboxes, plan.cuda, plan.target.gpu_architectures, clang) if plan.cuda else None
+    if cuda and abi.has_gcc_4_functions and (host_prefix := prepare_host_gcc(tools, cuda.version)):
+        cuda = replace(cuda, gcc_4_function_dir=_prepare_gcc_4_function(tools, host_prefix))
     config = DriverConfig(
         clang=clang,
-        cuda=prepare_cuda(tools, plan.cuda, plan.target.gpu_architectures, clang) if plan.cuda else None,
+        cuda=cuda,
         abi=abi,
         libraries=_prepare_libraries(tools, sandboxes, clang, target_prefix, release),
         tensorflow_include_dirs=[str(tools.path(folder)) for folder in includes if folder.exists()],
@@ -60,15 +64,15 @@ def _prepare_libraries(
     )
 
 
-def _prepare_gcc_4_function(tools: BuildTools, target_prefix: Path) -> str:
+def _prepare_gcc_4_function(tools: BuildTools, prefix: Path) -> str:
     """Return a folder with a `std::function` that passes arguments as gcc 4's did.
 
     Without it, an op that hands TensorFlow a lambda, as to `Shard`, links, loads and then crashes.
     """
 
     def make(folder: Path) -> None:
-        header = next(target_prefix.glob("lib/gcc/*/*/include/c++/bits/std_function.h")).read_text("utf-8")
+        header = next(prefix.glob("**/include/c++/**/bits/std_function.h")).read_text("utf-8")
         (folder / "bits").mkdir()
         (folder / "bits/std_function.h").write_text(header.replace("_ArgTypes&&...", "_ArgTypes..."), "utf-8")
 
-    return str(tools.path(tools.once(f"gcc-4-function/{target_prefix.name}", make)))
+    return str(tools.path(tools.once(f"gcc-4-function/{prefix.name}", make)))

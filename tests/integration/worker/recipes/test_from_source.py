@@ -10,6 +10,7 @@ import time
 import pytest
 
 from tests.harness.cache import CACHE
+from tests.harness.debian import apt_get
 from tests.harness.farms import serve
 from tests.harness.miniature import miniature_archive
 from tests.harness.web import sha256
@@ -164,19 +165,7 @@ def real_source():
     """Debian's source package has the 2.14.1 tree."""
 
     def make(folder):
-        for part in ("lists/partial", "cache/archives/partial"):
-            (folder / part).mkdir(parents=True)
-        command = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
-        mirror = subprocess.check_output(command, text=True).split()[0]
-        (folder / "sources.list").write_text(f"deb-src [trusted=yes] {mirror} sid main\n")
-        paths = {
-            "Etc::sourcelist": "sources.list",
-            "Etc::sourceparts": "none",
-            "State::lists": "lists",
-            "Cache": "cache",
-        }
-        apt = ["apt-get", *(f"-oDir::{name}={folder / path}" for name, path in paths.items())]
-        subprocess.run([*apt, "update"], check=True, timeout=300)
+        apt = apt_get(folder, "deb-src", "sid", "main")
         subprocess.run([*apt, "source", "--download-only", "tensorflow"], cwd=folder, timeout=300)
         (archive,) = folder.glob("tensorflow_2.14.1*.orig.tar.xz")
         assert sha256(archive.read_bytes()) == "9dfff0627def4e999f66a80d0fb57fd0651d12d525dcd67d6c24f1e9bca72b93"

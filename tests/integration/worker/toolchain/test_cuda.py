@@ -141,6 +141,18 @@ def test_every_packaged_toolkit_builds_a_kernel(farm, toolkit):
 
 
 @slow
+def test_a_toolkit_that_is_not_pinned_is_solved_and_its_packages_are_recorded(farm):
+    library = {"name": "op", "srcs": ["*"], "link": ["cuda"]}
+    source = f"#include <cuda.h>\nauto* start = &cuInit;\n{KERNEL}"
+
+    result = built(farm, {"kernel.cu": source}, cuda="13.3", gpu_architectures=["sm_80"], libraries=[library])
+
+    assert result.artifacts[0].link_check.gpu_code.cubin == ["sm_80"]
+    for package in ("cuda-nvcc-tools-13.3.", "cuda-driver-dev_linux-64-13.3."):
+        assert any(package in name for name in result.provenance.inputs)
+
+
+@slow
 @pytest.mark.parametrize(
     ("version", "asked", "toolkit"),
     [(f"2.{minor}", "auto", "12.2" if minor == 15 else "12.4" if minor < 18 else "12.6") for minor in range(15, 23)]
@@ -149,7 +161,9 @@ def test_every_packaged_toolkit_builds_a_kernel(farm, toolkit):
 def test_tensorflows_gpu_helpers_compile(farm, version, asked, toolkit):
     result = built(farm, WITH_CORDS, version, cuda=asked, gpu_architectures=["sm_80"])
 
-    assert result.target.cuda == toolkit
+    # Some mirrors of conda-forge lack 12.3 and 12.5.
+    is_own = asked == "auto" and "cuda-nearest-toolkit" not in codes(result.warnings)
+    assert result.target.cuda == ({"12.4": "12.3", "12.6": "12.5"}.get(toolkit, toolkit) if is_own else toolkit)
     assert ops_of(result.artifacts[0]) == {"Scale": ["CPU", "GPU"]}
 
 

@@ -106,7 +106,8 @@ class Compiler:
         """The flags for nvcc's host compiler, which also preprocesses the file for each GPU."""
         words = [*self._common_flags, *_each("-D", self.config.abi.cxx_defines), *self.user_flags]
         if not self.cuda.is_recent:
-            return words
+            repairs = ["-isystem", self.cuda.gcc_4_function_dir] if self.cuda.gcc_4_function_dir else []
+            return [*_LIKE_CLANG, *repairs, *words]
         for_clang = [*self.config.clang.target_flags, "-Qunused-arguments", *self._clang_cxx_flags]
         return [*(for_clang if self.cuda.host_is_clang else self._gcc_cxx_flags), *words, *self._all_path_flags]
 
@@ -116,8 +117,11 @@ class Compiler:
         nvcc hands its arguments to a shell, and splits them at commas. So `nvcc_host_flags` go in a response file.
         """
         words = nvcc(self.cuda)
-        if self.cuda.is_recent:
+        if self.cuda.release >= (11, 2):
             words.append(f"--threads={threads}")
+        if self.cuda.release[0] in (10, 11):
+            # Eigen's headers draw hundreds of these for each GPU.
+            words.append("-Xcudafe=--diag_suppress=esa_on_defaulted_function_ignored")
         words += [f"-std={self.flags.standard}", "--expt-relaxed-constexpr", *words_of(self.flags.nvcc)]
         if self.is_relocatable:
             words.append("-rdc=true")
@@ -129,7 +133,7 @@ class Compiler:
         From sm_70 the threads of a warp run apart, and no mask is right for all code. Pascal's PTX keeps the old
         meaning on every GPU, but CUDA 13 cannot compile it.
         """
-        if not (self.uses_nvcc and _NEEDS_LOCKSTEP.search(errors)) or int(self.cuda.version.partition(".")[0]) >= 13:
+        if not (self.uses_nvcc and _NEEDS_LOCKSTEP.search(errors)) or self.cuda.release[0] >= 13:
             return None
         return replace(self, config=replace(self.config, cuda=replace(self.cuda, runs_warps_in_lockstep=True)))
 

@@ -79,7 +79,7 @@ class Cuda:
 
     version: str
     is_in_image: bool
-    """Whether the toolkit is in an operator's image, and not one of the pinned packages."""
+    """Whether the toolkit is in the sandbox's image, and not in conda packages."""
     compiler: Literal["nvcc", "clang"]
     architectures: Sequence[str]
     ptx: str
@@ -92,13 +92,19 @@ class Cuda:
     """The flags that find the toolkit's headers and their repairs, for every file of a CUDA build."""
     host_compiler: str
     host_is_clang: bool
+    gcc_4_function_dir: str | None = None
+    """As the driver's own, for a host compiler that has another C++ library."""
     runs_warps_in_lockstep: bool = False
     """Whether nvcc compiles for every GPU from Pascal's PTX, in which the threads of a warp run together."""
 
     @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, self.version.split(".")))
+
+    @property
     def is_recent(self) -> bool:
-        """Whether its nvcc can compile for several GPUs in parallel, and list dependencies while it compiles."""
-        return int(self.version.partition(".")[0]) >= _FIRST_RECENT_CUDA
+        """Whether its nvcc lists dependencies while it compiles, and has a host compiler that rewrites paths."""
+        return self.release[0] >= _FIRST_RECENT_CUDA
 
     @property
     def device_passes(self) -> list[str]:

@@ -15,6 +15,7 @@ Outcome = TypeVar("Outcome")
 
 # These members of libstdc++.a have state that a process must have only once.
 _STATEFUL = re.compile(r"libstdc\+\+\.a\(((\w+-)?w?locale(_init|-inst)?|ios_init|globals_io|eh_globals|eh_alloc)\.o\)")
+_SYSTEM_LIBRARIES = re.compile(r"-L(/usr)?/lib(64|/x86_64-linux-gnu)?/*")
 _ONLY_COMPILES = re.compile(r"-f(?!openmp$).+|-m.+|--param|-W(?!l,).+|-g.*|-std")
 
 
@@ -126,7 +127,11 @@ class LinkLine:
         words = [*dialect.hide_static_cxx, *(f"-Wl,-rpath,{folder}" for folder in config.run_path)]
         if self.has_old_cxx:
             words += [flag.format(self.extracted_file) for flag in dialect.list_extracted]
-        words += _for_clang(self.arguments) if config.gcc else self.arguments
+        arguments = self.arguments
+        if config.cuda and config.cuda.is_in_image:
+            # The driver supplies NVIDIA's libraries from these folders. The image's C library lies beside them.
+            arguments = [word for word in arguments if not _SYSTEM_LIBRARIES.fullmatch(word)]
+        words += _for_clang(arguments) if config.gcc else arguments
         words += [*(f"-L{folder}" for folder in config.library_dirs), *dialect.as_needed]
         if config.gcc and config.gcc.bridge:
             words += ["-Wl,--start-lib", config.gcc.bridge, "-Wl,--end-lib"]

@@ -1,5 +1,6 @@
 """The flag policy: which of a user's flags are kept, which are dropped as redundant, and which are overridden."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -68,6 +69,7 @@ _OVERRIDDEN_WITH_TENSORFLOW = _OVERRIDDEN_IN_AN_OPS_LINK | _by_flag(
         f"`cuda` in the request decides {GOOGLE_CUDA}": (f"-D{GOOGLE_CUDA}",),
     }
 )
+_SYSTEM_HEADERS = ("/usr/include", "/usr/include/x86_64-linux-gnu")
 _ARCHITECTURE_FLAGS = ("-gencode", "-arch", "-code", "--cuda-gpu-arch", "--offload-arch")
 _CXX_STANDARD = re.compile(r"(c|gnu)\+\+(\w+)")
 _STANDARD_ALIASES = {"98": 3, "03": 3, "0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26}
@@ -198,6 +200,9 @@ def _is_redundant(flag: Flag, config: DriverConfig, uses_tensorflow: bool) -> bo
         return config.abi.cxx11_abi is None or flag.value in config.abi.cxx_defines
     if flag.name == "-D" and flag.value in (GOOGLE_CUDA, CUDA_DEFINE):
         return config.cuda is not None
+    if flag.name in ("-I", "-isystem", "-iquote", "-idirafter") and config.cuda and config.cuda.is_in_image:
+        # The driver supplies NVIDIA's headers from these folders. The rest are those of another C library.
+        return posixpath.normpath(flag.value or "") in _SYSTEM_HEADERS
     if flag.name == "-D":
         return uses_tensorflow and flag.value in TENSORFLOW_DEFINES
     return bool(_REDUNDANT.fullmatch(str(flag)))

@@ -67,12 +67,27 @@ def test_nvcc_gets_its_own_flags_and_the_rest_go_to_its_host_compiler():
 
 
 def test_an_old_nvcc_and_its_gcc_get_no_flag_that_they_lack():
-    nvcc = compiler(with_cuda(version="11.2", host_compiler="g++", host_is_clang=False), "cuda")
+    nvcc = compiler(with_cuda(version="11.1", host_compiler="g++", host_is_clang=False), "cuda")
 
     words = [*nvcc.nvcc_command("host.flags", [], threads=2), *nvcc.nvcc_host_flags]
 
     assert in_order(words, "-ccbin", "g++", "-D_GLIBCXX_USE_CXX11_ABI=1")
     assert {"--threads=2", "-allow-unsupported-compiler", "--target=linux", *CPU.path_flags}.isdisjoint(words)
+
+
+def test_an_old_nvccs_gcc_gets_the_std_function_of_its_own_library():
+    config = with_cuda(version="10.0", host_compiler="g++", host_is_clang=False, gcc_4_function_dir="/for-gcc-7")
+
+    flags = compiler(replace(config, gcc_4_function_dir="/for-clang"), "cuda").nvcc_host_flags
+
+    assert "/for-gcc-7" in flags
+    assert "/for-clang" not in flags
+
+
+def test_an_images_c_headers_stay_off_the_path():
+    line = "-I/usr/include/ -isystem /usr/include/x86_64-linux-gnu -I/usr/include/opencv4"
+
+    assert compiler(with_cuda(is_in_image=True), line=line).user_flags == ["-I/usr/include/opencv4"]
 
 
 def test_clang_compiles_cuda_once_for_each_gpu_with_nvccs_flags_translated():
