@@ -20,10 +20,12 @@ from tffarm.linkcheck.target import Against
 from tffarm.model.parsing import RequestModel
 from tffarm.platforms import Platform
 from tffarm.settings import Settings
+from tffarm.targets.conda_layout import unpack_conda_release
+from tffarm.targets.conda_releases import CondaReleases
 from tffarm.targets.index import Index
 from tffarm.targets.metadata_cache import FolderMetadataCache
 from tffarm.targets.nightlies import names_a_nightly
-from tffarm.targets.origins import Release
+from tffarm.targets.origins import CONDA_DISTRIBUTION, Release, is_conda
 from tffarm.targets.releases import Releases
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
 
@@ -35,6 +37,7 @@ class CheckRequest(RequestModel):
 
     tensorflow: str | None = Field(default=None, max_length=100, examples=["2.19.1"])
     distribution: str | None = Field(default=None, max_length=100, examples=["tensorflow-cpu"])
+    conda_build: str | None = Field(default=None, max_length=100, examples=["cpu_py311h690c71f_0"])
     platform: str | None = Field(default=None, max_length=100, examples=["linux-x86_64"])
     cuda: str | None = Field(default=None, max_length=100, examples=["12.4"])
     gpu: str | None = Field(default=None, max_length=100, examples=["H100"])
@@ -53,6 +56,9 @@ class Checker:
     ) -> None:
         if request.tensorflow is None and (request.distribution or request.cuda == "auto"):
             raise InvalidInputError("`distribution`, and `auto` for `cuda`, need a TensorFlow version to go with them.")
+        self._is_for_conda = is_conda(request.distribution)
+        if request.conda_build and not self._is_for_conda:
+            raise InvalidInputError(f'`conda_build` needs `distribution` "{CONDA_DISTRIBUTION}".')
         self._request = request
         self._settings = settings
         self._progress = progress
@@ -88,8 +94,11 @@ class Checker:
 
         if self._request.tensorflow is None:
             return check(self._without_release)
-        # Most ops need only the framework library, which is a small part of a wheel.
         release = self._find_release(self._request.tensorflow)
+        if self._is_for_conda:
+            packages = unpack_conda_release(release.origin, self._settings.conda_channel, self._tools, self._progress)
+            return check(self._against(release, packages))
+        # Most ops need only the framework library, which is a small part of a wheel.
         framework = unpack_framework(release.origin.wheel, self._index, self._tools, self._progress)
         reports = check(self._against(release, framework))
         if any(map(_may_need_more_of_tensorflow, reports)):
@@ -100,8 +109,12 @@ class Checker:
 
     def _find_release(self, version: str) -> Release:
         refresh = timedelta(seconds=self._settings.refresh_seconds)
-        releases = Releases(self._index, FolderMetadataCache(self._tools.path("answers")), refresh)
+        cache = FolderMetadataCache(self._tools.path("answers"))
         distribution, cuda = self._request.distribution, self._request.cuda is not None
+        if self._is_for_conda:
+            conda = CondaReleases(self._settings.conda_channel, cache, refresh)
+            return conda.find(version, self._platform, cuda=cuda, build=self._request.conda_build)
+        releases = Releases(self._index, cache, refresh)
         # On other platforms there is only one build, whether it is named by a stub package or by its vendor.
         if distribution is None and not cuda and self._platform is Platform.LINUX_X86_64:
             distribution = "tf-nightly" if names_a_nightly(version) else "tensorflow"

@@ -46,9 +46,17 @@ class Target(BaseModel, frozen=True):
     """
     upload: str | None = Field(default=None, exclude_if=lambda upload: upload is None)
     """The id of the uploaded TensorFlow, if the distribution is `upload`."""
+    conda_build: str | None = Field(default=None, exclude_if=lambda build: build is None)
+    """The build string of tensorflow-base, if the distribution is `conda-forge`."""
+
+    @property
+    def is_on_pypi(self) -> bool:
+        """Whether pip can install this TensorFlow, which the farm's index assumes of every wheel that it serves."""
+        return not (self.upload or self.conda_build)
 
     def __str__(self) -> str:
-        return f"{self.distribution} {self.tensorflow}, {f'CUDA {self.cuda}' if self.cuda else 'CPU'}, {self.platform}"
+        version = f"{self.tensorflow} {self.conda_build}" if self.conda_build else self.tensorflow
+        return f"{self.distribution} {version}, {f'CUDA {self.cuda}' if self.cuda else 'CPU'}, {self.platform}"
 
 
 class Attachment(BaseModel, frozen=True):
@@ -183,6 +191,8 @@ class DryRun(BaseModel, frozen=True):
 class PlatformTargets(BaseModel, frozen=True):
     platform: Platform
     tensorflow: list[str]
+    conda_forge: list[str] = []
+    """The versions that can be built for with that `distribution`."""
     cuda: list[str]
     workers: int
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 from rich.console import Console
 
+from tffarm.cli import options
 from tffarm.cli.reports import print_findings, print_link_check
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.platforms import Platform
@@ -28,8 +29,10 @@ def check(
         str | None, typer.Option(metavar="VERSION", help="Check against this release, as pip installs it.")
     ] = None,
     distribution: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Another distribution of it, such as tensorflow-cpu.")
+        str | None,
+        typer.Option(metavar="NAME", help="Another distribution of it, such as tensorflow-cpu or conda-forge."),
     ] = None,
+    conda_build: options.CondaBuild = None,
     cuda: Annotated[
         str | None, typer.Option(metavar="VERSION", help="The CUDA toolkit where it will run, or auto.")
     ] = None,
@@ -52,7 +55,7 @@ def check(
         raise InvalidInputError(
             "--against finds TensorFlow and CUDA: leave out --tensorflow, --distribution and --cuda."
         )
-    release = {"tensorflow": tensorflow, "distribution": distribution, "platform": platform}
+    release = {"tensorflow": tensorflow, "distribution": distribution, "conda_build": conda_build, "platform": platform}
     request = CheckRequest.parse(release | {"cuda": cuda, "gpu": gpu, "os": system})
     environment = None if against is None else against_environment(against, platform)
     checker = Checker(request, read_settings(), lambda message: print(message, file=sys.stderr), environment)

@@ -13,10 +13,11 @@ Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Whe
 TensorFlow = Annotated[str, typer.Option(metavar="VERSION", help="2.19.1, or 2.19 for its newest patch.")]
 CUDA = typer.Option(metavar="VERSION", help="auto, a version such as 12.4, or cpu.")
 PLATFORM = typer.Option(metavar="NAME", help=f"One of {', '.join(platforms.Platform)}. The first is the default.")
-DISTRIBUTION = typer.Option(metavar="NAME", help="An exact distribution, such as tensorflow-cpu.")
+DISTRIBUTION = typer.Option(metavar="NAME", help="An exact distribution, such as tensorflow-cpu or conda-forge.")
 Cuda = Annotated[str | None, CUDA]
 Platform = Annotated[str | None, PLATFORM]
 Distribution = Annotated[str | None, DISTRIBUTION]
+CondaBuild = Annotated[str | None, typer.Option(metavar="BUILD", help="The build of conda-forge's tensorflow-base.")]
 GpuArchitectures = Annotated[str | None, typer.Option(metavar="LIST", help="Such as sm_80,sm_90 or H100.")]
 CudaCompiler = Annotated[str | None, typer.Option(metavar="NAME", help="nvcc (the default) or clang.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]

@@ -10,6 +10,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from tffarm.linkcheck.report import CheckTarget, Dependency, Finding, LinkCheck, LoadTest, ProjectTest
+from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY, basename
 
 MAX_SYMBOLS = 10
 STYLES = {
@@ -98,8 +99,19 @@ def _target(target: CheckTarget) -> str:
 def _tree(report: LinkCheck) -> Tree:
     root = Tree(_text(report.path.rpartition("/")[2]), guide_style="dim")
     nodes: dict[str | None, Tree] = {}
+    of_tensorflow = {dependency.name for dependency in report.dependencies if dependency.provider == "tensorflow"}
+    folded = 0
     for dependency in report.dependencies:
-        nodes[dependency.name] = nodes.get(dependency.needed_by, root).add(_dependency(dependency))
+        parent = nodes.get(dependency.needed_by, root)
+        # conda-forge's TensorFlow needs about a hundred libraries.
+        is_indirect = {dependency.name, dependency.needed_by} <= of_tensorflow
+        if is_indirect and not TENSORFLOW_LIBRARY.match(basename(dependency.name)):
+            nodes[dependency.name] = parent
+            folded += 1
+        else:
+            nodes[dependency.name] = parent.add(_dependency(dependency))
+    if folded:
+        root.add(_text(f"and {folded} more that TensorFlow comes with (--json lists all)", "dim"))
     return root
 
 

@@ -20,9 +20,14 @@ def targets(as_json: options.Json = False) -> None:
         return
     platforms = Table("Platform", "Workers", "TensorFlow, newest patches", box=None, pad_edge=False)
     for row in possible.platforms:
-        newest = {version.rpartition(".")[0]: version for version in row.tensorflow}
-        platforms.add_row(row.platform, str(row.workers), " ".join(newest.values()))
+        platforms.add_row(row.platform, str(row.workers), _newest_patches(row.tensorflow))
+        if row.conda_forge:
+            platforms.add_row("  conda-forge", "", _newest_patches(row.conda_forge))
     toolkits = Table("CUDA", "From", "GPU architectures", box=None, pad_edge=False)
     for toolkit in possible.cuda:
         toolkits.add_row(toolkit.version, toolkit.source, " ".join(toolkit.gpu_architectures))
     Console().print(platforms, "", toolkits)
+
+
+def _newest_patches(versions: list[str]) -> str:
+    return " ".join({version.rpartition(".")[0]: version for version in versions}.values())

@@ -28,8 +28,8 @@ def build_wheels(
     # The build of a package has applied the options itself.
     is_packed = any(build.kind == "package" for build in builds)
     wheels = []
-    if all_built and any(build.target.upload for build in builds):
-        print("The farm's index serves no wheel for an uploaded TensorFlow, so it is not published.", file=sys.stderr)
+    if all_built and not all(build.target.is_on_pypi for build in builds):
+        print("The farm's index serves wheels only for pip's TensorFlow, so it is not published.", file=sys.stderr)
         wheels, builds = builds, []
     elif all_built:
         wheels = client.wheels(builds, **{} if is_packed else options.model_dump())

@@ -70,7 +70,8 @@ class FarmCatalog:
         """The first answer is kept for ever, so that a target has one environment and builds keep their keys."""
 
         def fetch() -> Environment:
-            return resolve_environment(self._index, partial(self.solve, glibc="2.28"), spec)
+            solve = self.conda.solve if spec.conda else partial(self.solve, glibc="2.28")
+            return resolve_environment(self._index, solve, spec)
 
         key = f"environment {spec.tensorflow.sha256} {spec.python} {sorted(spec.requirements)} {sorted(spec.newest)}"
         return get_or_fetch(self._cache, key, Environment, fetch, max_age=None)

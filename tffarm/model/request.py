@@ -8,7 +8,6 @@ from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
@@ -20,7 +19,7 @@ from tffarm.model.wheel_request import WheelOptions
 from tffarm.platforms import Platform
 from tffarm.sources.file_names import PROJECT_FILE
 from tffarm.sources.git_addresses import public_address
-from tffarm.targets.origins import CONDA_DISTRIBUTION
+from tffarm.targets.origins import CONDA_DISTRIBUTION, is_conda
 
 Output = Literal["framework", "framework-archive", "archive"]
 _Model = TypeVar("_Model", bound=RequestModel)
@@ -214,7 +213,7 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
 
     @property
     def is_for_conda(self) -> bool:
-        return canonicalize_name(self.distribution or "") == CONDA_DISTRIBUTION
+        return is_conda(self.distribution)
 
     @model_validator(mode="after")
     def _conda_build_is_for_conda(self) -> Self:

@@ -87,9 +87,9 @@ class Candidates:
         return f"no such version is published, and the newest is {max(of_wheels | project.source_versions)}"
 
     def _find_tensorflow(self) -> list[PublishedWheel]:
-        """Return the spec's TensorFlow. An upload's day is that of the official release that it follows."""
+        """Return the spec's TensorFlow. One that is on no index has the day of the release that it follows."""
         wheel = self._spec.tensorflow
-        if not wheel.is_upload:
+        if not (wheel.is_upload or self._spec.conda):
             return [file for file in self._project(wheel.distribution).wheels if file.wheel.filename == wheel.filename]
         days = {Version(file.wheel.version): file.uploaded for file in self._project("tensorflow").wheels}
         followed = max((one for one in days if one.release <= Version(wheel.version).release), default=None)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -27,16 +26,13 @@ from rattler.exceptions import GatewayError, InstallerError, InvalidMatchSpecErr
 
 from tffarm.disk.tools import Progress, Tools
 from tffarm.errors import InvalidInputError, UnavailableError
-from tffarm.targets.packages import PackageSet
+from tffarm.targets.packages import PackageSet, Pin
 
 # Virtual packages for the oldest systems that TensorFlow's wheels run on, so that no solution needs a newer one.
 _VIRTUAL_PACKAGES = {
     "linux": {"__unix": "0", "__linux": "3.10", "__glibc": "2.17"},
     "osx": {"__unix": "0", "__osx": "12.0"},
 }
-_PIN = re.compile(
-    r"(?P<subdir>[^/]+)/(?P<file>(?P<name>.+)-(?P<version>[^-]+)-(?P<build>[^-]+)\.(conda|tar\.bz2))#(?P<sha256>\w+)"
-)
 _CHECK_SETTINGS = "Check the network, TFFARM_CONDA_CHANNEL and SSL_CERT_FILE."
 
 
@@ -135,16 +131,13 @@ def revive_bytecode(prefix: Path) -> None:
 
 def record_of(pin: str, channel_address: str) -> RepoDataRecord:
     """Return the repodata record that rattler needs to install a pinned package."""
-    parts = _PIN.fullmatch(pin)
-    assert parts, pin
+    parts = Pin.parse(pin)
     package = PackageRecord(
-        parts["name"],
-        parts["version"],
-        BuildString(parts["build"]),
+        parts.name,
+        parts.version,
+        BuildString(parts.build),
         0,
-        parts["subdir"],
-        sha256=bytes.fromhex(parts["sha256"]),
+        parts.subdir,
+        sha256=bytes.fromhex(parts.sha256),
     )
-    return RepoDataRecord(
-        package, parts["file"], f"{channel_address}{parts['subdir']}/{parts['file']}", channel_address
-    )
+    return RepoDataRecord(package, parts.file, f"{channel_address}{parts.subdir}/{parts.file}", channel_address)

@@ -4,6 +4,7 @@ Builds of one version differ in their protobuf and Abseil, so a build is chosen 
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import partial
@@ -16,7 +17,7 @@ from tffarm.errors import InvalidInputError, NotFoundError
 from tffarm.platforms import Platform
 from tffarm.targets.metadata_cache import MetadataCache, get_or_fetch
 from tffarm.targets.origins import CONDA_DISTRIBUTION, Origin, Release, ReleaseCuda
-from tffarm.targets.packages import PackageSet
+from tffarm.targets.packages import PackageSet, Pin
 from tffarm.targets.releases import parse_version
 
 if TYPE_CHECKING:
@@ -26,12 +27,13 @@ PYTHON_PACKAGE = "tensorflow-base"
 """The package with TensorFlow's files. `tensorflow`, `tensorflow-cpu` and `tensorflow-gpu` only depend on it."""
 C_PACKAGE = "libtensorflow"
 
-MACHINE = {"__glibc": "2.28", "__archspec": "1 x86_64_v3", "__cuda": "99"}
+_MACHINE = {"__glibc": "2.28", "__archspec": "1 x86_64_v3", "__cuda": "99"}
 """The virtual packages to solve for: a sandbox's glibc, a processor with AVX2, and any driver."""
 
 _FIRST_WITH_STANDALONE_RUNTIME = Version("2.12")
 # TensorFlow opens these only when it uses a GPU, and they are gigabytes.
 _CUDA_LIBRARIES = re.compile(r"cudatoolkit|cudnn|cuda-.+|lib(cu(?!rl$).+|nvjitlink)")
+_ABI_PACKAGES = ("libprotobuf", "libabseil", "abseil-cpp")
 _MAX_BUILDS_TO_SOLVE = 4
 
 
@@ -47,8 +49,7 @@ class CondaBuild(BaseModel, frozen=True):
 
     @property
     def python(self) -> str | None:
-        match = re.search(r"py(\d)(\d+)h", self.build)
-        return f"{match[1]}.{match[2]}" if match else None
+        return python_of(self.build)
 
     @property
     def cuda(self) -> str | None:
@@ -127,6 +128,23 @@ class CondaReleases:
         except InvalidInputError as error:
             raise missing(str(error)) from error
 
+    def offered_pythons(self, origin: Origin, platform: Platform) -> list[str]:
+        """Return this build's own Python, and then the others that its version has a build for, oldest first."""
+        builds = [one for one in self.builds(platform) if one.version == origin.version]
+        others = sorted((one.python for one in builds if one.python), key=Version)
+        return list(dict.fromkeys(filter(None, [python_of(origin.conda_build or ""), *others])))
+
+    def solve(self, specs: Sequence[str], platform: Platform) -> PackageSet:
+        """Return a whole environment that has TensorFlow. The first answer is kept, so all builds share one prefix."""
+
+        def fetch() -> PackageSet:
+            from tffarm.targets.conda import pins_of, solve_records
+
+            records = solve_records(specs, platform.traits.conda_subdir, self._channel, _MACHINE)
+            return PackageSet(name="python", packages=pins_of(records))
+
+        return get_or_fetch(self._cache, f"conda environment {sorted(specs)}", PackageSet, fetch, max_age=None)
+
     def _first_installable(self, candidates: Sequence[CondaBuild], package: str, platform: Platform) -> Release:
         """Pass over a build whose dependencies the channel lacks, as conda does."""
         errors = []
@@ -142,7 +160,7 @@ class CondaReleases:
         from tffarm.targets.conda import pins_of, solve_records
 
         spec = f"{package} =={build.version} {build.build}"
-        records = solve_records([spec], platform.traits.conda_subdir, self._channel, MACHINE)
+        records = solve_records([spec], platform.traits.conda_subdir, self._channel, _MACHINE)
         # One build may be published in both of conda's formats, so this is the solver's file.
         native = _native_packages(records, package)
         root = _build_of(native[0])
@@ -157,6 +175,17 @@ class CondaReleases:
             cuda=ReleaseCuda(version=root.cuda, architectures=[]) if root.cuda else None,
             has_standalone_runtime=package == C_PACKAGE or Version(root.version) >= _FIRST_WITH_STANDALONE_RUNTIME,
         )
+
+
+def python_of(build: str) -> str | None:
+    """Return the Python that a build string names."""
+    match = re.search(r"py(\d)(\d+)h", build)
+    return f"{match[1]}.{match[2]}" if match else None
+
+
+def abi_packages(origin: Origin) -> list[Pin]:
+    """Return the protobuf and Abseil that a conda package depends on."""
+    return [pin for pin in origin.packages.pins if pin.name in _ABI_PACKAGES] if origin.packages else []
 
 
 def _build_of(record: "RepoDataRecord") -> CondaBuild:
@@ -203,8 +232,19 @@ def _candidates(
         if not found:
             pythons = _listed(sorted((one.python for one in possible if one.python), key=Version))
             raise InvalidInputError(f"{subject} is not for Python {python}. `python` may be {pythons}.")
-    # The builds of the first version are kept in their order, apart from that those for the CPU go first.
-    return sorted(found, key=lambda one: (Version(one.version), not one.cuda), reverse=True)
+    return sorted(found, key=partial(_rank, _newest_numbers(found)), reverse=True)
+
+
+def _newest_numbers(builds: Sequence[CondaBuild]) -> Counter[tuple[str, bool, int]]:
+    """Count, for each version and build number, the Pythons for which conda would install it."""
+    newest = {(one.version, bool(one.cuda), one.python): one.number for one in reversed(builds)}
+    return Counter((version, has_cuda, number) for (version, has_cuda, _), number in newest.items())
+
+
+def _rank(counts: Counter[tuple[str, bool, int]], build: CondaBuild) -> tuple[Version, bool, bool, int]:
+    """Prefer the newest version, the CPU, Python 3, and the build number that suits the most Pythons."""
+    popularity = counts[build.version, bool(build.cuda), build.number]
+    return Version(build.version), not build.cuda, build.python != "2.7", popularity
 
 
 def _listed(values: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from typing import Final, Self
 
+from packaging.utils import canonicalize_name
 from pydantic import AliasChoices, BaseModel, Field
 
 from tffarm.targets.packages import PackageSet
@@ -15,6 +16,11 @@ UPLOAD_DISTRIBUTION: Final = "upload"
 CONDA_DISTRIBUTION: Final = "conda-forge"
 
 _MAX_ARCHITECTURES = 64
+
+
+def is_conda(distribution: str | None) -> bool:
+    """Return whether a request's `distribution` asks for conda-forge's TensorFlow."""
+    return canonicalize_name(distribution or "") == CONDA_DISTRIBUTION
 
 
 class Origin(BaseModel, frozen=True):
@@ -42,6 +48,11 @@ class Origin(BaseModel, frozen=True):
     def upload(self) -> str | None:
         """Its id, if it was uploaded."""
         return self.sha256 if self.distribution == UPLOAD_DISTRIBUTION else None
+
+    @property
+    def conda_build(self) -> str | None:
+        """Its build string, if it is a conda package."""
+        return next(pin.build for pin in self.packages.pins if pin.file == self.filename) if self.packages else None
 
     @property
     def wheel(self) -> Wheel:

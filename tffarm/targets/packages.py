@@ -1,9 +1,11 @@
 """Sets of conda packages, pinned by file name and digest."""
 
 import hashlib
+import re
 import tomllib
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -14,11 +16,41 @@ IMAGES_DIR = Path(__file__).parent.parent / "images"
 OPENMP = "cpu/openmp-linux-x86_64"
 """The pinned set that a project's own build system always has, since nobody can tell whether it will use OpenMP."""
 
+_PIN = re.compile(
+    r"(?P<subdir>[^/]+)/(?P<file>(?P<name>.+)-(?P<version>[^-]+)-(?P<build>[^-]+)\.(conda|tar\.bz2))#(?P<sha256>\w+)"
+)
+
+
+class Pin(NamedTuple):
+    """One file of a conda package."""
+
+    subdir: str
+    file: str
+    name: str
+    version: str
+    build: str
+    sha256: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = _PIN.fullmatch(text)
+        assert parts, text
+        return cls(**parts.groupdict())
+
+    @property
+    def spec(self) -> str:
+        """The spec that only this build satisfies."""
+        return f"{self.name} =={self.version} {self.build}"
+
 
 class PackageSet(BaseModel, frozen=True):
     name: str
     packages: tuple[str, ...]
     """The pins, each as `subdir/filename#sha256` relative to the channel."""
+
+    @property
+    def pins(self) -> list[Pin]:
+        return list(map(Pin.parse, self.packages))
 
     @property
     def digest(self) -> str:

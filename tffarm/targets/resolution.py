@@ -1,5 +1,6 @@
 """Resolving a Python environment around one TensorFlow wheel. Only wheels are chosen, so no package's code runs."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,9 @@ def resolve_environment(index: Index, solve: Solve, spec: EnvironmentSpec) -> En
     requested = [Requirement(tensorflow.distribution), *map(_parse, [*BUILD_TOOLS, *spec.requirements])]
     candidates = Candidates(index, spec)
     wanted = list(filter(candidates.applies, requested))
-    provider = _Provider(candidates, tensorflow.distribution)
+    of_tensorflow = [pin.spec for pin in spec.conda.pins] if spec.conda else []
+    installed = _installed(_interpreter(solve, spec.python, spec.platform, of_tensorflow), spec) if spec.conda else {}
+    provider = _Provider(candidates, tensorflow.distribution, installed)
     backtracking = _Backtracking()
     subject = f"Python {spec.python} with {tensorflow.distribution} {tensorflow.version} cannot have its requirements"
     try:
@@ -60,7 +63,7 @@ def resolve_environment(index: Index, solve: Solve, spec: EnvironmentSpec) -> En
         from_conda.append("libstdcxx-ng")
     return Environment(
         python=spec.python,
-        interpreter=_interpreter(solve, spec.python, spec.platform, from_conda),
+        interpreter=_interpreter(solve, spec.python, spec.platform, [*from_conda, *of_tensorflow]),
         wheels=tuple(sorted(wheels, key=lambda wheel: wheel.filename)),
         emulation=emulation,
     )
@@ -84,6 +87,15 @@ def _interpreter(solve: Solve, python: str, platform: Platform, more: Sequence[s
     return PackageSet(name="python", packages=chosen.packages)
 
 
+def _installed(packages: PackageSet, spec: EnvironmentSpec) -> dict[str, str]:
+    """Return the versions of what pip would find installed among the packages of conda's TensorFlow, by name."""
+    for_python = (pin for pin in packages.pins if re.search(r"(^|_)py(\d|h|_)", pin.build))
+    versions = {str(canonicalize_name(pin.name.removeprefix("python-"))): pin.version for pin in for_python}
+    versions[spec.tensorflow.distribution] = spec.tensorflow.version
+    # The newest build tools would break old projects.
+    return {name: version for name, version in versions.items() if name not in BUILD_TOOLS}
+
+
 @dataclass(frozen=True)
 class _Candidate:
     """One version of a distribution, with the extras that are wanted of it."""
@@ -103,7 +115,8 @@ _Cause = RequirementInformation[Requirement, _Candidate]
 class _Provider(AbstractProvider[Requirement, _Candidate, _Key]):
     """Answers resolvelib's questions. The environment's TensorFlow meets a requirement on any TensorFlow."""
 
-    def __init__(self, candidates: Candidates, tensorflow: str) -> None:
+    def __init__(self, candidates: Candidates, tensorflow: str, installed: Mapping[str, str]) -> None:
+        self._installed = installed
         self._candidates = candidates
         self._tensorflow = tensorflow
 
@@ -138,16 +151,25 @@ class _Provider(AbstractProvider[Requirement, _Candidate, _Key]):
 
     def of_wheels(self, requirements: Iterable[Requirement]) -> list[Requirement]:
         """Return the requirements that a wheel must meet."""
-        return [one for one in requirements if not self._is_known_to_lack_wheels(one)]
+        return [one for one in requirements if not (self._is_installed(one) or self._is_known_to_lack_wheels(one))]
 
     def conda_specs(self, requirements: Iterable[Requirement]) -> list[str]:
         """Return the specs of those requirements that only conda-forge has built."""
         lacking = ((self.identify(one)[0], one) for one in requirements if self._is_known_to_lack_wheels(one))
         return sorted({f"{name} {one.specifier}" for name, one in lacking if name in _ALSO_ON_CONDA_FORGE})
 
+    def _is_installed(self, requirement: Requirement) -> bool:
+        """Return whether a conda package meets it. If not, a wheel hides that package, as pip would replace it."""
+        name, extras = self.identify(requirement)
+        if name not in self._installed:
+            return False
+        is_in_range = requirement.specifier.contains(self._installed[name], prereleases=True)
+        return name == self._tensorflow or (is_in_range and not extras)
+
     def _is_known_to_lack_wheels(self, requirement: Requirement) -> bool:
         name = canonicalize_name(requirement.name)
         is_known = name in (*_ALSO_ON_CONDA_FORGE, *_NEVER_IMPORTED)
+        is_known = is_known and not self._is_installed(requirement)
         return is_known and not any(self._candidates.matching(name, requirement.specifier))
 
 

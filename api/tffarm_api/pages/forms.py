@@ -106,7 +106,9 @@ def _submit_form(farm: Farm, catalog: Catalog, form: FormData, submitter: str) -
 def _fields(given: Mapping[str, str]) -> dict[str, Any]:
     """Return the request's fields. Blank inputs are left out, so that the sources' tffarm.toml can supply them."""
     fields = parse_object(given.get("request", "{}"), "The box of other fields", '{"cuda_compiler": "clang"}')
-    fields |= {name: given[name] for name in ("tensorflow", "platform", "test_command") if name in given}
+    fields |= {
+        name: given[name] for name in ("tensorflow", "distribution", "platform", "test_command") if name in given
+    }
     if "cuda" in given:
         fields["cuda"] = given["cuda"].lower()
     if "gpu_architectures" in given:

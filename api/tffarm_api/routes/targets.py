@@ -1,8 +1,12 @@
 """The route that lists the targets."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter
 
+from tffarm.errors import UnavailableError
 from tffarm.farm.db.workers import cuda_images, served_queues
+from tffarm.farm.planning.catalog import Catalog
 from tffarm.model.plan import queue_name
 from tffarm.platforms import Platform
 from tffarm.results import CudaTarget, PlatformTargets, Targets
@@ -24,6 +28,7 @@ def list_targets(farm: FarmDep, catalog: CatalogDep, caller: Reader) -> Targets:
             PlatformTargets(
                 platform=platform,
                 tensorflow=[str(v) for v in catalog.releases.versions(platform) if not v.is_prerelease],
+                conda_forge=_conda_versions(catalog, platform),
                 cuda=[toolkit.version for toolkit in toolkits if platform.traits.is_native],
                 workers=queues.count(queue_name(platform)),
             )
@@ -38,3 +43,10 @@ def list_targets(farm: FarmDep, catalog: CatalogDep, caller: Reader) -> Targets:
             for toolkit in toolkits
         ],
     )
+
+
+def _conda_versions(catalog: Catalog, platform: Platform) -> list[str]:
+    """A farm that cannot reach the channel still lists its other targets."""
+    with suppress(UnavailableError):
+        return [str(version) for version in catalog.conda.versions(platform) if not version.is_prerelease]
+    return []

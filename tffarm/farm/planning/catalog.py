@@ -11,7 +11,7 @@ from tffarm.platforms import Platform
 from tffarm.results import Build
 from tffarm.targets.cuda import CudaImage
 from tffarm.targets.environments import Environment, EnvironmentSpec
-from tffarm.targets.origins import Release
+from tffarm.targets.origins import Origin, Release
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.uploads.facts import StoredUpload
 from tffarm.targets.wheel import Wheel
@@ -48,6 +48,8 @@ class CondaIndex(Protocol):
         build: str | None = None,
         package: str = ...,
     ) -> Release: ...
+
+    def offered_pythons(self, origin: Origin, platform: Platform) -> list[str]: ...
 
 
 class Catalog(Protocol):

@@ -10,6 +10,7 @@ from tffarm.linkcheck.report import Finding
 from tffarm.model.request import BuildRequest
 from tffarm.platforms import Platform
 from tffarm.sources.tree import SourceTree
+from tffarm.targets.conda_releases import abi_packages
 from tffarm.targets.origins import Release
 from tffarm.targets.packages import PackageSet
 
@@ -46,7 +47,13 @@ class PlanningContext:
             raise InvalidInputError(
                 f"`packages` takes a name and a version, such as 'zlib 1.3.*', not {min(foreign)!r}."
             )
-        return self.catalog.solve(specs, self.platform)
+        packages = self.catalog.solve(specs, self.platform)
+        if not self.request.is_for_conda:
+            return packages
+        # A second protobuf or Abseil in TensorFlow's process would crash it.
+        names = {pin.name for pin in packages.pins}
+        own = [pin.spec for pin in abi_packages(self.find_release().origin) if pin.name in names]
+        return self.catalog.solve([*specs, *own], self.platform) if own else packages
 
     def find_release(self) -> Release:
         """Return the TensorFlow that the request names, with a warning if it was yanked."""

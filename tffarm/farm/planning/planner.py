@@ -89,10 +89,11 @@ def _plan_project(context: PlanningContext, kind: Kind) -> Plan:
         context = with_accepted_python(context, package.pythons)
     if package and wheel:
         return with_tests(context, plan_package(context, package, wheel, PLANNERS[kind.name].plan), loader=None)
-    if wheel and context.request.against_upload:
+    if wheel and (context.request.against_upload or context.request.is_for_conda):
         raise InvalidInputError(
-            "A loader wheel is made for the farm's index, which serves none for an uploaded TensorFlow. Build the "
-            "libraries alone, or give the sources a pyproject.toml and the wheel no name, for a project's own wheel."
+            "A loader wheel is made for the farm's index, which serves none for an uploaded TensorFlow or for "
+            "conda-forge's. Build the libraries alone, or give the sources a pyproject.toml and the wheel no name, "
+            "for a project's own wheel."
         )
     if wheel:
         context.warnings.extend(python_files_left_out(tree))

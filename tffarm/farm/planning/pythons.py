@@ -8,6 +8,7 @@ from packaging.version import Version
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.targets.environments import EnvironmentSpec
+from tffarm.targets.wheel import Wheel
 
 _OLDEST = Version("3.6")
 
@@ -43,21 +44,24 @@ def environment_spec(context: PlanningContext) -> EnvironmentSpec:
     if context.request.against_build:
         raise InvalidInputError("`against_build` has no Python, which tests and a package's wheel need.")
     python = choose_python(context)
-    if context.request.is_for_conda:
-        _offered(context)
     if context.request.against_upload:
         return context.catalog.upload(context.request.against_upload).environment_spec()
-    wheel = replace(with_python(context, python), warnings=[]).find_release().origin.wheel
-    return EnvironmentSpec(tensorflow=wheel, python=python, platform=context.platform)
+    origin = replace(with_python(context, python), warnings=[]).find_release().origin
+    if origin.packages:
+        wheel = Wheel(distribution="tensorflow", version=origin.version, filename=str(origin), sha256=origin.sha256)
+        return EnvironmentSpec(tensorflow=wheel, conda=origin.packages, python=python)
+    return EnvironmentSpec(tensorflow=origin.wheel, python=python, platform=context.platform)
 
 
 def _offered(context: PlanningContext) -> list[str]:
     if context.request.against_upload:
         return [context.catalog.upload(context.request.against_upload).environment_spec().python]
-    if context.request.is_for_conda:
-        raise InvalidInputError("conda-forge's TensorFlow has no Python here, which a command, tests and a wheel need.")
-    wheel = replace(context, warnings=[]).find_release().origin.wheel
-    return [one for one in context.catalog.releases.offered_pythons(wheel, context.platform) if Version(one) >= _OLDEST]
+    origin, catalog = replace(context, warnings=[]).find_release().origin, context.catalog
+    if origin.packages:
+        offered = catalog.conda.offered_pythons(origin, context.platform)[: 1 if context.request.conda_build else None]
+    else:
+        offered = catalog.releases.offered_pythons(origin.wheel, context.platform)
+    return [one for one in offered if Version(one) >= _OLDEST]
 
 
 def _accepts(accepted: SpecifierSet, python: str) -> bool:

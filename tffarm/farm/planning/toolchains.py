@@ -12,6 +12,7 @@ from tffarm.linkcheck.tables.tensorflow import cxx_standard
 from tffarm.model.plan import CompilerName, CudaPlan, Job, Plan, toolchain_digests
 from tffarm.platforms import MACOS, Platform
 from tffarm.results import Target
+from tffarm.targets.conda_releases import abi_packages
 from tffarm.targets.cuda import (
     Toolkit,
     choose_architectures,
@@ -71,6 +72,8 @@ def choose_toolchain(context: PlanningContext, *, for_python: bool) -> Toolchain
         pythons = context.catalog.releases.pythons(origin.wheel, context.platform) or None
         if pythons:
             context.warnings.append(_python_specific(origin.wheel, pythons))
+    if for_python and origin.packages and not request.conda_build:
+        context.warnings.append(_conda_build_assumed(origin))
     cuda, architectures = _choose_cuda(context, request.cuda, release) if request.cuda else (None, [])
     target = Target(
         tensorflow=origin.version,
@@ -80,6 +83,7 @@ def choose_toolchain(context: PlanningContext, *, for_python: bool) -> Toolchain
         gpu_architectures=architectures,
         pythons=pythons,
         upload=origin.upload,
+        conda_build=origin.conda_build,
     )
     return ToolchainChoice(target=target, tensorflow=origin, cuda=cuda, compiler=request.compiler or "clang")
 
@@ -171,6 +175,19 @@ def _other_major(toolkit: Toolkit, release: Release) -> Finding:
         message=f"TensorFlow {release.origin.version} was built with CUDA {own}, this op with {toolkit.version}. "
         "It can link and load and still fail on a GPU: it needs a driver and CUDA libraries of its own version.",
         fix=f"Build with CUDA {own}, or test on the GPU machine before relying on it.",
+    )
+
+
+def _conda_build_assumed(origin: Origin) -> Finding:
+    linked = "".join(f", with {pin.name} {pin.version}" for pin in abi_packages(origin)[:1])
+    linked += "".join(f" and {pin.name} {pin.version}" for pin in abi_packages(origin)[1:])
+    return Finding(
+        code="conda-build-assumed",
+        severity="warning",
+        message=f"This is built for conda-forge's tensorflow-base {origin.version} {origin.conda_build}{linked}. "
+        "Other builds of that version can have another ABI.",
+        fix="Build with `tffarm build --against ENVIRONMENT`, or set `conda_build` to the build that "
+        "`conda list tensorflow-base` shows.",
     )
 
 

@@ -115,9 +115,10 @@ def _usable_build(catalog: Catalog, build_id: str) -> Build:
         raise GoneError(f"The artifacts of build {build_id} were evicted. Submit the same request to build it again.")
     if build.target.distribution == SOURCE_DISTRIBUTION:
         raise InvalidInputError(f"Build {build_id} is for a TensorFlow built from source, which pip cannot install.")
-    if build.target.upload:
+    if not build.target.is_on_pypi:
+        whose = "an uploaded" if build.target.upload else "conda-forge's"
         raise InvalidInputError(
-            f"Build {build_id} is for an uploaded TensorFlow, so the index cannot serve it: pip would install it "
+            f"Build {build_id} is for {whose} TensorFlow, so the index cannot serve it: pip would install it "
             "beside an official release. A project's own wheel can be downloaded from its build."
         )
     return build

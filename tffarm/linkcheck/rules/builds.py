@@ -11,8 +11,6 @@ from tffarm.linkcheck.rules.wording import error, name_symbols
 from tffarm.linkcheck.tables.libraries import basename
 from tffarm.op_loader.fingerprint import BUILT_IN, Fingerprint, differences, read_fingerprint
 
-_COMPILE_LOCALLY = "compile it there, with the flags from `tf.sysconfig.get_compile_flags()` and `get_link_flags()`"
-
 
 def other_build(process: Process, symbols: Sequence[Unresolved]) -> Iterator[Finding]:
     cxx_users = [(lib, lib.binary) for lib in process.checked if lib.binary and lib.binary.uses_tensorflow_cxx]
@@ -36,6 +34,13 @@ def _fingerprint(process: Process) -> Fingerprint | None:
         return None
 
 
+def _how_to_rebuild(process: Process) -> str:
+    tensorflow = process.against.tensorflow
+    if tensorflow and tensorflow.distribution == "conda-forge":
+        return "build it with `--distribution conda-forge`, or with `tffarm build --against ENVIRONMENT`"
+    return "build it for this one, with `tffarm build --against ENVIRONMENT`"
+
+
 def _by_stamp(
     process: Process, name: str, stamp: Stamp, found: Fingerprint, unresolved: Sequence[Unresolved]
 ) -> Iterator[Finding]:
@@ -48,7 +53,7 @@ def _by_stamp(
         f"{name} was compiled for a build of TensorFlow {stamp.tensorflow} with another ABI than this {tensorflow}. "
         f"{difference} Even if it loads, it can crash or compute wrong values.",
         f"Use the TensorFlow that it was built for, which is pip's {stamp.tensorflow} unless the build named another. "
-        f"Or {_COMPILE_LOCALLY}.",
+        f"Or {_how_to_rebuild(process)}.",
         unresolved,
     )
 
@@ -72,7 +77,7 @@ def _by_evidence(
             "tensorflow-build-mismatch",
             f"{unlike_pip}. {name} was compiled for another build: {evidence}. "
             "Even if it loads, it can crash or compute wrong values.",
-            f"Use the TensorFlow that it was built for, or {_COMPILE_LOCALLY}.",
+            f"Use the TensorFlow that it was built for, or {_how_to_rebuild(process)}.",
             unresolved,
         )
     else:
@@ -81,5 +86,5 @@ def _by_evidence(
             severity="warning",
             message=f"{unlike_pip}, and {name} does not show which build it was compiled for. "
             "If that was pip's, it loads and can then crash or compute wrong values.",
-            fix=f"Nothing, if it was compiled against this installation. Otherwise {_COMPILE_LOCALLY}.",
+            fix=f"Nothing, if it was compiled against this installation. Otherwise {_how_to_rebuild(process)}.",
         )

@@ -70,6 +70,8 @@ def required_distribution(targets: Iterable[Target]) -> str:
 def with_local_version(version: Version, target: Target, distribution: str) -> Version:
     """Return a package's version for one target, such as 1.2+tf2.19.1.cu124. pip prefers CUDA's, which sorts last."""
     parts = [version.local, f"tf{target.tensorflow.replace('+', '.')}", target.upload and f"upload{target.upload[:8]}"]
+    if target.conda_build:
+        parts.append(f"conda{target.conda_build.rpartition('_')[2]}")
     if target.cuda:
         parts.append(f"cu{target.cuda.replace('.', '')}")
     elif distribution == "tensorflow-cpu":

@@ -15,6 +15,7 @@ from tffarm.platforms import Platform
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.compile.object_symbols import read_symbols
 from tffarm_worker.compile.registrars import members_of
+from tffarm_worker.toolchain.abi import shared_dependencies
 
 # The C++ library's names, the names that C reserves, and those of the OpenMP and CUDA runtimes.
 _OF_A_RUNTIME = re.compile(
@@ -67,7 +68,7 @@ def open_externals(release: UnpackedRelease, prefixes: Sequence[Path], platform:
                 # Some are linker scripts.
                 with suppress(InvalidInputError):
                     packages[name] = stack.enter_context(read_binary(file, platform=platform))
-        files = (release.framework, release.runtime)
+        files = (release.framework, release.runtime, *shared_dependencies(release))
         yield Externals([stack.enter_context(read_binary(file, platform=platform)) for file in files], packages)
 
 

@@ -90,7 +90,8 @@ class _Linker:
         result = self.run(tensorflow, _LIST_UNDEFINED)
         for library in (libraries.framework, libraries.runtime):
             undefined = set(_UNDEFINED.findall(result.stderr))
-            found = undefined & _exports(nm, library) if undefined and library not in tensorflow else None
+            files = [library, *libraries.dependencies] if library == libraries.framework else [library]
+            found = undefined & _exports(nm, *files) if undefined and library not in tensorflow else None
             if found:
                 tensorflow = list(dict.fromkeys([libraries.framework, library]))
                 result = self.run(tensorflow, _LIST_UNDEFINED)
@@ -108,8 +109,8 @@ class _Linker:
         return str(self.scratch / name)
 
 
-def _exports(nm: str, library: str) -> set[bytes]:
-    listing = capture([nm, "--dynamic", "--defined-only", "--no-sort", "--just-symbols", library]).stdout
+def _exports(nm: str, *libraries: str) -> set[bytes]:
+    listing = capture([nm, "--dynamic", "--defined-only", "--no-sort", "--just-symbols", *libraries]).stdout
     return {line.partition(b"@")[0] for line in listing.splitlines()}
 
 
@@ -137,9 +138,11 @@ def _file_name(flag: Flag) -> str:
 
 
 def _is_supplied(call: Call, flag: Flag) -> bool:
-    name = _file_name(flag)
+    name, dependencies = _file_name(flag), call.config.libraries.dependencies
     if not call.config.cuda and _CUDA_LIBRARY.fullmatch(library_name(flag)) and not call.is_probe:
         call.override(Override(flag, "the request has no `cuda`"))
+        return True
+    if not call.is_probe and any(posixpath.basename(path).startswith(f"{name}.") for path in dependencies):
         return True
     if library_name(flag) == "protobuf" and not call.is_probe and not _has_protobuf(call):
         call.override(Override(flag, "TensorFlow's library holds the protobuf that its headers and protoc are for"))
