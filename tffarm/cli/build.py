@@ -49,6 +49,7 @@ def build(
     cuda: Annotated[list[str] | None, options.CUDA] = None,
     platform: Annotated[list[str] | None, options.PLATFORM] = None,
     distribution: Annotated[list[str] | None, options.DISTRIBUTION] = None,
+    conda_build: options.CondaBuild = None,
     gpu_architectures: options.GpuArchitectures = None,
     cuda_compiler: options.CudaCompiler = None,
     command: Annotated[
@@ -99,7 +100,7 @@ def build(
     fields = _read_request(request) if request else {}
     fields |= options.gpu_fields(gpu_architectures, cuda_compiler)
     given = {"command": command, "artifacts": artifact, "packages": package, "compiler": compiler, "python": python}
-    given |= {"test_command": test_command, "test_requires": test_requires}
+    given |= {"test_command": test_command, "test_requires": test_requires, "conda_build": conda_build}
     fields |= {name: value for name, value in given.items() if value is not None}
     if test_command == "":
         fields |= NO_TESTS

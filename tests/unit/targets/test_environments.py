@@ -256,3 +256,26 @@ def test_a_release_has_a_wheel_for_each_python_and_refuses_another_by_name(tmp_p
         assert releases.for_python(release, LINUX, "3.11").origin.wheel.filename == filename("2.19.1", "311")
         with pytest.raises(InvalidInputError, match=r"on Python 3\.10\. .* may be 3\.9, 3\.11\."):
             releases.for_python(release, LINUX, "3.10")
+
+
+def test_condas_tensorflow_and_what_comes_with_it_need_no_wheels(index):
+    def pins(*names):
+        return PackageSet(name="", packages=[f"linux-64/{name}.conda#0" for name in names])
+
+    def solve_with_conda(specs, platform):
+        assert "tensorflow-base ==1.15.5 py37h0_0" in specs
+        return pins("numpy-1.18-py37h0_0", "six-1.16-pyh0_0", "setuptools-84.0-pyh0_0", "snappy-1.2-h0_0")
+
+    index.add("scipy", "1.4", "numpy>=1.13", "tensorflow-cpu")
+    index.add("six", "1.12")
+    index.add("snappy", "3.0")
+    spec = EnvironmentSpec(
+        tensorflow=index.add("tensorflow", "1.15.5"),
+        conda=pins("tensorflow-base-1.15.5-py37h0_0"),
+        python="3.7",
+        requirements=["scipy", "six<1.13", "snappy"],
+    )
+
+    wheels = resolution.resolve_environment(index, solve_with_conda, spec).wheels
+
+    assert {one.distribution for one in wheels} == {"scipy", "six", "snappy", *BUILD_TOOLS}

@@ -179,11 +179,11 @@ def _other_major(toolkit: Toolkit, release: Release) -> Finding:
 
 
 def _conda_build_assumed(origin: Origin) -> Finding:
-    linked = "".join(f", with {pin.name} {pin.version}" for pin in abi_packages(origin)[:1])
-    linked += "".join(f" and {pin.name} {pin.version}" for pin in abi_packages(origin)[1:])
+    packages = " and ".join(f"{pin.name} {pin.version}" for pin in abi_packages(origin))
+    linked = f", with {packages}" if packages else ""
     return Finding(
         code="conda-build-assumed",
-        severity="warning",
+        severity="note",
         message=f"This is built for conda-forge's tensorflow-base {origin.version} {origin.conda_build}{linked}. "
         "Other builds of that version can have another ABI.",
         fix="Build with `tffarm build --against ENVIRONMENT`, or set `conda_build` to the build that "
