@@ -232,19 +232,19 @@ def _candidates(
         if not found:
             pythons = _listed(sorted((one.python for one in possible if one.python), key=Version))
             raise InvalidInputError(f"{subject} is not for Python {python}. `python` may be {pythons}.")
-    return sorted(found, key=partial(_rank, _newest_numbers(found)), reverse=True)
+    return _in_order(found)
 
 
-def _newest_numbers(builds: Sequence[CondaBuild]) -> Counter[tuple[str, bool, int]]:
-    """Count, for each version and build number, the Pythons for which conda would install it."""
-    newest = {(one.version, bool(one.cuda), one.python): one.number for one in reversed(builds)}
-    return Counter((version, has_cuda, number) for (version, has_cuda, _), number in newest.items())
-
-
-def _rank(counts: Counter[tuple[str, bool, int]], build: CondaBuild) -> tuple[Version, bool, bool, int]:
-    """Prefer the newest version, the CPU, Python 3, and the build number that suits the most Pythons."""
-    popularity = counts[build.version, bool(build.cuda), build.number]
-    return Version(build.version), not build.cuda, build.python != "2.7", popularity
+def _in_order(builds: Sequence[CondaBuild]) -> list[CondaBuild]:
+    """Prefer the newest version, the CPU, Python 3, and then the build number that conda gives the most Pythons."""
+    newest = {(one.version, bool(one.cuda), one.python): one for one in reversed(builds)}.values()
+    counts = Counter((one.version, bool(one.cuda), one.number) for one in newest)
+    popularity = {one: counts[one.version, bool(one.cuda), one.number] for one in newest}
+    return sorted(
+        builds,
+        key=lambda one: (Version(one.version), not one.cuda, one.python != "2.7", popularity.get(one, 0)),
+        reverse=True,
+    )
 
 
 def _listed(values: Iterable[str]) -> str:

@@ -72,7 +72,7 @@ def plan(catalog, **fields):
 @pytest.mark.parametrize(
     ("fields", "build"),
     [
-        ({}, "cpu_py312h0_1"),
+        ({}, "cpu_py311h0_1"),
         ({"python": "3.12"}, "cpu_py312h0_2"),
         ({"tensorflow": "2.19", "python": "3.10"}, "cpu_py310h0_1"),
         ({"conda_build": "cuda126py311h0_201"}, "cuda126py311h0_201"),
