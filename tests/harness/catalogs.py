@@ -16,6 +16,7 @@ from tffarm.model.request import parse_request
 from tffarm.results import Artifact, Build, Provenance, Target
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_inline
+from tffarm.targets.conda_releases import CondaBuild
 from tffarm.targets.cuda_packages import solve_toolkit
 from tffarm.targets.environments import Environment
 from tffarm.targets.origins import Origin, Release, ReleaseCuda
@@ -103,9 +104,30 @@ class MemoryIndex:
         return self.only_pythons
 
 
+class MemoryChannel:
+    """Three builds of conda-forge's libtensorflow."""
+
+    def builds(self, platform, package):
+        builds = [("2.19.0", "cpu_h0_0"), ("2.8.0", "cpu_h0_0"), ("2.7.1", "cuda112_h0_0")]
+        same = {"number": 0, "timestamp": 0, "filename": f"{package}.conda", "sha256": digest(package)}
+        return [
+            CondaBuild(version=version, build=build, **same) for version, build in builds if platform.traits.is_native
+        ]
+
+    def find(self, version, platform, *, cuda, build, package):
+        found = next(one for one in self.builds(platform, package) if one.version.startswith(version))
+        packages = PackageSet(name=package, packages=(found.filename,))
+        return Release(
+            origin=Origin(**dict(wheel(found.version, "conda-forge")), packages=packages),
+            cuda=ReleaseCuda(version=found.cuda, architectures=[]) if found.cuda else None,
+            has_standalone_runtime=True,
+        )
+
+
 @dataclass
 class MemoryCatalog:
     releases: MemoryIndex = field(default_factory=MemoryIndex)
+    conda: MemoryChannel = field(default_factory=MemoryChannel)
     images: dict = field(default_factory=dict)
     images_with_gpu: tuple = ()
     has_docker: bool = True

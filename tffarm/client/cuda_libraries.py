@@ -34,8 +34,9 @@ _RECORDS = "share/tffarm/cuda"
 # 2.14 is the first release with the extra, and the only one for CUDA 11, whose sonames are the same from 11.1 on.
 _FOR_CUDA_11 = "2.14.1"
 _PLACES = {
-    # Every release's run path has its own folder, and only some have those of NVIDIA's wheels.
-    r"nvidia/(?!cuda_nvcc/)\w+/lib/([^/]+\.so[\d.]*)": r"lib/\1",
+    # Every release's run path has its own folder, and only some have those of NVIDIA's wheels. TensorFlow does not use
+    # OpenCL, and the copy in CUDA 11's wheel would replace the system's for a program.
+    r"nvidia/(?!cuda_nvcc/)\w+/lib/(?!libOpenCL)([^/]+\.so[\d.]*)": r"lib/\1",
     # XLA looks for ptxas and libdevice here.
     r"(nvidia/cuda_nvcc/(bin|nvvm/libdevice)/[\w.-]+)(?<!\.py)": r"\1",
     r"(\w+)-[^/]+\.dist-info/(?:licenses/)?((?i:licen[cs]e)[\w.-]*)": r"share/licenses/\1/\2",

@@ -12,6 +12,7 @@ from tffarm.disk.tools import Progress, Tools
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.tables.libraries import FRAMEWORK, SHARED_DEPENDENCIES, TENSORFLOW_LIBRARY
+from tffarm.targets.conda_licences import keep_licences
 from tffarm.targets.origins import Origin
 from tffarm.targets.unpacked import PROTOC, UnpackedRelease, release_entry
 
@@ -66,7 +67,9 @@ def lay_out(prefix: Path, root: Path, origin: Origin) -> None:
         if any(map(pattern.match, needed)):
             _move(prefix / "include" / headers, package / "include" / headers)
             libraries += [path for path in lib.iterdir() if pattern.match(path.name) and not path.is_symlink()]
-    for name, path in _with_dependencies(libraries, lib).items():
+    bundled = _with_dependencies(libraries, lib)
+    keep_licences(prefix, [*bundled.values(), *(python or lib).glob(f"{FRAMEWORK}.so*")], package)
+    for name, path in bundled.items():
         _keep(path, root / _LIBRARIES / name)
         # Every build's run path has this folder.
         (package / name).symlink_to(f"../{_LIBRARIES}/{name}")

@@ -52,7 +52,7 @@ def library(**fields):
         ({"sources": {"files": {"../op.cc": ""}}}, "outside the sources"),
         ({"sources": {"files": {"op.cc": "", "tffarm.toml": "cuda ="}}}, "tffarm.toml is not valid"),
         ({"sources": {"files": {"op.cc": "", "tffarm.toml": "cdua = 'auto'"}}}, "In tffarm.toml, `cdua`"),
-        ({"sources": None, "tensorflow": "2.10.1"}, "only inside a Python extension"),
+        ({"sources": None, "tensorflow": "1.4.1"}, "only inside a Python extension"),
         ({"sources": None, "cuda": "13.0"}, "built with CUDA 12.5"),
         (library(srcs=["src/*.cc"]), "matches no file"),
         (library(include_dirs=["/usr/include"]), "not a folder of the sources"),

@@ -9,6 +9,7 @@ from tffarm.model.plan import StoredResult
 from tffarm.model.wheels.job import PackedWheel
 from tffarm.platforms import Platform
 from tffarm.results import Build
+from tffarm.targets.conda_releases import CondaBuild
 from tffarm.targets.cuda import CudaImage
 from tffarm.targets.environments import Environment, EnvironmentSpec
 from tffarm.targets.origins import Origin, Release
@@ -35,6 +36,8 @@ class ReleaseIndex(Protocol):
 
 class CondaIndex(Protocol):
     """The builds of TensorFlow on conda-forge. `tffarm.targets.conda_releases.CondaReleases` describes each method."""
+
+    def builds(self, platform: Platform, package: str = ...) -> Sequence[CondaBuild]: ...
 
     def versions(self, platform: Platform, package: str = ...) -> list[Version]: ...
 

@@ -16,9 +16,10 @@ from tffarm.model.names import artifact_name
 from tffarm.model.request import Output
 from tffarm.platforms import Platform
 from tffarm.results import FailureKind
+from tffarm.targets.conda_licences import LICENCES
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.build import BuildContext, OutputFile
-from tffarm_worker.packaging.consumers import consumer_files
+from tffarm_worker.packaging.consumers import PRIVATE_FOLDER, consumer_files
 from tffarm_worker.verify.verdicts import require_links
 
 Entries = Mapping[str, str | Path | Link]
@@ -56,8 +57,9 @@ def pack_archive(
     platform = context.plan.target.platform
     name = artifact_name(output, platform)
     with context.journal.step(f"pack {name}", FailureKind.INFRASTRUCTURE):
-        headers = [Path(folder, file) for folder, _, files in os.walk(release.include_dir) for file in files]
-        entries = {**libraries, **{str(path.relative_to(release.package_dir)): path for path in headers}}
+        trees = (release.include_dir, release.package_dir / LICENCES)
+        texts = [Path(folder, file) for tree in trees for folder, _, files in os.walk(tree) for file in files]
+        entries = {**libraries, **{str(path.relative_to(release.package_dir)): path for path in texts}}
         entries |= {name: path for name, file in _LICENCES.items() if (path := release.package_dir / file).exists()}
         entries |= consumer_files(release, platform, has_c_api=output == "archive")
         _write(entries, context.scratch / name, context.settings.build_cpus, context.journal.progress)
@@ -69,7 +71,7 @@ def _write(entries: Entries, destination: Path, threads: int, progress: Progress
         for name, content in sorted(entries.items()):
             if isinstance(content, Path) and content.stat().st_size > _LARGE_BYTES:
                 progress(f"Packing {name}: {content.stat().st_size >> 20} MB")
-            yield Member(name, content, 0o755 if re.fullmatch(r"lib/[^/]+", name) else 0o644)
+            yield Member(name, content, 0o755 if re.fullmatch(rf"lib/({PRIVATE_FOLDER}/)?[^/]+", name) else 0o644)
 
     with igzip_threaded.open(destination, "wb", compresslevel=1, threads=threads) as compressed:
         write_tar(members(), compressed)

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tffarm.platforms import Platform
+from tffarm.targets.origins import CONDA_DISTRIBUTION
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.toolchain.abi import read_abi
 from tffarm_worker.toolchain.driver.config import TENSORFLOW_DEFINES
+
+PRIVATE_FOLDER = "tensorflow"
+"""The folder under `lib` for the libraries that conda-forge's libtensorflow needs."""
 
 _FRAMEWORK = "tensorflow_framework"
 
@@ -32,13 +36,18 @@ _C_API = _Package(name="tensorflow", description="TensorFlow's C API")
 
 
 def consumer_files(release: UnpackedRelease, platform: Platform, *, has_c_api: bool) -> dict[str, str]:
-    packages = _packages(release, platform, has_c_api)
+    if has_c_api and release.distribution == CONDA_DISTRIBUTION:
+        # That package has only the headers of the C API.
+        framework = _Package(name=_FRAMEWORK, description="The part of TensorFlow's C API that plug-ins link")
+        packages, bundled_in = [framework, replace(_C_API, links=[_FRAMEWORK])], f"{PRIVATE_FOLDER}/"
+    else:
+        packages, bundled_in = _packages(release, platform, has_c_api), ""
     version = ".".join(re.findall(r"\d+", release.version)[:3])
     return {
         **{f"lib/pkgconfig/{package.name}.pc": _pkg_config(package, version) for package in packages},
         "lib/cmake/TensorFlow/TensorFlowConfig.cmake": _cmake(packages, platform),
         "lib/cmake/TensorFlow/TensorFlowConfigVersion.cmake": _cmake_version(version),
-        "BUILD.bazel": _bazel(packages, release),
+        "BUILD.bazel": _bazel(packages, release, bundled_in),
         "WORKSPACE": "",
         "REPO.bazel": "",
     }
@@ -126,7 +135,7 @@ endif()
 """
 
 
-def _bazel(packages: Sequence[_Package], release: UnpackedRelease) -> str:
+def _bazel(packages: Sequence[_Package], release: UnpackedRelease, bundled_in: str) -> str:
     def soname(name: str) -> str:
         # Bazel gives a program only the files that are named, so each must have the name that the loader asks for.
         if _is_monolithic(release):
@@ -135,7 +144,7 @@ def _bazel(packages: Sequence[_Package], release: UnpackedRelease) -> str:
 
     def target(package: _Package) -> str:
         files = [soname(name) for name in (package.name, *package.links, *package.loads)]
-        files += [path.name for path in release.bundled_libraries]
+        files += [bundled_in + path.name for path in release.bundled_libraries]
         advice = f" Compile with -std=c++{package.standard}." if package.standard else ""
         return f"""
 # {package.description}.{advice}

@@ -16,6 +16,7 @@ from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
 from tffarm_worker.packaging.archives import Entries, check_unpacked, library_entries, library_names, pack_archive
+from tffarm_worker.packaging.consumers import PRIVATE_FOLDER
 from tffarm_worker.packaging.forwarder import link_forwarder
 from tffarm_worker.toolchain.clang import prepare_clang
 from tffarm_worker.verify.load_test import LoadTester
@@ -99,7 +100,7 @@ def _unpack_libraries(archive: Path, folder: Path) -> Entries:
         for member in tar:
             if member.issym():
                 entries[member.name] = Link(member.linkname)
-            elif posixpath.dirname(member.name) == "lib" or member.name == CUDA_CONFIG:
+            elif posixpath.dirname(member.name) in ("lib", f"lib/{PRIVATE_FOLDER}") or member.name == CUDA_CONFIG:
                 tar.extract(member, folder, filter="data")
                 entries[member.name] = folder / member.name
     return entries

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.harness.farms import EXAMPLES, TFFARM, environment, tffarm
-from tests.harness.pythons import evaluate, programs, tensorflow_python
+from tests.harness.pythons import evaluate, tensorflow_python
 from tffarm.settings import Settings
 
 VERSION = """#include <stdio.h>
@@ -81,28 +81,5 @@ def test_a_release_is_fetched_once_and_its_flags_build_an_op_by_hand(farm, shell
 
 
 @pytest.mark.slow
-def test_bazel_takes_the_folder_as_a_repository(prefix, shell, tmp_path):
-    def built_in(*rules):
-        return "".join(f"def {rule}(**fields):\n    native.{rule}(**fields)\n" for rule in rules)
-
-    files = {
-        "WORKSPACE": f'local_repository(name = "libtensorflow", path = "{prefix}")',
-        "BUILD": 'cc_binary(name = "version", srcs = ["version.c"], deps = ["@libtensorflow//:tensorflow"])',
-        "version.c": VERSION,
-        # Bazel would download these two. In Bazel 6 their rules are the built-in ones.
-        "rules/WORKSPACE": "",
-        "rules/cc/BUILD": "",
-        "rules/cc/defs.bzl": built_in("cc_library", "cc_toolchain", "cc_toolchain_suite"),
-        "rules/java/BUILD": "",
-        "rules/java/defs.bzl": built_in("java_import", "java_runtime"),
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    specs = ("bazel 6.5.0", "openjdk 11.*")
-    # Bazel takes its installation for damaged unless the files' times lie years ahead.
-    for path in (programs(*specs) / "share/bazel/install").rglob("*"):
-        os.utime(path, (2**32, 2**32), follow_symlinks=False)
-    overrides = f"--override_repository=rules_cc={tmp_path}/rules --override_repository=rules_java={tmp_path}/rules"
-    command = f"bazel --batch build {overrides} --spawn_strategy=local //:version && bazel-bin/version"
-    assert shell(command, *specs, JAVA_HOME=programs(*specs) / "lib/jvm") == "2.19.1"
+def test_bazel_takes_the_folder_as_a_repository(run_with_bazel):
+    assert run_with_bazel(VERSION) == "2.19.1"
