@@ -20,6 +20,8 @@ _CHUNK_BYTES = 1 << 20
 # Real wheels unpack to about 5 times their size.
 _MAX_RATIO = 50
 _ALWAYS_ALLOWED_BYTES = 64 << 20
+# A worker reads headers into its memory.
+_MAX_HEADER_BYTES = 32 << 20
 _WHAT_TO_SEND = "Send TensorFlow's wheel, or name its environment to `tffarm tensorflows upload`."
 
 
@@ -110,6 +112,8 @@ class _Files:
         if path in self.found:
             repeated = "the metadata of two distributions" if path in (METADATA, WHEEL) else f"{path!r} twice"
             raise InvalidInputError(f"{self.name} holds {repeated}.")
+        if size > _MAX_HEADER_BYTES and unpacked_path(path).startswith("tensorflow/include/"):
+            raise TooLargeError(f"In {self.name}, {path!r} passes a header's limit of {_MAX_HEADER_BYTES:,} bytes.")
         # This refuses a large file before it is read. Reading may then count it again.
         self.limits.spend(self.name, size=size)
         self.limits.size += size if is_counted else 0

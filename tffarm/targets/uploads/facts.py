@@ -100,12 +100,12 @@ class StoredUpload(BaseModel, frozen=True):
         )
 
 
-def bytes_to_read(path: str, size: int) -> int:
-    """Return how much of the start of a file `read_facts` needs."""
+def bytes_to_read(path: str, size: int) -> int | None:
+    """Return how much of the start of a file `read_facts` needs, or None if it does not read the file."""
     name = unpacked_path(path)
     if _FRAMEWORK.fullmatch(name) or _RUNTIME.fullmatch(name):
         return size
-    return min(size, _MAX_TEXT_BYTES) if _TEXT.fullmatch(name) else 0
+    return min(size, _MAX_TEXT_BYTES) if _TEXT.fullmatch(name) else None
 
 
 def read_facts(subject: str, paths: Collection[str], folder: Path) -> UploadFacts:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,11 @@ from pathlib import Path
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.tables.libraries import FRAMEWORK
 from tffarm.linkcheck.target import TensorFlow
-from tffarm.targets.uploads.layout import PACKAGES, path_in_upload
+from tffarm.targets.uploads.layout import METADATA, PACKAGES, WHEEL, path_in_upload
+
+_DISTRIBUTION = re.compile(
+    r"(\w*tensorflow|tf_nightly)(_(cpu|gpu|macos|aarch64|cpu_aws|rocm|intel))?-.+", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,9 @@ def _unrecorded(site: Path) -> InstalledFiles:
     own = (path for name in ("tensorflow*", "tf_nightly*") for path in site.glob(f"{name}.libs"))
     found = [path for top in (*(site / name for name in PACKAGES), *own, *site.glob("_solib_*")) for path in _walk(top)]
     files = {name: path for path in found if path.is_file() and (name := path_in_upload(str(path.relative_to(site))))}
+    described = (path for path in site.glob("*.dist-info") if _DISTRIBUTION.fullmatch(path.name))
+    if info := max(described, key=lambda path: path.stat().st_mtime_ns, default=None):
+        files |= {name: path for name in (METADATA, WHEEL) if (path := info / Path(name).name).is_file()}
     return InstalledFiles(files, [site, *filter(Path.is_dir, found)])
 
 

@@ -50,7 +50,7 @@ def _add(tar: tarfile.TarFile, folder: Path, path: str, size: int, content: File
     header = tarfile.TarInfo(path)
     header.size = size
     wanted, copy = bytes_to_read(path, size), folder / unpacked_path(path)
-    if not wanted:
+    if wanted is None:
         tar.addfile(header, content)
         return
     copy.parent.mkdir(parents=True, exist_ok=True)

@@ -14,14 +14,18 @@ from alembic.config import Config
 from sqlalchemy import MetaData, create_engine, select, text
 
 from tests.harness.farms import serve
-from tests.harness.ops import codes, succeeded
+from tests.harness.ops import codes, succeeded, zip_of
 from tests.harness.quick_builds import assert_whole
+from tests.harness.uploads import tiny_tensorflow
 from tffarm.disk.backports import tarfile
+from tffarm.farm.db import statistics
 from tffarm.farm.db.database import MIGRATIONS_DIR, connect
 from tffarm.farm.db.models import BuildRow
 from tffarm.farm.db.records import get_result
 from tffarm.farm.instance import open_farm
 from tffarm.farm.planning.planner import read_plan
+from tffarm.farm.storage.eviction import collect
+from tffarm.farm.uploads import store_upload
 from tffarm.model.kinds import KINDS
 from tffarm.settings import Settings
 from tffarm.targets.packages import pinned
@@ -153,6 +157,16 @@ def test_a_result_is_reused_only_if_its_recipe_is_unchanged_and_warnings_stay_wi
             assert client.submit(stored.requests["queued source build"]).id == ids["queued source build"]
         else:
             assert again.state == "queued"
+
+
+def test_a_migrated_store_takes_an_upload_and_counts_no_old_build_as_against_one(stored, tmp_path):
+    farm = open_farm(Settings.model_construct(data_dir=stored.folder, database_url=stored.database_url))
+    (tmp_path / "sent").write_bytes(zip_of(tiny_tensorflow()).getvalue())
+    with (tmp_path / "sent").open("rb") as sent:
+        upload, _ = store_upload(farm, sent, "ada")
+    assert statistics.cached_op_counts(farm.database)
+    assert collect(farm.database, farm.blobs, 0).evicted_tensorflows == [upload.id]
+    farm.database.kw["bind"].dispose()
 
 
 @pytest.mark.slow

@@ -9,12 +9,15 @@ import httpx
 import pytest
 
 from tests.harness.farms import tffarm
+from tests.harness.ops import zip_of
 from tests.harness.s3_gateway import Gateway
 from tests.harness.stub_builds import build_of, finished, new_plan
+from tests.harness.uploads import tiny_tensorflow
 from tffarm.farm.db.submissions import join
 from tffarm.farm.instance import Farm, open_farm
 from tffarm.farm.storage import verification
 from tffarm.farm.storage.blobs import DamagedBlobError, location
+from tffarm.farm.uploads import open_upload
 from tffarm.settings import Settings
 from tffarm_api.server import listening, serving
 
@@ -64,6 +67,15 @@ def served(request, tmp_path, monkeypatch):
         httpx.Client(base_url=address, timeout=60) as http,
     ):
         yield Served(farm, http)
+
+
+def test_an_uploaded_tensorflow_is_kept_until_it_is_removed(served):
+    upload = served.http.post("/v1/tensorflows", content=zip_of(tiny_tensorflow()).getvalue()).json()
+    assert served.http.post("/v1/storage/gc").json()["stored_bytes"] == upload["size"]
+    with open_upload(served.farm, upload["id"]) as archive:
+        assert len(archive.read()) == upload["size"]
+    assert served.http.delete(f"/v1/tensorflows/{upload['id']}").status_code == 200
+    assert served.http.post("/v1/storage/gc").json()["freed_bytes"] == upload["size"]
 
 
 def test_whole_files_and_parts_of_them_are_sent(served):
