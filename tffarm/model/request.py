@@ -30,7 +30,7 @@ TENSORFLOW_FIELDS = ("tensorflow", "distribution", "python", "conda_build", "aga
 """The fields that choose the TensorFlow to build for."""
 
 _NO_TENSORFLOW = f"`tensorflow` is required. Set it in the request, with --tensorflow or in {PROJECT_FILE}."
-_DECIDED_BY_AN_UPLOAD = ("tensorflow", "platform", "distribution", "python", "against_build")
+_DECIDED_BY_AN_UPLOAD = (*TENSORFLOW_FIELDS, "platform")
 
 if TYPE_CHECKING:
     KindName = str

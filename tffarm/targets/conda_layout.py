@@ -6,6 +6,8 @@ libraries go to tensorflow.libs, and their headers among TensorFlow's.
 
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tffarm.disk.tools import Progress, Tools
@@ -17,9 +19,20 @@ from tffarm.targets.origins import Origin
 from tffarm.targets.unpacked import PROTOC, UnpackedRelease, release_entry
 
 _LIBRARIES = "tensorflow.libs"
+_INCLUDE = "tensorflow/include"
+_PROTOC_PREFIX = PurePosixPath(PROTOC).parents[1]
 _OTHER_FILES = ("python/_pywrap_tensorflow_internal.so", "THIRD_PARTY_NOTICES.txt")
 # Libraries such as libcurl record their prefix. A path of the farm's would be handed out with them.
 _PREFIX = PurePosixPath("/opt/conda")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the parts of an unpacked release lie in a conda prefix, by their paths in that release."""
+
+    files: dict[str, Path]
+    headers: dict[str, Path]
+    """Folders. Each replaces what an earlier one has at its path."""
 
 
 def unpack_conda_release(origin: Origin, channel: str, tools: Tools, progress: Progress) -> UnpackedRelease:
@@ -41,49 +54,59 @@ def unpack_conda_release(origin: Origin, channel: str, tools: Tools, progress: P
 
 def lay_out(prefix: Path, root: Path, origin: Origin) -> None:
     """Fill `root` from a conda prefix that has tensorflow-base or libtensorflow, taking the headers out of it."""
-    package, lib = root / "tensorflow", prefix / "lib"
-    python = next((path.parent for path in lib.glob(f"python*/site-packages/tensorflow*/{FRAMEWORK}*")), None)
-    major = origin.version.partition(".")[0]
+    python = next((path.parent for path in prefix.glob(f"lib/python*/site-packages/tensorflow*/{FRAMEWORK}*")), None)
+    layout = find_layout(prefix, python, origin.version.partition(".")[0], str(origin))
+    for name, path in layout.files.items():
+        _keep(path, root / name)
+    for name, folder in layout.headers.items():
+        _move(folder, root / name)
+    bundled = [path for name, path in layout.files.items() if name.startswith(f"{_LIBRARIES}/")]
+    keep_licences(prefix, [*bundled, *(python or prefix / "lib").glob(f"{FRAMEWORK}.so*")], root / "tensorflow")
+    add_links(root)
+
+
+def find_layout(prefix: Path, python: Path | None, major: str, subject: str) -> Layout:
+    """Say what to take of a prefix, without changing it. `python` is TensorFlow's package there, if it has one."""
+    lib, own = prefix / "lib", {}
     for name in (f"{FRAMEWORK}.so", "libtensorflow_cc.so" if python else "libtensorflow.so"):
         paths = (folder / file for folder in (python, lib) if folder for file in (f"{name}.{major}", name))
         if path := next((path for path in paths if path.exists()), None):
-            _keep(path, package / path.name)
-    framework = next(package.glob(f"{FRAMEWORK}*"), None)
+            own[path.name] = path
+    framework = next((path for name, path in own.items() if name.startswith(FRAMEWORK)), None)
     if framework is None:
-        raise InvalidInputError(f"{origin} has no {FRAMEWORK}.so to build against.")
+        raise InvalidInputError(f"{subject} has no {FRAMEWORK}.so to build against.")
     if python:
-        for name in _OTHER_FILES:
-            if (python / name).exists():
-                _keep(python / name, package / name)
-        (python / "include").rename(package / "include")
+        own |= {name: python / name for name in _OTHER_FILES if (python / name).exists()}
+        headers = {_INCLUDE: python / "include"}
     else:
-        for name in ("tensorflow", "tsl", "xla"):
-            _move(prefix / "include" / name, package / "include" / name)
+        headers = {f"{_INCLUDE}/{name}": prefix / "include" / name for name in ("tensorflow", "tsl", "xla")}
 
-    libraries = list(package.rglob("*.so*"))
+    libraries = [path for name, path in own.items() if ".so" in name]
     needed = _needed(framework)
-    for headers, pattern in SHARED_DEPENDENCIES.items() if python else ():
+    for name, pattern in SHARED_DEPENDENCIES.items() if python else ():
         # Some builds also have the headers of the copy that TensorFlow's own tree names, and do not use it.
         if any(map(pattern.match, needed)):
-            _move(prefix / "include" / headers, package / "include" / headers)
-            libraries += [path for path in lib.iterdir() if pattern.match(path.name) and not path.is_symlink()]
-    bundled = _with_dependencies(libraries, lib)
-    keep_licences(prefix, [*bundled.values(), *(python or lib).glob(f"{FRAMEWORK}.so*")], package)
-    for name, path in bundled.items():
-        _keep(path, root / _LIBRARIES / name)
+            headers[f"{_INCLUDE}/{name}"] = prefix / "include" / name
+            libraries += [path for path in sorted(lib.iterdir()) if pattern.match(path.name) and not path.is_symlink()]
+    files = {f"tensorflow/{name}": path for name, path in own.items()}
+    files |= {f"{_LIBRARIES}/{name}": path for name, path in _with_dependencies(libraries, lib).items()}
+    protoc = prefix / "bin/protoc"
+    if python and protoc.exists() and any(map(SHARED_DEPENDENCIES["google/protobuf"].match, needed)):
+        # It gets a prefix of its own, where it finds its libraries and the well-known types.
+        files[PROTOC] = protoc
+        files |= {f"{_PROTOC_PREFIX}/lib/{name}": path for name, path in _with_dependencies([protoc], lib).items()}
+    return Layout(files, {name: folder for name, folder in headers.items() if folder.is_dir()})
+
+
+def add_links(root: Path) -> None:
+    """Complete a folder that has the files of a `Layout`."""
+    for library in root.glob(f"{_LIBRARIES}/*"):
         # Every build's run path has this folder.
-        (package / name).symlink_to(f"../{_LIBRARIES}/{name}")
-    if python and any(map(SHARED_DEPENDENCIES["google/protobuf"].match, needed)):
-        _keep_protoc(prefix, root)
-
-
-def _keep_protoc(prefix: Path, root: Path) -> None:
-    """Keep protoc in a prefix of its own, where it finds its libraries and the well-known types."""
-    protoc, own = prefix / "bin/protoc", (root / PROTOC).parents[1]
-    _keep(protoc, root / PROTOC)
-    for name, path in _with_dependencies([root / PROTOC], prefix / "lib").items():
-        _keep(path, own / "lib" / name)
-    (own / "include").symlink_to("../tensorflow/include")
+        with suppress(FileExistsError):
+            (root / "tensorflow" / library.name).symlink_to(f"../{_LIBRARIES}/{library.name}")
+    if (root / PROTOC).exists():
+        with suppress(FileExistsError):
+            (root / _PROTOC_PREFIX / "include").symlink_to(f"../{_INCLUDE}")
 
 
 def _with_dependencies(binaries: Iterable[Path], lib: Path) -> dict[str, Path]:
@@ -91,7 +114,7 @@ def _with_dependencies(binaries: Iterable[Path], lib: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     waiting = list(binaries)
     for path in waiting:
-        if path.parent == lib:
+        if path.parent == lib and not TENSORFLOW_LIBRARY.match(path.name):
             with read_binary(path) as library:
                 found.setdefault(library.soname or path.name, path)
         for name in _needed(path):
@@ -112,8 +135,7 @@ def _keep(path: Path, destination: Path) -> None:
 
 
 def _move(folder: Path, destination: Path) -> None:
-    if folder.is_dir():
-        if destination.exists():
-            shutil.rmtree(destination)
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        folder.rename(destination)
+    if destination.exists():
+        shutil.rmtree(destination)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    folder.rename(destination)

@@ -9,6 +9,7 @@ from uuid import uuid4
 
 import pytest
 
+from tests.harness.binaries import Binaries
 from tests.harness.farms import serve, tffarm
 from tests.harness.ops import link_to, tar_of, zip_of
 from tests.harness.quick_builds import bearer, new_token
@@ -18,6 +19,7 @@ from tffarm.client.tensorflows import ensure_uploaded
 from tffarm.errors import AccessError, ConflictError, InvalidInputError, NotFoundError, TooLargeError
 from tffarm.linkcheck.installations import find_package
 from tffarm.results import Upload
+from tffarm.targets.uploads.installations import installed_files
 
 ADMIN = "the admin's secret"
 LIMIT = 100_000_000
@@ -208,6 +210,28 @@ def test_an_installation_without_a_record_is_uploaded(api, tmp_path):
     installed = install(unique(), tmp_path / "site")
     (tmp_path / "site" / METADATA).with_name("RECORD").unlink()
     assert api.client.tensorflow(ensure_uploaded(api.client, installed)).version == "2.19.1+acme"
+
+
+@pytest.mark.parametrize("installer", ["conda", "pip"])
+def test_only_what_conda_installed_takes_along_the_libraries_of_its_prefix(api, tmp_path, installer):
+    prefix = Binaries(tmp_path / "prefix")
+    site = prefix.folder / "lib/python3.11/site-packages"
+    prefix.library("lib/libz.so.1", "int z;")
+    prefix.library("lib/libunused.so.1", "int unused;")
+    needed = prefix.library(f"lib/lib{'protobuf' if installer == 'conda' else 'm'}.so.9", "", "lib/libz.so.1")
+    framework = prefix.library("libtensorflow_framework.so.2", "char _ZTIN10tensorflow8OpKernelE;", needed)
+    prefix.write("include/google/protobuf/arena.h", "the one that is linked")
+    prefix.write("conda-meta/history", "")
+    files = unique({FRAMEWORK: framework.read_bytes(), "tensorflow/include/google/protobuf/stale.h": ""})
+    installed = install(files, site)
+    (site / METADATA).with_name("INSTALLER").write_text(installer)
+
+    upload = api.client.tensorflow(ensure_uploaded(api.client, installed))
+
+    taken = [name for name in installed_files(installed).files if ".libs/" in name or "protobuf/" in name]
+    assert (upload.python, sorted(name.rpartition("/")[2] for name in taken)) == (
+        (None, ["arena.h", "libprotobuf.so.9", "libz.so.1"]) if installer == "conda" else ("3.11", ["stale.h"])
+    )
 
 
 @pytest.mark.slow

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tffarm.errors import InvalidInputError
-from tffarm.linkcheck.tables.libraries import FRAMEWORK
+from tffarm.linkcheck.binary import read_binary
+from tffarm.linkcheck.tables.libraries import FRAMEWORK, is_shared_dependency
 from tffarm.linkcheck.target import TensorFlow
-from tffarm.targets.uploads.layout import METADATA, PACKAGES, WHEEL, path_in_upload
+from tffarm.targets.conda_layout import find_layout
+from tffarm.targets.unpacked import unpacked_path
+from tffarm.targets.uploads.layout import BUILD_INFO, METADATA, PACKAGES, WHEEL, path_in_upload
 
 _DISTRIBUTION = re.compile(
     r"(\w*tensorflow|tf_nightly)(_(cpu|gpu|macos|aarch64|cpu_aws|rocm|intel))?-.+", re.IGNORECASE
@@ -36,6 +39,8 @@ def installed_files(tensorflow: TensorFlow) -> InstalledFiles:
         )
     site = tensorflow.folder.parent
     record = _record(site, tensorflow.folder.name)
+    if prefix := _conda_prefix(tensorflow, record):
+        return _of_conda(tensorflow, prefix)
     if record is None:
         return _unrecorded(site)
     with record.open(newline="", encoding="utf-8", errors="replace") as file:
@@ -51,6 +56,36 @@ def _record(site: Path, package: str) -> Path | None:
     return max(records, key=lambda path: path.stat().st_mtime_ns, default=None)
 
 
+def _conda_prefix(tensorflow: TensorFlow, record: Path | None) -> Path | None:
+    """Return the conda environment that a TensorFlow takes libraries from. A wheel that pip put there takes none."""
+    prefix = next((path for path in tensorflow.folder.resolve().parents[3:4] if (path / "conda-meta").is_dir()), None)
+    if prefix is None or record is None:
+        return prefix
+    installer = record.with_name("INSTALLER")
+    if not installer.is_file() or installer.read_bytes().strip() == b"conda":
+        return prefix
+    with read_binary(tensorflow.library_paths()[0]) as framework:
+        return prefix if any(map(is_shared_dependency, framework.needed)) else None
+
+
+def _of_conda(tensorflow: TensorFlow, prefix: Path) -> InstalledFiles:
+    """List the headers and libraries as the farm unpacks conda-forge's. The Python package runs only in its prefix."""
+    major = (tensorflow.version or "2").partition(".")[0]
+    layout = find_layout(prefix, tensorflow.folder, major, str(tensorflow))
+    plain = _unrecorded(tensorflow.folder.parent)
+    described = {unpacked_path(name): path for name, path in plain.files.items()}
+    files = {name: path for name, path in described.items() if name == BUILD_INFO or not name.startswith("tensorflow/")}
+    folders = [*plain.listed_by, prefix / "conda-meta", prefix / "lib"]
+    for name, folder in layout.headers.items():
+        found = list(_walk(folder))
+        files = {other: path for other, path in files.items() if not other.startswith(f"{name}/")}
+        files |= {f"{name}/{path.relative_to(folder)}": path for path in found if path.is_file()}
+        folders += filter(Path.is_dir, found)
+    return InstalledFiles(
+        {name: path for name, path in (files | layout.files).items() if path_in_upload(name)}, folders
+    )
+
+
 def _unrecorded(site: Path) -> InstalledFiles:
     """List what a system's package manager or a plain copy has left without a RECORD."""
     own = (path for name in ("tensorflow*", "tf_nightly*") for path in site.glob(f"{name}.libs"))
@@ -63,6 +98,6 @@ def _unrecorded(site: Path) -> InstalledFiles:
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    for folder, _, names in os.walk(top):
+    for folder, _, names in os.walk(top, followlinks=True):
         yield Path(folder)
         yield from (Path(folder, name) for name in names)

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.archives import MAX_FOLDER_DEPTH, MAX_PATH, WHEEL_DATA
-from tffarm.targets.unpacked import NATIVE, unpacked_path
+from tffarm.targets.unpacked import NATIVE, PROTOC, unpacked_path
 
-LAYOUT_REVISION = 1
+LAYOUT_REVISION = 2
 """Part of the key under which a client remembers an id. Raise it with any change to which files count."""
 PACKAGES = ("tensorflow", "tensorflow_core")
 """The folders of TensorFlow's Python package. 1.15 to 2.1 have both."""
@@ -38,6 +38,8 @@ def path_in_upload(name: str) -> str | None:
         raise InvalidInputError(f"The path {name[:200]!r} leads outside the upload.")
     if len(parts) < 2 or name.endswith("/") or "__pycache__" in parts or path.endswith((".pyc", "/.DS_Store")):
         return None
+    if path == PROTOC:
+        return path
     if described := _DIST_INFO.fullmatch(path):
         return METADATA if described[1] == "METADATA" else WHEEL
     if parts[0] not in PACKAGES and (parts[0].endswith((".data", ".dist-info")) or not LIBRARY.fullmatch(parts[-1])):
@@ -51,7 +53,7 @@ def path_in_upload(name: str) -> str | None:
 
 def is_native(path: str) -> bool:
     """Return whether a compiler or a loader may need this file of an upload, as the rest is only for Python."""
-    return bool(LIBRARY.fullmatch(path) or NATIVE.fullmatch(unpacked_path(path)))
+    return path == PROTOC or bool(LIBRARY.fullmatch(path) or NATIVE.fullmatch(unpacked_path(path)))
 
 
 def upload_id(digests: Mapping[str, str]) -> str:

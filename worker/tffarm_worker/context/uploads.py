@@ -8,8 +8,9 @@ from tffarm.disk.backports import tarfile, zstd
 from tffarm.errors import NotFoundError
 from tffarm.model.plan import Plan
 from tffarm.results import FailureKind
-from tffarm.targets.origins import Origin
-from tffarm.targets.unpacked import UnpackedRelease, release_entry, unpacked_path
+from tffarm.targets.conda_layout import add_links
+from tffarm.targets.origins import UPLOAD_DISTRIBUTION, Origin
+from tffarm.targets.unpacked import PROTOC, UnpackedRelease, release_entry, unpacked_path
 from tffarm.targets.uploads.layout import is_native
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.sandboxes import Sandboxes
@@ -27,6 +28,9 @@ def unpack_upload(origin: Origin, tools: BuildTools) -> UnpackedRelease:
     def make(folder: Path) -> None:
         tools.journal.progress(f"Unpacking the uploaded TensorFlow {origin.version}")
         extract_upload(tools, origin.sha256, lambda path: folder / unpacked_path(path) if is_native(path) else None)
+        add_links(folder)
+        for protoc in folder.glob(PROTOC):
+            protoc.chmod(0o755)
 
     root = tools.folder.ensure(release_entry(origin.label), make, tools.journal.progress, evictable=True)
     return UnpackedRelease(origin.distribution, origin.version, root)
@@ -46,6 +50,11 @@ def extract_upload(tools: BuildTools, upload_id: str, place: Callable[[str], Pat
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as file:
                     shutil.copyfileobj(content, file, 1 << 20)
+
+
+def may_run(release: UnpackedRelease, tools: BuildTools) -> bool:
+    """Return whether this worker may run a program that came with a TensorFlow."""
+    return release.distribution != UPLOAD_DISTRIBUTION or tools.backend.name != "none"
 
 
 def require_sandbox_if_needed(plan: Plan, sandboxes: Sandboxes) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from tffarm.targets.packages import pinned_sets
 from tffarm.targets.unpacked import PROTOC, UnpackedRelease
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.context.uploads import may_run
 
 _HEADER = "google/protobuf/stubs/common.h"
 _VERSION = re.compile(rb"#define GOOGLE_PROTOBUF_VERSION (\d+)(\d{3})(\d{3})\b")
@@ -23,7 +24,7 @@ def prepare_protoc(tools: BuildTools, release: UnpackedRelease) -> Path | None:
 
     It finds the well-known types by itself, in its prefix.
     """
-    if (release.root / PROTOC).exists():
+    if (release.root / PROTOC).exists() and may_run(release, tools):
         return release.root / PROTOC
     packages = pinned_sets("protoc").get(protobuf_version(release) or "")
     return tools.packages(packages) / "bin/protoc" if packages else None

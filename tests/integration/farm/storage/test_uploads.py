@@ -12,7 +12,7 @@ from tffarm.farm.db.models import BuildRow
 from tffarm.farm.instance import open_farm
 from tffarm.farm.storage.eviction import collect
 from tffarm.farm.storage.verification import verify
-from tffarm.farm.uploads import find_upload, open_upload, store_upload
+from tffarm.farm.uploads import find_upload, store_upload
 
 
 @pytest.fixture

@@ -11,13 +11,29 @@ import pytest
 
 from tests.harness.farms import EXAMPLES, serve
 from tests.harness.ops import RUN_IT, RUNNING_MAX, RUNNING_MAXIMA, call, ops_of, succeeded, zip_of
-from tests.harness.pythons import Environment, evaluate, tensorflow_python
+from tests.harness.pythons import Environment, conda_python, evaluate, tensorflow_python
 from tests.harness.uploads import FRAMEWORK, KERNEL_HEADER, custom_wheel, library, tiny_tensorflow
 from tffarm.client.compile_commands import write_compile_commands
-from tffarm.client.tensorflows import ensure_uploaded, id_of
+from tffarm.client.tensorflow_ids import id_of
+from tffarm.client.tensorflows import ensure_uploaded
 from tffarm.linkcheck.installations import find_package, site_folders
 
 NEEDS_THE_CUSTOM_ONE = f'{RUNNING_MAX}\n#include "custom.h"\nstatic_assert(CUSTOM_FACTOR == 7);\n'
+COUNTS_INPUTS = """
+#include "count.pb.h"
+#include "tensorflow/core/framework/op_kernel.h"
+using namespace tensorflow;
+REGISTER_OP("CountInputs").Input("a: float").Input("b: float").Output("n: int32");
+struct CountInputs : OpKernel {
+  using OpKernel::OpKernel;
+  void Compute(OpKernelContext* context) override {
+    ::Count count;
+    count.set_n(def().input_size());
+    context->set_output(0, Tensor(count.n()));
+  }
+};
+REGISTER_KERNEL_BUILDER(Name("CountInputs").Device(DEVICE_CPU), CountInputs);
+"""
 CHECKS_THE_CUSTOM_ONE = "import importlib.metadata as m; assert m.version('tensorflow-cpu') == '2.19.1+custom'"
 
 
@@ -130,3 +146,16 @@ def test_bazel_and_compile_commands_use_the_upload(farm, custom, tmp_path, monke
     (tmp_path / "op.cc").write_text(NEEDS_THE_CUSTOM_ONE)
     (command,) = json.loads(write_compile_commands(farm.client, commands, tmp_path, tmp_path).read_text())
     assert any(Path(word, "custom.h").is_file() for word in command["arguments"])
+
+
+@pytest.mark.slow
+def test_an_op_computes_in_an_uploaded_conda_environment(farm, tmp_path, monkeypatch):
+    """The op reads a message of TensorFlow's and one of its own, so it needs that environment's protobuf and protoc."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    python = conda_python()
+    upload_id = ensure_uploaded(farm.client, find_package(site_folders(python.parent.parent)))
+    assert farm.client.tensorflow(upload_id).python is None
+    files = {"op.cc": COUNTS_INPUTS, "count.proto": 'syntax = "proto3"; message Count { int32 n = 1; }'}
+    result = succeeded(against(farm, upload_id, files, libraries=[{"name": "op", "srcs": list(files)}]))
+    assert ops_of(result.artifacts[0]) == {"CountInputs": ["CPU"]}
+    assert evaluate(python, farm.client.download(result.artifacts[0], tmp_path), "ops.count_inputs(1.0, 2.0)") == 2
