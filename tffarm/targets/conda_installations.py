@@ -1,5 +1,6 @@
 """Finding the conda package that an installed TensorFlow came from, in its environment's `conda-meta`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,6 +36,26 @@ class InstalledPackage(BaseModel):
     build: str
     sha256: str
     paths_data: _Files
+
+
+class _Unpacked(BaseModel):
+    extracted_package_dir: Path
+    paths_data: _Files
+
+
+def as_packaged(prefix: Path, files: Iterable[Path]) -> dict[Path, Path]:
+    """Find the originals of those files that conda wrote the environment's path into, if its cache still has them."""
+    wanted = {path.resolve(): path for path in files}
+    originals = {}
+    for record in prefix.glob("conda-meta/*.json"):
+        with suppress(ValidationError, OSError):
+            package = _Unpacked.model_validate_json(record.read_bytes())
+            for file in package.paths_data.paths:
+                if file.sha256_in_prefix not in (None, file.sha256) and prefix / file.path in wanted:
+                    original = package.extracted_package_dir / file.path
+                    if file.is_unchanged(prefix) and digest_of(original) == file.sha256:
+                        originals[wanted[prefix / file.path]] = original
+    return originals
 
 
 def installed_package(folder: Path) -> InstalledPackage | None:

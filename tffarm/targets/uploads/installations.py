@@ -11,6 +11,7 @@ from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.tables.libraries import FRAMEWORK, is_shared_dependency
 from tffarm.linkcheck.target import TensorFlow
+from tffarm.targets.conda_installations import as_packaged
 from tffarm.targets.conda_layout import find_layout
 from tffarm.targets.unpacked import unpacked_path
 from tffarm.targets.uploads.layout import BUILD_INFO, METADATA, PACKAGES, WHEEL, path_in_upload
@@ -27,7 +28,7 @@ class InstalledFiles:
     files: dict[str, Path]
     """Each file, by its path in the upload."""
     listed_by: list[Path]
-    """The records and folders, one of which changes when a file is added or removed."""
+    """The records and folders, one of which changes when this list would."""
 
 
 def installed_files(tensorflow: TensorFlow) -> InstalledFiles:
@@ -81,9 +82,10 @@ def _of_conda(tensorflow: TensorFlow, prefix: Path) -> InstalledFiles:
         files = {other: path for other, path in files.items() if not other.startswith(f"{name}/")}
         files |= {f"{name}/{path.relative_to(folder)}": path for path in found if path.is_file()}
         folders += filter(Path.is_dir, found)
-    return InstalledFiles(
-        {name: path for name, path in (files | layout.files).items() if path_in_upload(name)}, folders
-    )
+    # With the originals, equal environments at different paths have one id.
+    originals = as_packaged(prefix, layout.files.values())
+    files |= {name: originals.get(path, path) for name, path in layout.files.items()}
+    return InstalledFiles({name: path for name, path in files.items() if path_in_upload(name)}, [*folders, *originals])
 
 
 def _unrecorded(site: Path) -> InstalledFiles:

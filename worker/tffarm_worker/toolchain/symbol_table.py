@@ -4,10 +4,12 @@ The linker of tensorflow-gpu 1.12 to 1.14 miscounted the local symbols of `.dyns
 """
 
 import shutil
+from contextlib import suppress
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
+from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
@@ -35,12 +37,14 @@ def linkable_framework(tools: BuildTools, release: UnpackedRelease) -> Path:
 @cache
 def _correction(library: Path) -> tuple[int, int] | None:
     """Return the count's offset in the file and its right value, or None if it is right already."""
-    with library.open("rb") as file:
+    # The linker will say what is wrong with an upload's damaged table.
+    with library.open("rb") as file, suppress(ELFError):
         elf = ELFFile(file)
         index = elf.get_section_index(".dynsym")
-        assert index is not None
-        symbols = elf.get_section(index)
-        assert isinstance(symbols, SymbolTableSection)
+        symbols = None if index is None else elf.get_section(index)
+        if index is None or not isinstance(symbols, SymbolTableSection):
+            return None
         count = len(list(takewhile(lambda symbol: symbol["st_info"]["bind"] == "STB_LOCAL", symbols.iter_symbols())))
         offset = elf["e_shoff"] + index * elf["e_shentsize"] + _SH_INFO_OFFSET
         return (offset, count) if count > symbols["sh_info"] else None
+    return None

@@ -17,6 +17,7 @@ from tffarm.client.compile_commands import write_compile_commands
 from tffarm.client.tensorflow_ids import id_of
 from tffarm.client.tensorflows import ensure_uploaded
 from tffarm.linkcheck.installations import find_package, site_folders
+from tffarm.targets.uploads.installations import installed_files
 
 NEEDS_THE_CUSTOM_ONE = f'{RUNNING_MAX}\n#include "custom.h"\nstatic_assert(CUSTOM_FACTOR == 7);\n'
 COUNTS_INPUTS = """
@@ -153,7 +154,10 @@ def test_an_op_computes_in_an_uploaded_conda_environment(farm, tmp_path, monkeyp
     """The op reads a message of TensorFlow's and one of its own, so it needs that environment's protobuf and protoc."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     python = conda_python()
-    upload_id = ensure_uploaded(farm.client, find_package(site_folders(python.parent.parent)))
+    installed = find_package(site_folders(python.parent.parent))
+    curl = installed_files(installed).files["tensorflow.libs/libcurl.so.4"]
+    assert bytes(python.parent.parent) not in curl.read_bytes()
+    upload_id = ensure_uploaded(farm.client, installed)
     assert farm.client.tensorflow(upload_id).python is None
     files = {"op.cc": COUNTS_INPUTS, "count.proto": 'syntax = "proto3"; message Count { int32 n = 1; }'}
     result = succeeded(against(farm, upload_id, files, libraries=[{"name": "op", "srcs": list(files)}]))
