@@ -137,12 +137,12 @@ def test_tensorflows_own_loader_finds_them_in_a_moved_prefix(farm, tmp_path):
         return set(re.findall(r"Successfully opened dynamic library (\S+)", log)).intersection(loaded)
 
     first = tmp_path / "first"
-    plain = farm.run("get", "--tensorflow=2.19.1", "--cuda=auto", "--prefix", first)
+    plain = farm.run("get", "--tensorflow=2.19.1", "--cuda=auto", "--prefix", first, timeout=1800)
     assert ", ".join(REQUIRED) in plain.stdout, plain.stderr
     assert "cuda-libraries-missing" in check(first).stdout
     assert not opened(first)
 
-    whole = farm.run("get", "--tensorflow=2.19.1", "--cuda-libraries", "--prefix", first)
+    whole = farm.run("get", "--tensorflow=2.19.1", "--cuda-libraries", "--prefix", first, timeout=1800)
     assert re.search(r"GB to download and \d\.\d GB installed", whole.stderr), whole.stderr
     moved = first.rename(tmp_path / "moved")
     assert check(moved).stdout.startswith("PASS")

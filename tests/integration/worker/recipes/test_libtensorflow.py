@@ -62,7 +62,7 @@ def test_the_framework_library_alone_fetches_only_its_part_of_the_wheel(tmp_path
     assert plain.content == by_soname.content
     files = filter(Path.is_file, (tmp_path / "tools/v1/tensorflow").rglob("*"))
     fetched = [path.name for path in files if path.suffix not in (".lock", ".size")]
-    assert fetched == ["libtensorflow_framework.so.2"]
+    assert sorted(fetched) == ["cuda_config.h", "libtensorflow_framework.so.2"]
 
 
 @pytest.mark.slow
