@@ -121,6 +121,12 @@ def test_what_cannot_be_had_is_refused_with_its_cause(catalog, fields, error, te
         plan(catalog, **fields)
 
 
+@pytest.mark.parametrize("fields", [{"outputs": ["framework-archive"]}, {"from_source": {}}])
+def test_what_is_made_only_of_pips_tensorflow_is_refused(catalog, fields):
+    with pytest.raises(InvalidInputError, match="eave out `distribution`"):
+        plan_of(None, catalog, distribution="conda-forge", **fields)
+
+
 def test_a_build_string_needs_the_distribution():
     with pytest.raises(InvalidInputError, match='`conda_build` needs `distribution` "conda-forge"'):
         plan_of(OP, conda_build="cpu_py311h0_1")

@@ -32,6 +32,11 @@ JOB = LibtensorflowJob
 def plan(context: PlanningContext) -> Plan:
     request = context.request
     outputs: list[Output] = request.outputs or ["framework", "archive"]
+    if "framework-archive" in outputs and request.is_for_conda:
+        raise InvalidInputError(
+            "conda-forge's TensorFlow has no archive of its framework library: C++ code for it needs the protobuf, "
+            "Abseil and libstdc++ of a conda environment. Compile it there, or leave out `distribution`."
+        )
     toolchain = toolchain_digests(context.platform, None)
     if "archive" in outputs and _is_from_conda(context):
         release = _conda_release(context)

@@ -1,6 +1,7 @@
 """The load test: opening a binary in the sandbox, with the real loader and the real TensorFlow."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -229,6 +230,8 @@ def _reason_not_to_run(platform: Platform, *tensorflow: Path) -> LoadTest | None
     for path in tensorflow:
         with read_binary(path) as library:
             needed = [name for name in library.needed if (known := known_library(name)) and known.provider == "cuda"]
+        # conda-forge's builds come with the NCCL that they link.
+        needed = [name for name in needed if not os.path.lexists(tensorflow[0].parent / name)]
         if needed:
             return LoadTest(status="not-run", reason=f"this TensorFlow loads only with {', '.join(needed)}")
     return None
