@@ -1,11 +1,13 @@
 import io
 import subprocess
+import sys
 import tarfile
+from unittest.mock import patch
 
 import docker
 import pytest
 
-from tests.harness.farms import EXAMPLES, require_docker, serve, tffarm
+from tests.harness.farms import EXAMPLES, REPOSITORY, require_docker, serve, tffarm
 from tests.harness.ops import CORD, build, built, codes, log_of, ops_of, unique_c
 from tests.harness.pythons import evaluate, programs, tensorflow_python
 from tffarm.disk.tools import Tools
@@ -141,14 +143,16 @@ def test_every_packaged_toolkit_builds_a_kernel(farm, toolkit):
 
 
 @slow
-def test_a_toolkit_that_is_not_pinned_is_solved_and_its_packages_are_recorded(farm):
+def test_a_toolkit_that_is_not_pinned_is_solved_and_its_packages_are_recorded(tmp_path):
     library = {"name": "op", "srcs": ["*"], "link": ["cuda"]}
     source = f"#include <cuda.h>\nauto* start = &cuInit;\n{KERNEL}"
+    command = [sys.executable, "-P", REPOSITORY / "tests/harness/unpinned_cuda.py"]
 
-    result = built(farm, {"kernel.cu": source}, cuda="13.3", gpu_architectures=["sm_80"], libraries=[library])
+    with patch("tests.harness.farms.TFFARM", command), serve(tmp_path) as farm:
+        result = built(farm, {"kernel.cu": source}, libraries=[library], **SM_80)
 
     assert result.artifacts[0].link_check.gpu_code.cubin == ["sm_80"]
-    for package in ("cuda-nvcc-tools-13.3.", "cuda-driver-dev_linux-64-13.3."):
+    for package in ("cuda-nvcc-tools-12.4.", "cuda-driver-dev_linux-64-12.4."):
         assert any(package in name for name in result.provenance.inputs)
 
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.harness.cuda_images import image_with_nvcc_11_2, registry, stub_image
-from tests.harness.farms import EXAMPLES, require_docker, serve
+from tests.harness.farms import EXAMPLES, require_docker, serve, tffarm
 from tests.harness.ops import build, built, codes, log_of, ops_of, unique_c
 from tests.harness.pythons import evaluate, tensorflow_python
 from tests.harness.servers import eventually
@@ -37,7 +37,7 @@ def mirror(tmp_path_factory):
 def farm(tmp_path_factory, mirror):
     """Its first registry has no image at all."""
     registries = json.dumps([f"{mirror.address}/empty", mirror.address])
-    with serve(tmp_path_factory.mktemp("farm"), "--sandbox", "docker", cuda_registries=registries) as running:
+    with serve(tmp_path_factory.mktemp("farm"), sandbox="docker", cuda_registries=registries, concurrency=1) as running:
         yield running
 
 
@@ -84,18 +84,26 @@ def test_an_image_with_another_nvcc_is_refused(farm, mirror, tmp_path):
     assert "it has the nvcc of CUDA 11.1" in build(farm, {"op.c": ""}, cuda="11.7").failure.message
 
 
-def test_a_pull_that_hangs_is_cancelled_and_frees_the_worker(tmp_path, mirror):
-    with serve(tmp_path, "--sandbox", "docker", cuda_registries=json.dumps([mirror.address]), concurrency=1) as farm:
-        mirror.process.send_signal(signal.SIGSTOP)
-        try:
-            pulling = farm.client.submit({"tensorflow": "2.19.1", "cuda": "11.5", "sources": {"files": {"op.c": ""}}})
-            eventually(lambda: "Pulling" in farm.http.get(f"/v1/builds/{pulling.id}/log").text, "the pull begins")
-            farm.client.cancel(pulling.id)
+def test_a_pull_that_hangs_is_cancelled_and_frees_the_worker(farm, mirror):
+    mirror.process.send_signal(signal.SIGSTOP)
+    try:
+        pulling = farm.client.submit({"tensorflow": "2.19.1", "cuda": "11.5", "sources": {"files": {"op.c": ""}}})
+        eventually(lambda: "Pulling" in log_of(farm, pulling), "the pull begins")
+        farm.client.cancel(pulling.id)
 
-            built(farm, {"op.c": unique_c()})
-            assert farm.client.wait(pulling).state == "cancelled"
-        finally:
-            mirror.process.send_signal(signal.SIGCONT)
+        built(farm, {"op.c": unique_c()})
+        assert farm.client.wait(pulling).state == "cancelled"
+    finally:
+        mirror.process.send_signal(signal.SIGCONT)
+
+
+def test_a_machine_without_docker_refuses_at_once(tmp_path):
+    settings = {"data_dir": tmp_path / "data", "sandbox": "none"}
+
+    run = tffarm("build", EXAMPLES / "scale", "--tensorflow=2.19.1", "--cuda=11.8", "-o", tmp_path, settings=settings)
+
+    assert run.returncode == 2
+    assert "TFFARM_SANDBOX=docker" in run.stderr
 
 
 @pytest.mark.slow
