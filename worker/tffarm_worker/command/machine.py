@@ -42,10 +42,8 @@ class Machine:
     """That of the farm's own programs, which the project cannot replace."""
     packages: Sequence[Path]
     """The worker's path of the prefix of the request's `packages`, if it has any."""
-
-    @property
-    def own_search_path(self) -> str:
-        return f"{self.programs}:/bin"
+    own_search_path: str
+    """A PATH of the farm's own programs. An image's /bin may lack some, such as `od`."""
 
     def run(self, argv: Sequence[str | PurePosixPath], *, cwd: str = SOURCES, **variables: str) -> Outcome:
         """Run a command as the project would, by default at the top of its tree."""
@@ -86,6 +84,7 @@ def open_machine(
             python_bin=python_bin,
             programs=tools.path(programs) / "bin",
             packages=prefixes,
+            own_search_path=f"{tools.path(programs)}/bin:{tools.path(tools.packages('cpu/root'))}/bin:/bin",
         )
 
 

@@ -20,6 +20,8 @@ from tffarm_worker.toolchain.driver.policy import OUTPUT_FLAGS, Override, compil
 CONFIG_FILE = "config.json"
 """The name of the driver's configuration, which lies beside its entry point."""
 
+_FIRST_NVCC_WITH_MD = (10, 2)
+"""An older one lists a file's headers only in a run of its own."""
 _NVCC_STAGES = ("-ptx", "-cubin", "-fatbin")
 
 
@@ -80,6 +82,13 @@ def _compile(config: DriverConfig, flags: list[Flag], nvcc_arguments: Sequence[s
     named = next((flag.value or "" for flag in reversed(flags) if flag.name == "-x"), "none")
     if language_named(source, named, has_cuda=config.cuda is not None) == "cuda":
         flags = [*parse_flags(nvcc_arguments, nvcc=True), *flags]
+        depfile = next((flag.value for flag in flags if flag.name == "-MF"), None)
+        if depfile and config.cuda and config.cuda.release < _FIRST_NVCC_WITH_MD:
+            flags = [flag for flag in flags if flag.name == "-o" or flag.name not in OUTPUT_FLAGS]
+            listing = [*(flag for flag in flags if flag.name != "-o"), *parse_flags(["-M", "-o", depfile])]
+            with compile_command(config, listing, source, named, uses_tensorflow) as (command, _):
+                if status := subprocess.call(command, env=tool_environment()):
+                    return status
     with compile_command(config, flags, source, named, uses_tensorflow) as (command, overrides):
         _warn(overrides)
         return subprocess.call(command, env=tool_environment())

@@ -74,3 +74,20 @@ def test_an_unknown_options_value_after_the_source_is_not_taken_for_it(recorders
     run_driver(recorders.config, line.split())
 
     assert recorders.response_file("clang")[-2:] == ["-c", "a.cc"]
+
+
+@pytest.mark.parametrize(
+    ("version", "runs"),
+    [
+        ("10.1", ["-M -o a.d -x cu a.cu", "-o a.o -x cu -c a.cu"]),
+        ("10.2", ["-MD -MF a.d -o a.o -x cu -c a.cu"]),
+    ],
+)
+def test_an_nvcc_that_lacks_md_lists_the_headers_in_a_run_of_its_own(recorders, tmp_path, version, runs):
+    (tmp_path / "nvcc").write_text('#!/bin/sh\necho "$@" >> "$0.runs"\n')
+    config = replace(recorders.config, cuda=replace(recorders.config.cuda, version=version))
+
+    assert run_driver(config, ["-MD", "-MF", "a.d", "-c", "a.cu", "-o", "a.o"]) == 0
+
+    lines = (tmp_path / "nvcc.runs").read_text().replace("-include tffarm_prelude.h ", "").splitlines()
+    assert [line.partition("-Xcompiler=@")[2].partition(" ")[2] for line in lines] == runs
