@@ -20,6 +20,24 @@ CORD = """
 size_t cord_size_in_LANGUAGE(std::string text) { return absl::Cord(std::move(text)).size(); }
 """
 
+# It needs no symbol of Abseil or protobuf, so a build for pip's TensorFlow loads in conda's, and reads a wrong field.
+COUNT_INPUTS = """
+#include "tensorflow/core/framework/node_def.pb.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/op_kernel.h"
+using namespace tensorflow;
+REGISTER_OP("CountInputs").Input("a: float").Input("b: float").Output("n: int32");
+struct CountInputsOp : OpKernel {
+  using OpKernel::OpKernel;
+  void Compute(OpKernelContext* c) override {
+    Tensor n(DT_INT32, TensorShape());
+    *static_cast<int*>(n.data()) = def().input_size();
+    c->set_output(0, n);
+  }
+};
+REGISTER_KERNEL_BUILDER(Name("CountInputs").Device(DEVICE_CPU), CountInputsOp);
+"""
+
 
 def unique_c():
     """Return C source that is quick to build, and never cached."""

@@ -75,7 +75,7 @@ _ROWS = (
     Kind(name="compile-commands", revision=1, requested_as="compile-commands", fields=_OF_AN_OP),
     Kind(name="warm", revision=2, requested_as="warm", fields=("gpu_architectures", "against_upload")),
     Kind(name="package", revision=1, requested_as=None),
-    Kind(name="wheel", revision=3, requested_as=None, is_evicted_last=True),
+    Kind(name="wheel", revision=4, requested_as=None, is_evicted_last=True),
 )
 
 KINDS = {kind.name: kind for kind in _ROWS}

@@ -76,11 +76,12 @@ def _require_abi(tensorflow: Any, name: str, variant: Any) -> None:
         difference = f"Its framework library cannot be read: {error}."
     if difference:
         pythons = f" on Python {', '.join(variant['pythons'])}" if variant["pythons"] else ""
+        requirement = f"{'tf-nightly' if 'dev' in variant['tensorflow'] else 'tensorflow'}=={variant['tensorflow']}"
         raise ImportError(
-            f"{name} was built for TensorFlow {variant['tensorflow']} as pip installs it{pythons}. The TensorFlow in "
+            f"{name} was built for TensorFlow {variant['tensorflow']}{pythons}. The TensorFlow in "
             f"{tensorflow.sysconfig.get_lib()} is another build, with another ABI, in which it could crash or compute "
-            f"wrong values. {difference} Use an environment with `pip install tensorflow=={variant['tensorflow']}`"
-            f"{pythons}.",
+            f"wrong values. {difference} Build it for this one, with `tffarm build --against`. If it came as a wheel, "
+            f"it needs an environment with `pip install {requirement}`{pythons}.",
             name=name,
         )
 

@@ -11,6 +11,7 @@ import pytest
 
 from tests.harness.farms import EXAMPLES, environment, serve
 from tests.harness.folders import GIT, write
+from tests.harness.ops import COUNT_INPUTS
 from tests.harness.pythons import conda_python, tensorflow_python
 from tffarm.client.load_op import load_op, running_target
 from tffarm.errors import InvalidInputError
@@ -146,22 +147,7 @@ for _ in range(2):
 @pytest.mark.slow
 @pytest.mark.parametrize("python", ["conda"], indirect=True)
 def test_conda_forges_tensorflow_gets_an_op_of_its_own_and_refuses_pips(farm, python, sources):
-    """The op needs no symbol of Abseil, so one for pip's TensorFlow would load and misread its NodeDef."""
-    (sources / "running_max.cc").write_text("""
-#include "tensorflow/core/framework/node_def.pb.h"
-#include "tensorflow/core/framework/op_kernel.h"
-using namespace tensorflow;
-REGISTER_OP("CountInputs").Input("a: float").Input("b: float").Output("n: int32");
-struct CountInputs : OpKernel {
-  using OpKernel::OpKernel;
-  void Compute(OpKernelContext* context) override {
-    Tensor count(DT_INT32, TensorShape());
-    *static_cast<int*>(count.data()) = def().input_size();
-    context->set_output(0, count);
-  }
-};
-REGISTER_KERNEL_BUILDER(Name("CountInputs").Device(DEVICE_CPU), CountInputs);
-""")
+    (sources / "running_max.cc").write_text(COUNT_INPUTS)
     program = """
 try:
     tffarm.load_op('ops é', distribution='tensorflow-cpu')

@@ -6,30 +6,12 @@ from zipfile import ZipFile
 import pytest
 
 from tests.harness.binaries import causes, check_in
-from tests.harness.ops import built, ops_of
+from tests.harness.ops import COUNT_INPUTS, built, ops_of
 from tests.harness.pythons import conda_python, evaluate
 from tffarm.checker import Checker, CheckRequest
 from tffarm.settings import Settings
 
 CONDA = {"distribution": "conda-forge", "python": "{}.{}".format(*sys.version_info)}
-
-# It needs no symbol of Abseil or protobuf, so a build for pip's TensorFlow loads too, and reads the wrong field.
-COUNT_INPUTS = """
-#include "tensorflow/core/framework/node_def.pb.h"
-#include "tensorflow/core/framework/op.h"
-#include "tensorflow/core/framework/op_kernel.h"
-using namespace tensorflow;
-REGISTER_OP("CountInputs").Input("a: float").Input("b: float").Output("n: int32");
-struct CountInputsOp : OpKernel {
-  using OpKernel::OpKernel;
-  void Compute(OpKernelContext* c) override {
-    Tensor n(DT_INT32, TensorShape());
-    *static_cast<int*>(n.data()) = def().input_size();
-    c->set_output(0, n);
-  }
-};
-REGISTER_KERNEL_BUILDER(Name("CountInputs").Device(DEVICE_CPU), CountInputsOp);
-"""
 
 # An unset string is protobuf's global empty one, of which libprotobuf and libprotobuf-lite each have a copy.
 WITH_PROTO = {

@@ -96,7 +96,7 @@ def test_a_wheel_refuses_conda_forges_tensorflow(farm, op, environment):
 
     error = conda.run("import for_pip").stderr.splitlines()[-1]
 
-    assert error.startswith("ImportError: for_pip was built for TensorFlow 2.19.1 as pip installs it.")
+    assert error.startswith("ImportError: for_pip was built for TensorFlow 2.19.1. ")
     assert "protobuf is libprotobuf.so." in error
 
 
@@ -113,7 +113,7 @@ def test_a_wheel_for_1_14_computes_on_python_3_6_and_refuses_3_7(farm, tmp_path,
         runs.append(clean.run(COMPUTE.format("narrow")))
 
     assert runs[0].stdout == COMPUTED, runs[0].stderr
-    assert "as pip installs it on Python 3.3, 3.4, 3.5, 3.6. " in runs[1].stderr
+    assert "1.14.0 on Python 3.3, 3.4, 3.5, 3.6. " in runs[1].stderr
 
 
 def test_a_version_rises_only_when_the_libraries_change(farm, op, other_op):
