@@ -30,4 +30,4 @@ def targets(as_json: options.Json = False) -> None:
 
 
 def _newest_patches(versions: list[str]) -> str:
-    return " ".join({version.rpartition(".")[0]: version for version in versions}.values())
+    return " ".join({tuple(version.split(".")[:2]): version for version in versions}.values())

@@ -130,10 +130,12 @@ def choose_toolkit(
                 f"The packages of CUDA {toolkit.version} are not known yet. {error}{other}"
             ) from error
     name = f"{major}.x" if minor is None else f"{major}.{minor}"
+    # The channel has not been asked about the other toolkits that would have to be solved.
+    possible = [one.version for one in usable if one.pinned or one.image or one.version in images]
     raise InvalidInputError(
         f"CUDA {name} is not available here; TensorFlow {release.origin.version} was built with {own}. "
         f"{_cause(major, prefix, is_missing_from_channel=bool(candidates))} "
-        f"Possible: {', '.join(one.version for one in usable if one not in candidates)}."
+        f"Possible: {', '.join(possible)}."
     )
 
 

@@ -52,7 +52,7 @@ def test_the_nearest_toolkit_is_taken_with_a_note_unless_it_was_asked_for():
 @pytest.mark.parametrize(
     ("wanted", "cause"),
     [
-        ("12.5", "channel lacks it"),
+        ("12.5", r"channel lacks it.* 12\.2, 12\.4, 12\.6, "),
         ("12.7", "no such release"),
         ("14", "Upgrade tffarm"),
         ("9.2", "TFFARM_CUDA_IMAGES"),
