@@ -22,8 +22,13 @@ class Sandboxes:
     label: str
     journal: Journal
     scratch: Path
-    may_load_tensorflow: bool = True
-    """False for an uploaded TensorFlow, if these are sandboxes only in name."""
+    is_for_upload: bool = False
+    """Whether the build's TensorFlow was uploaded."""
+
+    @property
+    def may_load_tensorflow(self) -> bool:
+        """False for an uploaded TensorFlow, if these are sandboxes only in name."""
+        return not self.is_for_upload or self.backend.name != "none"
 
     @contextmanager
     def shell(self, spec: SandboxSpec | None = None) -> Iterator[Shell]:

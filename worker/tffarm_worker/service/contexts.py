@@ -89,7 +89,7 @@ class Contexts:
                     label=label,
                     journal=journal,
                     scratch=Path(scratch),
-                    may_load_tensorflow=not plan.target.upload or self._backend.name != "none",
+                    is_for_upload=bool(plan.target.upload),
                 ),
                 catalog=self._catalog,
                 stage=Stages(self._database, label).outputs_of,

@@ -106,6 +106,10 @@ class LoadTester:
         problems = re.findall(r"^.*(?:not found|undefined symbol).*$", outcome.output, re.MULTILINE)
         if outcome.succeeded and not problems:
             return LoadTest(status="passed")
+        if self._sandboxes.is_for_upload:
+            tensorflow_alone = self.open_ops(shell, library_path, iter([]))
+            if isinstance(tensorflow_alone, LoadTest):
+                return tensorflow_alone
         return LoadTest(status="failed", reason="\n".join(problems[:10]) or outcome.output[-4000:])
 
     def _run_probe(
@@ -130,7 +134,11 @@ class LoadTester:
         has_failed_library = any(kind == "load" and not trial.passed for (kind, _), trial in trials.items())
         if trials and (outcome.succeeded or has_failed_library):
             return trials
-        return failed_load(outcome.output, outcome.status)
+        failure = failed_load(outcome.output, outcome.status)
+        if self._sandboxes.is_for_upload and not trials:
+            # It may need its own machine's libraries, glibc or processor, which says nothing of the op.
+            return LoadTest(status="not-run", reason=f"the upload itself does not load on the farm: {failure.reason}")
+        return failure
 
     def _command(
         self, argv: Sequence[str | PurePosixPath], library_path: Sequence[PurePosixPath], settings: dict[str, str]

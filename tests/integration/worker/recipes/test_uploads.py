@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.binaries import CALLS_F, DEFINES_F, USES_OP_KERNEL, Binaries, causes
 from tests.harness.farms import EXAMPLES, serve
 from tests.harness.ops import RUN_IT, RUNNING_MAX, RUNNING_MAXIMA, call, ops_of, succeeded, zip_of
 from tests.harness.pythons import Environment, conda_python, evaluate, tensorflow_python
@@ -35,6 +36,10 @@ struct CountInputs : OpKernel {
 };
 REGISTER_KERNEL_BUILDER(Name("CountInputs").Device(DEVICE_CPU), CountInputs);
 """
+A_PROGRAM = {
+    "command": "echo 'int main() { return !op; }' >> op.c && gcc op.c -o main -ltensorflow_framework",
+    "artifacts": ["main"],
+}
 CHECKS_THE_CUSTOM_ONE = "import importlib.metadata as m; assert m.version('tensorflow-cpu') == '2.19.1+custom'"
 
 
@@ -95,6 +100,32 @@ int f(void) { return ANSWER; }
             answers.append(call(own.client.download(result.artifacts[0], tmp_path / str(answer))))
             assert result.target.distribution == ("upload" if answer else "tensorflow-cpu")
     assert answers == [1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("needed", "version", "cause", "fields"),
+    [
+        ("libvendor.so.6", "VENDOR_6", "libvendor.so.6: cannot open", {}),
+        ("libc.so.6", "GLIBC_2.99", "GLIBC_2.99", {}),
+        pytest.param("libvendor.so.6", "VENDOR_6", "libvendor.so.6: cannot open", A_PROGRAM, marks=pytest.mark.slow),
+    ],
+)
+def test_an_upload_that_loads_only_on_its_own_machine_is_built_for(farm, tmp_path, needed, version, cause, fields):
+    binaries = Binaries(tmp_path)
+    dependency = binaries.versioned(needed, DEFINES_F, version, "-nostdlib")
+    framework = binaries.library(FRAMEWORK, f"{CALLS_F} char _ZTIN10tensorflow8OpKernelE;", "-nostdlib", dependency)
+    upload_id = send(farm, {FRAMEWORK: framework.read_bytes()})
+
+    report = succeeded(against(farm, upload_id, {"op.c": USES_OP_KERNEL}, **fields)).artifacts[0].link_check
+
+    assert (causes(report), report.load_test.status) == ([], "not-run")
+    assert cause in report.load_test.reason
+
+
+def test_an_op_that_crashes_in_an_upload_that_loads_still_fails(farm, custom):
+    source = f"{USES_OP_KERNEL} __attribute__((constructor)) static void run(void) {{ __builtin_trap(); }}"
+
+    assert against(farm, custom[0], {"op.c": source}).failure.kind == "load"
 
 
 def test_without_a_sandbox_nothing_of_an_upload_is_loaded(tmp_path):
