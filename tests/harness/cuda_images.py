@@ -46,6 +46,10 @@ class Registry(Server):
         url = f"http://{self.address}/v2/"
         super().__init__(["docker-registry", "serve", config], folder / "log", lambda _: httpx.get(url).is_success)
 
+    def stop(self):
+        """A Go program ignores SIGINT if the tests were started in a shell's background."""
+        self.kill()
+
     def push(self, root, name):
         """Publish a folder as an image that the engine does not have, and return its digest."""
         engine, reference = docker.from_env(timeout=600), f"{self.address}/{name}"
