@@ -26,7 +26,9 @@ _MAX_NAMES_IN_MESSAGE = 5
 FetchLimits = Callable[[], UploadLimits | None]
 """Fetches the limits of the farm that will get the upload, or returns None if they are unknown."""
 
-DEFAULT_LIMITS = UploadLimits(max_upload_size=512 << 20, max_unpacked_size=1 << 30, max_files=100_000)
+DEFAULT_LIMITS = UploadLimits(
+    max_upload_size=512 << 20, max_unpacked_size=1 << 30, max_files=100_000, max_tensorflow_size=8 << 30
+)
 
 
 @contextmanager
