@@ -38,7 +38,7 @@ def library(**fields):
         ({"cuda": True}, 'write "auto"'),
         ({"cuda": "12.4", "gpu_architectures": ["H9000"]}, "Unknown GPU"),
         ({"libraries": {"name": "op"}}, "[[libraries]]"),
-        ({"cuda": "12.7"}, "Possible: 12.0"),
+        ({"cuda": "12.7"}, "no such release. Possible: "),
         ({"cuda": "9.2"}, "TFFARM_CUDA_IMAGES"),
         ({"cuda": "auto", "platform": "macos-arm64"}, "no CUDA build"),
         ({"cuda": "12.4", "distribution": "tensorflow-cpu"}, "no CUDA build"),
