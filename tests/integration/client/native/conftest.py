@@ -1,20 +1,17 @@
 import os
-import shutil
 import subprocess
 
 import pytest
 
+from tests.harness.prefixes import moved_prefix
 from tests.harness.pythons import programs
 
 
 @pytest.fixture(scope="package")
 def prefix(farm, tmp_path_factory):
     """libtensorflow 2.19.1, installed in one folder and then moved to another."""
-    folder = tmp_path_factory.mktemp("native")
-    run = farm.run("get", "--tensorflow", "2.19.1", "--prefix", folder / "installed")
-    assert run.returncode == 0, run.stderr
-    yield (folder / "installed").rename(folder / "moved")
-    shutil.rmtree(folder)
+    with moved_prefix(farm, "2.19.1", tmp_path_factory.mktemp("native")) as moved:
+        yield moved
 
 
 @pytest.fixture

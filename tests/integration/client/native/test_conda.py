@@ -1,12 +1,12 @@
 """libtensorflow 2.8, which comes from conda-forge."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.harness.farms import tffarm
 from tests.harness.ops import succeeded
+from tests.harness.prefixes import moved_prefix
 
 SQUARE = r"""#include <stdio.h>
 #include "tensorflow/c/c_api.h"
@@ -31,11 +31,8 @@ RESULT = "2.8.0 2.25"
 
 @pytest.fixture(scope="module")
 def prefix(farm, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("conda")
-    run = farm.run("get", "--tensorflow", "2.8.0", "--prefix", folder / "installed")
-    assert run.returncode == 0, run.stderr
-    yield (folder / "installed").rename(folder / "moved")
-    shutil.rmtree(folder)
+    with moved_prefix(farm, "2.8.0", tmp_path_factory.mktemp("conda")) as moved:
+        yield moved
 
 
 @pytest.fixture(autouse=True)
