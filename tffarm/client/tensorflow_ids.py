@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
 from pydantic import BaseModel, ValidationError
 
+from tffarm.client.download_cache import download_cache
 from tffarm.disk.digests import digest_of
 from tffarm.disk.file_cache import FileCache
 from tffarm.errors import InvalidInputError
@@ -45,7 +45,7 @@ def native_id_of(source: TensorFlow | Path, progress: Callable[[str], object] = 
 def _known_id(source: TensorFlow | Path, progress: Callable[[str], object]) -> _KnownId:
     """Files are read again only if `stat` shows a change."""
     location = (source.folder if isinstance(source, TensorFlow) else source).absolute()
-    cache = FileCache(user_cache_path("tffarm-downloads") / "upload-ids", _MAX_CACHE_BYTES)
+    cache = FileCache(download_cache().path("upload-ids"), _MAX_CACHE_BYTES)
     key = f"{LAYOUT_REVISION}-{hashlib.sha256(bytes(location)).hexdigest()}"
     with suppress(OSError, ValidationError):
         if cached := cache.open(key):

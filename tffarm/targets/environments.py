@@ -5,11 +5,15 @@ from collections.abc import Iterable
 from typing import Self
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from pydantic import BaseModel, Field
 
 from tffarm.platforms import Platform
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.wheel import Wheel
+
+OLDEST_PYTHON = Version("3.6")
+"""The oldest that the farm can run."""
 
 _TENSORFLOWS = {
     *(name for platform in Platform for name in platform.traits.all_distributions),

@@ -1,6 +1,5 @@
 """Uploading a TensorFlow that is on no index, and listing and removing those."""
 
-import errno
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +12,7 @@ from starlette.datastructures import UploadFile
 
 from tffarm.errors import DiskFullError, InvalidInputError
 from tffarm.farm.db import uploads
+from tffarm.farm.db.database import is_out_of_room
 from tffarm.farm.uploads import find_upload, store_upload
 from tffarm.results import Scope, Upload, UploadList
 from tffarm_api.access import Builder, Reader
@@ -39,7 +39,7 @@ async def upload_tensorflow(request: Request, response: Response, farm: FarmDep,
         async with _received(request) as file:
             upload, is_new = await to_thread.run_sync(store_upload, farm, file, caller.name, limiter=_LIMITER)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_out_of_room(error):
             raise
         raise DiskFullError("The API's TMPDIR has no room for the upload, which takes twice its size there.") from error
     response.status_code = 201 if is_new else 200

@@ -7,17 +7,15 @@ from packaging.version import Version
 
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.context import PlanningContext
-from tffarm.targets.environments import EnvironmentSpec
+from tffarm.targets.environments import OLDEST_PYTHON, EnvironmentSpec
 from tffarm.targets.wheel import Wheel
-
-_OLDEST = Version("3.6")
 
 
 def choose_python(context: PlanningContext) -> str:
     """Return the request's `python`. The default is the release's oldest, which suits old projects best."""
-    python = context.request.python or next(iter(_offered(context)), str(_OLDEST))
-    if Version(python) < _OLDEST:
-        raise InvalidInputError(f"The farm cannot run Python {python}. The oldest is {_OLDEST}.")
+    python = context.request.python or next(iter(_offered(context)), str(OLDEST_PYTHON))
+    if Version(python) < OLDEST_PYTHON:
+        raise InvalidInputError(f"The farm cannot run Python {python}. The oldest is {OLDEST_PYTHON}.")
     return python
 
 
@@ -61,7 +59,7 @@ def _offered(context: PlanningContext) -> list[str]:
         offered = catalog.conda.offered_pythons(origin, context.platform)[: 1 if context.request.conda_build else None]
     else:
         offered = catalog.releases.offered_pythons(origin.wheel, context.platform)
-    return [one for one in offered if Version(one) >= _OLDEST]
+    return [one for one in offered if Version(one) >= OLDEST_PYTHON]
 
 
 def _accepts(accepted: SpecifierSet, python: str) -> bool:

@@ -19,14 +19,13 @@ from tffarm.linkcheck.installations import version_in_headers
 from tffarm.op_loader.fingerprint import read_fingerprint
 from tffarm.platforms import Platform
 from tffarm.results import Upload
-from tffarm.targets.environments import EnvironmentSpec, is_tensorflow
+from tffarm.targets.environments import OLDEST_PYTHON, EnvironmentSpec, is_tensorflow
 from tffarm.targets.origins import UPLOAD_DISTRIBUTION, Origin, Release, ReleaseCuda
 from tffarm.targets.releases import OLDEST
 from tffarm.targets.unpacked import UnpackedRelease, unpacked_path
 from tffarm.targets.uploads.layout import BUILD_INFO, METADATA, WHEEL
 from tffarm.targets.wheel import Wheel
 
-_CUDA_CONFIG = "tensorflow/include/third_party/gpus/cuda/cuda_config.h"
 _TEXT = re.compile(
     rf"{METADATA}|{WHEEL}|{BUILD_INFO}|tensorflow/include/(.+/cuda/cuda_config|tensorflow/core/public/version)\.h"
 )
@@ -34,7 +33,6 @@ _FRAMEWORK = re.compile(r"tensorflow/libtensorflow_framework\.[^/]+")
 _RUNTIME = re.compile(r"tensorflow/(libtensorflow_cc\.[^/]+|python/_pywrap_tensorflow_internal\.so)")
 _MAX_TEXT_BYTES = 64 << 10
 _MAX_WORD = 100
-_OLDEST_PYTHON = Version("3.6")
 
 
 class UploadFacts(BaseModel, frozen=True):
@@ -78,9 +76,9 @@ class StoredUpload(BaseModel, frozen=True):
     def environment_spec(self) -> EnvironmentSpec:
         """Describe the plain Python environment around it, or refuse if it has no Python package that can be run."""
         facts = self.facts
-        if facts.python is None or Version(facts.python) < _OLDEST_PYTHON:
+        if facts.python is None or Version(facts.python) < OLDEST_PYTHON:
             raise InvalidInputError(
-                f"The uploaded TensorFlow has no package for Python {_OLDEST_PYTHON} or newer, which a `command`, "
+                f"The uploaded TensorFlow has no package for Python {OLDEST_PYTHON} or newer, which a `command`, "
                 "tests and a package's wheel need. A wheel has one, and an upload from conda's packages has none."
             )
         name = facts.name if facts.name and is_tensorflow(facts.name) else "tensorflow"
@@ -117,13 +115,13 @@ def read_facts(subject: str, paths: Collection[str], folder: Path) -> UploadFact
     version = _version(subject, metadata, folder)
     python = re.search(r"^Tag: cp([23])(\d{1,2})-(?!cp\d+t)", tags, re.MULTILINE)
     name = str(metadata.get("Name", "")).strip()
-    cuda_config = min(folder.glob("tensorflow/include/**/cuda/cuda_config.h"), default=folder / _CUDA_CONFIG)
+    cuda_config = min(folder.glob("tensorflow/include/**/cuda/cuda_config.h"), default=None)
     return UploadFacts(
         name=canonicalize_name(name) if re.fullmatch(rf"[\w.-]{{1,{_MAX_WORD}}}", name, re.ASCII) else None,
         version=version,
         platform=_platform(subject, UnpackedRelease(UPLOAD_DISTRIBUTION, version, folder)),
         python=f"{python[1]}.{int(python[2])}" if python and "tensorflow/__init__.py" in names else None,
-        cuda=ReleaseCuda.read(_text(folder / BUILD_INFO), _text(cuda_config)),
+        cuda=ReleaseCuda.read(_text(folder / BUILD_INFO), _text(cuda_config) if cuda_config else ""),
         has_standalone_runtime=any(folder.glob("tensorflow/libtensorflow_cc.*")),
         requirements=list(map(str, requirements)),
     )
