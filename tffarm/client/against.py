@@ -41,8 +41,7 @@ def exact_fields(
 
 def _of_conda_package(farm: Client, tensorflow: TensorFlow | Path) -> Fields | None:
     """The package's digest decides, and not its channel's name, which a mirror changes."""
-    package = None if isinstance(tensorflow, Path) else installed_package(tensorflow.folder)
-    if isinstance(tensorflow, Path) or not package:
+    if isinstance(tensorflow, Path) or not (package := installed_package(tensorflow.folder)):
         return None
     fields = {
         "distribution": CONDA_DISTRIBUTION,

@@ -43,6 +43,11 @@ class _Unpacked(BaseModel):
     paths_data: _Files
 
 
+def environment_of(folder: Path) -> Path | None:
+    """Return the prefix of the conda environment whose site-packages has this folder, if it is in one."""
+    return next((path for path in folder.resolve().parents[3:4] if (path / "conda-meta").is_dir()), None)
+
+
 def as_packaged(prefix: Path, files: Iterable[Path]) -> dict[Path, Path]:
     """Find the originals of those files that conda wrote the environment's path into, if its cache still has them."""
     wanted = {path.resolve(): path for path in files}
@@ -63,13 +68,14 @@ def installed_package(folder: Path) -> InstalledPackage | None:
 
     pip installs over a conda package without removing its record.
     """
-    folder = folder.resolve()
-    for prefix in folder.parents[3:4]:
-        for record in prefix.glob(f"conda-meta/{PYTHON_PACKAGE}-*.json"):
-            with suppress(ValidationError):
-                package = InstalledPackage.model_validate_json(record.read_bytes())
-                start = f"{folder.relative_to(prefix)}/{FRAMEWORK}"
-                libraries = [file for file in package.paths_data.paths if file.path.startswith(start)]
-                if libraries and all(file.is_unchanged(prefix) for file in libraries):
-                    return package
+    prefix = environment_of(folder)
+    if prefix is None:
+        return None
+    start = f"{folder.resolve().relative_to(prefix)}/{FRAMEWORK}"
+    for record in prefix.glob(f"conda-meta/{PYTHON_PACKAGE}-*.json"):
+        with suppress(ValidationError):
+            package = InstalledPackage.model_validate_json(record.read_bytes())
+            libraries = [file for file in package.paths_data.paths if file.path.startswith(start)]
+            if libraries and all(file.is_unchanged(prefix) for file in libraries):
+                return package
     return None

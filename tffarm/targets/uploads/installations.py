@@ -11,7 +11,7 @@ from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.tables.libraries import FRAMEWORK, is_shared_dependency
 from tffarm.linkcheck.target import TensorFlow
-from tffarm.targets.conda_installations import as_packaged
+from tffarm.targets.conda_installations import as_packaged, environment_of
 from tffarm.targets.conda_layout import find_layout
 from tffarm.targets.unpacked import unpacked_path
 from tffarm.targets.uploads.layout import BUILD_INFO, METADATA, PACKAGES, WHEEL, path_in_upload
@@ -59,7 +59,7 @@ def _record(site: Path, package: str) -> Path | None:
 
 def _conda_prefix(tensorflow: TensorFlow, record: Path | None) -> Path | None:
     """Return the conda environment that a TensorFlow takes libraries from. A wheel that pip put there takes none."""
-    prefix = next((path for path in tensorflow.folder.resolve().parents[3:4] if (path / "conda-meta").is_dir()), None)
+    prefix = environment_of(tensorflow.folder)
     if prefix is None or record is None:
         return prefix
     installer = record.with_name("INSTALLER")
