@@ -16,6 +16,9 @@ SandboxName = Literal["docker", "bubblewrap", "none"]
 MIB = 1024**2
 GIB = 1024**3
 
+PUBLIC_HOSTS = "public"
+"""In a list of hosts, this word stands for the usual public code hosts and the farm's package index."""
+
 _REGISTRY = r"^[\w.-]+(:\d+)?(/[a-z0-9._-]+)*$"
 _GPU = r"([0-9]+(:[0-9]+)?|(GPU|MIG)-[0-9A-Za-z/-]+)"
 
@@ -25,11 +28,12 @@ class BazelSettings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="TFFARM_BAZEL_", env_ignore_empty=True, frozen=True)
 
-    download_hosts: list[str] = []
+    download_hosts: list[str] | None = None
+    tensorflow_hosts: list[str] | None = None
     max_download_size: ByteSize = ByteSize(4 * GIB)
     max_download_cache_size: ByteSize = ByteSize(20 * GIB)
     max_team_cache_size: ByteSize = ByteSize(20 * GIB)
-    tensorflow_source: str | None = None
+    tensorflow_source: str = "https://github.com/tensorflow/tensorflow/archive/refs/tags/v{version}.tar.gz"
     checkpoint_seconds: PositiveFloat = 120
 
 
@@ -98,8 +102,11 @@ class Settings(BaseSettings):
     bazel: BazelSettings = Field(default_factory=BazelSettings)
 
 
-def read_settings(**flags: object) -> Settings:
-    """Return the settings from the environment, overridden by the command-line flags that were given."""
+def read_settings(*, embedded: bool = False, **flags: object) -> Settings:
+    """Return the settings from the environment, overridden by the command-line flags that were given.
+
+    An `embedded` farm builds only for its own user, so by default it may download from public hosts.
+    """
     try:
         settings = Settings()
     except ValidationError as error:
@@ -108,4 +115,6 @@ def read_settings(**flags: object) -> Settings:
         raise InvalidInputError(" ".join(problems)) from error
     except SettingsError as error:
         raise InvalidInputError(f"Lists and tables in TFFARM_* settings are written as JSON: {error}.") from error
+    if embedded and settings.bazel.download_hosts is None:
+        flags["bazel"] = settings.bazel.model_copy(update={"download_hosts": [PUBLIC_HOSTS]})
     return settings.model_copy(update={name: value for name, value in flags.items() if value})

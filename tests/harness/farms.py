@@ -36,8 +36,9 @@ def environment(settings):
     """Return a process's environment, without the developer's own farm. `build_seconds` sets TFFARM_BUILD_SECONDS."""
     shared = ("TFFARM_TOOLS_DIR", "TFFARM_INDEX_URL", "TFFARM_CONDA_CHANNEL", "TFFARM_LOG_LEVEL")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("TFFARM_") or k in shared}
-    # No test may reach a real container registry.
-    settings = {"cuda_registries": "[]", **settings}
+    # No test may reach a real container registry or code host.
+    offline = {"cuda_registries": "[]", "bazel_download_hosts": "[]", "bazel_tensorflow_source": "/absent/{version}"}
+    settings = offline | settings
     return inherited | {f"TFFARM_{name.upper()}": str(value) for name, value in settings.items()}
 
 

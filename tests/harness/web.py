@@ -2,15 +2,24 @@
 
 import hashlib
 import io
+import os
+import ssl
+import subprocess
 import tarfile
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from threading import Thread
+
+import certifi
+
+from tests.harness.servers import REDIS, programs
 
 
 @dataclass
 class Web:
+    scheme: str
     host: str = ""
     files: dict = field(default_factory=dict)
     """By path: bytes to send, or an address to redirect to."""
@@ -18,12 +27,28 @@ class Web:
 
     def add(self, path, content):
         self.files[path] = content
-        return f"http://{self.host}{path}"
+        return f"{self.scheme}://{self.host}{path}"
+
+
+@dataclass(frozen=True)
+class Certificate:
+    key: Path
+    file: Path
+    with_the_usual_authorities: Path
+
+
+def certified(folder):
+    """Make a self-signed certificate for 127.0.0.1."""
+    make = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert"
+    subprocess.run([programs(REDIS) / "bin/openssl", *make.split()], cwd=folder, check=True, capture_output=True)
+    usual = Path(os.environ.get("SSL_CERT_FILE") or certifi.where())
+    (folder / "bundle").write_bytes(b"\n".join(file.read_bytes() for file in (usual, folder / "cert")))
+    return Certificate(folder / "key", folder / "cert", folder / "bundle")
 
 
 @contextmanager
-def web_server():
-    web = Web()
+def web_server(certificate=None):
+    web = Web("https" if certificate else "http")
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -32,13 +57,19 @@ def web_server():
             self.send_response({bytes: 200, str: 302}.get(type(content), 404))
             if isinstance(content, str):
                 self.send_header("Location", content)
+            body = content if isinstance(content, bytes) else b""
+            self.send_header("Content-Length", len(body))
             self.end_headers()
-            self.wfile.write(content if isinstance(content, bytes) else b"")
+            self.wfile.write(body)
 
         def log_message(self, *arguments):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate.file, certificate.key)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         web.host = f"127.0.0.1:{server.server_port}"
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -53,7 +53,7 @@ def serve(
     from tffarm.farm.maintenance import background_maintenance
     from tffarm_api.server import listening, serving
 
-    farm = _open(data_dir, sandbox, quiet=embedded)
+    farm = _open(data_dir, sandbox, embedded=embedded)
     with ExitStack() as stack:
         listener = stack.enter_context(listening(farm, host, port))
         own_worker = None
@@ -130,12 +130,12 @@ def _require_worker_platform() -> None:
         )
 
 
-def _open(data_dir: Path | None, sandbox: Sandbox | None, *, quiet: bool = False) -> "Farm":
+def _open(data_dir: Path | None, sandbox: Sandbox | None, *, embedded: bool = False) -> "Farm":
     from tffarm.farm.instance import open_farm
     from tffarm.settings import read_settings
 
-    settings = read_settings(data_dir=data_dir, sandbox=sandbox and sandbox.value)
-    if quiet:
+    settings = read_settings(data_dir=data_dir, sandbox=sandbox and sandbox.value, embedded=embedded)
+    if embedded:
         # The command that started an embedded farm already shows the build's log and the cause of a failure.
         start_logging(logging.ERROR, as_json=False)
     else:

@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
 from typing import IO
 
-from tffarm.disk.atomic import replacing
+from tffarm.disk.atomic import staged
 from tffarm.disk.lru import trim
 from tffarm.disk.space import Disk
 
@@ -39,14 +39,20 @@ class FileCache:
             return True
         return False
 
+    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        """Return a file to write. It enters the cache atomically, and only if the block ends without an error."""
+        return self.writing_as(lambda: name)
+
     @contextmanager
-    def writing(self, name: str) -> Iterator[IO[bytes]]:
-        """Yield a file to write. It enters the cache atomically, and only if the block ends without an error."""
-        path = self._folder / name
-        with replacing(path) as partial, partial.open("w+b") as file:
+    def writing_as(self, name: Callable[[], str]) -> Iterator[IO[bytes]]:
+        """Yield a file to write, whose name is asked for once the block has ended."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with staged(self._folder) as partial, partial.path.open("w+b") as file:
             yield file
             size = file.seek(0, os.SEEK_END)
             os.fsync(file.fileno())
+            path = self._folder / name()
+            partial.commit(path)
         with self._lock:
             self._size = trim(self._files(), math.inf) if self._size is None else self._size + size
             limit = min(self.limit, self._size - Disk.of(self._folder).excess(self._size))

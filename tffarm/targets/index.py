@@ -76,7 +76,7 @@ class Index:
         return [published.wheel for published in self.project(distribution).wheels]
 
     def project(self, distribution: str) -> Project:
-        files, wheels, source_versions = self._files(distribution), [], set()
+        files, wheels, source_versions = self.files(distribution), [], set()
         for file in files:
             wheel = _as_wheel(distribution, file)
             if wheel:
@@ -87,6 +87,30 @@ class Index:
                     source_versions.add(Version(file.version or ""))
         first_uploaded = min((file.upload_time for file in files if file.upload_time), default=None)
         return Project(wheels, source_versions, first_uploaded)
+
+    def files(self, distribution: str) -> list["DistributionPackage"]:
+        from pypi_simple import ACCEPT_ANY, ProjectPage
+
+        with _index_errors(f"list {distribution}"):
+            url = f"{self._endpoint}/{canonicalize_name(distribution)}/"
+            response = self._session.get(url, headers={"Accept": ACCEPT_ANY}, timeout=_TIMEOUT_SECONDS)
+            if response.status_code == HTTPStatus.NOT_FOUND:
+                return []
+            response.raise_for_status()
+            if "json" not in response.headers.get("Content-Type", ""):
+                return ProjectPage.from_html(distribution, response.content, response.url).packages
+            # Like pip, treat a file with no "hashes" key as one with no digests.
+            page = response.json(object_hook=lambda item: {"hashes": {}} | item if "filename" in item else item)
+            return ProjectPage.from_json_data(page, response.url).packages
+
+    def read(self, file: "DistributionPackage") -> Iterator[bytes]:
+        """Yield the bytes of one of `files`, unverified."""
+        with (
+            _index_errors(f"download {file.filename}"),
+            self._session.get(file.url, headers=_NO_ENCODING, stream=True, timeout=_TIMEOUT_SECONDS) as response,
+        ):
+            response.raise_for_status()
+            yield from response.iter_content(1 << 16)
 
     def identify(self, listed: ListedWheel) -> Wheel:
         """Return the wheel with its SHA-256, downloading it if the index lists none."""
@@ -129,21 +153,6 @@ class Index:
         from tffarm.targets.index_session import open_session
 
         return open_session(self._url or self._endpoint)
-
-    def _files(self, distribution: str) -> list["DistributionPackage"]:
-        from pypi_simple import ACCEPT_ANY, ProjectPage
-
-        with _index_errors(f"list {distribution}"):
-            url = f"{self._endpoint}/{canonicalize_name(distribution)}/"
-            response = self._session.get(url, headers={"Accept": ACCEPT_ANY}, timeout=_TIMEOUT_SECONDS)
-            if response.status_code == HTTPStatus.NOT_FOUND:
-                return []
-            response.raise_for_status()
-            if "json" not in response.headers.get("Content-Type", ""):
-                return ProjectPage.from_html(distribution, response.content, response.url).packages
-            # Like pip, treat a file with no "hashes" key as one with no digests.
-            page = response.json(object_hook=lambda item: {"hashes": {}} | item if "filename" in item else item)
-            return ProjectPage.from_json_data(page, response.url).packages
 
     def _link(self, wheel: Wheel | ListedWheel) -> _Link:
         def known() -> _Link | None:

@@ -42,10 +42,5 @@ def source_release(version: str) -> SourceRelease:
 
 def source_location(settings: BazelSettings, version: str) -> str:
     """Return the address or the path of a release's source archive."""
-    if settings.tensorflow_source is None:
-        raise InvalidInputError(
-            "This farm does not know where TensorFlow's source is. Its operator must set "
-            "TFFARM_BAZEL_TENSORFLOW_SOURCE to the address or path of the source archives, with {version} in it."
-        )
     # The package index writes 2.20.0rc0 and 2.15.0.post1, where TensorFlow's tags have 2.20.0-rc0 and 2.15.0.
     return settings.tensorflow_source.replace("{version}", version.partition(".post")[0].replace("rc", "-rc"))

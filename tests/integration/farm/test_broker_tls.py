@@ -1,12 +1,10 @@
 """A real Redis, with a certificate of its own making for the address 127.0.0.1."""
 
-import subprocess
-
 import pytest
 import redis
 
-from tests.harness.pythons import programs
-from tests.harness.servers import REDIS, Redis, free_port
+from tests.harness.servers import Redis, free_port
+from tests.harness.web import certified
 from tffarm.errors import InvalidInputError
 from tffarm.farm.queue import announce_work, broker_fault, celery_app
 
@@ -14,11 +12,10 @@ from tffarm.farm.queue import announce_work, broker_fault, celery_app
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("tls"), free_port()
-    make = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert"
-    subprocess.run([programs(REDIS) / "bin/openssl", *make.split()], cwd=folder, check=True, capture_output=True)
+    certificate = certified(folder)
     options = f"--tls-port {port} --tls-cert-file cert --tls-key-file key --tls-auth-clients no"
     with Redis(folder, *options.split()) as running:
-        running.tls_port, running.certificate = port, folder / "cert"
+        running.tls_port, running.certificate = port, certificate.file
         yield running.ready()
 
 

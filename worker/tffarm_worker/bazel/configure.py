@@ -63,6 +63,7 @@ def configure(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: In
     configs = ["opt", *(name for name in job.optional_configs if name in defined), *job.configs]
     abi = f"-D{cxx11_abi_define(job.cxx11_abi)}"
     flags = [
+        "--noenable_bzlmod",
         *(f"--config={name}" for name in configs),
         *(f"--repo_env={name}={value}" for name, value in job.environment.items()),
         *(f"--cxxopt={abi}", f"--host_cxxopt={abi}"),

@@ -1,5 +1,7 @@
 """A user's workspace in a sandbox. Its build and its tests get the same toolchain, so they can share Bazel's cache."""
 
+from packaging.version import Version
+
 from tffarm.farm.planning.bazel import BazelJob
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.bazel.installation import install_bazel
@@ -7,6 +9,7 @@ from tffarm_worker.bazel.repositories import supply_repositories
 from tffarm_worker.bazel.session import Bazel
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.downloads.hosts import HostList
 from tffarm_worker.toolchain.cuda import prepare_cuda_libraries
 from tffarm_worker.toolchain.installation import configure_driver
 from tffarm_worker.toolchain.shims.overlay import Shims
@@ -32,4 +35,7 @@ class Workspace:
         shell.copy_tar_into(self._tree.tar_chunks(), SOURCES)
         config = configure_driver(tools, shell, self.release, self.shims.toolchain, self.cuda)
         flags = supply_repositories(tools, shell, self._tree, config, self.installation)
-        return Bazel(self._context, shell, self.installation, flags)
+        if Version(self.installation.version).major >= 6:
+            flags.append("--noenable_bzlmod")
+        hosts = HostList.of_workspaces(self._context.settings.bazel)
+        return Bazel(self._context, shell, self.installation, hosts, flags)

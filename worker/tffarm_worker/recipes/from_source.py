@@ -1,6 +1,7 @@
 """The recipe of the kind `from-source`: TensorFlow itself, compiled by Bazel, then checked and packed."""
 
 import shutil
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,13 +17,14 @@ from tffarm.targets.unpacked import UnpackedRelease, release_entry
 from tffarm_worker.bazel.checkpoints import Checkpoints
 from tffarm_worker.bazel.configure import configure
 from tffarm_worker.bazel.disk_cache import cache_flag
-from tffarm_worker.bazel.downloads import Checksum, Downloads
 from tffarm_worker.bazel.installation import Installation, install_bazel
 from tffarm_worker.bazel.session import Bazel
 from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.built_releases import merge_headers
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.downloads.cache import Checksum, Download, DownloadCache
+from tffarm_worker.downloads.hosts import HostList
 from tffarm_worker.packaging.build_tree import BuildTree
 from tffarm_worker.packaging.libtensorflow import JNI, check_jni, pack_libraries, pack_monolith, recheck_libraries
 from tffarm_worker.sandboxes.choice import sandbox_spec
@@ -51,7 +53,8 @@ def build(context: BuildContext, job: FromSourceJob) -> list[OutputFile]:
             _apply_patches(context, shell, installation, job.patches)
             configuration = configure(context, shell, job, installation)
             flags = [*configuration.flags, cache_flag(shell)]
-            bazel = Bazel(context, shell, installation, flags, configuration.environment)
+            hosts = HostList.of_tensorflow(settings)
+            bazel = Bazel(context, shell, installation, hosts, flags, configuration.environment)
         with step("fetch", FailureKind.DEPENDENCY):
             bazel.run("build", targets, "--nobuild", "--keep_going")
         with step(f"bazel {job.bazel}", FailureKind.COMPILE):
@@ -84,13 +87,13 @@ def _copy_source_in(
     context: BuildContext, shell: Shell, bazel: Installation, job: FromSourceJob, settings: BazelSettings
 ) -> None:
     version, checksum = context.plan.target.tensorflow, Checksum("sha256", job.source)
-    downloads = Downloads(context.settings.data_dir.resolve(), settings, context.journal.progress)
+    downloads = DownloadCache(context.settings.data_dir.resolve(), settings, context.journal.progress)
     context.journal.note_input(f"tensorflow {version} source", job.source)
     archive = downloads.open(checksum)
     if not archive:
         context.journal.progress(f"Fetching the source of TensorFlow {version}")
         try:
-            downloads.keep(read_location(source_location(settings, version)), checksum)
+            deque(Download(downloads, read_location(source_location(settings, version)), checksum), maxlen=0)
         except DownloadError as error:
             message = f"The source of TensorFlow {version} {error}. Check TFFARM_BAZEL_TENSORFLOW_SOURCE."
             raise failed(FailureKind.DEPENDENCY, message) from error

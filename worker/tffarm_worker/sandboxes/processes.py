@@ -196,7 +196,10 @@ def _process_limit_prefix(spec: SandboxSpec) -> list[str]:
 
 def _feed(pipe: IO[bytes], chunks: Iterable[bytes]) -> None:
     with suppress(OSError), open(pipe.fileno(), "wb", closefd=False) as buffered:
-        buffered.writelines(chunks)
+        for chunk in chunks:
+            buffered.write(chunk)
+            # The next chunk may be the answer to what the command does with this one.
+            buffered.flush()
     pipe.close()
 
 

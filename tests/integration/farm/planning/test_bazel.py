@@ -50,7 +50,6 @@ def test_every_release_from_2_14_to_2_22_has_its_compiler_and_a_bazel_of_its_ser
         (WORKSPACE | {"libraries": [{"name": "a", "srcs": ["*"]}]}, "`libraries` does not apply"),
         (WORKSPACE | {"platform": "linux-aarch64"}, "linux-x86_64 only"),
         (WORKSPACE | {"against_build": "0123"}, "There is no build '0123'"),
-        (FROM_SOURCE, "must set TFFARM_BAZEL_TENSORFLOW_SOURCE"),
         (FROM_SOURCE | {"tensorflow": "2.10.1"}, "2.14 to 2.22 can"),
         (FROM_SOURCE | {"kind": "bazel", "sources": {"files": {"BUILD": ""}}}, "`from_source` does not apply"),
         (FROM_SOURCE | {"from_source": {"abi": 0}}, "The fields are cudnn, cpu_flags"),

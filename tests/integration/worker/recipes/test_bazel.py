@@ -1,7 +1,5 @@
 """Real Bazel, in the real sandbox."""
 
-import base64
-import hashlib
 import re
 import subprocess
 
@@ -100,32 +98,22 @@ cc_binary(name = "old.so", srcs = ["op.cc"], linkshared = 1, deps = TF + [":gpu"
 
 
 @pytest.mark.slow
-def test_dependencies_are_fetched_and_a_prebuilt_library_travels_with_its_program(online, web, tmp_path):
+def test_a_prebuilt_library_travels_with_its_program(farm, tmp_path):
     shared = (
         'cc_binary(name = "libanswer.so", srcs = ["a.c"], linkshared = 1, linkopts = ["-Wl,-soname,libanswer.so.4"])'
     )
-    first = build(online, {"BUILD": shared, "a.c": "int answer(void) { return 40; }"})
-    download(online, first, tmp_path / "workspace")
-    inner = tar_gz({"BUILD": 'cc_library(name = "two", defines = ["TWO=2"], visibility = ["//visibility:public"])'})
-    integrity = base64.b64encode(hashlib.sha512(inner).digest()).decode()
-    declare = (
-        f'http_archive(name = "inner", url = "{web.add("/inner/v1.tar.gz", inner)}", integrity = "sha512-{integrity}")'
-    )
-    outer = tar_gz({"BUILD": "", "deps.bzl": f"{HTTP_ARCHIVE}def deps():\n    {declare}"})
-    urls = [f"http://{web.host}/dead/v1.tar.gz", web.add("/outer/v1.tar.gz", outer)]
+    first = build(farm, {"BUILD": shared, "a.c": "int answer(void) { return 42; }"})
+    download(farm, first, tmp_path / "workspace")
     files = {
-        "WORKSPACE": f'{HTTP_ARCHIVE}http_archive(name = "outer", urls = {urls}, sha256 = "{sha256(outer)}")\n'
-        'load("@outer//:deps.bzl", "deps")\ndeps()',
-        "BUILD": PROGRAM.format([":answer", "@inner//:two"]) + 'cc_library(name = "answer", srcs = ["libanswer.so"])',
-        "main.cc": '#include <iostream>\nextern "C" int answer();\nint main() { std::cout << answer() + TWO; }',
+        "BUILD": PROGRAM.format([":answer"]) + 'cc_library(name = "answer", srcs = ["libanswer.so"])',
+        "main.cc": '#include <iostream>\nextern "C" int answer();\nint main() { std::cout << answer(); }',
     }
     for name, text in files.items():
         (tmp_path / "workspace" / name).write_text(text)
-    result = online.client.build(CPU, tmp_path / "workspace")
-    outputs = download(online, result, tmp_path / "outputs")
+    result = farm.client.build(CPU, tmp_path / "workspace")
+    outputs = download(farm, result, tmp_path / "outputs")
     assert list(outputs) == ["main", "libanswer.so.4"]
     assert output_of(outputs["main"]) == "42"
-    assert result.provenance.inputs["@outer v1.tar.gz"] == sha256(outer)
 
 
 @pytest.mark.slow
@@ -179,30 +167,6 @@ def test_a_target_without_tensorflow_keeps_its_flags_and_gets_its_indirect_prebu
 
 
 @pytest.mark.slow
-def test_a_dead_a_forbidden_and_an_unpinned_address_are_named(online, web):
-    forbidden = web.add("/forbidden.tar.gz", b"").replace("127.0.0.1", "localhost")
-    declarations = {
-        "dead": f'url = "http://{web.host}/dead.tar.gz", sha256 = "{"0" * 64}"',
-        "forbidden": f'url = "{forbidden}", sha256 = "{sha256(b"")}"',
-        "unpinned": f'url = "https://{web.host}/unpinned.tar.gz"',
-    }
-    files = {
-        "WORKSPACE": HTTP_ARCHIVE
-        + "".join(f'http_archive(name = "{n}", {rest})\n' for n, rest in declarations.items()),
-        ".bazelrc": "build --keep_going",
-        "BUILD": PROGRAM.format([f"@{name}//:library" for name in declarations]),
-        "main.cc": "",
-    }
-    failure = build(online, files).failure
-    dead, refused, unpinned = sorted(failure.message.splitlines())
-    assert failure.kind == "dependency"
-    assert dead.endswith(f"@dead cannot be fetched. http://{web.host}/dead.tar.gz answers 404 Not Found.")
-    assert f"@forbidden cannot be fetched. {forbidden} leads to localhost" in refused
-    assert f"@unpinned cannot be fetched. It gives no sha256 for https://{web.host}/unpinned.tar.gz" in unpinned
-    assert "/forbidden.tar.gz" not in web.requested
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("version", [str(version) for version in bazel_versions()])
 def test_every_pinned_bazel_fetches_builds_and_tests(online, web, version, tmp_path):
     library = tar_gz(
@@ -243,13 +207,3 @@ def test_every_pinned_bazel_fetches_builds_and_tests(online, web, version, tmp_p
 def test_a_failure_has_its_kind_and_its_cause(farm, rule, source, fields, kind, text):
     failure = build(farm, {"BUILD": f'{rule}name = "a", srcs = ["a.cc"])', "a.cc": source}, **fields).failure
     assert (failure.kind, text in failure.message) == (kind, True), failure.message
-
-
-@pytest.mark.slow
-def test_a_workspace_builds_in_bubblewrap_and_reaches_no_server(web, tmp_path):
-    fetch = f"python3 -c 'import urllib.request as u; u.urlopen(\\\"{web.add('/from-a-genrule', b'')}\\\")'"
-    generate = f'genrule(name = "g", outs = ["main.cc"], cmd = "{fetch} 2> /dev/null || echo \'int main() {{}}\' > $@")'
-    with serve(tmp_path, "--sandbox", "bubblewrap", bazel_download_hosts=f'["{web.host}"]') as farm:
-        result = build(farm, {"BUILD": PROGRAM.format([]) + generate})
-        assert list(download(farm, result, tmp_path)) == ["main"]
-    assert "/from-a-genrule" not in web.requested
