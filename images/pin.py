@@ -35,5 +35,6 @@ def pin(image: str) -> None:
 
 if __name__ == "__main__":
     pinned = [f"cuda-{toolkit.version}" for toolkit in toolkits().values() if toolkit.pinned]
-    for image in sys.argv[1:] or ["cpu", "extras", "protoc", "cuda-host", "bazel", "command", "libtensorflow", *pinned]:
+    defined = ["cpu", "extras", "protoc", "cuda-host", "bazel", "from-source", "command", "libtensorflow"]
+    for image in sys.argv[1:] or [*defined, *pinned]:
         pin(image)

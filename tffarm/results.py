@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from pydantic import BaseModel, ByteSize, Field
 
 from tffarm.linkcheck.report import Finding, LinkCheck, Severity
 from tffarm.platforms import Platform
+
+SOURCE_DISTRIBUTION: Final = "from-source"
+"""What a target has in place of a distribution's name, when the farm compiled its TensorFlow."""
 
 
 class State(StrEnum):
@@ -52,7 +55,7 @@ class Target(BaseModel, frozen=True):
     @property
     def is_on_pypi(self) -> bool:
         """Whether pip can install this TensorFlow, which the farm's index assumes of every wheel that it serves."""
-        return not (self.upload or self.conda_build)
+        return not (self.upload or self.conda_build or self.distribution == SOURCE_DISTRIBUTION)
 
     def __str__(self) -> str:
         version = f"{self.tensorflow} {self.conda_build}" if self.conda_build else self.tensorflow

@@ -36,7 +36,7 @@ def create_app(farm: Farm) -> FastAPI:
         responses=problems.RESPONSES,
     )
     app.state.farm = farm
-    app.state.catalog = FarmCatalog(farm.settings, farm.database)
+    app.state.catalog = FarmCatalog(farm.settings, farm.database, farm.blobs)
     problems.install(app)
     app.add_middleware(RequestGuard, settings=farm.settings)
     for routes in (

@@ -34,10 +34,14 @@ def from_source(
     monolithic: Annotated[bool, typer.Option("--monolithic", help="One library. No op can link it.")] = False,
     jni: Annotated[bool, typer.Option("--jni", help="Also build libtensorflow_jni.so.")] = False,
     patch: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Applied with -p1. Repeatable.")] = None,
+    outputs: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Of framework, framework-archive, archive and wheel.")
+    ] = None,
+    python: Annotated[str | None, typer.Option(metavar="VERSION", help="The wheel's. Default: 3.11.")] = None,
     output: options.Output = Path(),
     as_json: options.Json = False,
 ) -> None:
-    """Compile libtensorflow with Bazel, and download it. This takes hours."""
+    """Compile TensorFlow with Bazel, and download it. This takes hours."""
     patches = {f"{number}-{file.name}": _read(file) for number, file in enumerate(patch or [], 1)}
     settings: dict[str, Any] = {"cudnn": cudnn, "cxx11_abi": cxx11_abi, "monolithic": monolithic, "jni": jni}
     settings["patches"] = list(patches)
@@ -45,6 +49,10 @@ def from_source(
         settings["cpu_flags"] = split_list(cpu_flags)
     request = options.target_fields(tensorflow, cuda, None) | options.gpu_fields(gpu_architectures, cuda_compiler)
     request["from_source"] = settings
+    if outputs:
+        request["outputs"] = split_list(outputs)
+    if python:
+        request["python"] = python
     if patches:
         request["sources"] = {"files": patches}
     with connect() as client:

@@ -13,11 +13,13 @@ from tffarm.errors import InvalidInputError, NotFoundError, UnavailableError
 from tffarm.farm.db import records, uploads, wheel_index, workers
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.metadata_cache import DatabaseMetadataCache
+from tffarm.farm.storage.blobs import BlobStore
 from tffarm.model.plan import StoredResult
 from tffarm.model.wheels.job import PackedWheel
 from tffarm.platforms import Platform
 from tffarm.results import Build
 from tffarm.settings import Settings
+from tffarm.targets.built_wheels import environment_around
 from tffarm.targets.conda_releases import CondaReleases
 from tffarm.targets.cuda import CudaImage
 from tffarm.targets.cuda_packages import solve_toolkit
@@ -45,7 +47,8 @@ class _Toolkit(BaseModel):
 class FarmCatalog:
     """Implements `planning.catalog.Catalog`. What it fetches over the network is kept in the metadata cache."""
 
-    def __init__(self, settings: Settings, database: Database) -> None:
+    def __init__(self, settings: Settings, database: Database, blobs: BlobStore) -> None:
+        self._blobs = blobs
         self._settings = settings
         self._database = database
         self._refresh = timedelta(seconds=settings.refresh_seconds)
@@ -98,6 +101,13 @@ class FarmCatalog:
             return _SourceArchive(sha256=digest.hexdigest())
 
         return get_or_fetch(self._cache, f"source {location}", _SourceArchive, fetch, max_age=self._refresh).sha256
+
+    def built_environment(self, filename: str, sha256: str) -> EnvironmentSpec:
+        def fetch() -> EnvironmentSpec:
+            with self._blobs.open(sha256) as file:
+                return environment_around(file, filename, sha256)
+
+        return get_or_fetch(self._cache, f"built wheel {sha256} {filename}", EnvironmentSpec, fetch, max_age=None)
 
     def cuda_images(self) -> Mapping[str, CudaImage]:
         return workers.cuda_images(self._database)

@@ -44,9 +44,9 @@ class Kind:
 
 _OF_A_PROJECT = (
     *("sources", "patches", "gpu_architectures", "compiler", "python", "test_command", "test_requires"),
-    "against_upload",
+    *("against_upload", "against_build"),
 )
-_OF_AN_OP = (*_OF_A_PROJECT, "libraries", "packages", "against_build")
+_OF_AN_OP = (*_OF_A_PROJECT, "libraries", "packages")
 
 _ROWS = (
     Kind(name="op", revision=4, requested_as="op", fields=(*_OF_AN_OP, "wheel")),
@@ -55,7 +55,7 @@ _ROWS = (
         name="bazel",
         revision=5,
         requested_as="bazel",
-        fields=(*_OF_A_PROJECT, "against_build", "targets", "tests", "wheel"),
+        fields=(*_OF_A_PROJECT, "targets", "tests", "wheel"),
     ),
     Kind(
         name="command",
@@ -66,10 +66,10 @@ _ROWS = (
     ),
     Kind(
         name="from-source",
-        revision=2,
+        revision=3,
         requested_as="libtensorflow",
         implied_by="from_source",
-        fields=("sources", "patches", "gpu_architectures", "outputs", "from_source"),
+        fields=("sources", "patches", "gpu_architectures", "outputs", "python", "from_source"),
         queue=SOURCE_QUEUE,
     ),
     Kind(name="compile-commands", revision=1, requested_as="compile-commands", fields=_OF_AN_OP),

@@ -22,6 +22,8 @@ from tffarm.sources.git_addresses import public_address
 from tffarm.targets.origins import CONDA_DISTRIBUTION, is_conda
 
 Output = Literal["framework", "framework-archive", "archive"]
+SourceOutput = Literal["framework", "framework-archive", "archive", "wheel"]
+"""Only a build from source makes a wheel of TensorFlow."""
 _Model = TypeVar("_Model", bound=RequestModel)
 
 NO_TESTS: dict[str, Any] = {"test_command": None, "test_requires": None}
@@ -196,7 +198,7 @@ class BuildRequest(RequestModel, json_schema_extra={"examples": [{"tensorflow": 
     test_command: Annotated[Script | None, BeforeValidator(_test_command)] = None
     test_requires: Annotated[list[PipRequirement], Field(max_length=200)] | None = None
     wheel: Annotated[WheelOptions | None, BeforeValidator(_wheel)] = None
-    outputs: Annotated[list[Output], Field(min_length=1)] | None = None
+    outputs: Annotated[list[SourceOutput], Field(min_length=1)] | None = None
     targets: Words | None = None
     tests: Words | None = None
     from_source: FromSource | None = None

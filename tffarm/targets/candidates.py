@@ -89,7 +89,7 @@ class Candidates:
     def _find_tensorflow(self) -> list[PublishedWheel]:
         """Return the spec's TensorFlow. One that is on no index has the day of the release that it follows."""
         wheel = self._spec.tensorflow
-        if not (wheel.is_upload or self._spec.conda):
+        if wheel.is_on_index and not self._spec.conda:
             return [file for file in self._project(wheel.distribution).wheels if file.wheel.filename == wheel.filename]
         days = {Version(file.wheel.version): file.uploaded for file in self._project("tensorflow").wheels}
         followed = max((one for one in days if one.release <= Version(wheel.version).release), default=None)
@@ -168,7 +168,7 @@ class Candidates:
 
     def _read_requirements(self, file: PublishedWheel) -> list[Requirement] | None:
         """Return all that a wheel may require, or None if its metadata is invalid."""
-        if self._spec.tensorflow.is_upload and file in self._tensorflow:
+        if not self._spec.tensorflow.is_on_index and file in self._tensorflow:
             return list(map(Requirement, self._spec.declared))
         with self._index.browse(file.wheel) as archive:
             names = [name for name in archive.namelist() if name.endswith(".dist-info/METADATA")]

@@ -37,7 +37,7 @@ class EnvironmentSpec(BaseModel, frozen=True):
     newest: tuple[str, ...] = ()
     """The distributions to take in their newest version, and not in that of TensorFlow's day."""
     declared: tuple[str, ...] = Field(default=(), exclude_if=lambda declared: not declared)
-    """What TensorFlow itself requires, if it is an upload, which no index can be asked about."""
+    """What TensorFlow itself requires, if no index can be asked about it."""
     conda: PackageSet | None = Field(default=None, exclude_if=lambda packages: packages is None)
     """If TensorFlow is conda's, its native packages. It then comes with the interpreter, and is none of the wheels."""
 

@@ -6,13 +6,12 @@ from typing import Final, Self
 from packaging.utils import canonicalize_name
 from pydantic import AliasChoices, BaseModel, Field
 
+from tffarm.results import SOURCE_DISTRIBUTION
 from tffarm.targets.packages import PackageSet
-from tffarm.targets.wheel import Wheel, upload_label
+from tffarm.targets.wheel import Wheel, built_label, upload_label
 
-SOURCE_DISTRIBUTION: Final = "from-source"
-"""What a target has in place of a distribution's name, when the farm compiled its TensorFlow."""
 UPLOAD_DISTRIBUTION: Final = "upload"
-"""The same for an uploaded TensorFlow, whatever name that claims."""
+"""What a target has in place of a distribution's name, when its TensorFlow was uploaded under whatever name."""
 CONDA_DISTRIBUTION: Final = "conda-forge"
 
 _MAX_ARCHITECTURES = 64
@@ -29,7 +28,7 @@ class Origin(BaseModel, frozen=True):
     distribution: str
     version: str
     filename: str | None = Field(default=None, exclude_if=lambda name: name is None)
-    """Its name on the package index or in the conda channel. An archive in the blob store has none."""
+    """Its name on the package index or in the conda channel, or that of a compiled wheel. An archive has none."""
     sha256: str
     """The digest of its file, or the id of an upload."""
     packages: PackageSet | None = Field(default=None, exclude_if=lambda packages: packages is None)
@@ -42,7 +41,12 @@ class Origin(BaseModel, frozen=True):
     @property
     def is_wheel(self) -> bool:
         """Whether it is a wheel on the package index."""
-        return self.filename is not None and self.packages is None
+        return self.filename is not None and self.packages is None and not self.is_built
+
+    @property
+    def is_built(self) -> bool:
+        """Whether the farm compiled it."""
+        return self.distribution == SOURCE_DISTRIBUTION
 
     @property
     def upload(self) -> str | None:
@@ -62,12 +66,14 @@ class Origin(BaseModel, frozen=True):
     @property
     def blobs(self) -> list[str]:
         """The digests of the blobs that a worker reads in order to unpack it. An upload keeps its own stored."""
-        return [] if self.filename or self.upload else [self.sha256]
+        return [self.sha256] if self.is_built else []
 
     @property
     def label(self) -> str:
         if self.upload:
             return upload_label(self.upload)
+        if self.is_built:
+            return built_label(self.sha256)
         return f"{self.distribution}-{self.version}-{(self.packages.digest if self.packages else self.sha256)[:12]}"
 
     def __str__(self) -> str:

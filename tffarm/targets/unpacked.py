@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 from zipfile import ZipFile, ZipInfo
 
 from tffarm.disk.tools import Progress, Tools
@@ -78,18 +79,23 @@ def unpack_release(wheel: Wheel, index: Index, tools: Tools, progress: Progress)
         download = folder.with_name(f".{wheel.label}.whl")
         index.download(wheel, download, progress)
         progress(f"Unpacking {wheel.filename}")
-        with ZipFile(download) as archive, ThreadPoolExecutor() as pool:
-            members = _members(archive, NATIVE)
-            large = {name: member for name, member in members.items() if member.file_size > _LARGE_BYTES}
-            pending = [pool.submit(extract_member, archive, member, folder / name) for name, member in large.items()]
-            for name in members.keys() - large.keys():
-                extract_member(archive, members[name], folder / name)
-            for future in pending:
-                future.result()
+        unpack_wheel(download, folder)
         download.unlink()
 
     root = tools.ensure(release_entry(wheel.label), make, progress, evictable=True)
     return UnpackedRelease(wheel.distribution, wheel.version, root)
+
+
+def unpack_wheel(wheel: Path | IO[bytes], folder: Path) -> None:
+    """Unpack the libraries and headers of a wheel's file."""
+    with ZipFile(wheel) as archive, ThreadPoolExecutor() as pool:
+        members = _members(archive, NATIVE)
+        large = {name: member for name, member in members.items() if member.file_size > _LARGE_BYTES}
+        pending = [pool.submit(extract_member, archive, member, folder / name) for name, member in large.items()]
+        for name in members.keys() - large.keys():
+            extract_member(archive, members[name], folder / name)
+        for future in pending:
+            future.result()
 
 
 def unpack_framework(wheel: Wheel, index: Index, tools: Tools, progress: Progress) -> UnpackedRelease:

@@ -73,6 +73,9 @@ class Catalog(Protocol):
     def source_digest(self, version: str) -> str:
         """Return the SHA-256 of the source archive of a TensorFlow release."""
 
+    def built_environment(self, filename: str, sha256: str) -> EnvironmentSpec:
+        """Describe the plain Python environment around a wheel of TensorFlow that the farm compiled."""
+
     def cuda_images(self) -> Mapping[str, CudaImage]:
         """Return the operator's images that the workers have, by CUDA version."""
 

@@ -2,29 +2,32 @@
 
 from typing import Literal
 
-from packaging.version import Version
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.context import PlanningContext
+from tffarm.farm.planning.machine import PROGRAMS
 from tffarm.farm.planning.toolchains import bazel_pins, pin_digests, require_bazel_platform
 from tffarm.model.plan import Job, Plan, toolchain_digests
-from tffarm.model.request import BuildRequest, FromSource, Output
+from tffarm.model.request import BuildRequest, FromSource, SourceOutput
 from tffarm.platforms import Platform
-from tffarm.results import Target
+from tffarm.results import SOURCE_DISTRIBUTION, Target
 from tffarm.sources.tree import SourceTree
 from tffarm.targets.bazel import choose_bazel
-from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, parse_cuda, toolkits
-from tffarm.targets.origins import SOURCE_DISTRIBUTION, Release
+from tffarm.targets.cuda import Toolkit, choose_architectures, choose_toolkit, parse_cuda, toolkit_of, toolkits
+from tffarm.targets.origins import Release
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.source_releases import SourceRelease, source_release
 from tffarm.targets.wheel import Wheel
 
+LIBRARIES = "from-source/libraries"
+
+_PYTHON = "3.11"
 # What configure.py looks for, before CUDA became hermetic.
 _INSTALLED_CUDA = [
     *("cuda-nvcc-tools", "cuda-nvcc-dev_linux-64", "cuda-cudart-dev", "cuda-cudart-static", "cuda-driver-dev"),
-    *("cuda-cupti-dev", "cuda-nvml-dev", "cuda-nvtx-dev", "cuda-profiler-api"),
+    *("cuda-cupti-dev", "cuda-nvml-dev", "cuda-nvprune", "cuda-nvtx-dev", "cuda-profiler-api"),
     *("libcublas-dev", "libcufft-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev"),
 ]
 
@@ -34,6 +37,7 @@ class SourceCuda(BaseModel, frozen=True):
 
     version: str
     cudnn: str
+    """For hermetic CUDA these two may be only the first numbers, which the tree's own table completes."""
     packages: PackageSet | None
     """None where Bazel downloads CUDA itself."""
 
@@ -42,8 +46,9 @@ class FromSourceJob(Job, frozen=True):
     kind: Literal["from-source"] = "from-source"
     source: str
     """The SHA-256 of the release's source archive."""
-    headers: Wheel
-    """The release's official wheel, which has the headers that Bazel does not install."""
+    headers: Wheel | None
+    """The official wheel, for the headers that Bazel does not install. Only a job that takes separate targets in
+    place of its own wheel has it: a monolithic one, or one that an earlier version queued."""
     bazel: str
     """The version of Bazel."""
     clang: str
@@ -57,7 +62,13 @@ class FromSourceJob(Job, frozen=True):
     monolithic: bool
     jni: bool
     patches: list[str]
-    outputs: list[Output]
+    outputs: list[SourceOutput]
+    python: str = Field(default=_PYTHON, exclude_if=lambda python: python == _PYTHON)
+    """The version of Python that the wheel is for."""
+
+    @property
+    def needs_wheel(self) -> bool:
+        return not self.headers and self.outputs != ["framework"]
 
 
 JOB = FromSourceJob
@@ -81,7 +92,8 @@ def plan(context: PlanningContext) -> Plan:
         architectures = choose_architectures(request.gpu_architectures, release, toolkit)
     bazel, notes = choose_bazel(row.bazel)
     context.warnings.extend(notes)
-    outputs: list[Output] = request.outputs or (["archive"] if options.monolithic else ["framework", "archive"])
+    default: list[SourceOutput] = ["archive"] if options.monolithic else ["framework", "archive", "wheel"]
+    pins = [*bazel_pins(bazel), row.clang, PROGRAMS, LIBRARIES]
     return Plan(
         target=Target(
             tensorflow=version,
@@ -91,17 +103,19 @@ def plan(context: PlanningContext) -> Plan:
             gpu_architectures=architectures,
         ),
         sources=sources.digest if sources and options.patches else None,
-        toolchain=toolchain_digests(context.platform, None) | pin_digests([*bazel_pins(bazel), row.clang]),
+        toolchain=toolchain_digests(context.platform, None) | pin_digests(pins),
         job=FromSourceJob(
             source=context.catalog.source_digest(version),
-            headers=release.origin.wheel,
+            headers=release.origin.wheel if options.monolithic else None,
             bazel=bazel,
             clang=row.clang,
             cuda=cuda,
             configs=_configs(request, options, row),
             optional_configs=row.configs,
-            environment=row.environment,
-            outputs=sorted(set(outputs), reverse=True),
+            # In the default link mode of 2.20 and later, no target makes one library.
+            environment=row.environment | ({"USE_PYWRAP_RULES": ""} if options.monolithic else {}),
+            outputs=sorted(set(request.outputs or default), reverse=True),
+            python=request.python or _PYTHON,
             **options.model_dump(exclude={"cudnn"}),
         ),
     )
@@ -133,18 +147,17 @@ def _choose_cuda(
         return toolkit, SourceCuda(version=toolkit.version, cudnn=cudnn, packages=packages)
     if wanted != "auto":
         parse_cuda(wanted, release)
-    version = _in_three_parts(wanted, row.cuda)
-    series = version.rpartition(".")[0]
-    if series not in toolkits():
+    version = _own_if_meant(wanted, row.cuda)
+    toolkit_row = toolkit_of(".".join(f"{version}.0".split(".")[:2]))
+    if toolkit_row is None:
         raise InvalidInputError(f"There is no CUDA {wanted}. The versions are {', '.join(toolkits())}.")
-    return toolkits()[series], SourceCuda(version=version, cudnn=_in_three_parts(cudnn, row.cudnn), packages=None)
+    version = version if "." in version else toolkit_row.version
+    return toolkit_row, SourceCuda(version=version, cudnn=_own_if_meant(cudnn, row.cudnn), packages=None)
 
 
-def _in_three_parts(wanted: str, own: str) -> str:
-    """Complete a version to the three numbers that hermetic CUDA needs, preferring the release's own version."""
-    if wanted == "auto" or f"{own}.".startswith(f"{wanted}."):
-        return own
-    return ".".join(map(str, (*Version(wanted).release, 0, 0)[:3]))
+def _own_if_meant(wanted: str, own: str) -> str:
+    """Return the version of the release's official builds, if that is one of those which `wanted` stands for."""
+    return own if wanted == "auto" or f"{own}.".startswith(f"{wanted}.") else wanted
 
 
 def _refuse_contradictions(

@@ -31,7 +31,9 @@ JOB = LibtensorflowJob
 
 def plan(context: PlanningContext) -> Plan:
     request = context.request
-    outputs: list[Output] = request.outputs or ["framework", "archive"]
+    if "wheel" in (request.outputs or []):
+        raise InvalidInputError('The output "wheel" needs `from_source`. For an official wheel, use pip.')
+    outputs: list[Output] = [one for one in request.outputs or [] if one != "wheel"] or ["framework", "archive"]
     if "framework-archive" in outputs and request.is_for_conda:
         raise InvalidInputError(
             "conda-forge's TensorFlow has no archive of its framework library: C++ code for it needs the protobuf, "

@@ -105,7 +105,7 @@ def python_files_left_out(tree: SourceTree) -> list[Finding]:
 def _distribution(context: PlanningContext, target: Target) -> str:
     if target.upload:
         return context.catalog.upload(target.upload).facts.name or "tensorflow"
-    if target.conda_build:
+    if not target.is_on_pypi:
         return "tensorflow"
     return target.distribution if context.request.distribution else required_distribution([target])
 

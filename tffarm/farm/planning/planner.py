@@ -54,8 +54,6 @@ def plan_build(catalog: Catalog, request: BuildRequest, sources: Sources | None)
         raise InvalidInputError('`gpu_architectures` needs `cuda`. Set that to "auto" or a version.')
     kind = _kind_of(request, sources)
     _refuse_fields_of_other_kinds(kind, request, sources)
-    if request.python and request.against_build:
-        raise InvalidInputError("`python` chooses a wheel, and `against_build` uses none. Leave out `python`.")
     context = PlanningContext(request=request, sources=sources, platform=platform, catalog=catalog)
     has_more_to_do = kind.makes_libraries and (request.test_command or request.tests or request.wheel)
     plan = _plan_project(context, kind) if has_more_to_do else PLANNERS[kind.name].plan(context)
@@ -89,11 +87,11 @@ def _plan_project(context: PlanningContext, kind: Kind) -> Plan:
         context = with_accepted_python(context, package.pythons)
     if package and wheel:
         return with_tests(context, plan_package(context, package, wheel, PLANNERS[kind.name].plan), loader=None)
-    if wheel and (context.request.against_upload or context.request.is_for_conda):
+    if wheel and (context.request.against_upload or context.request.against_build or context.request.is_for_conda):
         raise InvalidInputError(
-            "A loader wheel is made for the farm's index, which serves none for an uploaded TensorFlow or for "
-            "conda-forge's. Build the libraries alone, or give the sources a pyproject.toml and the wheel no name, "
-            "for a project's own wheel."
+            "A loader wheel is made for the farm's index, which serves none for an uploaded TensorFlow, a build "
+            "from source or conda-forge's. Build the libraries alone, or give the sources a pyproject.toml and the "
+            "wheel no name, for a project's own wheel."
         )
     if wheel:
         context.warnings.extend(python_files_left_out(tree))

@@ -35,7 +35,7 @@ def with_tests(context: PlanningContext, plan: Plan, loader: WheelOptions | None
 def _bazel_tests_need_python(context: PlanningContext, plan: Plan) -> bool:
     if context.request.test_requires:
         return True
-    if context.request.against_build:
+    if context.request.against_build and not context.find_release().origin.filename:
         return False
     # It is TensorFlow that finds out whether a GPU can be used.
     has_gpu = plan.cuda is not None and context.catalog.has_gpu(plan.cuda.image)

@@ -40,10 +40,16 @@ def with_accepted_python(context: PlanningContext, accepted: SpecifierSet) -> Pl
 def environment_spec(context: PlanningContext) -> EnvironmentSpec:
     """Describe the plain environment of the request's TensorFlow, on the request's platform."""
     if context.request.against_build:
-        raise InvalidInputError("`against_build` has no Python, which tests and a package's wheel need.")
-    python = choose_python(context)
+        built = context.find_release().origin
+        if built.filename is None:
+            raise InvalidInputError(
+                "`against_build` names a build with no wheel, so it has no Python, which a `command`, tests and a "
+                'package\'s wheel need. Its `outputs` must include "wheel".'
+            )
+        return context.catalog.built_environment(built.filename, built.sha256)
     if context.request.against_upload:
         return context.catalog.upload(context.request.against_upload).environment_spec()
+    python = choose_python(context)
     origin = replace(with_python(context, python), warnings=[]).find_release().origin
     if origin.packages:
         wheel = Wheel(distribution="tensorflow", version=origin.version, filename=str(origin), sha256=origin.sha256)
@@ -52,8 +58,8 @@ def environment_spec(context: PlanningContext) -> EnvironmentSpec:
 
 
 def _offered(context: PlanningContext) -> list[str]:
-    if context.request.against_upload:
-        return [context.catalog.upload(context.request.against_upload).environment_spec().python]
+    if context.request.against_upload or context.request.against_build:
+        return [environment_spec(context).python]
     origin, catalog = replace(context, warnings=[]).find_release().origin, context.catalog
     if origin.packages:
         offered = catalog.conda.offered_pythons(origin, context.platform)[: 1 if context.request.conda_build else None]

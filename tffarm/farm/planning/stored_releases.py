@@ -8,8 +8,9 @@ from tffarm.linkcheck.tables.libraries import FRAMEWORK
 from tffarm.model.names import artifact_name
 from tffarm.model.request import BuildRequest
 from tffarm.platforms import Platform
-from tffarm.results import State
-from tffarm.targets.origins import SOURCE_DISTRIBUTION, Origin, Release, ReleaseCuda
+from tffarm.results import SOURCE_DISTRIBUTION, State
+from tffarm.targets.built_wheels import python_of
+from tffarm.targets.origins import Origin, Release, ReleaseCuda
 
 
 def built_release(catalog: Catalog, request: BuildRequest, platform: Platform, build_id: str) -> Release:
@@ -25,18 +26,23 @@ def built_release(catalog: Catalog, request: BuildRequest, platform: Platform, b
         raise InvalidInputError(f"{start}, whose state is {build.state}. It must have succeeded.")
     if build.evicted_at:
         raise InvalidInputError(f"{start}, whose files have been evicted. Build it again, and name the new build.")
-    archive = next((a for a in build.artifacts if a.name == artifact_name("archive", target.platform)), None)
+    wheel = next((one for one in build.artifacts if one.name.endswith(".whl")), None)
+    archive = wheel or next((a for a in build.artifacts if a.name == artifact_name("archive", target.platform)), None)
     if archive is None:
-        raise InvalidInputError(f'{start}, which made no libtensorflow.tar.gz. Its `outputs` must include "archive".')
+        raise InvalidInputError(f'{start}, which made no headers. Its `outputs` must include "wheel" or "archive".')
     if not any(library.name.startswith(FRAMEWORK) for library in archive.link_check.dependencies):
         raise InvalidInputError(f"{start}, which is monolithic: it has no framework library for an op to link.")
+    if request.python and request.python != (wheel and python_of(wheel.name)):
+        made = f"a wheel for Python {python_of(wheel.name)}" if wheel else "no wheel"
+        raise InvalidInputError(f"{start}, which made {made}. Leave out `python`.")
     is_same_version = f"{target.tensorflow}.".startswith(f"{request.tensorflow.removeprefix('v')}.")
     if not is_same_version or platform != target.platform or request.distribution:
         raise InvalidInputError(f"{start}, which is for {target}. Ask for that version and platform, and no other.")
     if request.cuda and not target.cuda:
         raise InvalidInputError(f"{start}, which was built without CUDA. Leave out `cuda`.")
+    name, sha256 = wheel.name if wheel else None, archive.sha256
     return Release(
-        origin=Origin(distribution=SOURCE_DISTRIBUTION, version=target.tensorflow, sha256=archive.sha256),
+        origin=Origin(distribution=SOURCE_DISTRIBUTION, version=target.tensorflow, filename=name, sha256=sha256),
         cuda=ReleaseCuda(version=target.cuda, architectures=target.gpu_architectures) if target.cuda else None,
         has_standalone_runtime=True,
     )

@@ -23,8 +23,7 @@ from tffarm.model.wheels.job import (
 )
 from tffarm.model.wheels.libraries import default_name, op_libraries, variant_of
 from tffarm.platforms import Platform
-from tffarm.results import Build, State, Target
-from tffarm.targets.origins import SOURCE_DISTRIBUTION
+from tffarm.results import SOURCE_DISTRIBUTION, Build, State, Target
 
 JOB = WheelJob
 

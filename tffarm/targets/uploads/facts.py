@@ -110,7 +110,7 @@ def read_facts(subject: str, paths: Collection[str], folder: Path) -> UploadFact
     """Describe an upload, or refuse it. `folder` has the `bytes_to_read` of each of its paths, as if unpacked."""
     names = set(map(unpacked_path, paths))
     metadata, tags = message_from_string(_text(folder / METADATA)), _text(folder / WHEEL)
-    requirements = _requirements(metadata)
+    requirements = requirements_in(metadata)
     _require_files(subject, names, requirements, tags)
     version = _version(subject, metadata, folder)
     python = re.search(r"^Tag: cp([23])(\d{1,2})-(?!cp\d+t)", tags, re.MULTILINE)
@@ -131,7 +131,7 @@ def _text(path: Path) -> str:
     return path.read_text("utf-8", "replace") if path.is_file() else ""
 
 
-def _requirements(metadata: Message) -> list[Requirement]:
+def requirements_in(metadata: Message) -> list[Requirement]:
     requirements = []
     for text in metadata.get_all("Requires-Dist", []):
         with suppress(InvalidRequirement, RecursionError):

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from tffarm.disk.tar import Link
 from tffarm.farm.planning.machine import MachineJob
 from tffarm.sources.tree import SourceTree
-from tffarm_worker.command.machine import Machine, native_sysroot
+from tffarm_worker.command.machine import Machine
 from tffarm_worker.command.wrapper import entry_point
 from tffarm_worker.command.wrapper.layout import LAYOUT_FILE, Layout
 from tffarm_worker.context.build import BuildContext
@@ -20,6 +20,7 @@ from tffarm_worker.toolchain.installation import configure_driver, driver_files,
 from tffarm_worker.toolchain.protoc import prepare_protoc
 from tffarm_worker.toolchain.shims.overlay import Shims
 from tffarm_worker.toolchain.toolchain import prepare_toolchain
+from tffarm_worker.toolchain.usr import native_sysroot
 
 EVENTS = "compiler-events"
 """The file of the sandbox in which the compiler wrapper records what it did."""

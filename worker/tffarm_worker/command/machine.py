@@ -5,19 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from tffarm.disk.tar import Link
 from tffarm.farm.planning.machine import PROGRAMS
-from tffarm.platforms import Platform
 from tffarm.targets.environments import Environment
 from tffarm.targets.packages import PackageSet
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.shell import SOURCES, Outcome, Shell
 from tffarm_worker.context.tools import BuildTools
-from tffarm_worker.toolchain.clang import prepare_target_libraries
 from tffarm_worker.toolchain.python import InstalledPython, install_python, make_virtual_environment
+from tffarm_worker.toolchain.usr import usual_files
 
-_BINUTILS_PREFIX = "x86_64-conda-linux-gnu-"
-_RUNTIMES = ("libstdc++.so.6", "libgcc_s.so.1")
 _VARIABLES = {
     "LANG": "C.UTF-8",
     "PIP_NO_INDEX": "1",
@@ -68,7 +64,7 @@ def open_machine(
     prefixes = [tools.packages(packages)] if packages else []
     with sandboxes.shell(replace(sandboxes.default_spec, has_empty_usr=True, gpus=gpus)) as shell:
         python_bin = make_virtual_environment(tools, shell, python, prefixes)
-        shell.copy_into(_usual_programs(tools, programs) | _python_programs(python_bin, python.version), str(shell.usr))
+        shell.copy_into(usual_files(tools, programs) | _python_programs(python_bin, python.version), str(shell.usr))
         # A package may replace any program but Python.
         folders = [
             python_bin,
@@ -86,27 +82,6 @@ def open_machine(
             packages=prefixes,
             own_search_path=f"{tools.path(programs)}/bin:{tools.path(tools.packages('cpu/root'))}/bin:/bin",
         )
-
-
-def native_sysroot(tools: BuildTools) -> Path:
-    platform = Platform.LINUX_X86_64
-    return prepare_target_libraries(tools, platform) / platform.traits.triple / "sysroot"
-
-
-def _usual_programs(tools: BuildTools, programs: Path) -> dict[str, str | Link]:
-    root = tools.packages("cpu/root")
-    paths = [*(root / "bin").iterdir(), *(programs / "bin").iterdir()]
-    # Without it, `make -j$(getconf _NPROCESSORS_ONLN)` would start every compiler at once.
-    paths.append(native_sysroot(tools) / "usr/bin/getconf")
-    files: dict[str, str | Link] = {
-        f"bin/{path.name.removeprefix(_BINUTILS_PREFIX)}": Link(tools.path(path))
-        for path in paths
-        # That Python is the wrapper's, and has no TensorFlow.
-        if not path.name.startswith(("python", "pydoc", "idle", "2to3"))
-    }
-    files |= {"bin/sh": Link("bash"), "bin/gmake": Link("make")}
-    files["lib/locale"] = Link(tools.path(root / "x86_64-conda-linux-gnu/sysroot/usr/lib64/locale"))
-    return files | {f"lib64/{name}": Link(tools.path(root / "lib" / name)) for name in _RUNTIMES}
 
 
 def _python_programs(python_bin: PurePosixPath, version: str) -> dict[str, str]:

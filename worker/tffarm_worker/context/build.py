@@ -1,9 +1,10 @@
 """The context that a recipe is given, and the files that it returns."""
 
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tffarm.farm.planning.catalog import Catalog
@@ -31,6 +32,12 @@ class OutputFile:
     path: Path
     link_check: LinkCheck | None
     """None for a file with no binary in it, which the build lists among its attachments."""
+
+    def moved_out_of(self, folder: Path, destination: Path) -> "OutputFile":
+        """Return the output with its file in the folder `destination`, if it was in `folder`."""
+        if not self.path.is_relative_to(folder):
+            return self
+        return replace(self, path=Path(shutil.move(self.path, destination / self.name)))
 
 
 class RebuildNeededError(Exception):
@@ -77,7 +84,7 @@ class BuildContext:
             return unpack_upload(origin, self.tools)
         if origin.packages:
             return unpack_conda_release(origin, self.tools.conda_channel, folder, progress)
-        if origin.blobs:
+        if origin.is_built:
             return unpack_built_release(origin, self.blobs, folder, progress)
         unpack = unpack_framework if framework_only else unpack_release
         return unpack(origin.wheel, self.tools.index, folder, progress)

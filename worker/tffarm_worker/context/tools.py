@@ -25,6 +25,7 @@ class BuildTools:
     index: Index
     conda_channel: str
     open_upload: Callable[[str], IO[bytes]]
+    open_blob: Callable[[str], IO[bytes]]
     backend: Backend
     journal: Journal
     solved: Sequence[PackageSet] = ()

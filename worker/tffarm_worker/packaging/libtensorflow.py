@@ -1,7 +1,7 @@
 """Turning TensorFlow's libraries into checked artifacts, whether they come from a wheel or were just compiled."""
 
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 from tffarm.disk.backports import tarfile
@@ -10,10 +10,10 @@ from tffarm.linkcheck.report import LinkCheck
 from tffarm.linkcheck.tables.libraries import CUDA_CONFIG, FRAMEWORK
 from tffarm.model.names import artifact_name
 from tffarm.model.plan import StoredResult
-from tffarm.model.request import Output
+from tffarm.model.request import SourceOutput
 from tffarm.platforms import Platform
 from tffarm.results import FailureKind
-from tffarm.targets.unpacked import UnpackedRelease
+from tffarm.targets.unpacked import UnpackedRelease, unpack_wheel
 from tffarm_worker.context.build import BuildContext, OutputFile, RebuildNeededError
 from tffarm_worker.packaging.archives import Entries, check_unpacked, library_entries, library_names, pack_archive
 from tffarm_worker.packaging.consumers import PRIVATE_FOLDER
@@ -26,7 +26,9 @@ from tffarm_worker.verify.verdicts import require_loads
 JNI = "libtensorflow_jni.so"
 
 
-def pack_libraries(context: BuildContext, release: UnpackedRelease, wanted: Collection[Output]) -> list[OutputFile]:
+def pack_libraries(
+    context: BuildContext, release: UnpackedRelease, wanted: Collection[SourceOutput]
+) -> list[OutputFile]:
     """Check the release's libraries, and return the outputs that are wanted."""
     platform = context.plan.target.platform
     name = artifact_name("framework", platform)
@@ -56,15 +58,22 @@ def pack_monolith(context: BuildContext, release: UnpackedRelease, soname: str) 
     return pack_archive(context, release, "archive", entries, report)
 
 
-def check_jni(context: BuildContext, release: UnpackedRelease, beside: Sequence[str]) -> OutputFile:
-    """Check the JNI library in one folder with the libraries that `beside` names, and return it."""
+def check_jni(context: BuildContext, release: UnpackedRelease) -> OutputFile:
+    """Check the JNI library in one folder with the release's other libraries, and return it."""
     jni, platform = release.package_dir / JNI, context.plan.target.platform
-    entries = {f"lib/{name}": release.package_dir / name for name in (*beside, JNI)}
+    entries = {f"lib/{path.name}": path for path in release.package_dir.glob("libtensorflow*")}
     with context.journal.step("check the JNI library", FailureKind.LOAD), context.sandboxes.shell() as shell:
         report = check_unpacked(context.scratch, platform, entries, JNI)
         tester = LoadTester(context.tools, context.sandboxes, platform, jni, None)
         report = require_loads(report, tester.open_alone(shell, context.tools.path(jni)))
     return OutputFile(JNI, jni, report)
+
+
+def check_runtime(context: BuildContext, release: UnpackedRelease) -> LinkCheck:
+    """Link-check the library that has TensorFlow's kernels. Its report stands for a wheel."""
+    platform = context.plan.target.platform
+    libraries = _libraries(release, platform, release.framework, release.runtime)
+    return check_unpacked(context.scratch, platform, libraries, platform.library_name("libtensorflow_cc"))
 
 
 def recheck_libraries(context: BuildContext, result: StoredResult, folder: Path) -> dict[str, LinkCheck]:
@@ -78,6 +87,10 @@ def recheck_libraries(context: BuildContext, result: StoredResult, folder: Path)
                 entries[f"lib/{JNI}"] = file
             elif artifact.name == artifact_name("framework", target.platform):
                 entries |= library_entries(file, FRAMEWORK, target.tensorflow, target.platform)
+            elif file.suffix == ".whl":
+                release = UnpackedRelease(target.distribution, target.tensorflow, context.scratch / "wheel")
+                unpack_wheel(file, release.root)
+                entries |= _libraries(release, target.platform, release.framework, release.runtime)
             else:
                 entries |= _unpack_libraries(file, context.scratch / f"{artifact.name}.libraries")
         lacks_config = target.cuda and CUDA_CONFIG not in entries

@@ -33,7 +33,7 @@ class Contexts:
         self._blobs = farm.blobs
         self._open_upload = partial(open_upload, farm)
         self._database = farm.database
-        self._catalog = FarmCatalog(farm.settings, farm.database)
+        self._catalog = FarmCatalog(farm.settings, farm.database, farm.blobs)
         self._backend = backend
         self._scratch = scratch
         self._idle_jobs = idle_jobs
@@ -77,6 +77,7 @@ class Contexts:
                     index=self._index,
                     conda_channel=self._settings.conda_channel,
                     open_upload=self._open_upload,
+                    open_blob=self._blobs.open,
                     backend=self._backend,
                     journal=journal,
                     solved=list(plan.cuda.solved.values()) if plan.cuda else (),

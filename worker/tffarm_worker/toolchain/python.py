@@ -4,6 +4,7 @@ Each wheel is one entry of the tools folder, which all environments of that Pyth
 """
 
 import shlex
+import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -91,7 +92,11 @@ def _install_wheels(tools: BuildTools, compiler: BytecodeCompiler, environment: 
             installed = install_upload(tools, wheel, folder, python)
         else:
             file = folder / wheel.filename
-            tools.index.download(wheel, file, progress)
+            if wheel.is_built:
+                with tools.open_blob(wheel.sha256) as blob, file.open("wb") as copy:
+                    shutil.copyfileobj(blob, copy)
+            else:
+                tools.index.download(wheel, file, progress)
             installed = install_wheel(file, folder, python)
             file.unlink()
         compiler.compile(installed.prefix / site_packages(python), wheel.label)

@@ -1,14 +1,14 @@
-"""Running TensorFlow's configure.py, with every answer given in its environment."""
+"""The machine that TensorFlow is compiled on, and running its configure.py with every answer given beforehand."""
 
-import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from packaging.version import Version
 
 from tffarm.disk.tar import Link
-from tffarm.farm.planning.from_source import FromSourceJob, SourceCuda
+from tffarm.farm.planning.from_source import LIBRARIES, FromSourceJob, SourceCuda
+from tffarm.farm.planning.machine import PROGRAMS
 from tffarm.platforms import Platform
 from tffarm.results import FailureKind
 from tffarm.targets.cuda import ptx_architecture
@@ -17,10 +17,14 @@ from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.from_source.tree import Tree
 from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
 from tffarm_worker.toolchain.driver.config import cxx11_abi_define, virtual_architecture
+from tffarm_worker.toolchain.usr import usual_files
 
 _DECLINED = ("TF_NEED_ROCM", "TF_NEED_TENSORRT", "TF_DOWNLOAD_CLANG", "TF_SET_ANDROID_WORKSPACE", "TF_CONFIGURE_IOS")
+_ANSWERS = {"USE_DEFAULT_PYTHON_LIB_PATH": "1", "TF_NEED_CLANG": "1"}
+_USUAL_LIBRARIES = ("libcrypt.so.1", "libz.so.1")
 
 # conda spreads a toolkit over two trees. TensorFlow and clang expect NVIDIA's one.
 _JOIN_TOOLKIT = """mkdir -p "$1/include" "$1/lib64" && cd "$1" &&
@@ -29,51 +33,73 @@ cp -rsL "$0"/targets/x86_64-linux/lib/. lib64 &&
 cp -sf "$0"/include/cudnn* include && cp -sf "$0"/lib/libcudnn* lib64"""
 
 
-@dataclass(frozen=True)
-class Configuration:
-    flags: list[str]
-    environment: dict[str, str]
-
-
-def configure(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: Installation) -> Configuration:
-    """Run configure.py on the source in the sandbox, and return what Bazel needs to build it."""
-    tools, target = context.tools, context.plan.target
-    clang = _install_compiler(tools, shell, target.platform, job.clang)
-    environment = {
-        **dict.fromkeys(_DECLINED, "0"),
+def prepare_machine(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: Installation) -> dict[str, str]:
+    """Give the sandbox a compiler and what a Linux machine has, and return the variables of every command."""
+    tools = context.tools
+    for image in ("command", "from-source"):
+        tools.require_pins(context.plan.toolchain, image)
+    libraries = [tools.packages(LIBRARIES) / "lib" / name for name in _USUAL_LIBRARIES]
+    files = usual_files(tools, tools.packages(PROGRAMS), libraries) | {"bin/python3": Link(bazel.python)}
+    shell.copy_into(files, str(shell.usr))
+    clang = _install_compiler(tools, shell, context.plan.target.platform, job.clang)
+    # /tmp may be in memory, and packing the wheel takes gigabytes.
+    shell.run_checked(["mkdir", "tmp"])
+    return {
         **dict.fromkeys(("CC", "CLANG_COMPILER_PATH", "CLANG_CUDA_COMPILER_PATH"), str(clang)),
-        **dict.fromkeys(("TF_PYTHON_VERSION", "HERMETIC_PYTHON_VERSION"), "3.11"),
+        **dict.fromkeys(("TF_PYTHON_VERSION", "HERMETIC_PYTHON_VERSION"), job.python),
         "PATH": f"{clang.parent}:{bazel.search_path}",
         "PYTHON_BIN_PATH": str(bazel.python),
-        "USE_DEFAULT_PYTHON_LIB_PATH": "1",
-        # An empty answer would count as none.
-        "CC_OPT_FLAGS": " ".join(job.cpu_flags) or "-march=x86-64",
-        "TF_NEED_CLANG": "1",
-        "TF_NEED_CUDA": "1" if job.cuda else "0",
-        **(_cuda_environment(tools, shell, job.cuda, target.gpu_architectures) if job.cuda else {}),
+        "TMPDIR": str(shell.work / "tmp"),
     }
-    outcome = shell.run([bazel.python, "configure.py"], cwd=SOURCES, env=environment)
+
+
+def configure(
+    context: BuildContext,
+    shell: Shell,
+    tree: Tree,
+    job: FromSourceJob,
+    cuda: SourceCuda | None,
+    environment: Mapping[str, str],
+) -> list[str]:
+    """Run configure.py, and return the flags for Bazel. `cuda` is the job's, in the versions that the tree knows."""
+    tools, target = context.tools, context.plan.target
+    features = dict.fromkeys(_DECLINED, "0") | {"TF_NEED_CUDA": "1" if cuda else "0"}
+    if cuda:
+        features |= _cuda_environment(tools, shell, cuda, target.gpu_architectures)
+    # An empty answer would count as none.
+    answers = {"CC_OPT_FLAGS": " ".join(job.cpu_flags) or "-march=x86-64", **_ANSWERS, **features}
+    argv = [environment["PYTHON_BIN_PATH"], "configure.py"]
+    outcome = shell.run(argv, cwd=SOURCES, env={**environment, **answers})
     if not outcome.succeeded:
         raise failed(FailureKind.COMPILE, "TensorFlow's configure.py failed.", outcome.output)
     shell.run(["cat", ".tf_configure.bazelrc"], cwd=SOURCES)
 
-    bazelrc = context.scratch / "bazelrc"
-    shell.copy_out({f"{SOURCES}/.bazelrc": bazelrc})
-    defined = re.findall(r"^(?:build|common):(\w+)", bazelrc.read_text("utf-8", "replace"), re.MULTILINE)
+    defined = tree.configs()
     configs = ["opt", *(name for name in job.optional_configs if name in defined), *job.configs]
+    variables = {**job.environment, **_version_variables(target.tensorflow), **features}
     abi = f"-D{cxx11_abi_define(job.cxx11_abi)}"
     flags = [
-        "--noenable_bzlmod",
         *(f"--config={name}" for name in configs),
-        *(f"--repo_env={name}={value}" for name, value in job.environment.items()),
+        # These come after the configs, some of which name GPUs of their own or turn TensorRT on.
+        *(f"--repo_env={name}={value}" for name, value in variables.items()),
         *(f"--cxxopt={abi}", f"--host_cxxopt={abi}"),
         # The releases' copy of upb does this, which clang 16 made an error under -pedantic.
         *("--copt=-Wno-gnu-offsetof-extensions", "--host_copt=-Wno-gnu-offsetof-extensions"),
+        # Their version scripts name symbols that a library may lack, which lld 16 made an error.
+        *("--linkopt=-Wl,--undefined-version", "--host_linkopt=-Wl,--undefined-version"),
+        # With no sandbox, the machine's own libstdc++ may be too old for the tools that the build compiles.
+        f"--host_linkopt=-Wl,-rpath,{shell.usr}/lib64",
     ]
-    if Version(bazel.version).major >= 7:
+    if Version(job.bazel).major >= 7:
         # install_headers is a genrule whose output is a folder.
         flags.append("--noincompatible_disallow_unsound_directory_outputs")
-    return Configuration(flags, environment)
+    return flags
+
+
+def _version_variables(version: str) -> dict[str, str]:
+    """Return what gives the wheel its release's version. By default it is a snapshot, which requires nightlies."""
+    pre = Version(version).pre
+    return {"ML_WHEEL_TYPE": "release", "ML_WHEEL_VERSION_SUFFIX": f"-{pre[0]}{pre[1]}" if pre else ""}
 
 
 def _install_compiler(tools: BuildTools, shell: Shell, platform: Platform, clang_set: str) -> PurePosixPath:
@@ -83,13 +109,11 @@ def _install_compiler(tools: BuildTools, shell: Shell, platform: Platform, clang
     """
     farm = prepare_clang(tools, platform)
     program = tools.path(next(tools.packages(clang_set).glob("bin/clang-[0-9][0-9]")))
-    runtime = tools.path(tools.packages("cpu/root")) / "lib"
     # Left to itself, clang finds only the static libstdc++, and each library would get a copy of its own.
     shared = next(
         path for path in sorted(prepare_target_libraries(tools, platform).rglob("libstdc++.so")) if path.exists()
     )
-    # The run path is for the build's own tools. What leaves the sandbox loses it.
-    words = [str(program), *farm.link[1:], f"-L{tools.path(shared.parent)}", f"-Wl,-rpath,{runtime}"]
+    words = [str(program), *farm.link[1:], f"-L{tools.path(shared.parent)}"]
     shell.copy_into(
         {"compiler/clang": f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n', "compiler/ld.lld": Link(farm.linker)}
     )

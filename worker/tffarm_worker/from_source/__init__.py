@@ -1,0 +1,1 @@
+"""Compiling TensorFlow itself, by the path that its own continuous integration takes."""
