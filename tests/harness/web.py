@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
+from unittest.mock import patch
 
 import certifi
 
@@ -44,6 +45,13 @@ def certified(folder):
     usual = Path(os.environ.get("SSL_CERT_FILE") or certifi.where())
     (folder / "bundle").write_bytes(b"\n".join(file.read_bytes() for file in (usual, folder / "cert")))
     return Certificate(folder / "key", folder / "cert", folder / "bundle")
+
+
+@contextmanager
+def trusting(certificate):
+    """Make the processes that are started in the block trust the certificate."""
+    with patch.dict(os.environ, SSL_CERT_FILE=str(certificate.with_the_usual_authorities)):
+        yield
 
 
 @contextmanager

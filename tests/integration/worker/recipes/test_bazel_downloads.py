@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.harness.farms import require_docker, serve
-from tests.harness.web import certified, sha256, tar_gz, web_server
+from tests.harness.web import certified, sha256, tar_gz, trusting, web_server
 
 HTTP_ARCHIVE = 'load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")\n'
 PROGRAM = 'cc_binary(name = "main", srcs = ["main.cc"], deps = {})\n'
@@ -42,10 +42,8 @@ def secure(certificate):
 @pytest.fixture(scope="module")
 def online(web, secure, certificate, tmp_path_factory):
     hosts = f'["{web.host}", "{secure.host}", "public"]'
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SSL_CERT_FILE", str(certificate.with_the_usual_authorities))
-        with serve(tmp_path_factory.mktemp("online"), bazel_download_hosts=hosts) as farm:
-            yield farm
+    with trusting(certificate), serve(tmp_path_factory.mktemp("online"), bazel_download_hosts=hosts) as farm:
+        yield farm
 
 
 def build(farm, files):

@@ -8,7 +8,7 @@ from tffarm.model.kinds import SOURCE_QUEUE
 def test_a_source_build_is_built_against_no_tensorflow_and_has_a_queue_of_its_own():
     plan = plan_of(from_source={})
     assert (plan.tensorflow, plan.target.distribution, plan.queue) == (None, "from-source", SOURCE_QUEUE)
-    assert (plan.job.source, plan.job.headers) == (digest("the source archive"), wheel())
+    assert (plan.job.source, plan.job.headers) == (digest("the source archive"), None)
     assert {f"bazel/{plan.job.bazel}", plan.job.clang} <= plan.toolchain.keys()
 
 
@@ -20,18 +20,34 @@ def test_sources_count_only_if_they_hold_patches():
 
 def test_a_monolithic_build_makes_only_the_archive():
     job = plan_of(from_source={"monolithic": True}).job
-    assert (job.configs, job.outputs) == (["monolithic"], ["archive"])
+    assert (job.configs, job.outputs, job.needs_wheel, job.headers) == (["monolithic"], ["archive"], False, wheel())
 
 
-def test_hermetic_cuda_is_named_by_three_numbers():
-    job = plan_of(cuda="12.6", from_source={"cudnn": "9.5"}).job
-    assert (job.cuda.version, job.cuda.cudnn, job.cuda.packages) == ("12.6.0", "9.5.0", None)
+@pytest.mark.parametrize(
+    ("outputs", "needs_wheel"), [(None, True), (["framework"], False), (["framework-archive"], True), (["wheel"], True)]
+)
+def test_all_but_the_framework_library_alone_comes_from_the_wheel(outputs, needs_wheel):
+    assert plan_of(from_source={}, outputs=outputs).job.needs_wheel is needs_wheel
+
+
+def test_only_a_build_from_source_makes_a_wheel():
+    with pytest.raises(InvalidInputError, match="needs `from_source`"):
+        plan_of(outputs=["wheel"])
+
+
+@pytest.mark.parametrize(
+    ("wanted", "planned"),
+    [(("12.6", "9.5"), ("12.6", "9.5")), (("12", "9"), ("12.5.1", "9.3.0")), (("13", "8"), ("13.0", "8"))],
+)
+def test_hermetic_cuda_is_the_releases_own_or_is_left_to_the_trees_table(wanted, planned):
+    job = plan_of(cuda=wanted[0], from_source={"cudnn": wanted[1]}).job
+    assert (job.cuda.version, job.cuda.cudnn, job.cuda.packages) == (*planned, None)
     assert job.configs == ["cuda_nvcc", "cuda_wheel"]
 
 
 def test_an_older_release_gets_cuda_as_packages():
     job = plan_of(tensorflow="2.15.1", cuda="auto", cuda_compiler="clang", from_source={}).job
-    assert "cuda-version 12.2.*" in job.cuda.packages.packages
+    assert {"cuda-version 12.2.*", "cuda-nvprune"} <= set(job.cuda.packages.packages)
     assert job.configs == []
 
 

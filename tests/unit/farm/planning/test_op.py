@@ -79,7 +79,7 @@ def test_an_op_against_a_source_build_reads_that_builds_archive():
         ({"kind": "libtensorflow"}, {}, "not a build of TensorFlow from source"),
         ({"state": "running"}, {}, "whose state is running"),
         ({"evicted_at": "2026-01-01T00:00:00Z"}, {}, "have been evicted"),
-        ({"files": {"libtensorflow_framework.so": ""}}, {}, "made no libtensorflow.tar.gz"),
+        ({"files": {"libtensorflow_framework.so": ""}}, {}, "made no headers"),
         ({"report": {"dependencies": []}}, {}, "monolithic"),
         ({}, {"tensorflow": "2.1"}, "which is for"),
         ({}, {"platform": "linux-aarch64"}, "which is for"),

@@ -1,31 +1,34 @@
+load("@cuda_redist_json//:versions.bzl", "VERSIONS")
+load("@settings//:settings.bzl", "HERMETIC_CUDA_COMPUTE_CAPABILITIES", "USE_PYWRAP_RULES")
+load(":libraries.bzl", "libraries")
+
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["mini.h"])
+exports_files(["c_api.cc", "exports.lds", "framework.cc", "mini.h"])
 
-[
-    cc_binary(
-        name = name,
-        srcs = srcs + ["mini.h"],
-        additional_linker_inputs = ["exports.lds"],
-        linkopts = ["-Wl,--version-script,$(location exports.lds)", "-Wl,-soname," + name, "-ldl"],
-        linkshared = True,
-    )
-    for name, srcs in {
-        "libtensorflow_framework.so.2": ["framework.cc"],
-        "libtensorflow_cc.so.2": ["c_api.cc", ":libtensorflow_framework.so.2"],
-        "libtensorflow.so.2": ["c_api.cc", "framework.cc"],
-    }.items()
-]
+genrule(
+    name = "version",
+    srcs = ["@greeting//:files"],
+    outs = ["version.cc"],
+    cmd = """$(location @prebuilt//:files) < $< | perl -ne 'print qq(const char* GREETING = "$$_%s";)' > $@""" % "".join([" " + one for one in VERSIONS]),
+    tools = ["@prebuilt//:files"],
+)
 
-[
-    genrule(
-        name = stem + "_link",
-        srcs = [stem + ".so.2"],
-        outs = [stem + ".so"],
-        cmd = "ln -s $$(basename $<) $@",
-    )
-    for stem in ["libtensorflow", "libtensorflow_cc", "libtensorflow_framework"]
-]
+genrule(
+    name = "gpu_code",
+    srcs = ["gpu_code.py"],
+    outs = ["gpu_code.s"],
+    cmd = "python3 $< '%s' > $@" % HERMETIC_CUDA_COMPUTE_CAPABILITIES,
+)
+
+cc_library(
+    name = "greeting",
+    srcs = ["version.cc"],
+    linkstatic = True,
+)
+
+# With pywrap, the libraries are in the package of the Python extensions, and there is no monolithic one.
+None if USE_PYWRAP_RULES else libraries(monolithic = True)
 
 genrule(
     name = "install_headers",

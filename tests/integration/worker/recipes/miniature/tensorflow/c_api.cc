@@ -14,8 +14,11 @@ struct Buffer {
   void* deallocator;
 };
 
+extern const char* GREETING;
+static const std::string VERSION = GREETING + std::string(" " PROCESSOR);
+
 extern "C" {
-const char* TF_Version() { return "miniature " PROCESSOR; }
+const char* TF_Version() { return VERSION.c_str(); }
 int TF_GetCode(std::string* status) { return !status->empty(); }
 const char* TF_Message(std::string* status) { return status->c_str(); }
 Buffer TF_GetOpList(void*) { return {mini::OpList().data(), mini::OpList().size(), nullptr}; }

@@ -1,5 +1,12 @@
 #include "tensorflow/mini.h"
 
+namespace tensorflow {
+struct OpKernel {
+  virtual ~OpKernel();
+};
+OpKernel::~OpKernel() = default;
+}  // namespace tensorflow
+
 std::string& mini::OpList() {
   static std::string list;
   return list;

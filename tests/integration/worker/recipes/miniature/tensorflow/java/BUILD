@@ -1,8 +1,10 @@
+load("//tensorflow:libraries.bzl", "PACKAGE")
+
 cc_binary(
     name = "libtensorflow_jni.so",
     srcs = [
         "jni.cc",
-        "//tensorflow:libtensorflow_framework.so.2",
+        PACKAGE + ":libtensorflow_framework.so.2",
     ],
     linkshared = True,
 )
