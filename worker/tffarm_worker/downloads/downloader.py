@@ -88,7 +88,7 @@ class Downloader:
             yield from cached
             return
         parsed = _parse(url)
-        of_index = IndexRequest.parse(parsed) if self._hosts.has_package_index else None
+        of_index = IndexRequest.parse(parsed, self._hosts)
         if of_index and not of_index.file_name:
             yield project_page(self._index, of_index.project)
             return

@@ -43,8 +43,11 @@ class HostList:
         entries = [PUBLIC_HOSTS] if settings.tensorflow_hosts is None else settings.tensorflow_hosts
         return cls(entries, "TFFARM_BAZEL_TENSORFLOW_HOSTS")
 
+    def lists(self, url: httpx.URL) -> bool:
+        return bool(self._matching(url.host, url))
+
     def require_listed(self, url: httpx.URL) -> None:
-        if not self._matching(url.host, url):
+        if not self.lists(url):
             name = url.netloc.decode()
             raise DownloadError(f"leads to {name}, which the operator has not listed in {self._setting}")
 

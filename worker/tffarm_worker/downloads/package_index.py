@@ -14,6 +14,7 @@ from tffarm.errors import UnavailableError
 from tffarm.targets.downloads import DownloadError
 from tffarm.targets.index import Index
 from tffarm_worker.downloads.cache import Checksum
+from tffarm_worker.downloads.hosts import HostList
 
 _IN_THE_INDEX = re.compile(rf"{re.escape(PYPI_SIMPLE_ENDPOINT)}(?P<project>\w[\w.-]*)/(?P<file>[^/?]*)")
 # Where the default index keeps its files. rules_python, for one, downloads pip itself from there.
@@ -27,10 +28,13 @@ class IndexRequest:
     """Empty for the project's page."""
 
     @classmethod
-    def parse(cls, url: httpx.URL) -> "IndexRequest | None":
+    def parse(cls, url: httpx.URL, hosts: HostList) -> "IndexRequest | None":
+        """Return what an address asks of the index. A listed host that only has the same layout is asked itself."""
+        if not hosts.has_package_index:
+            return None
         if match := _IN_THE_INDEX.fullmatch(str(url)):
             return cls(match["project"], url.path.rpartition("/")[2])
-        match = _FILE_PATH.fullmatch(url.path)
+        match = None if hosts.lists(url) else _FILE_PATH.fullmatch(url.path)
         try:
             return cls(parse_filename(match[1])[0], match[1]) if match else None
         except UnparsableFilenameError:

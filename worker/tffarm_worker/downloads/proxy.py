@@ -59,6 +59,10 @@ _writing = Lock()
 _signing = Lock()
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -155,7 +159,7 @@ def _server_context(host: str) -> ssl.SSLContext:
 def main(command: list[str]) -> int:
     if not (_FOLDER / JAVA_TRUST_STORE).exists():
         _make_authority()
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+    server = _Server(("127.0.0.1", 0), _Handler)
     for work in (server.serve_forever, _receive):
         Thread(target=work, daemon=True).start()
     variables = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{server.server_port}")

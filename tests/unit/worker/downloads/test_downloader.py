@@ -164,3 +164,8 @@ def test_the_default_index_is_answered_from_the_farms_own_without_its_password(t
         assert [path for path, *_ in index.requests].count(f"/files/{WHEEL}") == 1
         with pytest.raises(DownloadError, match="is not on the farm's package index"):
             build.get(f"{PYPI_SIMPLE_ENDPOINT}tiny/tiny-2.0.tar.gz")
+
+
+def test_a_listed_host_with_the_layout_of_the_default_index_serves_its_own_files(web, tmp_path):
+    url = web.add(f"/packages/ab/cd/{'0' * 60}/{WHEEL}", b"private")
+    assert Build(tmp_path, "public", web.host).get(url) == b"private"
