@@ -131,6 +131,8 @@ def _cuda_environment(tools: BuildTools, shell: Shell, cuda: SourceCuda, archite
             "HERMETIC_CUDA_VERSION": cuda.version,
             "HERMETIC_CUDNN_VERSION": cuda.cudnn,
             "HERMETIC_CUDA_COMPUTE_CAPABILITIES": capabilities,
+            # As in the official wheels, NCCL is opened at run time and not compiled in.
+            "TF_NCCL_USE_STUB": "1",
         }
     toolkit = shell.work / "cuda"
     # find_cuda_config.py lists the loader's cache even when it is told where CUDA is. A sandbox has no such cache.
