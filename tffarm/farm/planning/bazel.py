@@ -21,6 +21,8 @@ _READ_BEFORE_ANY_ACTION = re.compile(r"(.*/)?WORKSPACE(\.bazel)?|.*\.(bzl|bazelr
 _PYTHON_OR_SCRIPT = re.compile(rb"\.py\b|\b(py|sh)_test\b")
 _CUDA_LIBRARY = re.compile(rb"(?:cuda:|-l)(?:(cublas|cufft|curand|cusolver|cusparse|cudnn)|cuda(?:_driver)?\b)")
 
+_ALL_OF_CUDA = re.compile(rb"@local_config_cuda//cuda(?::cuda)?[\"']")
+
 
 class BazelJob(Job, frozen=True):
     test_file_stub: ClassVar[bytes] = TEST_FILE_STUB
@@ -88,6 +90,8 @@ def _cuda_libraries(tree: SourceTree, cuda: CudaPlan | None, cudnn: str) -> list
     """Name the CUDA libraries that the workspace mentions. Each is a large download, so no other is installed."""
     if not cuda:
         return []
-    texts = (tree.read(path) for path in filter(_STARLARK.fullmatch, tree.files()))
+    texts = [tree.read(path) for path in filter(_STARLARK.fullmatch, tree.files())]
     names = {name.decode() or "cuda" for text in texts for name in _CUDA_LIBRARY.findall(text)}
+    if any(map(_ALL_OF_CUDA.search, texts)):
+        names |= {"cublas", "cudnn", "cufft", "curand"}
     return sorted({cudnn if name == "cudnn" else name for name in names} & cuda.package_sets.keys())

@@ -12,10 +12,13 @@ _USES_TENSORFLOW = "-DTFFARM_TENSORFLOW"
 # The first is from the supplied `cuda_library`, the second is what TensorFlow's own toolchain accepts.
 _FOR_NVCC = re.compile(r"-nvcc_flag=(.*)|-nvcc_options=(.*)")
 
+# CPLUSPLUS_VERSION is a whole flag, but was once only its value. So a BUILD file may put `-std=` before it.
+_REPEATED_STD = re.compile(r"(?<=std=)-std=")
+
 
 def main(arguments: list[str]) -> int:
     words, nvcc_words = [], []
-    for word in (word for argument in arguments for word in _expand(argument)):
+    for word in (_REPEATED_STD.sub("", word) for argument in arguments for word in _expand(argument)):
         if match := _FOR_NVCC.fullmatch(word):
             nvcc_words.append(match[1] if match[2] is None else f"--{match[2]}")
         else:

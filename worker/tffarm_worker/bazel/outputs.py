@@ -2,15 +2,18 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
+from tffarm.errors import InvalidInputError
 from tffarm.model.artifact_names import is_artifact_name
 from tffarm_worker.bazel.events import Output
 from tffarm_worker.bazel.installation import Installation
-from tffarm_worker.context.shell import Shell
+from tffarm_worker.context.shell import SOURCES, Shell
 
 _SHARED_OR_PROGRAM = re.compile(r".*\.so(\.\d+)*|[^.]*|.*\.(bin|exe|node)")
-_IN_BAZEL_BIN = re.compile(r".*?/bazel-out/[^/]+/bin/(?!external/)(.+)")
+_IN_BAZEL_BIN = re.compile(r".*?/bazel-out/[^/]+/bin/(.+)")
+_IN_THE_SOURCES = re.compile(rf".*?/(?:{SOURCES}|base(?=/external/))/(.+)")
 
 # Bazel links each prebuilt library from a `_solib` folder.
 _LIST_PREBUILT = """find -L bazel/base/execroot/*/bazel-out/*/bin/_solib_* -type f 2> /dev/null | sort | head -n 10000 |
@@ -33,10 +36,37 @@ def possible_binaries(outputs: Iterable[Output]) -> Iterator[tuple[str, str]]:
             yield output.label, output.path
 
 
-def workspace_paths(outputs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Return by file name the path of each output as a test's runfiles have it, among the workspace's own files."""
-    matches = filter(None, (_IN_BAZEL_BIN.fullmatch(path) for _, path in outputs))
-    return {posixpath.basename(match[1]): match[1] for match in matches if is_artifact_name(match[1])}
+def by_artifact_name(outputs: Iterable[tuple[str, str]]) -> dict[str, tuple[str, str]]:
+    """Return each output's label and path by its file name or, where that would clash, by its path in bazel-bin."""
+    labels: dict[str, str] = {}
+    for label, path in outputs:
+        labels.setdefault(path, label)
+    counts = Counter(map(posixpath.basename, labels))
+    folders = {_in_its_tree(path).partition("/")[0] for path in labels if counts[posixpath.basename(path)] > 1}
+    named: dict[str, tuple[str, str]] = {}
+    for path, label in labels.items():
+        name = posixpath.basename(path)
+        if counts[name] > 1 or name in folders:
+            name = _in_its_tree(path)
+        if not is_artifact_name(name):
+            raise InvalidInputError(f"{label} makes {name!r}, which cannot be an artifact's name.")
+        if name in named:
+            raise InvalidInputError(f"{named[name][0]} and {label} both make {name}. Rename one, or leave it out.")
+        named[name] = (label, path)
+    return named
+
+
+def _in_its_tree(path: str) -> str:
+    """Return a file's path in bazel-bin, or a source file's path in the workspace."""
+    match = _IN_BAZEL_BIN.fullmatch(path) or _IN_THE_SOURCES.fullmatch(path)
+    # A module's folder has a tilde in its name before Bazel 8.
+    return (match[1] if match else posixpath.basename(path)).replace("~", "+")
+
+
+def workspace_paths(outputs: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+    """Return by artifact name the path of each output as a test's runfiles have it, among the workspace's own files."""
+    paths = {name: match[1] for name, (_, path) in outputs.items() if (match := _IN_BAZEL_BIN.fullmatch(path))}
+    return {name: path for name, path in paths.items() if is_artifact_name(path) and not path.startswith("external/")}
 
 
 def prebuilt_libraries(shell: Shell, bazel: Installation) -> dict[str, list[str]]:

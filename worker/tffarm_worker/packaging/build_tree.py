@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from tffarm.errors import InvalidInputError
 from tffarm.linkcheck.binary import format_of, read_binary, read_head
 from tffarm.linkcheck.report import Finding
-from tffarm.model.artifact_names import FILE_NAME, is_artifact_name
+from tffarm.model.artifact_names import is_artifact_name
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.failures import failed
@@ -55,21 +55,21 @@ class BuildTree:
         self._shell.copy_out({f"{_STAGE}/{name}": folder / name for name in paths})
 
     def collect(
-        self, collection: Collection, outputs: Iterable[tuple[str, str]], prebuilt: Mapping[str, Sequence[str]]
+        self, collection: Collection, outputs: Mapping[str, tuple[str, str]], prebuilt: Mapping[str, Sequence[str]]
     ) -> None:
         """Add the outputs that are binaries to the collection, with the prebuilt libraries that they need.
 
-        An output is the name of a target and the path of a file that it makes. `prebuilt` has the paths of the
-        libraries that the build linked, by the name that a binary asks for.
+        `outputs` has, by artifact name, a target's name and the path of a file that it makes. `prebuilt` has the paths
+        of the libraries that the build linked, by the name that a binary asks for.
         """
-        chosen = _by_file_name(outputs)
-        self.copy_out({name: path for name, (_, path) in chosen.items()}, collection.folder)
-        for name, (target, _) in chosen.items():
+        if len(outputs) > _MAX_OUTPUTS:
+            raise InvalidInputError(f"The targets make {len(outputs)} binaries, and the limit is {_MAX_OUTPUTS}.")
+        paths = {name: path for name, (_, path) in outputs.items()}
+        self.copy_out(paths, collection.folder)
+        for name, (target, _) in outputs.items():
             if format_of(read_head(collection.folder / name, name)):
                 collection.add_built(name, target)
-        self._bundle(
-            collection, {name: path for name, (_, path) in chosen.items()}, lambda name: prebuilt.get(name, ())
-        )
+        self._bundle(collection, paths, lambda name: prebuilt.get(name, ()))
 
     def collect_by_path(
         self, collection: Collection, paths: Sequence[str], library_dirs: Sequence[str], top: str = SOURCES
@@ -159,20 +159,6 @@ def _library_added(name: str, provider: str) -> Finding:
         message=f"{name} uses symbols of {provider}, and was not linked to it. The farm added it.",
         fix="Nothing, if the project loads that library first. Otherwise add it to the link line.",
     )
-
-
-def _by_file_name(outputs: Iterable[tuple[str, str]]) -> dict[str, tuple[str, str]]:
-    chosen: dict[str, tuple[str, str]] = {}
-    for target, path in outputs:
-        name = posixpath.basename(path)
-        if not FILE_NAME.fullmatch(name):
-            raise InvalidInputError(f"{target} makes {name!r}, which cannot be an artifact's name.")
-        other_target, other_path = chosen.setdefault(name, (target, path))
-        if other_path != path:
-            raise InvalidInputError(f"{other_target} and {target} both make {name}. Rename one, or leave it out.")
-    if len(chosen) > _MAX_OUTPUTS:
-        raise InvalidInputError(f"The targets make {len(chosen)} binaries, and the limit is {_MAX_OUTPUTS}.")
-    return chosen
 
 
 def _names_as_needed(collection: Collection, paths: Sequence[str]) -> dict[str, str]:

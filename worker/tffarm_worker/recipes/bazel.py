@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from tffarm.farm.planning.bazel import BazelJob
 from tffarm.results import FailureKind
 from tffarm_worker.bazel.disk_cache import cache_flag, save_cache
-from tffarm_worker.bazel.outputs import possible_binaries, prebuilt_libraries, workspace_paths
+from tffarm_worker.bazel.outputs import by_artifact_name, possible_binaries, prebuilt_libraries, workspace_paths
 from tffarm_worker.bazel.stubs import noticing_stubs
 from tffarm_worker.bazel.workspace import Workspace
 from tffarm_worker.context.build import BuildContext, OutputFile
@@ -45,10 +45,11 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
             workspace.shims.note()
             bazel = workspace.set_up(shell)
             flags = ["--keep_going", *([cache_flag(shell)] if job.tests else [])]
-            outputs = []
+            outputs = {}
             if job.targets:
                 with noticing_stubs(shell, installation, context.stubs) as log_flags:
-                    outputs = list(possible_binaries(bazel.run("build", job.targets, *flags, *log_flags).outputs()))
+                    events = bazel.run("build", job.targets, *flags, *log_flags)
+                outputs = by_artifact_name(possible_binaries(events.outputs()))
                 prebuilt = runtime_libraries(tools) | prebuilt_libraries(shell, installation)
                 BuildTree(shell, installation.patchelf).collect(collection, outputs, prebuilt)
             binaries = collection.binaries
