@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tffarm.settings import Settings
-from tffarm.targets.conda import solve_packages
+from tffarm.targets.conda import list_records, pins_of, solve_packages
 from tffarm.targets.cuda import toolkits
 from tffarm.targets.cuda_packages import solve_toolkit
 
@@ -14,9 +14,19 @@ HERE = Path(__file__).parent
 
 
 def solve(
-    specs: Sequence[str], glibc: str | None = None, subdir: str = "linux-64", dependencies: bool = True
+    specs: Sequence[str],
+    glibc: str | None = None,
+    subdir: str = "linux-64",
+    dependencies: bool = True,
+    without: Sequence[str] = (),
 ) -> tuple[str, ...]:
-    return solve_packages(specs, subdir, Settings().conda_channel, dependencies=dependencies, glibc=glibc)
+    """Return the pins of one set. `without` names dependencies of its first package that are left out."""
+    channel = Settings().conda_channel
+    if not without:
+        return solve_packages(specs, subdir, channel, dependencies=dependencies, glibc=glibc)
+    first = max(list_records(specs[0], subdir, channel))
+    needed = [spec for spec in first.depends if spec.split()[0] not in without]
+    return tuple(sorted([*pins_of([first]), *solve([*needed, *specs[1:]], glibc, subdir)]))
 
 
 def pin(image: str) -> None:

@@ -1,15 +1,14 @@
 """A miniature of TensorFlow's source tree, which the from-source recipe builds in seconds."""
 
 import io
-from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
-import tffarm_worker.bazel
 from tests.harness.farms import REPOSITORY
 from tests.harness.ops import tar_of
+from tffarm_worker.bazel.repositories import as_repositories
+from tffarm_worker.bazel.stub_rules import stub_files
 
 _TREE = REPOSITORY / "tests/integration/worker/recipes/miniature"
-_SUPPLIED = Path(tffarm_worker.bazel.__file__).with_name("supplied")
 _PACKER = """from zipfile import ZipFile, ZipInfo
 
 def pack(path, files):
@@ -34,12 +33,9 @@ def mirror_files():
 def miniature_files(web=None):
     """Return the tree. It downloads from `web`, or else from a folder of its own, so that its bytes never change."""
     paths = {str(path.relative_to(_TREE)): path for path in _TREE.rglob("*")}
-    stubs = {f"third_party/{path.relative_to(_SUPPLIED)}": path for path in _SUPPLIED.glob("[br]*/**/*.bzl")}
-    files = {
-        name: path.read_text() for name, path in (paths | stubs).items() if path.is_file() and path.suffix != ".pyc"
-    }
-    for name in stubs:
-        files |= {str(Path(name).with_name("BUILD")): "", f"third_party/{name.split('/')[1]}/WORKSPACE": ""}
+    files = {name: path.read_text() for name, path in paths.items() if path.is_file() and path.suffix != ".pyc"}
+    stubs = stub_files(7) | {"bazel_skylib/bzl_library.bzl": "def bzl_library(**_):\n    pass\n"}
+    files |= {f"third_party/{name}": text for name, text in as_repositories(stubs).items()}
     if not web:
         return files | {f"third_party/mirror/{path}": content for path, content in mirror_files().items()}
     for path, content in mirror_files().items():

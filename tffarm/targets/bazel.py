@@ -9,6 +9,9 @@ from tffarm.linkcheck.report import Finding
 from tffarm.targets.packages import pinned_sets
 
 DEFAULT = "6.5.0"
+"""The last Bazel that has `@bazel_tools//platforms`."""
+DEFAULT_FOR_MODULES = "7.7.1"
+"""The last Bazel that has the C++, Python and shell rules built in."""
 
 _NUMBERS = re.compile(r"(?:[\w-]+/)?(\d{1,3})(?:\.(\d{1,3})(?:\.(\d{1,3}))?)?(?:\.[x*]|rc\d+|-[\w.]+)?")
 _NEWEST = re.compile(r"latest(-\d+)?|last_green|last_rc|rolling")
@@ -18,12 +21,19 @@ def bazel_versions() -> list[Version]:
     return sorted(Version(name) for name in pinned_sets("bazel") if name[0].isdigit())
 
 
-def choose_bazel(wanted: str) -> tuple[str, list[Finding]]:
-    """Return the newest matching version, or else the nearest (in the same major version if possible) and a note."""
+def choose_bazel(wanted: str, *, needs_workspace: bool = False) -> tuple[str, list[Finding]]:
+    """Return the newest matching version, or else the nearest (in the same major version if possible) and a note.
+
+    A workspace that `needs_workspace` declares its dependencies only in WORKSPACE, which Bazel 9 cannot read. It gets
+    Bazel 8, which does not by default, only by naming that.
+    """
     versions = bazel_versions()
+    match = _NUMBERS.fullmatch(wanted)
+    is_too_new = needs_workspace and not (match and int(match[1]) <= 8)
+    if is_too_new:
+        versions = [version for version in versions if version.major < 8]
     if _NEWEST.fullmatch(wanted):
         return str(versions[-1]), []
-    match = _NUMBERS.fullmatch(wanted)
     if not match:
         raise InvalidInputError(f".bazelversion holds {wanted[:80]!r}, which is not a Bazel version such as {DEFAULT}.")
     numbers = tuple(int(number) for number in match.groups() if number)
@@ -34,10 +44,11 @@ def choose_bazel(wanted: str) -> tuple[str, list[Finding]]:
     series = [version for version in versions if version.major == major]
     # Within a major version, a newer Bazel builds the workspaces of an older one, but not the other way round.
     chosen = next((version for version in series if version.release > numbers), series[-1])
+    reason = "reads no WORKSPACE, and there is no MODULE.bazel" if is_too_new else "cannot be installed here"
     note = Finding(
         code="bazel-version-mismatch",
         severity="note",
-        message=f"Bazel {wanted} cannot be installed here, so this build uses the nearest, {chosen}.",
-        fix=f"Nothing, if it builds. The farm has Bazel {', '.join(map(str, versions))}.",
+        message=f"Bazel {wanted} {reason}, so this build uses the nearest, {chosen}.",
+        fix=f"Nothing, if it builds. The farm has Bazel {', '.join(map(str, bazel_versions()))}.",
     )
     return str(chosen), [note]

@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+import sys
+from collections.abc import Iterator
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field
@@ -9,15 +11,18 @@ from pydantic import Field
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.toolchains import bazel_pins, choose_toolchain, require_bazel_platform
+from tffarm.linkcheck.report import Finding
 from tffarm.model.plan import CudaPlan, Job, Plan
 from tffarm.sources.project_tests import TEST_FILE_STUB
 from tffarm.sources.tree import SourceTree
-from tffarm.targets.bazel import DEFAULT, choose_bazel
+from tffarm.targets.bazel import DEFAULT, DEFAULT_FOR_MODULES, choose_bazel
 from tffarm.targets.packages import OPENMP
 
 _BUILD_FILE = re.compile(r"(.*/)?BUILD(\.bazel)?")
 _STARLARK = re.compile(rf"{_BUILD_FILE.pattern}|.*\.(bzl|BUILD|bazelrc)")
-_READ_BEFORE_ANY_ACTION = re.compile(r"(.*/)?WORKSPACE(\.bazel)?|.*\.(bzl|bazelrc)")
+_READ_BEFORE_ANY_ACTION = re.compile(r"(.*/)?WORKSPACE(\.bazel|\.bzlmod)?|.*(MODULE\.bazel|\.bzl|\.bazelrc)")
+_DECLARATION = re.compile(r"(?m)^(?!workspace\b)[\w\[]")
+_OLD_PLATFORMS = re.compile(rb"@bazel_tools//platforms\b")
 _PYTHON_OR_SCRIPT = re.compile(rb"\.py\b|\b(py|sh)_test\b")
 _CUDA_LIBRARY = re.compile(rb"(?:cuda:|-l)(?:(cublas|cufft|curand|cusolver|cusparse|cudnn)|cuda(?:_driver)?\b)")
 
@@ -59,7 +64,7 @@ def plan(context: PlanningContext) -> Plan:
         _refuse_unsupported(toolchain.cuda)
     if not any(map(_BUILD_FILE.fullmatch, sources.tree.files())):
         raise InvalidInputError("The sources are no Bazel workspace: they hold no BUILD or BUILD.bazel file.")
-    bazel, notes = choose_bazel(_wanted_bazel(sources.tree))
+    bazel, notes = _choose_bazel(sources.tree)
     context.warnings.extend(notes)
     only_tests = request.tests and not (request.test_command or request.wheel)
     job = BazelJob(
@@ -73,7 +78,27 @@ def plan(context: PlanningContext) -> Plan:
 
 def may_test_with_python(tree: SourceTree) -> bool:
     """Return whether the workspace names a Python file, or has a test that is a script and so may call Python."""
-    return any(_PYTHON_OR_SCRIPT.search(tree.read(path)) for path in filter(_STARLARK.fullmatch, tree.files()))
+    return any(map(_PYTHON_OR_SCRIPT.search, _starlark(tree)))
+
+
+def is_starlark(path: str) -> bool:
+    """Return whether Bazel may read a file as it loads the targets."""
+    return bool(_STARLARK.fullmatch(path))
+
+
+def starlark_of(tree: SourceTree, path: str, max_bytes: int = sys.maxsize) -> str:
+    """Return the text of one of Bazel's files, which is empty if the tree has no such file."""
+    text = tree.read(path, max_bytes).decode("utf-8-sig", "replace") if tree.has_file_inside(path) else ""
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def workspace_file(tree: SourceTree) -> str:
+    return "WORKSPACE.bazel" if tree.has_file("WORKSPACE.bazel") else "WORKSPACE"
+
+
+def declares_repositories(tree: SourceTree) -> bool:
+    """Return whether there is a WORKSPACE file that does more than name the workspace."""
+    return bool(_DECLARATION.search(starlark_of(tree, workspace_file(tree))))
 
 
 def _refuse_unsupported(cuda: CudaPlan) -> None:
@@ -81,16 +106,23 @@ def _refuse_unsupported(cuda: CudaPlan) -> None:
         raise InvalidInputError("A Bazel workspace's CUDA sources are compiled by nvcc. Leave out `cuda_compiler`.")
 
 
-def _wanted_bazel(tree: SourceTree) -> str:
-    text = tree.read(".bazelversion", 1024).decode("utf-8-sig", "replace") if tree.has_file(".bazelversion") else ""
-    return next(iter(text.split()), DEFAULT)
+def _choose_bazel(tree: SourceTree) -> tuple[str, list[Finding]]:
+    has_modules, has_workspace = tree.has_file("MODULE.bazel"), declares_repositories(tree)
+    if named := starlark_of(tree, ".bazelversion", 1024).split():
+        return choose_bazel(named[0], needs_workspace=has_workspace and not has_modules)
+    is_newer = has_modules and not has_workspace and not any(map(_OLD_PLATFORMS.search, _starlark(tree)))
+    return choose_bazel(DEFAULT_FOR_MODULES if is_newer else DEFAULT)
+
+
+def _starlark(tree: SourceTree) -> Iterator[bytes]:
+    return map(tree.read, filter(is_starlark, tree.files()))
 
 
 def _cuda_libraries(tree: SourceTree, cuda: CudaPlan | None, cudnn: str) -> list[str]:
     """Name the CUDA libraries that the workspace mentions. Each is a large download, so no other is installed."""
     if not cuda:
         return []
-    texts = [tree.read(path) for path in filter(_STARLARK.fullmatch, tree.files())]
+    texts = list(_starlark(tree))
     names = {name.decode() or "cuda" for text in texts for name in _CUDA_LIBRARY.findall(text)}
     if any(map(_ALL_OF_CUDA.search, texts)):
         names |= {"cublas", "cudnn", "cufft", "curand"}

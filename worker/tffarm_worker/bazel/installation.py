@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
+from packaging.version import Version
+
 from tffarm_worker.context.tools import BuildTools
 
 BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "readelf", "strip")
@@ -23,6 +25,10 @@ class Installation:
     programs: PurePosixPath
     aliases: PurePosixPath
     """The folder with `bazel` and the binutils under their usual names."""
+
+    @property
+    def major(self) -> int:
+        return Version(self.version).major
 
     @property
     def python(self) -> PurePosixPath:
@@ -49,7 +55,7 @@ def install_bazel(tools: BuildTools, version: str, planned_digests: Mapping[str,
     tools.require_pins(planned_digests, "bazel")
     prefix, programs = tools.packages(f"bazel/{version}"), tools.packages("bazel/programs")
     # Unpacked anywhere else, Bazel's helper programs would not find their libraries.
-    install_base = next(prefix.glob("share/bazel/install/*"))
+    install_base = next(prefix.glob("share/bazel/install/*/install_base_key")).parent
     postdate(install_base)
 
     def make(folder: Path) -> None:

@@ -16,7 +16,8 @@ _IN_BAZEL_BIN = re.compile(r".*?/bazel-out/[^/]+/bin/(.+)")
 _IN_THE_SOURCES = re.compile(rf".*?/(?:{SOURCES}|base(?=/external/))/(.+)")
 
 # Bazel links each prebuilt library from a `_solib` folder.
-_LIST_PREBUILT = """find -L bazel/base/execroot/*/bazel-out/*/bin/_solib_* -type f 2> /dev/null | sort | head -n 10000 |
+_LIST_PREBUILT = """find bazel/base/execroot/*/bazel-out/*/bin -name '*.runfiles' -prune \\
+  -o -path '*/_solib_*' -xtype f -print 2> /dev/null | sort | head -n 10000 |
 while read -r file; do
   soname=$(patchelf --print-soname "$file" 2> /dev/null | head -c 255)
   case $soname in libtensorflow*) continue; esac

@@ -1,10 +1,8 @@
 """Running Bazel in a sandbox, within the build's limits and with its downloads served by the worker."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import filterfalse
-
-from packaging.version import Version
 
 from tffarm.results import FailureKind
 from tffarm.settings import GIB, MIB, Settings
@@ -58,6 +56,14 @@ class FailedTestsError(Exception):
         self.output = output
 
 
+class AnalysisFailedError(BuildFailedError):
+    """Bazel has failed, but not in any action or test."""
+
+    def __init__(self, error: BuildFailedError, output: str) -> None:
+        super().__init__(error.failure)
+        self.output = output
+
+
 class Bazel:
     """Bazel in one sandbox. `flags` go to every command, and override the workspace's .bazelrc."""
 
@@ -89,8 +95,7 @@ class Bazel:
             *(f"--host_jvm_args=-Xmx{heap // MIB}m", "--host_jvm_args=-XX:TieredStopAtLevel=1"),
             *(f"--host_jvm_args={option}" for option in self._channel.java_options),
         ]
-        major = Version(installation.version).major
-        cpu_option, memory_option = _RESOURCES if major >= 7 else _OLD_RESOURCES
+        cpu_option, memory_option = _RESOURCES if installation.major >= 7 else _OLD_RESOURCES
         self._flags = [
             *(f"--jobs={jobs}", f"{cpu_option}={jobs}"),
             f"{memory_option}={max(context.settings.build_memory - heap, heap) // MIB}",
@@ -125,6 +130,15 @@ class Bazel:
                 raise self._failure(events, text, outcome.status, declarations)
             self._context.journal.progress("Running Bazel again, with the files that have the declared checksums")
 
+    def download(self, url: str) -> Iterator[bytes]:
+        """Yield the bytes that Bazel would get from an address, or raise DownloadError."""
+        return self._downloader.read(url)
+
+    def forget(self) -> None:
+        """Make the next run perform, and so log, each action that it needs, and report only its own downloads."""
+        self._shell.run_checked(["rm", "-rf", "bazel/base/action_cache"])
+        self._downloader.failures.clear()
+
     def _declarations(self) -> list[Declaration]:
         log = self._context.scratch / _WORKSPACE_LOG
         self._shell.copy_out({_WORKSPACE_LOG: log})
@@ -152,5 +166,5 @@ class Bazel:
         if status == _OUT_OF_MEMORY:
             return failed(FailureKind.OUT_OF_MEMORY, "Bazel used up its quarter of TFFARM_BUILD_MEMORY.")
         if lacked_a_repository(text):
-            return fetch_failure(text, declarations, self._downloader.failures)
-        return failed(self._context.journal.failure_kind, "Bazel failed.", text)
+            return AnalysisFailedError(fetch_failure(text, declarations, self._downloader.failures), text)
+        return AnalysisFailedError(failed(self._context.journal.failure_kind, "Bazel failed.", text), text)

@@ -1,19 +1,64 @@
 """A user's workspace in a sandbox. Its build and its tests get the same toolchain, so they can share Bazel's cache."""
 
-from packaging.version import Version
+from collections.abc import Sequence
 
 from tffarm.farm.planning.bazel import BazelJob
 from tffarm.sources.tree import SourceTree
+from tffarm_worker.bazel.events import Events
 from tffarm_worker.bazel.installation import install_bazel
 from tffarm_worker.bazel.repositories import supply_repositories
-from tffarm_worker.bazel.session import Bazel
+from tffarm_worker.bazel.session import AnalysisFailedError, Bazel
+from tffarm_worker.bazel.setups import Attempt, Setup, Setups
 from tffarm_worker.context.build import BuildContext
+from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.downloads.hosts import HostList
 from tffarm_worker.toolchain.cuda import prepare_cuda_libraries
 from tffarm_worker.toolchain.installation import configure_driver
 from tffarm_worker.toolchain.shims.overlay import Shims
 from tffarm_worker.toolchain.toolchain import prepare_toolchain
+
+
+class WorkspaceBazel:
+    """Bazel in the first setup that gives the targets their dependencies. A later command goes on from that one."""
+
+    def __init__(self, bazel: Bazel, shell: Shell, attempts: Sequence[Attempt], journal: Journal) -> None:
+        self._bazel = bazel
+        self._shell = shell
+        self._journal = journal
+        first, *self._untried = attempts
+        self._setup = self._apply(first)
+
+    def run(self, command: str, labels: Sequence[str], *flags: str) -> Events:
+        reported: AnalysisFailedError | None = None
+        while True:
+            try:
+                events = self._bazel.run(command, labels, *self._setup.flags, *flags)
+            except AnalysisFailedError as error:
+                if not (reported and self._setup.may_lack.search(error.output)):
+                    reported = error
+                attempt = self._next_after(error.output)
+                if not attempt:
+                    raise reported from None
+                self._journal.progress(f"Running Bazel again, {attempt.description}")
+                self._setup = self._apply(attempt)
+                self._bazel.forget()
+            else:
+                for warning in self._setup.warnings:
+                    self._journal.warn(warning)
+                return events
+
+    def _next_after(self, output: str) -> Attempt | None:
+        while self._untried:
+            attempt = self._untried.pop(0)
+            if attempt.follows.search(output):
+                return attempt
+        return None
+
+    def _apply(self, attempt: Attempt) -> Setup:
+        setup = attempt.setup()
+        self._shell.copy_into(setup.files)
+        return setup
 
 
 class Workspace:
@@ -29,13 +74,13 @@ class Workspace:
         self.installation = install_bazel(tools, job.bazel, context.plan.toolchain)
         self.shims = Shims(tools, toolchain, self.release, tree)
 
-    def set_up(self, shell: Shell) -> Bazel:
-        """Copy the sources and the farm's repositories into a sandbox, and return its Bazel."""
+    def set_up(self, shell: Shell) -> WorkspaceBazel:
+        """Copy the sources and the farm's repositories into a sandbox, and return its Bazel. It needs the open tree."""
         tools = self._context.tools
         shell.copy_tar_into(self._tree.tar_chunks(), SOURCES)
         config = configure_driver(tools, shell, self.release, self.shims.toolchain, self.cuda)
-        flags = supply_repositories(tools, shell, self._tree, config, self.installation)
-        if Version(self.installation.version).major >= 6:
-            flags.append("--noenable_bzlmod")
+        flags = supply_repositories(tools, shell, config, self.installation, self.release.version)
         hosts = HostList.of_workspaces(self._context.settings.bazel)
-        return Bazel(self._context, shell, self.installation, hosts, flags)
+        bazel = Bazel(self._context, shell, self.installation, hosts, flags)
+        attempts = Setups(shell, self._tree, self.installation, bazel.download).attempts()
+        return WorkspaceBazel(bazel, shell, attempts, self._context.journal)

@@ -29,8 +29,8 @@ def run_bazel_tests(
     """Return the report on tests that pass, or fail the build. `outputs` are those of the job as a stage."""
     journal = context.journal
     with ExitStack() as stack:
-        with journal.step("prepare the tests", FailureKind.DEPENDENCY), context.sources() as tree:
-            workspace = Workspace(context, job, tree)
+        with journal.step("prepare the tests", FailureKind.DEPENDENCY):
+            workspace = Workspace(context, job, stack.enter_context(context.sources()))
             shell, device, variables = stack.enter_context(_open_sandbox(context, workspace, test, outputs))
             bazel = workspace.set_up(shell)
             restore_cache(shell, workspace.installation, outputs)

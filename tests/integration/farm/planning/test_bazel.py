@@ -14,12 +14,13 @@ FROM_SOURCE = {"tensorflow": "2.19.1", "from_source": {}}
     [
         ("6.5.0", "6.5.0", False),
         ("7.x", "7.7.1", False),
-        ("latest", "7.7.1", False),
+        ("latest", "9.0.0", False),
+        ("8.3.1", "8.7.0", True),
         ("6.1.0", "6.5.0", True),
         ("6.6.0", "6.5.0", True),
         ("7.0.0rc2", "7.4.1", True),
         ("3.1.0", "5.4.1", True),
-        ("9.0.0-pre.20250101.1", "7.7.1", True),
+        ("10.0.0-pre.20260101.1", "9.0.0", True),
     ],
 )
 def test_a_version_gets_the_nearest_bazel(wanted, chosen, is_noted):

@@ -183,6 +183,9 @@ def test_every_pinned_bazel_fetches_builds_and_tests(online, web, version, tmp_p
         "tf_test.py": "from importlib.metadata import version\nassert version('keras')",
         "main.cc": "#include <iostream>\nint main() { std::cout << V; }",
     }
+    if version.startswith("9."):
+        rule = HTTP_ARCHIVE.replace("load", "http_archive = use_repo_rule")
+        files["MODULE.bazel"] = files.pop("WORKSPACE").replace(HTTP_ARCHIVE, rule)
     result = build(online, files, targets=["//..."], tests=["//..."])
     assert [output_of(file) for file in download(online, result, tmp_path).values()] == [version[0]]
     assert f"bazel {version}" in [step.name for step in result.steps]

@@ -24,6 +24,31 @@ def test_a_bazel_that_is_not_pinned_gets_the_nearest_and_a_note():
     assert [note.code for note in result.warnings] == ["bazel-version-mismatch"]
 
 
+@pytest.mark.parametrize(
+    ("files", "bazel", "notes"),
+    [
+        ({}, "6.5.0", 0),
+        ({"MODULE.bazel": ""}, "7.7.1", 0),
+        ({"MODULE.bazel": "", "WORKSPACE": '# A marker.\nworkspace(\n    name = "a",\n)'}, "7.7.1", 0),
+        ({"MODULE.bazel": "", "WORKSPACE.bazel": "deps()"}, "6.5.0", 0),
+        ({"MODULE.bazel": "", "a.bzl": '"@bazel_tools//platforms:linux"'}, "6.5.0", 0),
+        ({".bazelversion": "9.0.0"}, "9.0.0", 0),
+        ({".bazelversion": "9.0.0", "WORKSPACE": "deps()", "MODULE.bazel": ""}, "9.0.0", 0),
+        ({".bazelversion": "9.0.0", "WORKSPACE": "deps()"}, "7.7.1", 1),
+        ({".bazelversion": "latest", "WORKSPACE": "deps()"}, "7.7.1", 0),
+        ({".bazelversion": "8.x", "WORKSPACE": "deps()"}, "8.7.0", 0),
+    ],
+)
+def test_a_workspace_gets_a_bazel_that_can_read_it(files, bazel, notes):
+    result = planned(WORKSPACE | files, kind="bazel")
+    assert (result.plan.job.bazel, len(result.warnings)) == (bazel, notes)
+
+
+def test_the_label_of_all_of_cuda_installs_its_libraries():
+    files = {"BUILD": 'deps = ["@local_config_cuda//cuda"]'}
+    assert {"cublas", "cufft", "curand"} < set(plan_of(files, kind="bazel", cuda="12.4").job.cuda_libraries)
+
+
 def test_only_the_cuda_libraries_that_starlark_mentions_are_installed():
     files = {"BUILD": 'deps = ["@local_config_cuda//cuda:cublas"]', "notes.txt": "-lcufft"}
     assert plan_of(files, kind="bazel", cuda="12.4").job.cuda_libraries == ["cublas"]

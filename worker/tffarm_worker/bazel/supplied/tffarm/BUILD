@@ -1,5 +1,6 @@
-# The C++ toolchain. The farm writes farm.bzl, and the script `driver`, for each build.
+# The C++ toolchain. The farm writes cc.bzl, farm.bzl and the script `driver` for each build.
 load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
+load(":cc.bzl", "cc_toolchain")
 load(":farm.bzl", "SYSTEM_INCLUDES", "TOOL_PATHS")
 
 package(default_visibility = ["//visibility:public"])

@@ -1,0 +1,3 @@
+"""All that the real rules_cc loads of protobuf."""
+
+ProtoInfo = provider(fields = [])
