@@ -132,6 +132,7 @@ class MemoryCatalog:
     images_with_gpu: tuple = ()
     has_docker: bool = True
     toolkits_on_channel: tuple = ()
+    bazels_on_channel: tuple = ()
     builds: list = field(default_factory=list)
     uploads: list = field(default_factory=list)
     packed: list = field(default_factory=list)
@@ -156,6 +157,10 @@ class MemoryCatalog:
 
     def cuda_packages(self, version):
         return solve_toolkit(version, lambda specs, _: tuple(specs)) if version in self.toolkits_on_channel else {}
+
+    def bazel_packages(self, specs):
+        found = [one for one in self.bazels_on_channel if f"bazel {one}.".startswith(specs[0].removesuffix("*"))]
+        return PackageSet(name="bazel", packages=(f"linux-64/bazel-{found[-1]}-0.conda#0",)) if found else None
 
     def has_gpu(self, image):
         return image in self.images_with_gpu

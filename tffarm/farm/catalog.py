@@ -1,7 +1,7 @@
 """The catalog of a running farm, which answers the planner from the database and from the package indexes."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -40,7 +40,7 @@ class _SourceArchive(BaseModel):
     sha256: str
 
 
-class _Toolkit(BaseModel):
+class _Solution(BaseModel):
     sets: dict[str, PackageSet]
 
 
@@ -116,25 +116,36 @@ class FarmCatalog:
         return workers.has_docker(self._database)
 
     def cuda_packages(self, version: str) -> dict[str, PackageSet]:
-        """A solution is kept for ever, as a lock file would be. A channel that lacks the toolkit is asked again."""
-        channel = self._settings.conda_channel
-        key = f"cuda {version} {channel}"
+        return self._solve_once(f"cuda {version}", lambda: solve_toolkit(version, self._solve_for_worker))
 
-        def solve(specs: Sequence[str], glibc: str | None) -> tuple[str, ...]:
-            from tffarm.targets.conda import solve_packages
+    def bazel_packages(self, specs: Sequence[str]) -> PackageSet | None:
+        def solve() -> dict[str, PackageSet]:
+            return {"bazel": PackageSet(name="bazel", packages=self._solve_for_worker(specs, "2.28"))}
 
-            return solve_packages(specs, Platform.LINUX_X86_64.traits.conda_subdir, channel, glibc=glibc)
+        try:
+            return self._solve_once(" ".join(specs), solve).get("bazel")
+        except UnavailableError:
+            return None
 
-        def fetch_solution() -> _Toolkit:
-            return _Toolkit(sets=solve_toolkit(version, solve))
+    def _solve_for_worker(self, specs: Sequence[str], glibc: str | None) -> tuple[str, ...]:
+        from tffarm.targets.conda import solve_packages
 
-        def fetch() -> _Toolkit:
+        subdir = Platform.LINUX_X86_64.traits.conda_subdir
+        return solve_packages(specs, subdir, self._settings.conda_channel, glibc=glibc)
+
+    def _solve_once(self, name: str, solve: Callable[[], dict[str, PackageSet]]) -> dict[str, PackageSet]:
+        """A solution is kept for ever, as a lock file would be. A channel that has none is asked again."""
+        key = f"{name} {self._settings.conda_channel}"
+
+        def fetch() -> _Solution:
             try:
-                return get_or_fetch(self._cache, f"{key} solution", _Toolkit, fetch_solution, max_age=None)
+                return get_or_fetch(
+                    self._cache, f"{key} solution", _Solution, lambda: _Solution(sets=solve()), max_age=None
+                )
             except InvalidInputError:
-                return _Toolkit(sets={})
+                return _Solution(sets={})
 
-        return get_or_fetch(self._cache, key, _Toolkit, fetch, max_age=self._refresh).sets
+        return get_or_fetch(self._cache, key, _Solution, fetch, max_age=self._refresh).sets
 
     def has_gpu(self, image: str | None) -> bool:
         return workers.has_gpu(self._database, image)

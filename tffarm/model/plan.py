@@ -152,6 +152,8 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     """What compiles the sources. The default is not written out, so it is no part of a key."""
     toolchain: dict[str, str]
     """The digest of each pinned set that the build may use, by name."""
+    solved: list[PackageSet] = Field(default=[], exclude_if=lambda sets: not sets)
+    """The sets that it uses besides, which no lock file has."""
     job: SerializeAsAny[Job]
     test: ProjectTestPlan | None = Field(default=None, exclude_if=lambda test: test is None)
     revision: int = Field(default_factory=lambda fields: KINDS[fields["job"].kind].revision)

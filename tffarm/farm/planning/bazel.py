@@ -9,19 +9,21 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field
 
 from tffarm.errors import InvalidInputError
+from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.context import PlanningContext
-from tffarm.farm.planning.toolchains import bazel_pins, choose_toolchain, require_bazel_platform
-from tffarm.linkcheck.report import Finding
+from tffarm.farm.planning.machine import PROGRAMS
+from tffarm.farm.planning.toolchains import choose_toolchain, require_bazel_platform
 from tffarm.model.plan import CudaPlan, Job, Plan
 from tffarm.sources.project_tests import TEST_FILE_STUB
 from tffarm.sources.tree import SourceTree
-from tffarm.targets.bazel import DEFAULT, DEFAULT_FOR_MODULES, choose_bazel
+from tffarm.targets.bazel import DEFAULT, DEFAULT_FOR_MODULES, BazelChoice, choose_bazel
 from tffarm.targets.packages import OPENMP
 
 _BUILD_FILE = re.compile(r"(.*/)?BUILD(\.bazel)?")
 _STARLARK = re.compile(rf"{_BUILD_FILE.pattern}|.*\.(bzl|BUILD|bazelrc)")
 _READ_BEFORE_ANY_ACTION = re.compile(r"(.*/)?WORKSPACE(\.bazel|\.bzlmod)?|.*(MODULE\.bazel|\.bzl|\.bazelrc)")
 _DECLARATION = re.compile(r"(?m)^(?!workspace\b)[\w\[]")
+_BAZELISK_VERSION = re.compile(r"(?m)^[ \t]*USE_BAZEL_VERSION[ \t]*=[ \t]*(\S+)")
 _OLD_PLATFORMS = re.compile(rb"@bazel_tools//platforms\b")
 _PYTHON_OR_SCRIPT = re.compile(rb"\.py\b|\b(py|sh)_test\b")
 _CUDA_LIBRARY = re.compile(rb"(?:cuda:|-l)(?:(cublas|cufft|curand|cusolver|cusparse|cudnn)|cuda(?:_driver)?\b)")
@@ -64,16 +66,16 @@ def plan(context: PlanningContext) -> Plan:
         _refuse_unsupported(toolchain.cuda)
     if not any(map(_BUILD_FILE.fullmatch, sources.tree.files())):
         raise InvalidInputError("The sources are no Bazel workspace: they hold no BUILD or BUILD.bazel file.")
-    bazel, notes = _choose_bazel(sources.tree)
-    context.warnings.extend(notes)
+    bazel = _choose_bazel(sources.tree, context.catalog)
+    context.warnings.extend(bazel.notes)
     only_tests = request.tests and not (request.test_command or request.wheel)
     job = BazelJob(
-        bazel=bazel,
+        bazel=bazel.version,
         targets=request.targets or ([] if only_tests else ["//..."]),
         tests=request.tests or [],
         cuda_libraries=_cuda_libraries(sources.tree, toolchain.cuda, toolchain.cudnn),
     )
-    return toolchain.plan(job, sources=sources.digest, pins=[*bazel_pins(bazel), OPENMP])
+    return toolchain.plan(job, sources=sources.digest, pins=[*bazel.pins, OPENMP, PROGRAMS], solved=bazel.solved)
 
 
 def may_test_with_python(tree: SourceTree) -> bool:
@@ -106,12 +108,15 @@ def _refuse_unsupported(cuda: CudaPlan) -> None:
         raise InvalidInputError("A Bazel workspace's CUDA sources are compiled by nvcc. Leave out `cuda_compiler`.")
 
 
-def _choose_bazel(tree: SourceTree) -> tuple[str, list[Finding]]:
+def _choose_bazel(tree: SourceTree, catalog: Catalog) -> BazelChoice:
     has_modules, has_workspace = tree.has_file("MODULE.bazel"), declares_repositories(tree)
-    if named := starlark_of(tree, ".bazelversion", 1024).split():
-        return choose_bazel(named[0], needs_workspace=has_workspace and not has_modules)
+    # As in Bazelisk, the last setting in its own file comes first.
+    named = _BAZELISK_VERSION.findall(starlark_of(tree, ".bazeliskrc", 1 << 16))[-1:]
+    named += starlark_of(tree, ".bazelversion", 1024).split()
+    if named:
+        return choose_bazel(named[0], catalog.bazel_packages, needs_workspace=has_workspace and not has_modules)
     is_newer = has_modules and not has_workspace and not any(map(_OLD_PLATFORMS.search, _starlark(tree)))
-    return choose_bazel(DEFAULT_FOR_MODULES if is_newer else DEFAULT)
+    return BazelChoice(DEFAULT_FOR_MODULES if is_newer else DEFAULT)
 
 
 def _starlark(tree: SourceTree) -> Iterator[bytes]:

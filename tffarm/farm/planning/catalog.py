@@ -85,6 +85,9 @@ class Catalog(Protocol):
     def cuda_packages(self, version: str) -> dict[str, PackageSet]:
         """Return the package sets of a toolkit that is not pinned, by name, or none if the channel lacks it."""
 
+    def bazel_packages(self, specs: Sequence[str]) -> PackageSet | None:
+        """Return the packages of a Bazel that is not pinned, or None if the channel lacks it or does not answer."""
+
     def has_gpu(self, image: str | None) -> bool:
         """Return whether a worker has a GPU, and with it the operator's image of this id, if one is named."""
 

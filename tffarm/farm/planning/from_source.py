@@ -8,7 +8,7 @@ from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.catalog import Catalog
 from tffarm.farm.planning.context import PlanningContext
 from tffarm.farm.planning.machine import PROGRAMS
-from tffarm.farm.planning.toolchains import bazel_pins, pin_digests, require_bazel_platform
+from tffarm.farm.planning.toolchains import pin_digests, require_bazel_platform
 from tffarm.model.plan import Job, Plan, toolchain_digests
 from tffarm.model.request import BuildRequest, FromSource, SourceOutput
 from tffarm.platforms import Platform
@@ -20,8 +20,6 @@ from tffarm.targets.origins import Release
 from tffarm.targets.packages import PackageSet
 from tffarm.targets.source_releases import SourceRelease, source_release
 from tffarm.targets.wheel import Wheel
-
-LIBRARIES = "from-source/libraries"
 
 _PYTHON = "3.11"
 # What configure.py looks for, before CUDA became hermetic.
@@ -90,10 +88,10 @@ def plan(context: PlanningContext) -> Plan:
     if request.cuda:
         toolkit, cuda = _choose_cuda(context.catalog, request.cuda, options.cudnn or row.cudnn, row, release)
         architectures = choose_architectures(request.gpu_architectures, release, toolkit)
-    bazel, notes = choose_bazel(row.bazel)
-    context.warnings.extend(notes)
+    bazel = choose_bazel(row.bazel, context.catalog.bazel_packages)
+    context.warnings.extend(bazel.notes)
     default: list[SourceOutput] = ["archive"] if options.monolithic else ["framework", "archive", "wheel"]
-    pins = [*bazel_pins(bazel), row.clang, PROGRAMS, LIBRARIES]
+    pins = [*bazel.pins, row.clang, PROGRAMS]
     return Plan(
         target=Target(
             tensorflow=version,
@@ -104,10 +102,11 @@ def plan(context: PlanningContext) -> Plan:
         ),
         sources=sources.digest if sources and options.patches else None,
         toolchain=toolchain_digests(context.platform, None) | pin_digests(pins),
+        solved=bazel.solved,
         job=FromSourceJob(
             source=context.catalog.source_digest(version),
             headers=release.origin.wheel if options.monolithic else None,
-            bazel=bazel,
+            bazel=bazel.version,
             clang=row.clang,
             cuda=cuda,
             configs=_configs(request, options, row),

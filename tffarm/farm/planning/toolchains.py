@@ -22,7 +22,7 @@ from tffarm.targets.cuda import (
     require_clang_support,
 )
 from tffarm.targets.origins import Origin, Release
-from tffarm.targets.packages import pinned, pinned_sets
+from tffarm.targets.packages import PackageSet, pinned, pinned_sets
 from tffarm.targets.wheel import Wheel
 
 LLVM_HEADERS = "cuda-host/llvm-headers"
@@ -45,7 +45,9 @@ class ToolchainChoice:
         """The name of the pinned set with the cuDNN that this TensorFlow uses."""
         return "cudnn" if Version(self.tensorflow.version) >= _FIRST_WITH_CUDNN9 else "cudnn8"
 
-    def plan(self, job: Job, *, sources: str | None = None, pins: Sequence[str] = ()) -> Plan:
+    def plan(
+        self, job: Job, *, sources: str | None = None, pins: Sequence[str] = (), solved: Sequence[PackageSet] = ()
+    ) -> Plan:
         """Return the plan that runs a job with this toolchain, and with the further pinned sets that `pins` names."""
         if sources:
             # Which of these a build uses shows only in the release's headers, or while its own build system runs.
@@ -57,6 +59,7 @@ class ToolchainChoice:
             cuda=self.cuda,
             compiler=self.compiler,
             toolchain=toolchain_digests(self.target.platform, self.cuda) | pin_digests([LLVM_HEADERS, *pins]),
+            solved=list(solved),
             job=job,
         )
 
@@ -91,11 +94,6 @@ def choose_toolchain(context: PlanningContext, *, for_python: bool) -> Toolchain
 def pin_digests(names: Sequence[str]) -> dict[str, str]:
     """Return the digests of these pinned sets, by name."""
     return {name: pinned(name).digest for name in names}
-
-
-def bazel_pins(version: str) -> list[str]:
-    """Name the pinned sets that this version of Bazel runs with."""
-    return [f"bazel/{version}", "bazel/programs"]
 
 
 def require_bazel_platform(platform: Platform) -> None:

@@ -11,6 +11,7 @@ from tffarm_worker.downloads.downloader import Declaration
 _RULE_FAILED = re.compile(r"error occurred during the fetch of repository '@*(.+?)'")
 _UNDECLARED = re.compile(r"Repository '@+(.+?)' is not defined|No repository visible as '@(.+?)'")
 _MODULES_FAILED = re.compile(r"Error computing the main repository mapping|[Ee]rror (evaluating|in) module extension")
+_CLONED = re.compile(r"error running 'git (?:fetch|clone)")
 _PROBLEMS_NAMED = 10
 
 
@@ -35,6 +36,9 @@ def fetch_failure(
     ]
     if lines:
         return failed(FailureKind.DEPENDENCY, "\n".join(lines[:_PROBLEMS_NAMED]))
+    if repositories and _CLONED.search(output):
+        message = f"@{repositories[0]} is a git clone, and only files can be downloaded. Declare it by `http_archive`."
+        return failed(FailureKind.DEPENDENCY, message, output)
     if repositories:
         message = f"The repository rule of @{repositories[0]} failed."
     elif undeclared := _UNDECLARED.search(output):

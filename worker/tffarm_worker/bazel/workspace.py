@@ -1,11 +1,14 @@
 """A user's workspace in a sandbox. Its build and its tests get the same toolchain, so they can share Bazel's cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 from tffarm.farm.planning.bazel import BazelJob
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.bazel.events import Events
 from tffarm_worker.bazel.installation import install_bazel
+from tffarm_worker.bazel.machine import fill_usr
 from tffarm_worker.bazel.repositories import supply_repositories
 from tffarm_worker.bazel.session import AnalysisFailedError, Bazel
 from tffarm_worker.bazel.setups import Attempt, Setup, Setups
@@ -73,6 +76,15 @@ class Workspace:
         self.cuda = prepare_cuda_libraries(tools, toolchain.cuda, job.cuda_libraries)
         self.installation = install_bazel(tools, job.bazel, context.plan.toolchain)
         self.shims = Shims(tools, toolchain, self.release, tree)
+
+    @contextmanager
+    def open_shell(self) -> Iterator[Shell]:
+        """Open a sandbox that has the usual programs. An image brings its own."""
+        spec = self._context.sandboxes.default_spec
+        with self._context.sandboxes.shell(replace(spec, has_empty_usr=not spec.image)) as shell:
+            if not spec.image:
+                fill_usr(self._context, shell, self.installation)
+            yield shell
 
     def set_up(self, shell: Shell) -> WorkspaceBazel:
         """Copy the sources and the farm's repositories into a sandbox, and return its Bazel. It needs the open tree."""

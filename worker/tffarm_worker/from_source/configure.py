@@ -7,12 +7,12 @@ from pathlib import PurePosixPath
 from packaging.version import Version
 
 from tffarm.disk.tar import Link
-from tffarm.farm.planning.from_source import LIBRARIES, FromSourceJob, SourceCuda
-from tffarm.farm.planning.machine import PROGRAMS
+from tffarm.farm.planning.from_source import FromSourceJob, SourceCuda
 from tffarm.platforms import Platform
 from tffarm.results import FailureKind
 from tffarm.targets.cuda import ptx_architecture
 from tffarm_worker.bazel.installation import Installation
+from tffarm_worker.bazel.machine import fill_usr
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import failed
 from tffarm_worker.context.shell import SOURCES, Shell
@@ -20,11 +20,9 @@ from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.from_source.tree import Tree
 from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
 from tffarm_worker.toolchain.driver.config import cxx11_abi_define, virtual_architecture
-from tffarm_worker.toolchain.usr import usual_files
 
 _DECLINED = ("TF_NEED_ROCM", "TF_NEED_TENSORRT", "TF_DOWNLOAD_CLANG", "TF_SET_ANDROID_WORKSPACE", "TF_CONFIGURE_IOS")
 _ANSWERS = {"USE_DEFAULT_PYTHON_LIB_PATH": "1", "TF_NEED_CLANG": "1"}
-_USUAL_LIBRARIES = ("libcrypt.so.1", "libz.so.1")
 
 # conda spreads a toolkit over two trees. TensorFlow and clang expect NVIDIA's one.
 _JOIN_TOOLKIT = """mkdir -p "$1/include" "$1/lib64" && cd "$1" &&
@@ -35,13 +33,8 @@ cp -sf "$0"/include/cudnn* include && cp -sf "$0"/lib/libcudnn* lib64"""
 
 def prepare_machine(context: BuildContext, shell: Shell, job: FromSourceJob, bazel: Installation) -> dict[str, str]:
     """Give the sandbox a compiler and what a Linux machine has, and return the variables of every command."""
-    tools = context.tools
-    for image in ("command", "from-source"):
-        tools.require_pins(context.plan.toolchain, image)
-    libraries = [tools.packages(LIBRARIES) / "lib" / name for name in _USUAL_LIBRARIES]
-    files = usual_files(tools, tools.packages(PROGRAMS), libraries) | {"bin/python3": Link(bazel.python)}
-    shell.copy_into(files, str(shell.usr))
-    clang = _install_compiler(tools, shell, context.plan.target.platform, job.clang)
+    fill_usr(context, shell, bazel)
+    clang = _install_compiler(context.tools, shell, context.plan.target.platform, job.clang)
     # /tmp may be in memory, and packing the wheel takes gigabytes.
     shell.run_checked(["mkdir", "tmp"])
     return {

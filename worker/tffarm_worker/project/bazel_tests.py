@@ -63,7 +63,7 @@ def _open_sandbox(
 ) -> Iterator[tuple[Shell, Device, dict[str, str]]]:
     """Yield a shell, its device and the tests' variables. It has TensorFlow's Python if the plan has one."""
     if not (test and test.environment):
-        with context.sandboxes.shell() as shell:
+        with workspace.open_shell() as shell:
             yield shell, device_without_gpu(context.plan.target), {}
         return
     with open_runtime(context, test.environment, reports_of(outputs), gpu=test.gpu) as machine:

@@ -41,7 +41,7 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
             release, installation = workspace.release, workspace.installation
             tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime)
 
-        with sandboxes.shell() as shell, journal.step(f"bazel {job.bazel}", FailureKind.COMPILE):
+        with journal.step(f"bazel {job.bazel}", FailureKind.COMPILE), workspace.open_shell() as shell:
             workspace.shims.note()
             bazel = workspace.set_up(shell)
             flags = ["--keep_going", *([cache_flag(shell)] if job.tests else [])]

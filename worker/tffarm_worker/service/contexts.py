@@ -80,7 +80,7 @@ class Contexts:
                     open_blob=self._blobs.open,
                     backend=self._backend,
                     journal=journal,
-                    solved=list(plan.cuda.solved.values()) if plan.cuda else (),
+                    solved=[*plan.solved, *(plan.cuda.solved.values() if plan.cuda else ())],
                 ),
                 blobs=self._blobs,
                 sandboxes=Sandboxes(

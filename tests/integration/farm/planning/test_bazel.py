@@ -24,21 +24,21 @@ FROM_SOURCE = {"tensorflow": "2.19.1", "from_source": {}}
     ],
 )
 def test_a_version_gets_the_nearest_bazel(wanted, chosen, is_noted):
-    version, notes = choose_bazel(wanted)
-    assert (version, bool(notes)) == (chosen, is_noted)
+    choice = choose_bazel(wanted, lambda _: None)
+    assert (choice.version, bool(choice.notes)) == (chosen, is_noted)
 
 
 def test_a_windows_bazelversion_is_read_and_a_substitute_is_named(farm):
-    files = {"BUILD": "", ".bazelversion": "\ufeff6.1.0\r\n# a comment\r\n"}
+    files = {"BUILD": "", ".bazelversion": "\ufeff6.1.9\r\n# a comment\r\n"}
     (note,) = farm.client.dry_run(WORKSPACE | {"sources": {"files": files}}).warnings
-    assert "Bazel 6.1.0 cannot be installed here, so this build uses the nearest, 6.5.0" in note.message
+    assert "Bazel 6.1.9 cannot be installed here, so this build uses the nearest, 6.5.0" in note.message
 
 
 def test_every_release_from_2_14_to_2_22_has_its_compiler_and_a_bazel_of_its_series():
     assert list(source_releases()) == [f"2.{minor}" for minor in range(14, 23)]
     for row in source_releases().values():
         assert any("/clang-1" in pin for pin in pinned(row.clang).packages)
-        assert choose_bazel(row.bazel)[0][0] == row.bazel[0]
+        assert choose_bazel(row.bazel, lambda _: None).version[0] == row.bazel[0]
 
 
 @pytest.mark.parametrize(

@@ -167,8 +167,8 @@ def test_a_target_without_tensorflow_keeps_its_flags_and_gets_its_indirect_prebu
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [str(version) for version in bazel_versions()])
-def test_every_pinned_bazel_fetches_builds_and_tests(online, web, version, tmp_path):
+@pytest.mark.parametrize("version", [*map(str, bazel_versions()), "7.6.1"])
+def test_every_pinned_bazel_and_one_from_the_channel_fetches_builds_and_tests(online, web, version, tmp_path):
     library = tar_gz(
         {"BUILD": f'cc_library(name = "v", defines = ["V={version[0]}"], visibility = ["//visibility:public"])'}
     )

@@ -130,6 +130,14 @@ def test_a_repository_rules_own_failure_is_reported_as_that(farm):
 
 
 @pytest.mark.slow
+def test_a_git_repository_is_told_what_to_use_instead(online, web):
+    workspace = 'load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")\n'
+    workspace += f'git_repository(name = "foo", remote = "http://{web.host}/foo.git", tag = "v1")'
+    failure = build(online, printing("0", "foo") | {"WORKSPACE": workspace}).failure
+    assert (failure.kind, failure.message.partition(",")[0]) == ("dependency", "@foo is a git clone")
+
+
+@pytest.mark.slow
 def test_pip_is_told_why_an_index_is_refused(farm, web):
     words = ["--retries=0", f"--index-url={web.add('/refused/', b'')}", "six"]
     files = {"WORKSPACE": f'load("//:pip.bzl", "pip")\npip(name = "wheels", words = {words})', "pip.bzl": PIP_RULE}

@@ -20,6 +20,13 @@ load("@local_config_tf//:build_defs.bzl", "CPLUSPLUS_VERSION", "DTF_VERSION_INTE
     "TF_CXX_STANDARD")
 CUDA = "@local_config_cuda//cuda:"
 config_setting(name = "linux", constraint_values = ["@bazel_tools//platforms:linux"])
+genrule(
+    name = "as_on_any_linux",
+    outs = ["empty.h"],
+    cmd = "cp /bin/true tool && chmod +w tool && patchelf --remove-rpath tool && " +
+        "patchelf --add-needed libgcc_s.so.1 --add-needed libcrypt.so.1 tool && ./tool && " +
+        "/usr/bin/ar --version && /usr/bin/python3 -V && /usr/bin/perl -e 1 > $@",
+)
 cuda_header_library(name = "prefixed", hdrs = ["empty.h"], include_prefix = "gpus")
 [
     cc_binary(
@@ -63,7 +70,6 @@ def test_a_project_gets_what_its_configure_rules_gave_it_and_no_source_of_tensor
     files = {
         "WORKSPACE": CALLS_TENSORFLOWS_MACROS.format(url=web.add("/unused.tar.gz", b""), sha256=sha256(b"")),
         "BUILD": CONFIGURED,
-        "empty.h": "",
         "main.c++": PRINTS_ITS_SETTINGS,
     }
     outputs = outputs_of(farm, build(farm, files), tmp_path)

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.harness.catalogs import plan_of, planned
+from tests.harness.catalogs import MemoryCatalog, plan_of, planned
 from tffarm.errors import InvalidInputError
 from tffarm.sources.tree import SourceTree, TreeLimits
 from tffarm.sources.uploads import read_inline
@@ -37,11 +37,24 @@ def test_a_bazel_that_is_not_pinned_gets_the_nearest_and_a_note():
         ({".bazelversion": "9.0.0", "WORKSPACE": "deps()"}, "7.7.1", 1),
         ({".bazelversion": "latest", "WORKSPACE": "deps()"}, "7.7.1", 0),
         ({".bazelversion": "8.x", "WORKSPACE": "deps()"}, "8.7.0", 0),
+        ({".bazelversion": "7.4.1", ".bazeliskrc": "# USE_BAZEL_VERSION=9\r\nUSE_BAZEL_VERSION=6.0.0\r\n"}, "6.0.0", 0),
+        ({".bazelversion": "7.4.1", ".bazeliskrc": "BAZELISK_HOME=a\nUSE_BAZEL_VERSION=\n"}, "7.4.1", 0),
     ],
 )
 def test_a_workspace_gets_a_bazel_that_can_read_it(files, bazel, notes):
     result = planned(WORKSPACE | files, kind="bazel")
     assert (result.plan.job.bazel, len(result.warnings)) == (bazel, notes)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "bazel", "is_solved"),
+    [("6.1.0", "6.1.0", True), ("6.1.x", "6.1.2", True), ("6.2.0", "6.5.0", False), ("7.0.0", "7.4.1", False)],
+)
+def test_a_bazel_between_two_pinned_ones_comes_from_a_channel_that_has_it(wanted, bazel, is_solved):
+    catalog = MemoryCatalog(bazels_on_channel=("6.1.0", "6.1.2", "7.0.0"))
+    result = planned(WORKSPACE | {".bazelversion": wanted}, kind="bazel", catalog=catalog)
+    assert (result.plan.job.bazel, not result.warnings) == (bazel, is_solved)
+    assert f"bazel/{bazel}" in ([one.name for one in result.plan.solved] if is_solved else result.plan.toolchain)
 
 
 def test_the_label_of_all_of_cuda_installs_its_libraries():
