@@ -35,7 +35,7 @@ def fetch_failure(
         if one.repository in repositories
     ]
     if lines:
-        return failed(FailureKind.DEPENDENCY, "\n".join(lines[:_PROBLEMS_NAMED]))
+        return failed(FailureKind.DEPENDENCY, "\n".join(list(dict.fromkeys(lines))[:_PROBLEMS_NAMED]))
     if repositories and _CLONED.search(output):
         message = f"@{repositories[0]} is a git clone, and only files can be downloaded. Declare it by `http_archive`."
         return failed(FailureKind.DEPENDENCY, message, output)
