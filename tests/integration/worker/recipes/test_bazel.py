@@ -5,26 +5,14 @@ import subprocess
 
 import pytest
 
-from tests.harness.farms import EXAMPLES, serve
+from tests.harness.farms import EXAMPLES
 from tests.harness.ops import codes, prebuild
 from tests.harness.pythons import evaluate, tensorflow_python
 from tests.harness.web import sha256, tar_gz
+from tests.harness.workspaces import CPU, HTTP_ARCHIVE, PROGRAM, build
 from tffarm.targets.bazel import bazel_versions
 
-CPU = {"kind": "bazel", "tensorflow": "2.19.1"}
 CUDA = CPU | {"cuda": "12.4", "gpu_architectures": ["sm_80"]}
-HTTP_ARCHIVE = 'load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")\n'
-PROGRAM = 'cc_binary(name = "main", srcs = ["main.cc"], deps = {})\n'
-
-
-@pytest.fixture(scope="module")
-def online(web, tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("online"), bazel_download_hosts=f'["{web.host}"]') as farm:
-        yield farm
-
-
-def build(farm, files, **fields):
-    return farm.client.build(CPU | fields | {"sources": {"files": files}})
 
 
 def download(farm, result, folder):

@@ -8,9 +8,8 @@ import pytest
 
 from tests.harness.farms import require_docker, serve
 from tests.harness.web import certified, sha256, tar_gz, trusting, web_server
+from tests.harness.workspaces import HTTP_ARCHIVE, PROGRAM, build
 
-HTTP_ARCHIVE = 'load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")\n'
-PROGRAM = 'cc_binary(name = "main", srcs = ["main.cc"], deps = {})\n'
 PIP_RULE = """
 def _pip(ctx):
     pip = ctx.execute(["python3", "-c", "import ensurepip as e, glob; print(*glob.glob(e.__path__[0] + '/*/pip*'))"])
@@ -44,10 +43,6 @@ def online(web, secure, certificate, tmp_path_factory):
     hosts = f'["{web.host}", "{secure.host}", "public"]'
     with trusting(certificate), serve(tmp_path_factory.mktemp("online"), bazel_download_hosts=hosts) as farm:
         yield farm
-
-
-def build(farm, files):
-    return farm.client.build({"kind": "bazel", "tensorflow": "2.19.1", "sources": {"files": files}})
 
 
 def printing(expression, *repositories):

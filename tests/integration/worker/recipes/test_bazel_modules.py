@@ -7,10 +7,11 @@ import subprocess
 
 import pytest
 
-from tests.harness.farms import EXAMPLES, serve
+from tests.harness.farms import EXAMPLES
 from tests.harness.ops import codes, prebuild, succeeded
 from tests.harness.pythons import evaluate, tensorflow_python
 from tests.harness.web import tar_gz
+from tests.harness.workspaces import build
 
 PUBLIC = 'visibility = ["//visibility:public"]'
 PRINTS_N = '#include <stdio.h>\nint main() { printf("%d", N); }'
@@ -23,16 +24,6 @@ use_repo(use_extension("//:find.bzl", "extension"), "local_config_cuda")
 
 def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
-
-
-@pytest.fixture(scope="module")
-def online(web, tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("online"), bazel_download_hosts=f'["{web.host}"]') as farm:
-        yield farm
-
-
-def build(farm, files, **fields):
-    return farm.client.build({"kind": "bazel", "tensorflow": "2.19.1", "sources": {"files": files}, **fields})
 
 
 def output_of(farm, result, folder):

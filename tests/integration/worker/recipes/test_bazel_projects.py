@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from tests.harness.farms import serve
 from tests.harness.ops import succeeded
 from tests.harness.web import sha256, tar_gz
+from tests.harness.workspaces import build
 
 CALLS_TENSORFLOWS_MACROS = """
 load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")
@@ -49,16 +49,6 @@ PRINTS_ITS_SETTINGS = """#include <stdio.h>
 #include "gpus/empty.h"
 int main() { printf("%ld %d %d", __cplusplus, TF_VERSION_INTEGER, SERVING); }
 """
-
-
-@pytest.fixture(scope="module")
-def online(web, tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("online"), bazel_download_hosts=f'["{web.host}"]') as farm:
-        yield farm
-
-
-def build(farm, files, **fields):
-    return farm.client.build({"kind": "bazel", "tensorflow": "2.19.1", "sources": {"files": files}, **fields})
 
 
 def outputs_of(farm, result, folder):
