@@ -11,6 +11,7 @@ from tffarm_worker.downloads.downloader import Declaration
 _RULE_FAILED = re.compile(r"error occurred during the fetch of repository '@*(.+?)'")
 _UNDECLARED = re.compile(r"Repository '@+(.+?)' is not defined|No repository visible as '@(.+?)'")
 _MODULES_FAILED = re.compile(r"Error computing the main repository mapping|[Ee]rror (evaluating|in) module extension")
+_DOWNLOAD_FAILED = re.compile(r"Error downloading \[(.+?)\] to ")
 _CLONED = re.compile(r"error running 'git (?:fetch|clone)")
 _PROBLEMS_NAMED = 10
 
@@ -29,13 +30,14 @@ def fetch_failure(
 
     repositories = list(dict.fromkeys(_RULE_FAILED.findall(output)))
     lost = [one for one in declarations if all(url in failures for url in one.urls)]
-    lines = [
-        " ".join([f"The repository @{one.repository} cannot be fetched.", *reasons(one.urls)])
-        for one in lost
-        if one.repository in repositories
-    ]
+    unfetched = {one.repository: one.urls for one in lost if one.repository in repositories}
+    download = _DOWNLOAD_FAILED.search(output)
+    # Bazel logs the addresses that are declared, and not those to which a downloader config has rewritten them.
+    if repositories and not unfetched and download and reasons(rewritten := download[1].split(", ")):
+        unfetched[repositories[0]] = tuple(rewritten)
+    lines = [" ".join([f"The repository @{one} cannot be fetched.", *reasons(unfetched[one])]) for one in unfetched]
     if lines:
-        return failed(FailureKind.DEPENDENCY, "\n".join(list(dict.fromkeys(lines))[:_PROBLEMS_NAMED]))
+        return failed(FailureKind.DEPENDENCY, "\n".join(lines[:_PROBLEMS_NAMED]))
     if repositories and _CLONED.search(output):
         message = f"@{repositories[0]} is a git clone, and only files can be downloaded. Declare it by `http_archive`."
         return failed(FailureKind.DEPENDENCY, message, output)
@@ -45,7 +47,7 @@ def fetch_failure(
         return failed(FailureKind.DEPENDENCY, f"No repository @{undeclared[1] or undeclared[2]} is declared.", output)
     else:
         message = "Bazel cannot resolve the workspace's dependencies."
-    # Those of pip and of a registry are in no log, nor are the addresses to which Bazel has rewritten others.
+    # Those of pip and of a registry are in no log.
     with_a_mirror = {url for one in declarations if one not in lost for url in one.urls}
     others = reasons([url for url in list(failures) if url not in with_a_mirror])[-_PROBLEMS_NAMED:]
     return failed(FailureKind.DEPENDENCY, "\n".join([message, *others]), output)

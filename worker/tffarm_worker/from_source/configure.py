@@ -83,6 +83,9 @@ def configure(
         # With no sandbox, the machine's own libstdc++ may be too old for the tools that the build compiles.
         f"--host_linkopt=-Wl,-rpath,{shell.usr}/lib64",
     ]
+    if job.jni:
+        # Bazel's own JDK has jni.h. The tree would download another.
+        flags.append("--java_runtime_version=local_jdk")
     if Version(job.bazel).major >= 7:
         # install_headers is a genrule whose output is a folder.
         flags.append("--noincompatible_disallow_unsound_directory_outputs")
