@@ -11,7 +11,6 @@ from tffarm_worker.downloads.downloader import Declaration
 _RULE_FAILED = re.compile(r"error occurred during the fetch of repository '@*(.+?)'")
 _UNDECLARED = re.compile(r"Repository '@+(.+?)' is not defined|No repository visible as '@(.+?)'")
 _MODULES_FAILED = re.compile(r"Error computing the main repository mapping|[Ee]rror (evaluating|in) module extension")
-_DOWNLOAD_FAILED = re.compile(r"Error downloading \[(.+?)\] to ")
 _CLONED = re.compile(r"error running 'git (?:fetch|clone)")
 _PROBLEMS_NAMED = 10
 
@@ -31,10 +30,6 @@ def fetch_failure(
     repositories = list(dict.fromkeys(_RULE_FAILED.findall(output)))
     lost = [one for one in declarations if all(url in failures for url in one.urls)]
     unfetched = {one.repository: one.urls for one in lost if one.repository in repositories}
-    download = _DOWNLOAD_FAILED.search(output)
-    # Bazel logs the addresses that are declared, and not those to which a downloader config has rewritten them.
-    if repositories and not unfetched and download and reasons(rewritten := download[1].split(", ")):
-        unfetched[repositories[0]] = tuple(rewritten)
     lines = [" ".join([f"The repository @{one} cannot be fetched.", *reasons(unfetched[one])]) for one in unfetched]
     if lines:
         return failed(FailureKind.DEPENDENCY, "\n".join(lines[:_PROBLEMS_NAMED]))

@@ -9,7 +9,7 @@ from tffarm.settings import GIB, MIB, Settings
 from tffarm_worker.bazel.events import Events
 from tffarm_worker.bazel.fetch_failures import fetch_failure, lacked_a_repository
 from tffarm_worker.bazel.installation import Installation
-from tffarm_worker.bazel.workspace_log import declared_downloads
+from tffarm_worker.bazel.workspace_log import as_requested, declared_downloads
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import BuildFailedError, failed
 from tffarm_worker.context.shell import SOURCES, Shell
@@ -126,6 +126,7 @@ class Bazel:
                 return events
             text = events.text if events.is_complete else self._shell.run(["tail", "-c", "8000", "console.log"]).output
             text = self._with_relative_paths(text or outcome.output)
+            declarations = as_requested(declarations, text)
             if not self._downloader.settle(declarations, were_accepted=not lacked_a_repository(text)):
                 raise self._failure(events, text, outcome.status, declarations)
             self._context.journal.progress("Running Bazel again, with the files that have the declared checksums")

@@ -2,8 +2,9 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from enum import IntEnum
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tffarm_worker.downloads.downloader import Declaration
 
 _MAX_LOG_BYTES = 64 << 20
 _MAX_ADDRESSES = 10
+_DOWNLOAD_FAILED = re.compile(r"Error downloading \[([^]\n]+)\] to \S*?/external/([^/\s]+)/")
 
 
 # The field numbers of the messages in Bazel's workspace_log.proto.
@@ -51,6 +53,17 @@ def declared_downloads(log: Path) -> Iterator[Declaration]:
                     if urls:
                         checksum = _checksum(download[message.SHA256], download[message.INTEGRITY])
                         yield Declaration(repository, urls, checksum)
+
+
+def as_requested(declarations: Sequence[Declaration], output: str) -> list[Declaration]:
+    """Give each failed download the addresses that Bazel's error names. A downloader config may have rewritten them."""
+    requested = list(declarations)
+    # A repository's rule ends at the download that fails.
+    last = {one.repository: index for index, one in enumerate(declarations)}
+    for urls, repository in _DOWNLOAD_FAILED.findall(output):
+        if (index := last.get(repository)) is not None:
+            requested[index] = replace(declarations[index], urls=tuple(urls.split(", ")[:_MAX_ADDRESSES]))
+    return requested
 
 
 def _text(values: list[bytes]) -> str:

@@ -35,7 +35,7 @@ class Downloader:
     """Serves addresses from the cache or the network. A request carries no checksum, so `settle` compares them later.
 
     Nothing that a build declares can change what another gets: a file is kept under the checksum that the worker
-    computed, and a pin is never replaced while the cache has its file.
+    computed, only what an address itself gave is pinned, and a pin is never replaced while the cache has its file.
     """
 
     def __init__(self, cache: DownloadCache, hosts: HostList, index: Index, journal: Journal) -> None:
@@ -46,7 +46,7 @@ class Downloader:
         self._index = index
         self._journal = journal
         self._served: dict[str, Checksum] = {}
-        self._from_cache: set[str] = set()
+        self._fetched: dict[str, Checksum] = {}
         self._expected: dict[str, Checksum] = {}
 
     def read(self, url: str) -> Iterator[bytes]:
@@ -73,7 +73,8 @@ class Downloader:
                     can_do_better |= self._expect(declaration.urls, declaration.checksum)
         for url, checksum in list(self._served.items()):
             if url in names or (were_accepted and url not in self.failures):
-                self._cache.pin(url, checksum)
+                if self._fetched.get(url) == checksum:
+                    self._cache.pin(url, checksum)
                 if sha256 := self._as("sha256", checksum):
                     self._journal.note_input(names.get(url, url), sha256.value)
         if were_accepted:
@@ -102,7 +103,7 @@ class Downloader:
             yield from self._cache.within_limit(chunks)
             return
         known = expected or self._served.get(url) or self._cache.pinned(url)
-        yield from (known and self._cached(url, known)) or self._fetched(url, chunks, expected)
+        yield from (known and self._cached(url, known)) or self._fetch(url, chunks, expected)
 
     def _cached(self, url: str, checksum: Checksum) -> Iterator[bytes] | None:
         file = self._cache.open(checksum)
@@ -110,19 +111,17 @@ class Downloader:
         def read() -> Iterator[bytes]:
             assert file
             self._served[url] = checksum
-            self._from_cache.add(url)
             with file:
                 while chunk := file.read(_CHUNK_BYTES):
                     yield chunk
 
         return read() if file else None
 
-    def _fetched(self, url: str, chunks: Iterable[bytes], expected: Checksum | None) -> Iterator[bytes]:
+    def _fetch(self, url: str, chunks: Iterable[bytes], expected: Checksum | None) -> Iterator[bytes]:
         self._journal.progress(f"Fetching {url}")
         download = Download(self._cache, chunks, expected)
         yield from download
-        self._served[url] = download.checksum
-        self._from_cache.discard(url)
+        self._served[url] = self._fetched[url] = download.checksum
         if not expected and self._cache.pinned(url) not in (None, download.checksum):
             self._journal.progress(f"{url} has changed since it was pinned, and the cache has evicted that copy")
 
@@ -144,7 +143,8 @@ class Downloader:
         It can if the cache has the file from elsewhere, or if it served what an address used to have.
         """
         tried = [url for url in urls if url in self.failures and url not in self._expected]
-        helped = tried if self._cache.has(checksum) else self._from_cache.intersection(tried)
+        from_cache = [url for url in tried if url in self._served and url not in self._fetched]
+        helped = tried if self._cache.has(checksum) else from_cache
         self._expected |= dict.fromkeys(helped, checksum)
         for url in tried:
             self._served.pop(url, None)

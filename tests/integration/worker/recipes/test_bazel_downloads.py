@@ -89,15 +89,21 @@ pip(name = "wheels", words = ["six==1.16.0"])
 
 
 @pytest.mark.slow
-def test_a_pin_holds_until_the_workspace_declares_another_checksum(online, secure, tmp_path):
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_a_pin_holds_until_the_workspace_declares_another_checksum(online, secure, tmp_path, is_rewritten):
+    path = f"/moving-{is_rewritten}.tar.gz"
+    mirror = {".bazelrc": "common --experimental_downloader_config=mirror.cfg"}
+    mirror["mirror.cfg"] = f"rewrite absent.invalid/(.*) {secure.host}/$1"
+
     def value(number, more=""):
-        declaration = f'{HTTP_ARCHIVE}http_archive(name = "v", url = "https://{secure.host}/moving.tar.gz"{more})'
-        result = build(online, printing(f"V /* {number} */", "v") | {"WORKSPACE": declaration})
+        url = f"https://{'absent.invalid' if is_rewritten else secure.host}{path}"
+        files = printing(f"V /* {number} */", "v") | (mirror if is_rewritten else {})
+        result = build(online, files | {"WORKSPACE": f'{HTTP_ARCHIVE}http_archive(name = "v", url = "{url}"{more})'})
         return output_of(online, result, tmp_path / str(number))
 
-    secure.add("/moving.tar.gz", library("V=1"))
+    secure.add(path, library("V=1"))
     first, second = value(1), library("V=2")
-    secure.add("/moving.tar.gz", second)
+    secure.add(path, second)
     assert [first, value(2), value(3, f', sha256 = "{sha256(second)}"')] == ["1", "1", "2"]
 
 

@@ -122,6 +122,16 @@ def test_a_dead_address_is_served_by_its_checksum_from_what_another_gave(web, tm
     assert build.get(dead) == b"file"
 
 
+def test_a_checksum_that_one_build_declares_never_decides_what_an_address_gives_another(web, tmp_path):
+    use(tmp_path, web, web.add("/own", b"planted"))
+    url, build = web.add("/everyones", b"real"), Build(tmp_path, web.host)
+    build.get(url)
+    assert build.settle(declared(b"planted", url), accepted=False)
+    assert build.get(url) == b"planted"
+    build.settle(declared(b"planted", url))
+    assert use(tmp_path, web, url)[0] == b"real"
+
+
 def test_a_pinned_file_is_not_served_once_its_host_is_off_the_list(web, tmp_path):
     url = web.add("/file", b"file")
     use(tmp_path, web, url)
