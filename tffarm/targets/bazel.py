@@ -68,7 +68,7 @@ def choose_bazel(
         if packages := solve([f"bazel {'.'.join(map(str, numbers))}.*", f"openjdk {java.version.split('.')[0]}.*"]):
             version = next(pin.version for pin in packages.pins if pin.name == "bazel")
             return BazelChoice(version, solved=[PackageSet(name=f"bazel/{version}", packages=packages.packages)])
-    reason = "reads no WORKSPACE, and there is no MODULE.bazel" if is_too_new else "cannot be installed here"
+    reason = "reads no WORKSPACE, and no MODULE.bazel declares anything" if is_too_new else "cannot be installed here"
     note = Finding(
         code="bazel-version-mismatch",
         severity="note",

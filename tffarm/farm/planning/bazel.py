@@ -22,8 +22,8 @@ from tffarm.targets.packages import OPENMP
 _BUILD_FILE = re.compile(r"(.*/)?BUILD(\.bazel)?")
 _STARLARK = re.compile(rf"{_BUILD_FILE.pattern}|.*\.(bzl|BUILD|bazelrc)")
 _READ_BEFORE_ANY_ACTION = re.compile(r"(.*/)?WORKSPACE(\.bazel|\.bzlmod)?|.*(MODULE\.bazel|\.bzl|\.bazelrc)")
-_DECLARATION = re.compile(r"(?m)^(?!workspace\b)[\w\[]")
-_BAZELISK_VERSION = re.compile(r"(?m)^[ \t]*USE_BAZEL_VERSION[ \t]*=[ \t]*(\S+)")
+_DECLARATION = re.compile(r"(?m)^(?!(?:workspace|module)\b)[\w\[]")
+_BAZELISK_VERSION = re.compile(r"(?m)^[ \t]*USE_BAZEL_VERSION[ \t]*=[ \t]*([^\s/]+)[ \t]*$")
 _OLD_PLATFORMS = re.compile(rb"@bazel_tools//platforms\b")
 _PYTHON_OR_SCRIPT = re.compile(rb"\.py\b|\b(py|sh)_test\b")
 _CUDA_LIBRARY = re.compile(rb"(?:cuda:|-l)(?:(cublas|cufft|curand|cusolver|cusparse|cudnn)|cuda(?:_driver)?\b)")
@@ -109,13 +109,15 @@ def _refuse_unsupported(cuda: CudaPlan) -> None:
 
 
 def _choose_bazel(tree: SourceTree, catalog: Catalog) -> BazelChoice:
-    has_modules, has_workspace = tree.has_file("MODULE.bazel"), declares_repositories(tree)
-    # As in Bazelisk, the last setting in its own file comes first.
+    has_workspace = declares_repositories(tree)
+    # As in Bazelisk, the last setting in its own file comes first. One with a slash names a wrapper, such as Aspect's.
     named = _BAZELISK_VERSION.findall(starlark_of(tree, ".bazeliskrc", 1 << 16))[-1:]
     named += starlark_of(tree, ".bazelversion", 1024).split()
     if named:
+        # Bazel 7 leaves a MODULE.bazel of comments in every workspace.
+        has_modules = bool(_DECLARATION.search(starlark_of(tree, "MODULE.bazel")))
         return choose_bazel(named[0], catalog.bazel_packages, needs_workspace=has_workspace and not has_modules)
-    is_newer = has_modules and not has_workspace and not any(map(_OLD_PLATFORMS.search, _starlark(tree)))
+    is_newer = tree.has_file("MODULE.bazel") and not (has_workspace or any(map(_OLD_PLATFORMS.search, _starlark(tree))))
     return BazelChoice(DEFAULT_FOR_MODULES if is_newer else DEFAULT)
 
 

@@ -78,12 +78,16 @@ class ModuleFile:
     def without(self, repositories: Collection[str]) -> str:
         """Return the text without what declares or imports these repositories. Other lines keep their numbers."""
         lines = self._text.split("\n")
-        for statement in self._statements:
+        for statement in reversed(self._statements):
             if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
                 replacement = self._call_without(statement.value, repositories)
                 if replacement is not None:
                     first, end = statement.lineno - 1, statement.end_lineno or statement.lineno
-                    lines[first:end] = [replacement, *("" for _ in range(end - first - 1))]
+                    before = lines[first].encode()[: statement.col_offset].decode()
+                    after = lines[end - 1].encode()[statement.end_col_offset :].decode()
+                    # Another statement may share the line, and `;` needs something before it.
+                    line = before + (replacement or ("None" if after.lstrip().startswith(";") else "")) + after
+                    lines[first:end] = [line, *("" for _ in range(end - first - 1))]
         return "\n".join(lines)
 
     def _call_without(self, call: ast.Call, repositories: Collection[str]) -> str | None:

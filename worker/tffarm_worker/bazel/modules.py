@@ -82,11 +82,17 @@ class Modules:
         implicit = {one.name for one in self._implicit}
         pinned = {name: version for file in self._root.values() for name, version in file.pinned.items()}
         available = registries.availability(dependencies, self._overridden, pinned)
-        to_pin = (available.lacking & available.found.keys() & {*implicit, *STUBS}) - pinned.keys()
+        # If a registry has other versions of a module than the one that the workspace names, Bazel reports that.
+        misnamed = {
+            one.name
+            for one in self._dependencies()
+            if (version := pinned.get(one.name) or one.version) not in available.found.get(one.name, [version])
+        }
+        to_pin = (available.lacking & available.found.keys() & {*implicit, *STUBS}) - pinned.keys() - misnamed
         versions = {name: available.newest(name) for name in sorted(to_pin)}
         available = registries.availability(dependencies, self._overridden, pinned | versions)
         # Any other stub is no use to a workspace that names the module, so Bazel reports that one as missing.
-        return Substitutes(sorted(available.lacking & {*USABLE_STUBS, *(implicit - self.named)}), versions)
+        return Substitutes(sorted(available.lacking & {*USABLE_STUBS, *(implicit - self.named)} - misnamed), versions)
 
     def files(self, visible: Iterable[str], versions: Mapping[str, str] = {}) -> dict[str, str]:
         """Return the modules' files by their paths in the sandbox, with the farm's repositories in place of their own.

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from tffarm.errors import InvalidInputError
@@ -42,13 +41,16 @@ def by_artifact_name(outputs: Iterable[tuple[str, str]]) -> dict[str, tuple[str,
     labels: dict[str, str] = {}
     for label, path in outputs:
         labels.setdefault(path, label)
-    counts = Counter(map(posixpath.basename, labels))
-    folders = {_in_its_tree(path).partition("/")[0] for path in labels if counts[posixpath.basename(path)] > 1}
+    paths_of: dict[str, list[str]] = {}
+    for path in labels:
+        paths_of.setdefault(posixpath.basename(path), []).append(path)
+    clashing = [name for name, paths in paths_of.items() if len(paths) > 1]
+    # The top folder of a path clashes in turn with a file of that name.
+    for name in clashing:
+        clashing += [_in_its_tree(path).partition("/")[0] for path in paths_of.pop(name, [])]
     named: dict[str, tuple[str, str]] = {}
     for path, label in labels.items():
-        name = posixpath.basename(path)
-        if counts[name] > 1 or name in folders:
-            name = _in_its_tree(path)
+        name = posixpath.basename(path) if posixpath.basename(path) in paths_of else _in_its_tree(path)
         if not is_artifact_name(name):
             raise InvalidInputError(f"{label} makes {name!r}, which cannot be an artifact's name.")
         if name in named:

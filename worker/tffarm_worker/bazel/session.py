@@ -1,7 +1,7 @@
 """Running Bazel in a sandbox, within the build's limits and with its downloads served by the worker."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import filterfalse
 
 from tffarm.results import FailureKind
@@ -79,8 +79,8 @@ class Bazel:
         self._context = context
         self._shell = shell
         cache = DownloadCache(context.settings.data_dir.resolve(), context.settings.bazel, context.journal.progress)
-        self._downloader = Downloader(cache, hosts, context.tools.index, context.journal)
-        self._channel = Channel(shell, installation.python, self._downloader, context.journal)
+        self.downloader = Downloader(cache, hosts, context.tools.index, context.journal)
+        self._channel = Channel(shell, installation.python, self.downloader, context.journal)
         shell.run_checked(
             ["sh", "-c", _MIRROR_INSTALLATION, installation.install_base, installation.prefix, _INSTALL_BASE]
         )
@@ -122,23 +122,19 @@ class Bazel:
             )
             declarations = self._declarations()
             if outcome.succeeded:
-                self._downloader.settle(declarations, were_accepted=True)
+                self.downloader.settle(declarations, were_accepted=True)
                 return events
             text = events.text if events.is_complete else self._shell.run(["tail", "-c", "8000", "console.log"]).output
             text = self._with_relative_paths(text or outcome.output)
             declarations = as_requested(declarations, text)
-            if not self._downloader.settle(declarations, were_accepted=not lacked_a_repository(text)):
+            if not self.downloader.settle(declarations, were_accepted=not lacked_a_repository(text)):
                 raise self._failure(events, text, outcome.status, declarations)
             self._context.journal.progress("Running Bazel again, with the files that have the declared checksums")
-
-    def download(self, url: str) -> Iterator[bytes]:
-        """Yield the bytes that Bazel would get from an address, or raise DownloadError."""
-        return self._downloader.read(url)
 
     def forget(self) -> None:
         """Make the next run perform, and so log, each action that it needs, and report only its own downloads."""
         self._shell.run_checked(["rm", "-rf", "bazel/base/action_cache"])
-        self._downloader.failures.clear()
+        self.downloader.failures.clear()
 
     def _declarations(self) -> list[Declaration]:
         log = self._context.scratch / _WORKSPACE_LOG
@@ -167,5 +163,5 @@ class Bazel:
         if status == _OUT_OF_MEMORY:
             return failed(FailureKind.OUT_OF_MEMORY, "Bazel used up its quarter of TFFARM_BUILD_MEMORY.")
         if lacked_a_repository(text):
-            return AnalysisFailedError(fetch_failure(text, declarations, self._downloader.failures), text)
+            return AnalysisFailedError(fetch_failure(text, declarations, self.downloader.failures), text)
         return AnalysisFailedError(failed(self._context.journal.failure_kind, "Bazel failed.", text), text)

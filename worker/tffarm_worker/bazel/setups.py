@@ -1,10 +1,10 @@
 """The ways in which a workspace can get its dependencies, in the order in which the farm tries them.
 
-Only Bazel can tell which repositories the targets need, and it finds out in seconds, before it compiles anything.
+Only Bazel can tell which repositories the targets need.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -13,6 +13,7 @@ from tffarm.linkcheck.report import Finding
 from tffarm.linkcheck.rules.wording import listing
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.bazel import tensorflow_stub
+from tffarm_worker.bazel.bazelrc import Bazelrc
 from tffarm_worker.bazel.installation import Installation
 from tffarm_worker.bazel.module_file import MODULE_FILE, Dependency
 from tffarm_worker.bazel.modules import USABLE_STUBS, Modules, supply_modules
@@ -20,10 +21,12 @@ from tffarm_worker.bazel.registries import Registries
 from tffarm_worker.bazel.repositories import FOLDER, SUPPLIED, as_repositories
 from tffarm_worker.bazel.stub_rules import STUBS, removed_rules
 from tffarm_worker.context.shell import SOURCES, Shell
+from tffarm_worker.downloads.downloader import Downloader
 
 _WORKSPACE_OF_MODULES = "WORKSPACE.bzlmod"
 _ANYTHING = re.compile("")
 _NOTHING = re.compile("(?!)")
+_IN_A_REGISTRY = re.compile(r"(.+)/(?:bazel_registry\.json|modules/[^/]+/[^/]+/MODULE\.bazel)")
 _UNRESOLVED = re.compile(r"Error computing the main repository mapping.*(?:registr|MODULE\.bazel)", re.DOTALL)
 _ABSENT = (
     r"(?:no such (?:package|target)|cannot load|[Uu]nable to find package for|[Ff]ailed to load Starlark extension)"
@@ -69,23 +72,21 @@ class Attempt:
 class Setups:
     """Makes the setups of one workspace, for a sandbox that has the farm's repositories."""
 
-    def __init__(
-        self, shell: Shell, tree: SourceTree, bazel: Installation, download: Callable[[str], Iterator[bytes]]
-    ) -> None:
+    def __init__(self, shell: Shell, tree: SourceTree, bazel: Installation, downloader: Downloader) -> None:
         self._shell = shell
         self._tree = tree
         self._bazel = bazel
-        self._download = download
+        self._downloader = downloader
         self._folder = shell.work / FOLDER
         self._workspace = workspace_file(tree)
         self._tensorflow = tensorflow_stub.tensorflow_stub(tree, self._workspace)
-        rc_files = (starlark_of(tree, path) for path in tree.files() if path.endswith(".bazelrc"))
-        self._rc = re.sub(r"(?m)(^|\s)#.*", "", "\n".join(rc_files))
+        self._rc = Bazelrc(tree)
 
     def attempts(self) -> list[Attempt]:
         major = self._bazel.major
         has_modules = major >= 6 and self._tree.has_file(MODULE_FILE)
-        prefers_modules = major >= 9 or self._is_enabled("bzlmod", major >= 7) or not declares_repositories(self._tree)
+        prefers_modules = major >= 9 or self._rc.is_enabled("bzlmod", default=major >= 7)
+        prefers_modules |= not declares_repositories(self._tree)
         is_last_resort = has_modules and prefers_modules
         stubbed = partial(self._without_modules, self._tensorflow, is_last_resort=is_last_resort)
         without_modules = [Attempt(f"without {MODULE_FILE}", _ANYTHING, stubbed)]
@@ -105,8 +106,13 @@ class Setups:
             return [Attempt(f"with {MODULE_FILE}", _LACKS_A_REPOSITORY, partial(with_stubs, []))]
         return [
             Attempt(f"with {MODULE_FILE}", _LACKS_A_REPOSITORY, partial(self._with_registries, workspace)),
-            Attempt("with stubs of the modules it lacks", _UNRESOLVED, partial(with_stubs, self._options("registry"))),
+            Attempt("with stubs of the modules it lacks", _UNRESOLVED, lambda: with_stubs(self._registries())),
         ]
+
+    def _registries(self) -> list[str]:
+        """Return those of the .bazelrc, or else the default one, at the address where Bazel has asked it."""
+        asked = (match[1] for url in self._downloader.requested if (match := _IN_A_REGISTRY.fullmatch(url)))
+        return self._rc.values("registry") or list(dict.fromkeys(asked))
 
     @cached_property
     def _implicit(self) -> list[Dependency]:
@@ -114,7 +120,7 @@ class Setups:
 
     @cached_property
     def _modules(self) -> Modules:
-        pairs = (option.partition("=") for option in self._options("override_module"))
+        pairs = (option.partition("=") for option in self._rc.values("override_module"))
         overrides = {name: path.removeprefix("%workspace%/") for name, _, path in pairs}
         return Modules(self._tree, self._implicit, overrides, is_read=True)
 
@@ -124,7 +130,7 @@ class Setups:
 
     def _with_stubs(self, modules: Modules, workspace: str, tensorflow: Files, registries: Sequence[str]) -> Setup:
         setup = self._with_modules(workspace, tensorflow)
-        substitutes = modules.substitutes(Registries(registries, self._tree, self._download))
+        substitutes = modules.substitutes(Registries(registries, self._tree, self._downloader.read))
         flags = [f"--override_module={name}={self._folder / name}" for name in substitutes.stubs]
         if self._bazel.major >= 8:
             # By default, Bazel 8 loads far more of these modules than their stubs have.
@@ -156,7 +162,7 @@ class Setups:
     def _workspace_beside_modules(self) -> str:
         """Return the text of the WORKSPACE file that this Bazel would read as well as MODULE.bazel, if any."""
         major = self._bazel.major
-        if major >= 9 or not self._is_enabled("workspace", major < 8):
+        if major >= 9 or not self._rc.is_enabled("workspace", default=major < 8):
             return ""
         name = _WORKSPACE_OF_MODULES if self._tree.has_file(_WORKSPACE_OF_MODULES) else self._workspace
         return starlark_of(self._tree, name)
@@ -198,16 +204,6 @@ class Setups:
             files={f"{FOLDER}/{path}": one for path, one in files.items()} | {f"{SOURCES}/{name}": f"{text}\n{ending}"},
             flags=[f"--override_repository={name}={self._folder / name}" for name in overridden],
         )
-
-    def _options(self, name: str) -> list[str]:
-        """Return the values of an option in the tree's .bazelrc files."""
-        return list(dict.fromkeys(re.findall(rf"""--{name}[= ]\s*["']?([^\s"']+)""", self._rc)))
-
-    def _is_enabled(self, feature: str, default: bool) -> bool:
-        """Return whether the .bazelrc turns a feature on, outside any --config."""
-        option = rf"(?m)^\s*(?:always|build|common)\s.*--(no)?(?:experimental_)?enable_{feature}(?:=(\w+))?"
-        settings = re.findall(option, self._rc)
-        return not settings[-1][0] and settings[-1][1] not in ("0", "false", "no") if settings else default
 
 
 def _stubbed(names: Sequence[str]) -> Finding:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tffarm.farm.planning.bazel import is_starlark, starlark_of
 from tffarm.sources.tree import SourceTree
@@ -12,24 +12,17 @@ NAME = "org_tensorflow"
 _LOAD = re.compile(r"""(?m)^load\(\s*["']([^"'\n]+)["']([^()]*)\)""")
 _SYMBOL = re.compile(r"""["']([A-Za-z]\w*)["']""")
 _ITS_FILE = re.compile(rf"@{NAME}//((?:\w[\w.-]*/?)*+):(\w[\w.-]*\.bzl)")
-_OWN_FILE = re.compile(r"(?:@?//(?P<package>[^:]*))?:(?P<file>.+)")
+_OWN_FILE = re.compile(r"(?:(?:@[\w.-]*)?//(?P<package>[^:]*):|:?)(?P<file>[^:@]+)")
 
 
 def tensorflow_stub(tree: SourceTree, workspace_file: str) -> dict[str, str]:
     """Return by path the files that only WORKSPACE and its own macros load, in which each macro does nothing."""
-    readers = [workspace_file]
-    symbols: dict[str, set[str]] = {}
-    for reader in readers:
-        for label, names in _loads(tree, reader):
-            if _ITS_FILE.fullmatch(label):
-                symbols.setdefault(label, set()).update(names)
-            elif (path := _own_path(label, reader)) and path not in readers:
-                readers.append(path)
+    readers, symbols = _follow_loads(tree, [workspace_file])
     if symbols:
         # A target must never get a macro that does nothing.
-        for path in set(filter(is_starlark, tree.files())).difference(readers):
-            for label, _ in _loads(tree, path):
-                symbols.pop(label, None)
+        others = [path for path in tree.files() if is_starlark(path) and path not in readers]
+        for label in _follow_loads(tree, others)[1]:
+            symbols.pop(label, None)
     return {
         posixpath.join(NAME, *match.groups()): "".join(
             f"def {name}(*args, **kwargs):\n    pass\n" for name in sorted(names)
@@ -37,6 +30,20 @@ def tensorflow_stub(tree: SourceTree, workspace_file: str) -> dict[str, str]:
         for label, names in symbols.items()
         if (match := _ITS_FILE.fullmatch(label))
     }
+
+
+def _follow_loads(tree: SourceTree, paths: Sequence[str]) -> tuple[set[str], dict[str, set[str]]]:
+    """Return these files with all of the tree's that they load, and by label what those load of TensorFlow's."""
+    waiting, readers = list(paths), set(paths)
+    symbols: dict[str, set[str]] = {}
+    for reader in waiting:
+        for label, names in _loads(tree, reader):
+            if _ITS_FILE.fullmatch(label):
+                symbols.setdefault(label, set()).update(names)
+            elif (path := _own_path(label, reader)) and path not in readers:
+                readers.add(path)
+                waiting.append(path)
+    return readers, symbols
 
 
 def _loads(tree: SourceTree, path: str) -> Iterator[tuple[str, list[str]]]:

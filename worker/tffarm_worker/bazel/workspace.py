@@ -36,6 +36,9 @@ class WorkspaceBazel:
         reported: AnalysisFailedError | None = None
         while True:
             try:
+                if reported:
+                    # The first run has compiled all that it could. Only a setup that can do more is worth another.
+                    self._bazel.run("build", labels, *self._setup.flags, "--nobuild")
                 events = self._bazel.run(command, labels, *self._setup.flags, *flags)
             except AnalysisFailedError as error:
                 if not (reported and self._setup.may_lack.search(error.output)):
@@ -94,5 +97,5 @@ class Workspace:
         flags = supply_repositories(tools, shell, config, self.installation, self.release.version)
         hosts = HostList.of_workspaces(self._context.settings.bazel)
         bazel = Bazel(self._context, shell, self.installation, hosts, flags)
-        attempts = Setups(shell, self._tree, self.installation, bazel.download).attempts()
+        attempts = Setups(shell, self._tree, self.installation, bazel.downloader).attempts()
         return WorkspaceBazel(bazel, shell, attempts, self._context.journal)

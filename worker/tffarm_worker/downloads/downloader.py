@@ -41,16 +41,19 @@ class Downloader:
     def __init__(self, cache: DownloadCache, hosts: HostList, index: Index, journal: Journal) -> None:
         self.failures: dict[str, DownloadError] = {}
         """Why each address failed, since `settle` last asked for another run."""
+        self.requested: list[str] = []
         self._cache = cache
         self._hosts = hosts
         self._index = index
         self._journal = journal
         self._served: dict[str, Checksum] = {}
         self._fetched: dict[str, Checksum] = {}
+        self._named: dict[str, Checksum] = {}
         self._expected: dict[str, Checksum] = {}
 
     def read(self, url: str) -> Iterator[bytes]:
         """Yield the bytes at an address, or raise DownloadError. Several threads may read at once."""
+        self.requested.append(url)
         try:
             yield from self._read(url)
         except DownloadError as error:
@@ -68,7 +71,9 @@ class Downloader:
         for declaration in declarations:
             if declaration.checksum:
                 verified = self._verified(declaration, declaration.checksum)
-                names |= dict.fromkeys(verified, declaration.name)
+                # A repository may download several files of one name.
+                is_unique = self._named.setdefault(declaration.name, declaration.checksum) == declaration.checksum
+                names |= {url: declaration.name if is_unique else url for url in verified}
                 if not (verified or were_accepted):
                     can_do_better |= self._expect(declaration.urls, declaration.checksum)
         for url, checksum in list(self._served.items()):
@@ -166,6 +171,8 @@ class Downloader:
 
 def _parse(url: str) -> httpx.URL:
     try:
-        return httpx.URL(url)
-    except httpx.InvalidURL as error:
+        parsed = httpx.URL(url)
+        _ = parsed.host
+    except (httpx.InvalidURL, UnicodeError) as error:
         raise DownloadError(f"is no address: {error}") from error
+    return parsed

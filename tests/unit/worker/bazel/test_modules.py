@@ -1,9 +1,5 @@
-from contextlib import ExitStack, closing
-
 import pytest
 
-from tffarm.sources.tree import SourceTree, TreeLimits
-from tffarm.sources.uploads import read_inline
 from tffarm_worker.bazel.module_file import Dependency, ModuleFile
 from tffarm_worker.bazel.modules import Modules
 from tffarm_worker.bazel.registries import Registries
@@ -17,18 +13,6 @@ IMPLICIT = [
 LOCAL = 'bazel_dep(name = "a")\nlocal_path_override(module_name = "a", path = "a")'
 
 
-@pytest.fixture
-def tree_of():
-    with ExitStack() as stack:
-
-        def make(files):
-            tree = stack.enter_context(closing(SourceTree(TreeLimits(unpacked_bytes=1 << 20, files=100))))
-            read_inline(files, tree)
-            return tree
-
-        yield make
-
-
 def dep(name, version):
     return f'bazel_dep(name = "{name}", version = "{version}")\n'
 
@@ -39,6 +23,10 @@ def test_removing_a_repository_keeps_the_rest_and_its_line_numbers():
         *("", "", ""),
         *("use_repo(e, 'y', z='x')", 'e.tag(name = "x")', 'bazel_dep(name = "y")'),
     ]
+
+
+def test_removing_a_repository_keeps_the_statements_on_its_line():
+    assert ModuleFile('f(name = "é"); f(name = "x"); g()').without(["x"]) == 'f(name = "é"); None; g()'
 
 
 @pytest.mark.parametrize("text", ["bazel_dep(", "\0", "(" * 10_000, "x = " + "-" * 100_000 + "1"], ids=range(4))
@@ -67,6 +55,7 @@ def test_modules_are_local_only_if_none_may_need_a_registry(tree_of, files, are_
         ("", {}, ["protobuf", "rules_cc"], {}),
         (dep("protobuf", "1"), {}, ["rules_cc"], {}),
         (dep("rules_cc", "2"), {"rules_cc/2": ""}, ["protobuf"], {}),
+        (dep("rules_cc", "99"), {"rules_cc/2": ""}, ["protobuf"], {}),
         (
             dep("rules_cc", "1"),
             {"rules_cc/1": dep("bazel_features", "1") + dep("bazel_skylib", "1"), "bazel_features/1": ""},
@@ -98,3 +87,13 @@ def test_only_what_no_target_loads_of_tensorflows_source_is_stubbed(tree_of):
     assert tensorflow_stub(tree_of(files), "WORKSPACE") == {
         "org_tensorflow/tensorflow/workspace2.bzl": "def workspace(*args, **kwargs):\n    pass\n"
     }
+
+
+@pytest.mark.parametrize("label", ["//:defs.bzl", ":defs.bzl", "defs.bzl", "@own_name//:defs.bzl"])
+def test_a_macro_that_targets_get_through_a_file_of_the_workspaces_is_not_stubbed(tree_of, label):
+    files = {
+        "WORKSPACE": 'load("//:defs.bzl", "deps")',
+        "BUILD": f'load("{label}", "op")',
+        "defs.bzl": 'load("@org_tensorflow//tensorflow:tensorflow.bzl", "tf_custom_op_library")',
+    }
+    assert tensorflow_stub(tree_of(files), "WORKSPACE") == {}

@@ -16,6 +16,7 @@ def named(*paths):
         (["a/x.so", "a/x.so", "b/y.so"], ["x.so", "y.so"]),
         (["a/x.so", "b/c/x.so", "x.so", "b/y.so"], ["a/x.so", "b/c/x.so", "x.so", "y.so"]),
         (["a/x.so", "b/x.so", "tools/a"], ["a/x.so", "b/x.so", "tools/a"]),
+        (["a/x.so", "b/x.so", "tools/a", "cli/tools"], ["a/x.so", "b/x.so", "tools/a", "cli/tools"]),
         (["x.so", "external/m~/x.so"], ["x.so", "external/m+/x.so"]),
     ],
 )

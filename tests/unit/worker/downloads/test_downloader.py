@@ -83,6 +83,12 @@ def test_a_verified_file_is_kept_though_the_run_failed_and_an_unverified_one_is_
     assert [use(tmp_path, web, url)[0] for url in (good, doubtful)] == [b"good", b"the file"]
 
 
+def test_files_of_one_name_in_one_repository_are_all_recorded(web, tmp_path):
+    build, urls = Build(tmp_path, web.host), {one: web.add(f"/{one.decode()}/lib.zip", one) for one in (b"a", b"b")}
+    build.settle(*(declared(build.get(url), url) for url in urls.values()))
+    assert build.report.provenance.inputs == {"@dep lib.zip": sha256(b"a"), urls[b"b"]: sha256(b"b")}
+
+
 def test_a_wrong_file_is_named_and_not_pinned_even_if_a_mirror_saves_the_build(web, tmp_path):
     wrong, right = web.add("/wrong", b"junk"), web.add("/right", b"file")
     build = Build(tmp_path, web.host)
@@ -154,7 +160,17 @@ def test_a_bad_download_is_explained_and_not_kept(web, tmp_path, content, reason
 
 
 @pytest.mark.parametrize(
-    "url", ["file://{file}", "{file}", "", "http://[::", "http://127.0.0.1:99999/", f"http://{'a' * 300}/", "http:///a"]
+    "url",
+    [
+        "file://{file}",
+        "{file}",
+        "",
+        "http://[::",
+        "http://127.0.0.1:99999/",
+        f"http://{'a' * 300}/",
+        "http:///a",
+        "http://xn--a.invalid/",
+    ],
 )
 def test_what_is_no_web_address_is_refused(tmp_path, url):
     (tmp_path / "private").write_text("secret")
