@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from platformdirs import user_cache_path, user_data_path
+from platformdirs import user_cache_path
 from pydantic import ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
+from tffarm.disk.folders import default_data_dir
 from tffarm.errors import InvalidInputError
 from tffarm.platforms import Platform
 
@@ -41,14 +42,16 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TFFARM_", env_ignore_empty=True, frozen=True)
 
     # State
-    data_dir: Path = Field(default_factory=lambda: user_data_path("tffarm"))
+    data_dir: Path = Field(default_factory=default_data_dir)
     database_url: str | None = None
     broker_url: str = Field(default="memory://localhost", pattern="^(memory|rediss?)://")
     storage_url: str | None = Field(default=None, pattern="^(s3://[^/]|file:///)")
+    s3_redirects: bool = False
     max_storage_size: ByteSize | None = None
     min_free_size: ByteSize | None = None
     min_keep_seconds: float = Field(default=60, ge=0)
     log_days: PositiveFloat = 30
+    idle_seconds: float = Field(default=1800, ge=0)
 
     # The services' own log
     log_format: Literal["text", "json"] = "text"

@@ -9,6 +9,7 @@ from tffarm.farm.catalog import FarmCatalog
 from tffarm.farm.instance import Farm
 from tffarm_api import pages, problems
 from tffarm_api.guards import RequestGuard
+from tffarm_api.polls import Poller
 from tffarm_api.routes import (
     artifacts,
     bazel_cache,
@@ -37,6 +38,7 @@ def create_app(farm: Farm) -> FastAPI:
     )
     app.state.farm = farm
     app.state.catalog = FarmCatalog(farm.settings, farm.database, farm.blobs)
+    app.state.poller = Poller(farm.database)
     problems.install(app)
     app.add_middleware(RequestGuard, settings=farm.settings)
     for routes in (

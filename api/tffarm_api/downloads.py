@@ -8,7 +8,7 @@ from itertools import chain
 from urllib.parse import quote
 
 from fastapi import HTTPException, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import RedirectResponse, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from tffarm.disk.digests import Blob
@@ -18,15 +18,20 @@ from tffarm.farm.db.database import DATABASE_ERRORS
 from tffarm.farm.instance import Farm
 from tffarm.farm.storage.blobs import LostBlobError
 from tffarm.results import Build
+from tffarm_api.sendfile import SendfileResponse
 
 _MEDIA_TYPE = "application/octet-stream"
 _ONE_RANGE = re.compile(r"bytes=(\d{0,19})-(\d{0,19})", re.ASCII | re.IGNORECASE)
+# Sending a file costs the connection, which a small download would rather keep.
+_MIN_SENDFILE_BYTES = 4 << 20
 _BUILD_AGAIN = "Submit the same request to build it again."
 
 logger = logging.getLogger(__name__)
 
 
-def send_artifact(request: Request, farm: Farm, build: Build, name: str, filename: str) -> Response:
+def send_artifact(
+    request: Request, farm: Farm, build: Build, name: str, filename: str, *, may_redirect: bool = False
+) -> Response:
     """Return a response with the artifact `name`, to be saved as `filename`. This blocks: call it from a thread."""
     files = [*build.artifacts, *build.attachments]
     artifact = next((artifact for artifact in files if artifact.name == name), None)
@@ -42,6 +47,8 @@ def send_artifact(request: Request, farm: Farm, build: Build, name: str, filenam
     headers = {"ETag": etag, "Accept-Ranges": "bytes", "X-Content-Type-Options": "nosniff"}
     if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
+    if may_redirect and farm.settings.s3_redirects and request.method == "GET" and (url := farm.blobs.signed_url(blob)):
+        return RedirectResponse(url, headers={"ETag": etag, "Cache-Control": "no-store"})
     requested = (
         _range(request.headers.get("range", ""), blob.size) if request.headers.get("if-range", etag) == etag else None
     )
@@ -49,14 +56,19 @@ def send_artifact(request: Request, farm: Farm, build: Build, name: str, filenam
     headers |= {"Content-Length": str(len(part)), "Content-Disposition": _attachment(filename)}
     if requested:
         headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{blob.size}"
-    chunks = farm.blobs.stream(blob, range(0) if request.method == "HEAD" else part)
     try:
-        # Read the first chunk before the headers are sent, while a failure can still get an error status.
-        first = next(chunks)
+        return _body(farm, blob, range(0) if request.method == "HEAD" else part, 206 if requested else 200, headers)
     except LostBlobError as error:
         raise GoneError(f"{name} of build {build.id} is missing or damaged in the store. {_BUILD_AGAIN}") from error
-    status = 206 if requested else 200
-    if len(first) < len(part) and request.method != "HEAD":
+
+
+def _body(farm: Farm, blob: Blob, part: range, status: int, headers: dict[str, str]) -> Response:
+    if len(part) >= _MIN_SENDFILE_BYTES and (file := farm.blobs.open_file(blob, part)):
+        return SendfileResponse(file, part, status, headers, _MEDIA_TYPE)
+    chunks = farm.blobs.stream(blob, part)
+    # Read the first chunk before the headers are sent, while a failure can still get an error status.
+    first = next(chunks)
+    if len(first) < len(part):
         return _Download(first, chunks, status, headers)
     chunks.close()
     return Response(first, status, headers, _MEDIA_TYPE)

@@ -12,6 +12,7 @@ from tffarm.errors import InvalidInputError
 from tffarm.farm.instance import Farm
 from tffarm_api.access import needs_tokens
 from tffarm_api.app import create_app
+from tffarm_api.sendfile import Protocol
 
 _SECONDS_TO_FINISH_REQUESTS = 5
 
@@ -34,18 +35,26 @@ def listening(farm: Farm, host: str, port: int) -> Iterator[socket.socket]:
         yield listener
 
 
-@contextmanager
-def serving(farm: Farm, listener: socket.socket) -> Iterator[str]:
-    """Serve the API in a background thread, and yield its URL."""
+def url_of(listener: socket.socket) -> str:
     address, port = listener.getsockname()[:2]
+    return f"http://{f'[{address}]' if ':' in address else address}:{port}"
+
+
+@contextmanager
+def serving(farm: Farm, listener: socket.socket) -> Iterator[None]:
+    """Serve the API in a background thread."""
     config = uvicorn.Config(
-        create_app(farm), log_config=None, lifespan="off", timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS
+        create_app(farm),
+        http=Protocol,
+        log_config=None,
+        lifespan="off",
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS,
     )
     server = uvicorn.Server(config)
     thread = Thread(target=server.run, args=([listener],), name="api", daemon=True)
     thread.start()
     try:
-        yield f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        yield
     finally:
         server.should_exit = True
         thread.join()

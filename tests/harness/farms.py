@@ -38,7 +38,8 @@ def environment(settings):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("TFFARM_") or k in shared}
     # No test may reach a real container registry or code host.
     offline = {"cuda_registries": "[]", "bazel_download_hosts": "[]", "bazel_tensorflow_source": "/absent/{version}"}
-    settings = offline | settings
+    # An embedded farm leaves with its last command.
+    settings = offline | {"idle_seconds": 0} | settings
     return inherited | {f"TFFARM_{name.upper()}": str(value) for name, value in settings.items()}
 
 

@@ -23,7 +23,7 @@ from tffarm.farm.db.metadata_cache import DatabaseMetadataCache
 from tffarm.farm.db.submissions import join
 from tffarm.farm.instance import open_farm
 from tffarm.settings import MIB, Settings
-from tffarm_api.server import listening, serving
+from tffarm_api.server import listening, serving, url_of
 
 
 @pytest.fixture
@@ -105,7 +105,8 @@ def test_a_program_that_keeps_filling_the_disk_does_not_empty_the_store(disk, co
 
 @pytest.mark.parametrize("has_reserve", [True, False])
 def test_hits_downloads_and_gc_work_when_sqlite_cannot_write(disk, has_reserve):
-    with opened(disk) as farm, listening(farm, "127.0.0.1", 0) as listener, serving(farm, listener) as url:
+    with opened(disk) as farm, listening(farm, "127.0.0.1", 0) as listener, serving(farm, listener):
+        url = url_of(listener)
         plan = new_plan()
         old, hit = *store(farm, 1, 3 * MIB), finished(farm, b"content", plan)
         forget_journal(farm)

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tffarm.cli import options
+from tffarm.cli.admin_connection import connect_without_worker
 from tffarm.cli.progress import print_build, write
 from tffarm.cli.reports import CONTROLS
-from tffarm.client.connection import connect
 from tffarm.client.destinations import downloads_of
 from tffarm.results import State
 
@@ -33,7 +33,7 @@ def builds(
     as_json: options.Json = False,
 ) -> None:
     """List builds, newest first."""
-    with connect() as client:
+    with connect_without_worker() as client:
         page = client.builds(
             limit=limit, after=after, state=state, kind=kind, tensorflow=tensorflow, cuda=cuda, platform=platform
         )
@@ -57,7 +57,7 @@ def show(
     as_json: options.Json = False,
 ) -> None:
     """Show a build, with its request and its link checks or its failure."""
-    with connect() as client:
+    with connect_without_worker() as client:
         build = client.get(build_id)
         written = write(client, downloads_of(build, output)) if output else []
     if build.request and not as_json:
@@ -71,7 +71,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
 ) -> None:
     """Print a build's log."""
-    with connect() as client:
+    with connect_without_worker() as client:
         # client.get fails at once if there is no farm or no such build.
         for text in client.log(client.get(build_id), follow=follow):
             print(text.translate(CONTROLS), end="", flush=True)
@@ -84,7 +84,7 @@ def cancel(
     as_json: options.Json = False,
 ) -> None:
     """Withdraw your request for a build. It stops when nobody else wants it."""
-    with connect() as client:
+    with connect_without_worker() as client:
         build = client.cancel(build_id, force=force)
     if as_json:
         print(build.model_dump_json(indent=2))

@@ -46,7 +46,7 @@ def cancelling_on_interrupt(client: Client, builds: Iterable[Build]) -> Iterator
     except KeyboardInterrupt:
         for build in builds:
             with suppress(FarmError):
-                client.cancel(build.id)
+                client.cancel(build, only_this=True)
         raise
 
 

@@ -1,9 +1,10 @@
-"""`tffarm serve` and `tffarm worker`. They import the services only when run, so that other commands start quickly."""
+"""`tffarm serve`, `worker` and `shutdown`. They import the services only when run, so that others start quickly."""
 
+import atexit
 import logging
-import platform
 import secrets
 import signal
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tffarm.client.embedded import require_worker_platform, stop_farm
 from tffarm.errors import InvalidInputError
 from tffarm.farm.logs import start_logging
 
@@ -45,26 +47,25 @@ def serve(
     data_dir: DataDir = None,
     sandbox: SandboxOption = None,
     worker: Annotated[bool, typer.Option(help="Also run a worker.")] = True,
-    embedded: Annotated[bool, typer.Option("--embedded", hidden=True)] = False,
 ) -> None:
     """Run a farm: the API and one worker."""
     if worker:
-        _require_worker_platform()
+        require_worker_platform()
     from tffarm.farm.maintenance import background_maintenance
-    from tffarm_api.server import listening, serving
+    from tffarm_api.server import listening, serving, url_of
 
-    farm = _open(data_dir, sandbox, embedded=embedded)
+    farm = _open(data_dir, sandbox)
     with ExitStack() as stack:
         listener = stack.enter_context(listening(farm, host, port))
         own_worker = None
         if worker:
             from tffarm_worker.service.worker import Worker
 
-            own_worker = stack.enter_context(Worker(farm, is_ephemeral=embedded))
-        stop = _Stop(at_end_of_input=embedded)
+            own_worker = stack.enter_context(Worker(farm))
+        stop = _Stop()
         stack.enter_context(background_maintenance(farm))
-        url = stack.enter_context(serving(farm, listener))
-        print(url if embedded else f"tffarm is serving at {url}", flush=True)
+        stack.enter_context(serving(farm, listener))
+        print(f"tffarm is serving at {url_of(listener)}", flush=True)
         stop.asked.wait()
         if own_worker:
             own_worker.drain(stop.hurry)
@@ -73,7 +74,7 @@ def serve(
 @app.command()
 def worker(data_dir: DataDir = None, sandbox: SandboxOption = None) -> None:
     """Run a worker for a farm whose API runs elsewhere."""
-    _require_worker_platform()
+    require_worker_platform()
     from tffarm.farm.maintenance import background_maintenance
     from tffarm_worker.service.worker import Worker
 
@@ -85,31 +86,61 @@ def worker(data_dir: DataDir = None, sandbox: SandboxOption = None) -> None:
         running.drain(stop.hurry)
 
 
+@app.command(hidden=True)
+def embedded(identity: str, sessions_path: Path, api_descriptor: int, sessions_descriptor: int) -> None:
+    """Run the embedded farm, on the sockets that a command has opened for it."""
+    # What the farm starts must not keep its sockets open.
+    api, listener = (socket.socket(fileno=descriptor) for descriptor in (api_descriptor, sessions_descriptor))
+    api.set_inheritable(False)
+    listener.set_inheritable(False)
+    # A command reads the log when its connection ends, so that must not happen before an error is written.
+    atexit.register(listener.close)
+    from tffarm.farm.instance import open_farm
+    from tffarm.farm.maintenance import background_maintenance
+    from tffarm.farm.sessions import Sessions
+    from tffarm_api.server import serving
+    from tffarm_worker.service.worker import Worker
+
+    start_logging(logging.WARNING, as_json=False)
+    token = secrets.token_urlsafe()
+    farm = open_farm(_private_settings(None, token, embedded=True))
+    with Worker(farm) as own_worker, background_maintenance(farm), serving(farm, api):
+        Sessions(farm, listener, sessions_path, identity=identity, token=token).serve(_Stop().asked)
+        own_worker.stop_taking_builds()
+
+
+@app.command()
+def shutdown() -> None:
+    """Stop the embedded farm, once the commands that use it have ended."""
+    print("The embedded farm has stopped." if stop_farm() else "No embedded farm is running.")
+
+
 @contextmanager
 def local_admin(data_dir: Path | None, *, may_create: bool) -> Iterator["Client"]:
     """Serve an API in this process, with no worker, and yield its admin client. Database access implies admin."""
-    from pydantic import SecretStr
-
     from tffarm.client.http import Client
     from tffarm.farm.instance import DATABASE_FILE, open_farm
-    from tffarm.settings import read_settings
-    from tffarm_api.server import listening, serving
+    from tffarm_api.server import listening, serving, url_of
 
     start_logging(logging.CRITICAL, as_json=False)
     token = secrets.token_urlsafe()
-    settings = read_settings(data_dir=data_dir, admin_token=SecretStr(token), allowed_hosts=["127.0.0.1"])
+    settings = _private_settings(data_dir, token)
     if not (settings.database_url or (settings.data_dir / DATABASE_FILE).exists()):
         if not may_create:
             raise InvalidInputError(f"{settings.data_dir} holds no farm. Name one with --data-dir or TFFARM_URL.")
         print(f"Starting a new farm's data in {settings.data_dir}.", file=sys.stderr)
     farm = open_farm(settings)
-    with listening(farm, "127.0.0.1", 0) as listener, serving(farm, listener) as url, Client(url, token) as client:
+    with (
+        listening(farm, "127.0.0.1", 0) as listener,
+        serving(farm, listener),
+        Client(url_of(listener), token) as client,
+    ):
         yield client
 
 
 def working_sandbox(settings: "Settings") -> str:
     """Return the name of the sandbox that a worker would use on this machine."""
-    _require_worker_platform()
+    require_worker_platform()
     from tempfile import TemporaryDirectory
 
     from tffarm_worker.sandboxes.choice import choose_backend, shared_tools
@@ -120,47 +151,37 @@ def working_sandbox(settings: "Settings") -> str:
     return backend.name
 
 
-def _require_worker_platform() -> None:
-    """Refuse a machine that cannot run a worker. Call this before importing the worker, which could fail there."""
-    system, machine = platform.system(), platform.machine()
-    if (system, machine) != ("Linux", "x86_64"):
-        raise InvalidInputError(
-            f"A worker needs Linux on x86_64, where its compilers run, and this is {system} on {machine}. "
-            "Set TFFARM_URL to a farm on such a machine: it builds for the other platforms too."
-        )
-
-
-def _open(data_dir: Path | None, sandbox: Sandbox | None, *, embedded: bool = False) -> "Farm":
+def _open(data_dir: Path | None, sandbox: Sandbox | None) -> "Farm":
     from tffarm.farm.instance import open_farm
     from tffarm.settings import read_settings
 
-    settings = read_settings(data_dir=data_dir, sandbox=sandbox and sandbox.value, embedded=embedded)
-    if embedded:
-        # The command that started an embedded farm already shows the build's log and the cause of a failure.
-        start_logging(logging.ERROR, as_json=False)
-    else:
-        start_logging(settings.log_level.upper(), as_json=settings.log_format == "json")
+    settings = read_settings(data_dir=data_dir, sandbox=sandbox and sandbox.value)
+    start_logging(settings.log_level.upper(), as_json=settings.log_format == "json")
     return open_farm(settings)
+
+
+def _private_settings(data_dir: Path | None, token: str, *, embedded: bool = False) -> "Settings":
+    """Return the settings of an API that serves only the commands of its own user, who have this token."""
+    from pydantic import SecretStr
+
+    from tffarm.settings import read_settings
+
+    hosts = ["127.0.0.1", "localhost"]
+    return read_settings(data_dir=data_dir, admin_token=SecretStr(token), allowed_hosts=hosts, embedded=embedded)
 
 
 class _Stop:
     """Turns signals into events. SIGTERM sets `asked`, and Ctrl-C or a second SIGTERM also sets `hurry`."""
 
-    def __init__(self, *, at_end_of_input: bool = False) -> None:
+    def __init__(self) -> None:
         self.asked = Event()
         self.hurry = Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
-        if at_end_of_input:
-            Thread(target=self._read_to_end, daemon=True).start()
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         # The handler interrupts a thread that may hold an event's lock.
         Thread(target=self._ask, args=(number == signal.SIGINT or self.asked.is_set(),), daemon=True).start()
-
-    def _read_to_end(self) -> None:
-        sys.stdin.buffer.raw.read()  # type: ignore[union-attr]
-        self._ask(in_a_hurry=True)
 
     def _ask(self, in_a_hurry: bool) -> None:
         if in_a_hurry:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from tffarm.cli import options
+from tffarm.cli.admin_connection import connect_without_worker
 from tffarm.cli.environments import find_tensorflow
-from tffarm.client.connection import connect
 from tffarm.results import UploadList, readable_size
 
 app = typer.Typer()
@@ -23,7 +23,7 @@ def upload(
     from tffarm.client.tensorflows import ensure_uploaded
 
     source = find_tensorflow(tensorflow)
-    with connect() as client:
+    with connect_without_worker() as client:
         upload_id = ensure_uploaded(client, source, lambda line: print(line, file=sys.stderr))
         print(client.tensorflow(upload_id).model_dump_json(indent=2) if as_json else upload_id)
 
@@ -31,7 +31,7 @@ def upload(
 @commands.command("list")
 def list_tensorflows(as_json: options.Json = False) -> None:
     """List the uploaded TensorFlows, newest first."""
-    with connect() as client:
+    with connect_without_worker() as client:
         uploads = client.tensorflows()
     if as_json:
         print(UploadList(tensorflows=uploads).model_dump_json(indent=2))
@@ -45,7 +45,7 @@ def list_tensorflows(as_json: options.Json = False) -> None:
 @commands.command()
 def remove(upload_id: Annotated[str, typer.Argument(metavar="ID")], as_json: options.Json = False) -> None:
     """Remove a TensorFlow that you uploaded. What was built against it stays."""
-    with connect() as client:
+    with connect_without_worker() as client:
         removed = client.remove_tensorflow(upload_id)
     print(
         removed.model_dump_json(indent=2) if as_json else f"Removed {removed.name or 'TensorFlow'} {removed.version}."

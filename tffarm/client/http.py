@@ -5,9 +5,9 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 from urllib.parse import quote
@@ -52,13 +52,19 @@ _FINISHED_LOG_RETRIES = 10
 _MAX_RECENT_BUILDS = 500
 
 
+class _RedirectedError(UnavailableError):
+    """The farm has answered a download with the blob's signed address, which is this error's text."""
+
+
 class Client:
     """A client of one farm.
 
     Every method raises a `FarmError` whose message names the cause. A build that failed is a result, not an error.
     """
 
-    def __init__(self, url: str, token: str | None = None, *, outage_seconds: float = 120) -> None:
+    def __init__(
+        self, url: str, token: str | None = None, *, outage_seconds: float = 120, unix_socket: str | None = None
+    ) -> None:
         """Methods that wait for a build or download it keep retrying through an outage of up to `outage_seconds`."""
         self.url = url
         self.outage_seconds = outage_seconds
@@ -70,6 +76,7 @@ class Client:
                 timeout=httpx.Timeout(None, connect=10),
                 # Loading the certificates takes longer than a cache hit does.
                 verify=url.lower().startswith("https"),
+                transport=httpx.HTTPTransport(uds=unix_socket, verify=False) if unix_socket else None,
                 trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
             )
         except (httpx.InvalidURL, UnicodeError) as error:
@@ -142,9 +149,13 @@ class Client:
             if self.poll(build).state.has_ended:
                 tries_left -= 1
 
-    def cancel(self, build: Build | str, *, force: bool = False) -> Build:
-        """Withdraw your request for a build. With `force`, an admin cancels the build for all who requested it."""
-        return self.call(Build, "POST", f"{_build_path(build)}/cancel", params={"force": force, **_submission(build)})
+    def cancel(self, build: Build | str, *, force: bool = False, only_this: bool = False) -> Build:
+        """Withdraw your requests for a build, or with `only_this` the one that `submit` answered with `build`.
+
+        With `force`, an admin cancels the build for all who requested it.
+        """
+        params = {"force": force, "only_this": only_this, **_submission(build)}
+        return self.call(Build, "POST", f"{_build_path(build)}/cancel", params=params)
 
     def targets(self) -> Targets:
         return self.call(Targets, "GET", "/v1/targets")
@@ -238,7 +249,17 @@ class Client:
 
     def fetch(self, file: Attachment, path: Path, progress: Callable[[int], object] = lambda size: None) -> None:
         """Write an attachment or an artifact to exactly this path, whatever is there, and verify its digest."""
-        retry_with_backoff(lambda: self._fetch(file, path, progress), self.outage_seconds)
+
+        def download(**params: bool) -> None:
+            _save(self.stream("GET", file.url, params=params, timeout=_STREAM_TIMEOUT), file, path, progress)
+
+        try:
+            return retry_with_backoff(partial(download, redirect=True), self.outage_seconds)
+        except _RedirectedError as signed_url:
+            with suppress(httpx.HTTPError, UnavailableError):
+                return _save(httpx.stream("GET", str(signed_url), timeout=_STREAM_TIMEOUT), file, path, progress)
+        # The bucket may be out of reach from here, and only the farm itself retires a damaged blob.
+        return retry_with_backoff(download, self.outage_seconds)
 
     def call(self, model: type[Model], method: str, path: str, **options: Any) -> Model:
         """Call any route, and parse the response as `model`. `options` are passed to httpx."""
@@ -252,6 +273,8 @@ class Client:
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         try:
             with self._http.stream(method, path, **options) as response:
+                if response.status_code == httpx.codes.TEMPORARY_REDIRECT and "ETag" in response.headers:
+                    raise _RedirectedError(response.headers["Location"])
                 if not response.is_success:
                     raise self._error_from(response)
                 yield response
@@ -259,21 +282,6 @@ class Client:
             raise OutageError(f"No answer from a farm at {self.url}: {error}") from error
         except httpx.HTTPError as error:
             raise UnavailableError(f"No answer from a farm at {self.url}: {error}") from error
-
-    def _fetch(self, artifact: Attachment, path: Path, progress: Callable[[int], object]) -> None:
-        digest = hashlib.sha256()
-        with path.open("wb") as file:
-            try:
-                with self.stream("GET", artifact.url, timeout=_STREAM_TIMEOUT) as response:
-                    for chunk in response.iter_bytes(1 << 20):
-                        digest.update(chunk)
-                        progress(file.write(chunk))
-            except OutageError:
-                if file.tell():
-                    progress(-file.tell())
-                raise
-        if digest.hexdigest() != artifact.sha256:
-            raise UnavailableError(f"{artifact.name} arrived damaged: its SHA-256 is not the build's.")
 
     def _post_request(
         self,
@@ -302,6 +310,24 @@ class Client:
             return UnavailableError(f"What answers at {self.url} is not a tffarm: {answer}.")
         detail = json.loads(response.read())["detail"]
         return OutageError(detail, is_from_the_farm=True) if status in OUTAGE_STATUSES else error_for(status)(detail)
+
+
+def _save(
+    stream: AbstractContextManager[httpx.Response], artifact: Attachment, path: Path, progress: Callable[[int], object]
+) -> None:
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        try:
+            with stream as response:
+                for chunk in response.iter_bytes(1 << 20):
+                    digest.update(chunk)
+                    progress(file.write(chunk))
+            if digest.hexdigest() != artifact.sha256:
+                raise UnavailableError(f"{artifact.name} arrived damaged: its SHA-256 is not the build's.")
+        except (UnavailableError, httpx.HTTPError):
+            if file.tell():
+                progress(-file.tell())
+            raise
 
 
 def _id(build: Build | str) -> str:

@@ -93,9 +93,9 @@ def poll_build(
 
 
 @router.get("/builds/{build_id}/log")
-def send_log(farm: FarmDep, caller: PageReader, build_id: str) -> Response:
+def send_log(request: Request, farm: FarmDep, caller: PageReader, build_id: str) -> Response:
     records.get_state(farm.database, build_id)
-    return StreamingResponse(stream_log(farm.database, build_id, follow=False), 200, HEADERS, "text/plain")
+    return StreamingResponse(stream_log(request, build_id, follow=False), 200, HEADERS, "text/plain")
 
 
 @router.get("/builds/{build_id}/artifacts/{name:path}")

@@ -1,10 +1,10 @@
 """Downloads: by build, and at an address that names only the release."""
 
-import math
 import posixpath
+from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
@@ -24,12 +24,19 @@ router = APIRouter(prefix="/v1", tags=["artifacts"], default_response_class=File
 _BY_BUILD = "/builds/{build_id}/artifacts/{name:path}"
 _BY_RELEASE = "/tensorflow/{version}/{platform}/{variant}/{file}"
 
+Redirect = Annotated[
+    bool, Query(description="Accept a redirect to the bucket, if the farm offers those. Check the digest yourself")
+]
+
 
 @router.get(_BY_BUILD)
 @router.head(_BY_BUILD, include_in_schema=False)
-def download_artifact(request: Request, farm: FarmDep, caller: Reader, build_id: str, name: str) -> Response:
+def download_artifact(
+    request: Request, farm: FarmDep, caller: Reader, build_id: str, name: str, redirect: Redirect = False
+) -> Response:
     """Download an artifact, whose name may have folders. The `ETag` is the SHA-256 of its bytes."""
-    return send_artifact(request, farm, records.get_build(farm.database, build_id), name, posixpath.basename(name))
+    build = records.get_build(farm.database, build_id)
+    return send_artifact(request, farm, build, name, posixpath.basename(name), may_redirect=redirect)
 
 
 @router.get(_BY_RELEASE)
@@ -43,6 +50,7 @@ async def download_tensorflow(
     platform: str,
     variant: str,
     file: str,
+    redirect: Redirect = False,
 ) -> Response:
     """Download the framework library or an archive, which is repacked first if need be.
 
@@ -55,11 +63,11 @@ async def download_tensorflow(
 
     async def fetch() -> Response:
         submission = await run_in_threadpool(submit_request, farm, catalog, raw, caller.name)
-        build = await wait_for_end(request, farm.database, submission.build_id, math.inf)
+        build = await wait_for_end(request, submission.build_id, None)
         if build.state != State.SUCCEEDED:
             raise HTTPException(502, f"Build {build.id}, which was to make {file}, {build.outcome}")
         name = artifact_name(output, build.target.platform)
-        response = await run_in_threadpool(send_artifact, request, farm, build, name, file)
+        response = await run_in_threadpool(send_artifact, request, farm, build, name, file, may_redirect=redirect)
         resolved = build.target.tensorflow
         address = _BY_RELEASE.format(version=resolved, platform=platform, variant=variant, file=file)
         # `2.19` moves on to newer patches, and a newer farm may repack even `2.19.1` to other bytes.

@@ -45,7 +45,7 @@ async def submit_build(
     """
     async with read_allowed_request(request, caller) as raw:
         submission = await run_in_threadpool(submit_request, farm, catalog, raw, caller.name)
-    build = await wait_for_end(request, farm.database, submission.build_id, wait)
+    build = await wait_for_end(request, submission.build_id, wait)
     response.status_code = 200 if build.state.has_ended else 202
     response.headers["Location"] = f"/v1/builds/{build.id}"
     return submission.view(build)
@@ -85,17 +85,17 @@ async def get_build(
     request: Request, farm: FarmDep, caller: Reader, build_id: str, wait: Wait = 0, submission: SubmissionId = None
 ) -> Build:
     """Get a build, with your own request for it and the warnings of that request."""
-    build = await wait_for_end(request, farm.database, build_id, wait)
+    build = await wait_for_end(request, build_id, wait)
     (build,) = await run_in_threadpool(records.for_submitter, farm.database, [build], caller.name, submission)
     return build
 
 
 @router.get("/builds/{build_id}/log", response_class=PlainTextResponse)
-def get_log(farm: FarmDep, caller: Reader, build_id: str, follow: bool = False) -> StreamingResponse:
+def get_log(request: Request, farm: FarmDep, caller: Reader, build_id: str, follow: bool = False) -> StreamingResponse:
     """Get a build's log. With `follow`, the answer stays open until the build ends."""
     records.get_state(farm.database, build_id)
     return StreamingResponse(
-        stream_log(farm.database, build_id, follow=follow),
+        stream_log(request, build_id, follow=follow),
         media_type="text/plain",
         headers={"X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no", "Cache-Control": "no-store"},
     )
@@ -108,7 +108,12 @@ def cancel_build(
     build_id: str,
     force: Annotated[bool, Query(description="Withdraw everybody's requests. For admins")] = False,
     submission: SubmissionId = None,
+    only_this: Annotated[bool, Query(description="Withdraw only `submission`, and keep your other requests")] = False,
 ) -> Build:
-    """Withdraw your request. The build stops when nobody else wants it."""
-    submissions.cancel(farm.database, build_id, caller.name, is_admin=caller.may(Scope.ADMIN), force=force)
+    """Withdraw your requests. The build stops when nobody else wants it."""
+    if only_this and (force or submission is None):
+        raise InvalidInputError("`only_this` needs a `submission`, and cannot go with `force`.")
+    is_admin = caller.may(Scope.ADMIN) and not only_this
+    only = submission if only_this else None
+    submissions.cancel(farm.database, build_id, caller.name, only=only, is_admin=is_admin, force=force)
     return records.get_build_for(farm.database, build_id, caller.name, submission)

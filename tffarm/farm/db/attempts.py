@@ -181,6 +181,13 @@ def abandoned(database: Database) -> Sequence[str]:
         return session.scalars(select(BuildRow.id).where(*_expired(session))).all()
 
 
+def expire_leases(database: Database, worker: str) -> None:
+    """End the leases of a worker that is known to be dead, so that its builds need not wait for them."""
+    with database.begin() as session:
+        running = update(BuildRow).where(BuildRow.state == State.RUNNING, BuildRow.worker == worker)
+        session.execute(running.values(lease_expires_at=shared_time(session)))
+
+
 def reclaim(database: Database, build_id: str, max_attempts: int) -> None:
     """Queue an abandoned build again, unless its lease has been renewed in the meantime."""
     with database.begin() as session:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import NoReturn
+from datetime import datetime, timedelta
+from typing import NamedTuple, NoReturn
 from urllib.parse import quote
 
 from sqlalchemy import and_, bindparam, delete, exists, func, or_, select, tuple_
@@ -19,9 +19,16 @@ from tffarm.model.request_warnings import with_request, with_request_warnings
 from tffarm.results import Build, BuildPage, State
 
 _CHUNKS_PER_READ = 200
+_IDS_PER_QUERY = 10_000
 
 # Making a statement takes longer than running it, so those of a cache hit are made once.
 _BY_ID = select(BuildRow).where(BuildRow.id == bindparam("id")).options(joinedload(BuildRow.artifacts))
+_PROGRESS = select(
+    BuildRow.id,
+    BuildRow.state,
+    select(func.max(LogChunkRow.id)).where(LogChunkRow.build_id == BuildRow.id).scalar_subquery(),
+    func.coalesce(BuildRow.started_at, BuildRow.created_at),
+).where(BuildRow.id.in_(bindparam("ids", expanding=True)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +46,15 @@ class LogPart:
     position: int
     """The `position` with which to read the next part."""
     is_complete: bool
+
+
+class Progress(NamedTuple):
+    """How far a build has come."""
+
+    has_ended: bool
+    log_position: int
+    since: datetime
+    """When it started, or else when it was queued."""
 
 
 def get_build(database: Database, build_id: str) -> Build:
@@ -99,6 +115,13 @@ def find_outdated_result(database: Database, plan: Plan) -> StoredResult | None:
 def get_state(database: Database, build_id: str) -> State:
     with database() as session:
         return _state(session, build_id)
+
+
+def read_progress(database: Database, build_ids: Sequence[str]) -> dict[str, Progress]:
+    batches = (build_ids[start : start + _IDS_PER_QUERY] for start in range(0, len(build_ids), _IDS_PER_QUERY))
+    with database() as session:
+        rows = [row for ids in batches for row in session.connection().execute(_PROGRESS, {"ids": ids})]
+    return {one: Progress(State(state).has_ended, position or 0, since) for one, state, position, since in rows}
 
 
 def list_builds(database: Database, only: BuildFilter, *, limit: int, after: str | None) -> BuildPage:

@@ -131,8 +131,16 @@ def require_room(database: Database, submitter: str, max_queued: int) -> None:
         _refuse_beyond(max_queued, _queued(session, submitter) + 1, submitter)
 
 
-def cancel(database: Database, build_id: str, submitter: str, *, is_admin: bool = False, force: bool = False) -> None:
-    """Withdraw this submitter's requests. The build stops when nobody else wants it.
+def cancel(
+    database: Database,
+    build_id: str,
+    submitter: str,
+    *,
+    only: int | None = None,
+    is_admin: bool = False,
+    force: bool = False,
+) -> None:
+    """Withdraw this submitter's requests, or `only` the submission of that id. The build stops when none is left.
 
     An admin withdraws everybody's, with `force` or by cancelling a build that they never asked for.
     """
@@ -145,6 +153,8 @@ def cancel(database: Database, build_id: str, submitter: str, *, is_admin: bool 
         for_all = force or not session.scalar(select(exists().where(*own)))
         if for_all and not is_admin:
             raise AccessError(f"Only an admin can cancel the requests that others made for build {build_id}.")
+        if only is not None:
+            own.append(SubmissionRow.id == only)
         session.execute(update(SubmissionRow).where(*wanted, *([] if for_all else own)).values(cancelled_at=now()))
         if not session.scalar(select(exists().where(*wanted))):
             session.execute(unfinished.values(state=State.CANCELLED, ended_at=now(), lease_expires_at=None))

@@ -1,6 +1,7 @@
 """The interfaces of the blob store and of its back ends, and their errors."""
 
 from collections.abc import Callable, Iterable
+from datetime import timedelta
 from typing import IO, Protocol
 
 from tffarm.disk.digests import Blob
@@ -34,6 +35,10 @@ class Reader(Protocol):
     @property
     def size(self) -> int: ...
 
+    @property
+    def descriptor(self) -> int | None:
+        """The open file, if the blob is one."""
+
     def read(self, offset: int, length: int) -> bytes: ...
 
     def close(self) -> None: ...
@@ -43,7 +48,8 @@ class Backend(Protocol):
     """Where the bytes are kept. A back end verifies nothing, and does not know which blobs are in use."""
 
     @property
-    def reads_outlast_deletion(self) -> bool: ...
+    def keeps_files(self) -> bool:
+        """Whether a blob is a file, which stays readable after its deletion once it is open."""
 
     @property
     def chunk_bytes(self) -> int:
@@ -54,6 +60,9 @@ class Backend(Protocol):
 
     def open(self, sha256: str) -> Reader:
         """Open a blob for reading. Raises MissingBlobError."""
+
+    def signed_url(self, sha256: str, lifetime: timedelta) -> str | None:
+        """Return an address from which anybody can fetch the blob for a while, if the back end has such."""
 
     def delete(self, sha256: str) -> None:
         """Delete a blob, if it exists."""

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 
 from tffarm.disk.atomic import staged
@@ -19,7 +20,7 @@ _SECONDS_TO_TAKE_A_LOCK = 2
 
 
 class FolderBackend:
-    reads_outlast_deletion = True
+    keeps_files = True
     chunk_bytes = 1 << 20
 
     def __init__(self, root: Path, make_room: Callable[[int], object] = lambda size: None) -> None:
@@ -58,6 +59,9 @@ class FolderBackend:
                 self.ping()
                 raise MissingBlobError(sha256) from error
 
+    def signed_url(self, sha256: str, lifetime: timedelta) -> None:
+        """Return None, since only the farm serves its folder."""
+
     def delete(self, sha256: str) -> None:
         with _on_disk("written"):
             (self._root / location(sha256)).unlink(missing_ok=True)
@@ -95,11 +99,12 @@ class FolderBackend:
 class _FileReader:
     def __init__(self, path: Path) -> None:
         self._file = path.open("rb", buffering=0)
-        self.size = os.fstat(self._file.fileno()).st_size
+        self.descriptor = self._file.fileno()
+        self.size = os.fstat(self.descriptor).st_size
 
     def read(self, offset: int, length: int) -> bytes:
         with _on_disk("read"):
-            return os.pread(self._file.fileno(), length, offset)
+            return os.pread(self.descriptor, length, offset)
 
     def close(self) -> None:
         self._file.close()

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
+import obstore
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import S3Store
 
@@ -28,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 class S3Backend:
-    reads_outlast_deletion = False
+    keeps_files = False
     chunk_bytes = 4 << 20
 
     def __init__(self, url: str) -> None:
@@ -69,6 +70,10 @@ class S3Backend:
             except missing as error:
                 raise MissingBlobError(sha256) from error
 
+    def signed_url(self, sha256: str, lifetime: timedelta) -> str:
+        with _in_bucket("read"):
+            return obstore.sign(self._bucket, "GET", location(sha256), lifetime)
+
     def delete(self, sha256: str) -> None:
         with _in_bucket("written"), suppress(FileNotFoundError):
             self._bucket.delete(location(sha256))
@@ -108,6 +113,7 @@ class _ObjectReader:
     bucket: S3Store
     sha256: str
     size: int
+    descriptor: None = None
 
     def read(self, offset: int, length: int) -> bytes:
         with _in_bucket("read"):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tffarm.farm.db import workers
+from tffarm.farm.db import attempts, workers
 from tffarm.farm.db.database import Database
 from tffarm_worker.sandboxes.sandbox import Backend
 from tffarm_worker.service.scratch import Scratch
@@ -29,4 +29,5 @@ class Reaper:
         """Reap the dead workers of this data folder. Their file locks show that at once, before any lease expires."""
         for worker in self.scratch.dead_workers():
             self.backend.remove_sandboxes(worker)
+            attempts.expire_leases(self.database, worker)
             workers.withdraw(self.database, worker)

@@ -43,17 +43,13 @@ logger = logging.getLogger(__name__)
 
 
 class Worker:
-    """Runs builds in the background for as long as its `with` block lasts.
+    """Runs builds in the background for as long as its `with` block lasts."""
 
-    An ephemeral worker serves a single command, so it prepares nothing for later builds.
-    """
-
-    def __init__(self, farm: Farm, *, is_ephemeral: bool = False) -> None:
+    def __init__(self, farm: Farm) -> None:
         # The sandbox's user must be able to read the tools folder.
         os.umask(0o022)
         self._database = farm.database
         self._settings = settings = farm.settings
-        self._is_ephemeral = is_ephemeral
         self._name = name = f"{socket.gethostname()}-{uuid4().hex[:8]}"
         self._stopping = Event()
 
@@ -96,9 +92,8 @@ class Worker:
         self._celery.start(self._dispatchers)
         for dispatcher in self._dispatchers:
             Thread(target=dispatcher.poll, args=(draining,), name="poll", daemon=True).start()
-        if not self._is_ephemeral:
-            arguments = (self._contexts.open_for_idle_job, self._op_dispatcher.wait_until_idle, draining)
-            Thread(target=self._idle_jobs.run, args=arguments, name="idle jobs", daemon=True).start()
+        arguments = (self._contexts.open_for_idle_job, self._op_dispatcher.wait_until_idle, draining)
+        Thread(target=self._idle_jobs.run, args=arguments, name="idle jobs", daemon=True).start()
         interval = min(_SECONDS_BETWEEN_HEARTBEATS, lease / 4)
         self._heartbeat = repeat(self._health.send_heartbeat, interval, self._stopping)
         repeat(self._contexts.keep_tools, SECONDS_SAFE_FROM_EVICTION / 10, self._stopping)
@@ -107,9 +102,12 @@ class Worker:
         self._prepare_sandbox()
         return self
 
+    def stop_taking_builds(self) -> None:
+        self._health.draining.set()
+
     def drain(self, hurry: Event) -> None:
         """Stop taking builds and messages, and wait up to TFFARM_DRAIN_SECONDS for the running builds to end."""
-        self._health.draining.set()
+        self.stop_taking_builds()
         deadline = time.monotonic() + self._settings.drain_seconds
         if self._is_busy:
             logger.info("Draining: builds under way have %g seconds to end.", self._settings.drain_seconds)
@@ -118,7 +116,7 @@ class Worker:
 
     def __exit__(self, *error: object) -> None:
         """Stop the running builds, which go back to the queue, and deregister."""
-        self._health.draining.set()
+        self.stop_taking_builds()
         self._stopping.set()
         self._contexts.stop_all()
         deadline = time.monotonic() + _SECONDS_TO_HAND_BACK
@@ -154,5 +152,5 @@ class Worker:
         self._prepare_sandbox()
 
     def _prepare_sandbox(self) -> None:
-        if self._health.takes_builds() and not self._is_ephemeral:
+        if self._health.takes_builds():
             self._backend.prewarm(sandbox_spec(self._settings))

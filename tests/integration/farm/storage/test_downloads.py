@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import httpx
@@ -13,13 +14,15 @@ from tests.harness.ops import zip_of
 from tests.harness.s3_gateway import Gateway
 from tests.harness.stub_builds import build_of, finished, new_plan
 from tests.harness.uploads import tiny_tensorflow
+from tffarm.client.http import Client
+from tffarm.errors import GoneError
 from tffarm.farm.db.submissions import join
 from tffarm.farm.instance import Farm, open_farm
 from tffarm.farm.storage import verification
 from tffarm.farm.storage.blobs import DamagedBlobError, location
 from tffarm.farm.uploads import open_upload
 from tffarm.settings import Settings
-from tffarm_api.server import listening, serving
+from tffarm_api.server import listening, serving, url_of
 
 SMALL = b"0123456789"
 LARGE = random.Random(7).randbytes(40 << 20)
@@ -60,11 +63,11 @@ def served(request, tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
     if request.param == "s3 without ListBucket":
         monkeypatch.setenv("AWS_ENDPOINT_URL", request.getfixturevalue("gateway").url)
-    farm = open_farm(Settings.model_construct(data_dir=tmp_path, storage_url=url))
+    farm = open_farm(Settings.model_construct(data_dir=tmp_path, storage_url=url, s3_redirects=True))
     with (
         listening(farm, "127.0.0.1", 0) as listener,
-        serving(farm, listener) as address,
-        httpx.Client(base_url=address, timeout=60) as http,
+        serving(farm, listener),
+        httpx.Client(base_url=url_of(listener), timeout=60) as http,
     ):
         yield Served(farm, http)
 
@@ -136,6 +139,55 @@ def test_a_large_damaged_artifact_never_arrives_whole(served):
     with pytest.raises(httpx.RemoteProtocolError):
         served.http.get(build.artifacts[0].url)
     assert served.http.get(build.artifacts[0].url).status_code == 410
+
+
+def test_a_large_artifact_is_sent_whole_and_in_parts_to_many_at_once(served):
+    url = served.add(LARGE).artifacts[0].url
+    parts = {"": LARGE, "bytes=0-": LARGE, "bytes=7-": LARGE[7:], "bytes=1000-9999999": LARGE[1000:10_000_000]}
+    with ThreadPoolExecutor(8) as pool:
+        sound = pool.map(
+            lambda part: served.http.get(url, headers={"Range": part}).content == parts[part], [*parts] * 2
+        )
+        assert list(sound) == [True] * 8
+
+
+@pytest.mark.parametrize("served", ["folder"], indirect=True)
+@pytest.mark.parametrize("offset", [30 << 20, len(LARGE) - 1])
+def test_damage_that_comes_after_the_check_breaks_off_a_slow_download(served, offset):
+    build = served.add(LARGE)
+    with served.http.stream("GET", build.artifacts[0].url) as slow:
+        assert served.http.get(build.artifacts[0].url).content == LARGE
+        with (served.farm.settings.data_dir / "blobs" / location(build.artifacts[0].sha256)).open("r+b") as file:
+            file.seek(offset)
+            file.write(bytes([LARGE[offset] ^ 1]))
+        with pytest.raises(httpx.RemoteProtocolError):
+            slow.read()
+    assert served.http.get(build.artifacts[0].url).status_code == 410
+
+
+@pytest.mark.parametrize("served", ["s3"], indirect=True)
+def test_a_download_that_accepts_a_redirect_goes_to_the_bucket(served, tmp_path, monkeypatch):
+    build = served.add(SMALL)
+    artifact = build.artifacts[0]
+    assert served.http.get(artifact.url).content == SMALL
+    answer = served.http.get(artifact.url, params={"redirect": True})
+    assert (answer.status_code, answer.headers["ETag"]) == (307, f'"{artifact.sha256}"')
+    assert httpx.get(answer.headers["Location"]).content == SMALL
+    assert httpx.get(answer.headers["Location"].partition("?")[0]).status_code == 403
+
+    with Client(str(served.http.base_url)) as client:
+        with monkeypatch.context() as patch:
+            patch.setattr(served.farm.blobs, "stream", None)
+            client.fetch(artifact, tmp_path / "copy")
+        assert (tmp_path / "copy").read_bytes() == SMALL
+        served.overwrite(build, SMALL[::-1])
+        with pytest.raises(GoneError):
+            client.fetch(artifact, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("served", ["folder"], indirect=True)
+def test_a_folder_answers_by_itself_a_download_that_accepts_a_redirect(served):
+    assert served.http.get(served.add(SMALL).artifacts[0].url, params={"redirect": True}).content == SMALL
 
 
 def test_a_build_cannot_open_a_damaged_input(served):
