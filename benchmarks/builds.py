@@ -3,21 +3,17 @@
 import os
 import subprocess
 import sys
+import sysconfig
 from functools import partial
+from pathlib import Path
 
 from benchmarks.measurements import medians, row, run
-from tests.harness.farms import EXAMPLES, serve
+from tests.harness.farms import environment, serve
 from tests.harness.ops import RUNNING_MAX, succeeded, unique_c
 from tests.harness.pythons import tensorflow_python
 from tests.harness.releases import local_release
-from tffarm.disk.tools import Tools
-from tffarm.settings import Settings
-from tffarm.targets.conda import install_packages
-from tffarm.targets.packages import pinned
 
 VERSION = "2.19.1"
-FILES = 20
-ARCHITECTURES = ["60", "70", "80", "89", "90"]
 
 
 def by_hand(distribution="tensorflow-cpu"):
@@ -37,6 +33,14 @@ def on_farm(farm, sources, **fields):
 
 def warm(farm, **fields):
     succeeded(farm.client.build({"kind": "warm", "tensorflow": VERSION, **fields}))
+
+
+def command(folder, *arguments, **settings):
+    """Run `tffarm` as it is installed."""
+    # pip compiles a package when it installs it. An editable install may have no bytecode at all.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    program = Path(sysconfig.get_path("scripts"), "tffarm")
+    run(program, *arguments, env=environment(settings) | bytecode, stderr=subprocess.DEVNULL)
 
 
 def steps(result):
@@ -63,8 +67,28 @@ def new_op(folder):
             lambda: never_seen(docker),
             lambda: never_seen(bwrap),
         )
-    row("A new op, in Docker", baseline, in_docker, 6, steps(results[docker.url]))
-    row("A new op, in bubblewrap", baseline, in_bwrap, 6.5, steps(results[bwrap.url]))
+    row("A new op, in Docker", baseline, in_docker, 8, steps(results[docker.url]))
+    row("A new op, in bubblewrap", baseline, in_bwrap, 8, steps(results[bwrap.url]))
+
+
+def with_no_farm(folder):
+    """The whole command, with the embedded farm that an earlier command has left running."""
+    source = folder / "running_max.cc"
+    source.write_text(RUNNING_MAX)
+    compiling, linking = by_hand()
+    tffarm = partial(command, folder, data_dir=folder / "data", idle_seconds=60)
+
+    def never_seen():
+        source.write_text(RUNNING_MAX + unique_c())
+        tffarm("build", source, "--tensorflow", VERSION, "-o", folder / "out")
+
+    tffarm("warm", "--tensorflow", VERSION)
+    never_seen()
+    times = medians(
+        5, lambda: run("g++", "-shared", "-fPIC", *compiling, source, *linking, "-o", folder / "op.so"), never_seen
+    )
+    tffarm("shutdown")
+    row("A new op, with no farm named", *times, 6)
 
 
 def one_line_test(folder):
@@ -93,78 +117,3 @@ def one_line_test(folder):
             )
         assert results[-1].artifacts[0].link_check.test.status == "passed"
         row(f"What a one-line test adds, in {name}", baseline, with_test - without, 1 / 1.5, steps(results[-1]))
-
-
-def project(folder):
-    """Twenty ops. Each file includes the project's own header first, and that starts with TensorFlow's."""
-    sources = folder / "project"
-    sources.mkdir()
-    compiling, linking = by_hand()
-    header = "#pragma once\n#include <vector>\n{}std::vector<int> project_sizes(int count);\n"
-    (sources / "ops.h").write_text(header.format('#include "tensorflow/core/framework/op_kernel.h"\n'))
-    (sources / ".gitignore").write_text("*.o\n*.so\n")
-    (sources / "Makefile").write_text(
-        f"ops.so: $(patsubst %.cc,%.o,$(wildcard *.cc))\n\tg++ -shared $^ {' '.join(linking)} -o $@\n"
-        f"%.o: %.cc ops.h\n\tg++ -c -fPIC {' '.join(compiling)} $< -o $@\n"
-    )
-
-    def write(numbers):
-        for number in numbers:
-            text = RUNNING_MAX.replace("RunningMax", f"RunningMax{number}")
-            (sources / f"op{number}.cc").write_text(f'#include "ops.h"\n{text}static {unique_c()}')
-
-    def make(numbers):
-        write(numbers)
-        run("make", "-j2", cwd=sources)
-
-    def build(numbers):
-        write(numbers)
-        on_farm(farm, sources)
-
-    with serve(folder / "data") as farm:
-        warm(farm)
-        (fresh,) = medians(3, lambda: build(range(FILES)))
-        (fresh_by_make,) = medians(1, lambda: make(range(FILES)))
-        build([])
-        edit_by_make, edit = medians(3, lambda: make([0]), lambda: build([0]))
-        (sources / "ops.h").write_text(header.format(""))
-        build([])
-        (plain_edit,) = medians(3, lambda: build([0]))
-    row(f"One file edited, of {FILES}", edit_by_make, edit, 4)
-    row("The same with a declaration first", edit_by_make, plain_edit, 1)
-    row(f"{FILES} new files", fresh_by_make, fresh, 5)
-
-
-def cuda(folder):
-    source = folder / "scale.cu.cc"
-    text = (EXAMPLES / "scale/scale.cu.cc").read_text()
-    source.write_text(text)
-    compiling, linking = by_hand("tensorflow")
-    settings = Settings()
-    toolkit, llvm = (
-        install_packages(pinned(name), settings.conda_channel, Tools(settings.tools_dir), print)
-        for name in ("cuda-12.4/toolkit", "cuda-host/llvm-headers")
-    )
-    code = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in ARCHITECTURES]
-    code.append(f"-gencode=arch=compute_{ARCHITECTURES[-1]},code=compute_{ARCHITECTURES[-1]}")
-    nvcc = [
-        toolkit / "bin/nvcc",
-        "-shared",
-        "-Xcompiler=-fPIC",
-        "--expt-relaxed-constexpr",
-        "-DGOOGLE_CUDA=1",
-        "-DNDEBUG",
-    ]
-    nvcc += [*compiling, f"-I{llvm}/include", *code, "-x", "cu", source, *linking, "-o", folder / "op.so"]
-    fields = {"cuda": "12.4", "gpu_architectures": ARCHITECTURES}
-
-    def never_seen(compiler):
-        source.write_text(text + unique_c())
-        on_farm(farm, source, cuda_compiler=compiler, **fields)
-
-    with serve(folder / "data") as farm:
-        warm(farm, cuda_compiler="clang", **fields)
-        baseline, by_nvcc = medians(1, lambda: run(*nvcc), lambda: never_seen("nvcc"))
-        (by_clang,) = medians(3, lambda: never_seen("clang"))
-    row("A CUDA op for five GPUs, by nvcc", baseline, by_nvcc, 1.4)
-    row("The same by clang", baseline, by_clang, 10)

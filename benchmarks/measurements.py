@@ -27,4 +27,4 @@ def row(work, baseline, farm, target, note=""):
     """Print one row of results. `target` is the lowest acceptable ratio."""
     ratio = baseline / farm
     verdict = f"{target:.2g}x, {'met' if ratio >= target else 'MISSED'}"
-    print(f"{work:44}{baseline:9.3f}s{farm:9.3f}s{ratio:7.2f}x  {verdict}  {note}", flush=True)
+    print(f"{work:48}{baseline:9.3f}s{farm:9.3f}s{ratio:7.2f}x  {verdict}  {note}", flush=True)

@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -13,18 +12,23 @@ from statistics import median
 from uuid import uuid4
 
 import docker
+import psutil
 from sqlalchemy import insert, select
 
-from benchmarks.builds import VERSION, by_hand
+from benchmarks.builds import VERSION, by_hand, command
 from benchmarks.measurements import medians, row, run
-from tests.harness.farms import environment, serve
+from tests.harness.farms import serve
 from tests.harness.ops import RUNNING_MAX, built, succeeded
 from tests.harness.pythons import programs
 from tests.harness.quick_builds import asleep, sleeping
+from tffarm.client.http import Client
 from tffarm.farm.db.models import ArtifactRow, BuildRow, SubmissionRow
 from tffarm.farm.instance import open_farm
 from tffarm.settings import Settings
 from tffarm_worker.sandboxes.docker import LABEL
+
+REQUEST = {"tensorflow": VERSION, "sources": {"files": {"running_max.cc": RUNNING_MAX}}}
+WAITING_CLIENTS = 200
 
 
 def multiply(data_dir, count):
@@ -40,26 +44,56 @@ def multiply(data_dir, count):
                 )
 
 
+def hit(farm):
+    """Return the seconds of a cache hit until its bytes have come, and until its answer has."""
+    started = time.perf_counter()
+    build = farm.http.post("/v1/builds", json=REQUEST).json()
+    answered = time.perf_counter()
+    assert build["cached"]
+    assert len(farm.http.get(build["artifacts"][0]["url"]).content) == build["artifacts"][0]["size"]
+    return time.perf_counter() - started, answered - started
+
+
 def http_hit(folder):
-    request = {"tensorflow": VERSION, "sources": {"files": {"running_max.cc": RUNNING_MAX}}}
-
-    def hit(farm):
-        started = time.perf_counter()
-        build = farm.http.post("/v1/builds", json=request).json()
-        answered = time.perf_counter()
-        assert build["cached"]
-        assert len(farm.http.get(build["artifacts"][0]["url"]).content) == build["artifacts"][0]["size"]
-        return time.perf_counter() - started, answered - started
-
     with serve(folder / "few") as few, serve(folder / "many") as many:
         for farm, count in ((few, 100), (many, 100_000)):
-            succeeded(farm.client.build(request))
+            succeeded(farm.client.build(REQUEST))
             multiply(farm.data_dir, count)
         with_few, with_many = zip(*((hit(few), hit(many)) for _ in range(300)), strict=True)
     whole, answer = map(median, zip(*with_many, strict=True))
     row(
         "A hit among 100,000 builds, against 100", median(t for t, _ in with_few), whole, 1 / 1.5, f"POST {answer:.4f}s"
     )
+
+
+def hit_while_waiting(folder):
+    """Each client waits on a queued build of its own: half of them for its end, and half on its log."""
+
+    def measure(seconds):
+        """Return the percentage of a core that the farm takes with no hits, and the median time of a hit."""
+        process = psutil.Process(farm.process.pid)
+        process.cpu_percent()
+        time.sleep(seconds)
+        return process.cpu_percent(), median(hit(farm)[0] for _ in range(200))
+
+    def wait(number, build):
+        with Client(farm.url) as client:
+            return list(client.log(build, follow=True)) if number % 2 else client.wait(build)
+
+    with serve(folder / "data") as farm:
+        succeeded(farm.client.build(REQUEST))
+    with serve(folder / "data", "--no-worker") as farm, ThreadPoolExecutor(WAITING_CLIENTS) as pool:
+        builds = [farm.client.submit(sleeping(0)) for _ in range(WAITING_CLIENTS)]
+        idle, alone = measure(10)
+        waits = [pool.submit(wait, *pair) for pair in enumerate(builds)]
+        time.sleep(5)
+        # Every client asks again within this time.
+        busy, among = measure(60)
+        assert not any(one.done() for one in waits)
+        for build in builds:
+            farm.client.cancel(build)
+    cost = f"they cost {busy - idle:.1f}% of a core, {'within' if busy - idle < 5 else 'MISSING'} the target of 5%"
+    row(f"A hit while {WAITING_CLIENTS} clients wait", alone, among, 1 / 3, cost)
 
 
 def command_hit(folder):
@@ -74,10 +108,7 @@ def command_hit(folder):
         run("g++", "-shared", folder / "op.o", *linking, "-o", folder / "op.so")
 
     def with_tffarm():
-        # pip compiles a package when it installs it. An editable install may have no bytecode at all.
-        bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
-        command = [Path(sysconfig.get_path("scripts"), "tffarm"), "build", source, "--tensorflow", VERSION]
-        run(*command, "-o", folder / "out", env=environment({"url": farm.url}) | bytecode, stderr=subprocess.DEVNULL)
+        command(folder, "build", source, "--tensorflow", VERSION, "-o", folder / "out", url=farm.url)
 
     with serve(folder / "data") as farm:
         with_ccache()
@@ -118,15 +149,15 @@ def download(folder):
             f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ {temporary} sendfile on; "
             f"access_log off; server {{ listen 127.0.0.1:{port}; root {file.parent}; }} }}"
         )
-        command = [programs("nginx") / "sbin/nginx", "-e", "stderr", "-p", folder, "-c", folder / "nginx.conf"]
-        with subprocess.Popen(command) as nginx:
+        argv = [programs("nginx") / "sbin/nginx", "-e", "stderr", "-p", folder, "-c", folder / "nginx.conf"]
+        with subprocess.Popen(argv) as nginx:
             try:
                 urls = f"http://127.0.0.1:{port}/{file.name}", farm.url + build.artifacts[0].url
                 for count in (1, 8):
                     before = peak_megabytes(farm)
                     times = medians(3, *(lambda url=url, count=count: fetch(url, count) for url in urls))
                     note = f"peak memory {before} MB before, {peak_megabytes(farm)} MB after"
-                    row(f"1 GB, {count} at once, against nginx", *times, 0.7, note)
+                    row(f"1 GB, {count} at once, against nginx", *times, 0.8, note)
             finally:
                 nginx.terminate()
 

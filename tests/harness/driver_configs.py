@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tffarm.platforms import Platform
-from tffarm_worker.toolchain.driver.config import Abi, Clang, Cuda, DriverConfig, Gcc, Libraries
+from tffarm_worker.toolchain.driver.config import Abi, Caches, Clang, Cuda, DriverConfig, Gcc, Libraries
 
 CPU = DriverConfig(
     clang=Clang(platform=Platform.LINUX_X86_64, program="/clang", target_flags=["--target=linux"], linker="/lld"),
@@ -16,6 +16,7 @@ CPU = DriverConfig(
         runtime="/tf/libtensorflow_cc.so.2",
         stamp_flags=["--stamp"],
     ),
+    caches=Caches(fixed_dirs=["/tools/"], header_prefix="/tools/headers/"),
     tensorflow_include_dirs=["/tf/include"],
     path_flags=["-ffile-prefix-map=/tools=tools"],
 )

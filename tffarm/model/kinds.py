@@ -49,17 +49,17 @@ _OF_A_PROJECT = (
 _OF_AN_OP = (*_OF_A_PROJECT, "libraries", "packages")
 
 _ROWS = (
-    Kind(name="op", revision=4, requested_as="op", fields=(*_OF_AN_OP, "wheel")),
+    Kind(name="op", revision=5, requested_as="op", fields=(*_OF_AN_OP, "wheel")),
     Kind(name="libtensorflow", revision=2, requested_as="libtensorflow", fields=("outputs",)),
     Kind(
         name="bazel",
-        revision=6,
+        revision=7,
         requested_as="bazel",
         fields=(*_OF_A_PROJECT, "targets", "tests", "wheel"),
     ),
     Kind(
         name="command",
-        revision=2,
+        revision=3,
         requested_as="command",
         implied_by="command",
         fields=(*_OF_A_PROJECT, "packages", "command", "artifacts", "wheel"),
@@ -73,8 +73,8 @@ _ROWS = (
         queue=SOURCE_QUEUE,
     ),
     Kind(name="compile-commands", revision=1, requested_as="compile-commands", fields=_OF_AN_OP),
-    Kind(name="warm", revision=2, requested_as="warm", fields=("gpu_architectures", "against_upload")),
-    Kind(name="package", revision=1, requested_as=None),
+    Kind(name="warm", revision=3, requested_as="warm", fields=("gpu_architectures", "against_upload")),
+    Kind(name="package", revision=2, requested_as=None),
     Kind(name="wheel", revision=4, requested_as=None, is_evicted_last=True),
 )
 

@@ -57,7 +57,7 @@ async def dry_run(request: Request, farm: FarmDep, catalog: CatalogDep, caller: 
     async with read_allowed_request(request, caller) as raw:
         planned, record = await run_in_threadpool(plan_request, farm, catalog, raw)
     plan, warnings = planned.plan, planned.warnings
-    shared = await run_in_threadpool(records.find_shared_build, farm.database, plan)
+    shared = await run_in_threadpool(records.find_shared_build, farm.database, plan, caller.name)
     build = with_request_warnings(with_request(shared, record), warnings) if shared else None
     return DryRun(kind=plan.job.kind, target=plan.target, warnings=warnings, build=build)
 

@@ -1,4 +1,4 @@
-"""Choosing builds and uploads to evict, least recently used first and wheels last; recording evictions and pins."""
+"""Choosing what to evict: cached objects first, wheels last, each least recently used first. Evictions and pins."""
 
 import heapq
 from collections import Counter
@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Literal
 
 from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from tffarm.disk.digests import Blob, total_size
 from tffarm.errors import ConflictError
-from tffarm.farm.db import ledger, uploads
+from tffarm.farm.db import ledger, objects, uploads
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.models import LIVE, BlobRow, BlobUseRow, BuildRow, UploadRow, now
 from tffarm.model.kinds import KINDS
@@ -21,13 +22,13 @@ from tffarm.results import State
 
 @dataclass(frozen=True)
 class Victim:
-    """A build or an upload that was chosen for eviction."""
+    """A build, an upload or a cached object that was chosen for eviction."""
 
     id: str
     used_at: datetime
     frees: list[Blob]
     """The blobs that no build uses once this build and those before it are evicted."""
-    is_upload: bool = False
+    kind: Literal["build", "upload", "object"] = "build"
 
 
 def choose_victims(database: Database, max_size: int | None, room: int, spare: timedelta) -> list[Victim]:
@@ -40,12 +41,23 @@ def choose_victims(database: Database, max_size: int | None, room: int, spare: t
         excess = 0 if max_size is None else used - max_size
         if excess <= 0 and room <= 0:
             return []
-        return _choose(session, excess, room, now() - spare)
+        victims = _objects(session, max(excess, room))
+        freed = total_size(blob for victim in victims for blob in victim.frees)
+        builds = _choose(session, excess - freed, room - freed, now() - spare)
+        return [*victims, *builds]
+
+
+def choose_objects(database: Database, size: int) -> list[Victim]:
+    """Choose cached objects that together have at least this size."""
+    with database() as session:
+        return _objects(session, size)
 
 
 def evict(database: Database, victim: Victim) -> bool:
     """Mark the build as evicted, or forget the upload. Return False if it has been used or pinned since."""
-    if victim.is_upload:
+    if victim.kind == "object":
+        return objects.evict(database, victim.id)
+    if victim.kind == "upload":
         return uploads.evict(database, victim.id, victim.used_at)
     eviction = update(BuildRow).where(BuildRow.id == victim.id, *_evictable(victim.used_at))
     with database.begin() as session:
@@ -72,8 +84,8 @@ def _choose(session: Session, excess: int, room: int, used_before: datetime) -> 
             for victim in heapq.merge(builds, idle_uploads, key=lambda one: one.used_at):
                 if released >= goal:
                     break
-                blobs = [] if victim.is_upload else _blobs_of(session, victim.id)
-                if blobs or victim.is_upload:
+                blobs = [] if victim.kind == "upload" else _blobs_of(session, victim.id)
+                if blobs or victim.kind == "upload":
                     given_up.update(sha256 for sha256, _, _ in blobs)
                     victim.frees.extend(
                         Blob(sha256, size) for sha256, size, users in blobs if given_up[sha256] == users
@@ -85,9 +97,14 @@ def _choose(session: Session, excess: int, room: int, used_before: datetime) -> 
     return victims if released >= room else victims[:count_for_excess]
 
 
+def _objects(session: Session, size: int) -> list[Victim]:
+    oldest = objects.least_recently_used(session, size)
+    return [Victim(blob.sha256, used_at, [blob], "object") for blob, used_at in oldest]
+
+
 def _idle_uploads(session: Session, used_before: datetime) -> list[Victim]:
     query = select(UploadRow).where(UploadRow.used_at <= used_before, ~uploads.IS_NEEDED).order_by(UploadRow.used_at)
-    return [Victim(row.id, row.used_at, [Blob(row.sha256, row.size)], is_upload=True) for row in session.scalars(query)]
+    return [Victim(row.id, row.used_at, [Blob(row.sha256, row.size)], "upload") for row in session.scalars(query)]
 
 
 def _blobs_of(session: Session, build_id: str) -> Sequence[tuple[str, int, int]]:

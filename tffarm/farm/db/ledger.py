@@ -1,4 +1,4 @@
-"""Which blobs exist, and which builds and uploads use them.
+"""Which blobs exist, and which builds, uploads and cached objects use them.
 
 A blob's row is written before its bytes and deleted together with them, under the row's lock. So the store never holds
 a blob that the ledger lacks, and a blob cannot be deleted between being stored and being used.
@@ -8,13 +8,22 @@ from collections.abc import Callable, Collection
 from datetime import timedelta
 
 from sqlalchemy import CompoundSelect, Select, delete, exists, func, or_, select, update
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from tffarm.disk.digests import Blob
 from tffarm.errors import UnavailableError
-from tffarm.farm.db.database import Database, unless_out_of_room
-from tffarm.farm.db.models import LIVE, ArtifactRow, BlobRow, BlobUseRow, BuildRow, LogChunkRow, UploadRow, now
+from tffarm.farm.db.database import Database, unless_out_of_room, upsert_into
+from tffarm.farm.db.models import (
+    LIVE,
+    ArtifactRow,
+    BlobRow,
+    BlobUseRow,
+    BuildRow,
+    LogChunkRow,
+    ObjectRow,
+    UploadRow,
+    now,
+)
 
 HOLD_FOR_WRITING = timedelta(hours=1)
 HOLD_FOR_READING = timedelta(minutes=10)
@@ -22,6 +31,7 @@ HOLD_FOR_READING = timedelta(minutes=10)
 IS_USED = or_(
     exists().where(BlobUseRow.sha256 == BlobRow.sha256, BlobUseRow.build_id == BuildRow.id, LIVE),
     exists().where(UploadRow.sha256 == BlobRow.sha256),
+    exists().where(ObjectRow.sha256 == BlobRow.sha256),
 )
 
 Erase = Callable[[str], None]
@@ -31,8 +41,9 @@ def reserve(database: Database, blob: Blob, crc32: int) -> None:
     """Record a blob that is about to be written, and keep it until a build has had time to use it."""
     until = now() + HOLD_FOR_WRITING
     with database.begin() as session:
-        dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
-        row = dialect.insert(BlobRow).values(sha256=blob.sha256, size=blob.size, crc32=crc32, reserved_until=until)
+        row = upsert_into(session, BlobRow).values(
+            sha256=blob.sha256, size=blob.size, crc32=crc32, reserved_until=until
+        )
         session.execute(row.on_conflict_do_update(index_elements=["sha256"], set_={"reserved_until": until}))
 
 
@@ -78,7 +89,7 @@ def is_used(database: Database, sha256: str) -> bool:
 
 
 def used_blobs(database: Database, *, after: str, limit: int) -> list[Blob]:
-    """Return one page of the blobs that uploads and live builds use, in the order of their digests."""
+    """Return one page of the blobs in use, in the order of their digests."""
     page = select(BlobRow).where(BlobRow.sha256 > after, IS_USED).order_by(BlobRow.sha256).limit(limit)
     with database() as session:
         return [Blob(row.sha256, row.size) for row in session.scalars(page)]
@@ -108,11 +119,12 @@ def makers(database: Database, sha256: str) -> list[str]:
 
 
 def retire(database: Database, sha256: str, erase: Erase) -> list[str]:
-    """Forget a lost blob and any upload of it, evict the builds whose artifact it was, and return their ids."""
+    """Forget a lost blob and what it held. Evict the builds whose artifact it was, and return their ids."""
     retirement = update(BuildRow).where(BuildRow.id.in_(_makers(sha256)), LIVE).values(evicted_at=now(), pinned=False)
     with database.begin() as session:
         session.execute(delete(BlobRow).where(BlobRow.sha256 == sha256))
         session.execute(delete(UploadRow).where(UploadRow.sha256 == sha256))
+        session.execute(delete(ObjectRow).where(ObjectRow.sha256 == sha256))
         builds = list(session.scalars(retirement.returning(BuildRow.id)))
         session.add_all(LogChunkRow(build_id=build, text=f"Retired: the blob {sha256} is lost.\n") for build in builds)
         erase(sha256)

@@ -71,6 +71,7 @@ class BuildRow(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     key: Mapped[str]
+    """The plan's key, or that of a build that is private to one submitter."""
     checker: Mapped[int] = mapped_column(server_default="0")
     """The reports are by this revision of the link checker, or by a newer one."""
     state: Mapped[str]
@@ -184,6 +185,17 @@ class UploadRow(Base):
     facts: Mapped[dict[str, Any]]
     uploader: Mapped[str]
     created_at: Mapped[datetime]
+    used_at: Mapped[datetime]
+
+
+class ObjectRow(Base):
+    """An entry of the object cache."""
+
+    __tablename__ = "objects"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    sha256: Mapped[str] = mapped_column(index=True)
+    size: Mapped[int] = mapped_column(BigInteger)
     used_at: Mapped[datetime]
 
 

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session, joinedload
 from tffarm.errors import NotFoundError
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.models import LIVE, BuildRow, LogChunkRow, SubmissionRow, now
+from tffarm.farm.db.private_builds import private_key
 from tffarm.farm.db.workers import live_workers
 from tffarm.linkcheck.report import Finding
 from tffarm.model.plan import Plan, StoredFile, StoredResult
@@ -88,12 +89,16 @@ def for_submitter(
     return [view(build, rows[build.id]) if build.id in rows else build for build in builds]
 
 
-def find_shared_build(database: Database, plan: Plan) -> Build | None:
-    """Return the build that a request with this plan would share: one not yet ended, or one with current reports."""
+def find_shared_build(database: Database, plan: Plan, submitter: str | None = None) -> Build | None:
+    """Return the build that a request with this plan would share: one not yet ended, or one with current reports.
+
+    A private build of the `submitter` comes first.
+    """
+    keys = [plan.key, private_key(plan.key, submitter)] if submitter else [plan.key]
     is_current = or_(BuildRow.checker >= plan.checker, BuildRow.state != State.SUCCEEDED)
-    query = select(BuildRow).where(BuildRow.key == plan.key, LIVE, is_current).order_by(BuildRow.checker.desc())
+    query = select(BuildRow).where(BuildRow.key.in_(keys), LIVE, is_current)
     with database() as session:
-        row = session.scalar(query.limit(1))
+        row = session.scalar(query.order_by(BuildRow.key.desc(), BuildRow.checker.desc()).limit(1))
         return _build(session, row) if row else None
 
 

@@ -11,17 +11,24 @@ from tffarm.farm.db import ledger
 from tffarm.farm.db.attempts import Report, StoredArtifact, add_outputs
 from tffarm.farm.db.database import Database
 from tffarm.farm.db.models import BuildRow, LogChunkRow, now
+from tffarm.farm.db.private_builds import make_private, owner_in, private_key, submitter_of
 from tffarm.farm.db.records import find_shared_build
 from tffarm.farm.db.submissions import new_build, note_use
 from tffarm.model.plan import Plan
 from tffarm.results import Build, State
 
 
-def find_stage(database: Database, plan: Plan) -> Build | None:
-    """Return the build that has already made the plan's result, and delay its eviction."""
+def find_stage(database: Database, user_id: str, plan: Plan) -> Build | None:
+    """Return the build that has already made the plan's result, for another to go on from, and delay its eviction.
+
+    A build that goes on from a private one becomes private itself.
+    """
     build = find_shared_build(database, plan)
     if build is None or build.state != State.SUCCEEDED:
-        return None
+        submitter = submitter_of(database, user_id)
+        build = find_shared_build(database, plan, submitter)
+        if build is None or build.state != State.SUCCEEDED or not make_private(database, user_id, submitter):
+            return None
     note_use(database, build.id)
     return build
 
@@ -39,6 +46,8 @@ def record_stage(
     with suppress(IntegrityError), database.begin() as session:
         maker = session.get_one(BuildRow, maker_id)
         row = new_build(plan, maker.submitter)
+        if owner := owner_in(maker.key):
+            row.key = private_key(row.key, owner)
         row.state, row.worker, row.started_at, row.ended_at = State.SUCCEEDED, maker.worker, maker.started_at, now()
         # Listings start with the newest, and the build that was asked for comes before its stages.
         row.created_at = maker.created_at - timedelta(microseconds=1)

@@ -15,6 +15,7 @@ from tffarm.errors import AccessError, QuotaError
 from tffarm.farm.db import ledger
 from tffarm.farm.db.database import DATABASE_ERRORS, Database, is_out_of_room
 from tffarm.farm.db.models import LIVE, BuildRow, LogChunkRow, SubmissionRow, now
+from tffarm.farm.db.private_builds import owner_in, private_key
 from tffarm.farm.db.records import find_shared_build
 from tffarm.farm.db.wheel_index import version_to_take
 from tffarm.linkcheck.report import Finding
@@ -26,9 +27,10 @@ from tffarm.results import Build, State
 _USE = update(BuildRow).values(used_at=bindparam("now"))
 _USE_BY_ID = _USE.where(BuildRow.id == bindparam("build_id"))
 # A hit counts for the builds of older checkers too, so that their ids last as long. All lock them in one order.
-_OF_KEY = select(BuildRow.id).where(BuildRow.key == bindparam("plan_key"), LIVE).order_by(BuildRow.checker)
+_HAS_KEY = BuildRow.key.in_([bindparam("plan_key"), bindparam("private_key")])
+_OF_KEY = select(BuildRow.id).where(_HAS_KEY, LIVE).order_by(BuildRow.checker, BuildRow.key)
 _USE_BY_KEY = _USE.where(BuildRow.id.in_(_OF_KEY.with_for_update().correlate(None))).returning(
-    BuildRow.id, BuildRow.checker, BuildRow.state, BuildRow.request
+    BuildRow.id, BuildRow.key, BuildRow.checker, BuildRow.state, BuildRow.request
 )
 _SUBMIT = insert(SubmissionRow).returning(SubmissionRow.id)
 
@@ -62,7 +64,7 @@ def join(
     """Share the live build of this plan, if there is one. On a full disk a hit is answered, but leaves no record."""
     try:
         with database.begin() as session:
-            shared = _lock_shared_build(session, plan)
+            shared = _lock_shared_build(session, plan, submitter)
             if shared is None:
                 return None
             submission = Submission(id=None, build_id=shared.id, cached=True, warnings=warnings, request=request)
@@ -70,7 +72,7 @@ def join(
     except DATABASE_ERRORS as error:
         if not is_out_of_room(error):
             raise
-        build = find_shared_build(database, plan)
+        build = find_shared_build(database, plan, submitter)
         if build and build.state == State.SUCCEEDED:
             return Submission(id=None, build_id=build.id, cached=True, warnings=warnings, request=request)
         raise
@@ -168,9 +170,11 @@ def note_use(database: Database, build_id: str) -> None:
         session.connection().execute(_USE_BY_ID, {"build_id": build_id, "now": now()})
 
 
-def _lock_shared_build(session: Session, plan: Plan) -> Row[Any] | None:
+def _lock_shared_build(session: Session, plan: Plan, submitter: str) -> Row[Any] | None:
     """Return the build that the plan shares. It is locked, so it cannot be cancelled or evicted meanwhile."""
-    builds = session.connection().execute(_USE_BY_KEY, {"plan_key": plan.key, "now": now()}).all()
+    key = plan.key
+    values = {"plan_key": key, "private_key": private_key(key, submitter), "now": now()}
+    builds = sorted(session.connection().execute(_USE_BY_KEY, values), key=lambda build: not owner_in(build.key))
     current = [build for build in builds if build.checker >= plan.checker]
     if current:
         return current[0]

@@ -6,9 +6,9 @@ from datetime import timedelta
 from functools import partial
 
 from tffarm.disk.digests import Blob, total_size
-from tffarm.farm.db import ledger
+from tffarm.farm.db import ledger, objects
 from tffarm.farm.db.database import Database, making_room
-from tffarm.farm.db.evictions import Victim, choose_victims, evict
+from tffarm.farm.db.evictions import Victim, choose_objects, choose_victims, evict
 from tffarm.farm.storage.reserve import Reserve
 from tffarm.farm.storage.store import Store
 from tffarm.results import Collection
@@ -39,9 +39,9 @@ def collect(
     make_room = partial(next, _free_space_stepwise(store, reserve, doomed), False)
     evicted = [victim for victim in victims if making_room(partial(evict, database, victim), make_room)]
     for victim in evicted:
-        if victim.is_upload:
+        if victim.kind == "upload":
             logger.info("Evicted the uploaded TensorFlow %s.", victim.id)
-        else:
+        elif victim.kind == "build":
             logger.info("Evicted.", extra={"build_id": victim.id})
     delete = partial(ledger.delete_if_unused, database, erase=store.backend.delete)
     freed = total_size(
@@ -50,11 +50,19 @@ def collect(
     return _collection(evicted, freed, ledger.stored_bytes(database), dry_run=False)
 
 
+def trim_objects(database: Database, store: Store, limit: int) -> None:
+    """Keep the object cache within its own limit. A twentieth more is evicted, so that this is seldom needed."""
+    excess = objects.total_size(database) - limit
+    for victim in choose_objects(database, excess + limit // 20) if excess > 0 else []:
+        evict(database, victim)
+        ledger.delete_if_unused(database, victim.id, store.backend.delete)
+
+
 def _collection(victims: Sequence[Victim], freed: int, stored: int, *, dry_run: bool) -> Collection:
     return Collection(
         dry_run=dry_run,
-        evicted=[victim.id for victim in victims if not victim.is_upload],
-        evicted_tensorflows=[victim.id for victim in victims if victim.is_upload],
+        evicted=[victim.id for victim in victims if victim.kind == "build"],
+        evicted_tensorflows=[victim.id for victim in victims if victim.kind == "upload"],
         freed_bytes=freed,
         stored_bytes=stored,
     )

@@ -1,7 +1,7 @@
 """A user's workspace in a sandbox. Its build and its tests get the same toolchain, so they can share Bazel's cache."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from tffarm.farm.planning.bazel import BazelJob
@@ -16,7 +16,9 @@ from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.downloads.hosts import HostList
+from tffarm_worker.toolchain.cache_service import serving_caches
 from tffarm_worker.toolchain.cuda import prepare_cuda_libraries
+from tffarm_worker.toolchain.driver.config import DriverConfig
 from tffarm_worker.toolchain.installation import configure_driver
 from tffarm_worker.toolchain.shims.overlay import Shims
 from tffarm_worker.toolchain.toolchain import prepare_toolchain
@@ -89,13 +91,19 @@ class Workspace:
                 fill_usr(self._context, shell, self.installation)
             yield shell
 
+    def with_caches(self, shell: Shell) -> AbstractContextManager[None]:
+        """Give the compilers of a sandbox that is set up precompiled headers and the submitter's cached objects."""
+        return serving_caches(self._context, shell, self._config(shell), self.installation.python)
+
     def set_up(self, shell: Shell) -> WorkspaceBazel:
         """Copy the sources and the farm's repositories into a sandbox, and return its Bazel. It needs the open tree."""
         tools = self._context.tools
         shell.copy_tar_into(self._tree.tar_chunks(), SOURCES)
-        config = configure_driver(tools, shell, self.release, self.shims.toolchain, self.cuda)
-        flags = supply_repositories(tools, shell, config, self.installation, self.release.version)
+        flags = supply_repositories(tools, shell, self._config(shell), self.installation, self.release.version)
         hosts = HostList.of_workspaces(self._context.settings.bazel)
         bazel = Bazel(self._context, shell, self.installation, hosts, flags)
         attempts = Setups(shell, self._tree, self.installation, bazel.downloader).attempts()
         return WorkspaceBazel(bazel, shell, attempts, self._context.journal)
+
+    def _config(self, shell: Shell) -> DriverConfig:
+        return configure_driver(self._context.tools, shell, self.release, self.shims.toolchain, self.cuda)

@@ -1,6 +1,7 @@
 """Giving a machine the compilers and the CUDA toolkit, where a project's build files look for them."""
 
 import json
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -14,8 +15,9 @@ from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.shell import SOURCES
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.sandboxes.sandbox import IMAGE_TOOLKIT
+from tffarm_worker.toolchain.cache_service import serving_caches
 from tffarm_worker.toolchain.cuda import CudaLibraries, prepare_cuda_libraries
-from tffarm_worker.toolchain.driver.config import Cuda
+from tffarm_worker.toolchain.driver.config import Cuda, DriverConfig
 from tffarm_worker.toolchain.installation import configure_driver, driver_files, install_driver
 from tffarm_worker.toolchain.protoc import prepare_protoc
 from tffarm_worker.toolchain.shims.overlay import Shims
@@ -44,8 +46,16 @@ class Compilers:
     machine: Machine
     shims: Shims
     cuda: CudaLibraries
-    library_dirs: list[str]
-    """The sandbox's folders with the libraries that the driver offers every link."""
+    config: DriverConfig
+
+    @property
+    def library_dirs(self) -> list[str]:
+        """The sandbox's folders with the libraries that the driver offers every link."""
+        return list(self.config.library_dirs)
+
+    def with_caches(self, context: BuildContext) -> AbstractContextManager[None]:
+        """Give them precompiled headers and the submitter's cached objects, for the length of a block."""
+        return serving_caches(context, self.machine.shell, self.config, self.machine.programs / "python3")
 
 
 def add_compilers(context: BuildContext, machine: Machine, job: MachineJob, tree: SourceTree) -> Compilers:
@@ -93,7 +103,7 @@ def add_compilers(context: BuildContext, machine: Machine, job: MachineJob, tree
         _link_toolkit(machine, layout, config.cuda, cuda)
     variables = _variables(tools, machine, layout, prefixes, has_cuda=bool(config.cuda))
     machine = replace(machine, variables={**machine.variables, **variables})
-    return Compilers(machine=machine, shims=shims, cuda=cuda, library_dirs=list(config.library_dirs))
+    return Compilers(machine=machine, shims=shims, cuda=cuda, config=config)
 
 
 def _cmake_defaults(tools: BuildTools, machine: Machine) -> str:

@@ -86,14 +86,10 @@ class _SystemHeaders:
 
 def _system_headers(shell: Shell, clang: Clang) -> _SystemHeaders:
     def searched(*flags: str) -> list[str]:
-        output = bytearray()
-        argv = [*clang.compile, *flags, "-E", "-v", "/dev/null"]
-        shell.run(["sh", "-c", '"$@" 2>&1', "sh", *argv], stdout=output.extend)
-        listing = _SEARCH_LIST.search(output.decode(errors="replace"))
+        output = shell.read_all([*clang.compile, *flags, "-E", "-v", "/dev/null"])
+        listing = _SEARCH_LIST.search(output)
         if not listing:
-            raise failed(
-                FailureKind.INFRASTRUCTURE, "Clang does not list its headers.", output.decode(errors="replace")
-            )
+            raise failed(FailureKind.INFRASTRUCTURE, "Clang does not list its headers.", output)
         lines = (line.strip() for line in listing[1].splitlines() if not line.endswith("(framework directory)"))
         return list(map(posixpath.normpath, lines))
 

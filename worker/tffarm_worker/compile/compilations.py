@@ -40,8 +40,6 @@ class Compilation:
     source: str
     stem: str
     """The start of its outputs' names. Sources in different folders may have the same name."""
-    has_unlisted_inputs: bool = False
-    """Whether it may read files of the tree that no dependency list would name."""
 
     @property
     def object(self) -> str:
@@ -59,15 +57,6 @@ class Compilation:
     def argument(self) -> str:
         """The source's path, spelled so that no compiler takes it for a flag."""
         return f"./{self.source}" if self.source.startswith(("-", "@")) else self.source
-
-    @property
-    def lists_dependencies(self) -> bool:
-        """Whether compiling writes a whole `depfile`. The assembler does not, nor an old nvcc while it compiles."""
-        if self.has_unlisted_inputs:
-            return False
-        if self.compiler.uses_nvcc:
-            return self.compiler.cuda.is_recent
-        return self.compiler.is_cxx or self.compiler.language == "c"
 
     def command(self, header_flags: Sequence[str]) -> list[str]:
         if self.compiler.language == "nasm":
@@ -88,7 +77,7 @@ class Compilation:
         arguments = ["-c", f"../{self.stem}.cu", "-o", f"../{self.object}"]
         if dry_run:
             arguments.append("--dryrun")
-        elif self.lists_dependencies:
+        elif self.compiler.lists_dependencies:
             arguments += ["-MD", "-MF", f"../{self.depfile}"]
         return self.compiler.nvcc_command(f"../{self.host_flags_file}", arguments, threads)
 
@@ -107,8 +96,7 @@ def plan_compilations(
     renamed = {shell.work: ".", shell.work / SOURCES: ".", f"{shell.work / SOURCES}/": ""}
     path_flags = [f"-ffile-prefix-map={old}={new}" for old, new in renamed.items()]
     may_undefine_ndebug = undefines_ndebug(tree)
-    # gcc reads a precompiled header that lies beside a header, in place of that header.
-    has_gch = bool(toolchain.gcc) and any(".gch" in path for path, _ in tree.outline())
+    toolchain = replace(toolchain, last_include_dirs=[".", *generated_dirs])
     planned: list[list[Compilation]] = [[] for _ in libraries]
     for number, library in enumerate(libraries):
         of_library = _with_dependencies(tools, toolchain, library)
@@ -128,15 +116,10 @@ def plan_compilations(
                 config=config,
                 language=unit.language,
                 flags=flags,
-                last_include_dirs=[".", *generated_dirs],
                 path_flags=path_flags,
                 is_relocatable=library.relocatable_device_code,
             )
-            planned[number].append(
-                Compilation(
-                    compiler=compiler, source=unit.path, stem=f"{number}-{position}", has_unlisted_inputs=has_gch
-                )
-            )
+            planned[number].append(Compilation(compiler=compiler, source=unit.path, stem=f"{number}-{position}"))
     all_flags = [compilation.compiler.flags for compilations in planned for compilation in compilations]
     # gcc refuses a flag that it does not implement.
     if not toolchain.gcc:
@@ -187,9 +170,7 @@ def _warn_of_unused_flags(shell: Shell, clang: Clang, flag_lists: Sequence[Compi
         if not safe_flags.are_safe_for_host(flags)
     )
     for words in dict.fromkeys(unknown):
-        output = bytearray()
-        argv = [*clang.compile, "-###", *words, "-c", "-x", "c++", "/dev/null"]
-        shell.run(["sh", "-c", '"$@" 2>&1', "sh", *argv], cwd=SOURCES, stdout=output.extend)
-        for warning in _CLANG_WARNING.findall(output.decode(errors="replace")):
+        output = shell.read_all([*clang.compile, "-###", *words, "-c", "-x", "c++", "/dev/null"], cwd=SOURCES)
+        for warning in _CLANG_WARNING.findall(output):
             named = next((word for word in words if word.startswith("-") and word in warning), "A flag")
             journal.warn(ignored_flag(named, f"clang says {warning!r}"))

@@ -19,6 +19,7 @@ from tffarm.targets.origins import Origin
 from tffarm.targets.unpacked import UnpackedRelease, unpack_framework, unpack_release
 from tffarm_worker.context.built_releases import unpack_built_release
 from tffarm_worker.context.journal import Journal
+from tffarm_worker.context.object_store import ObjectStore
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.context.uploads import unpack_upload
@@ -62,6 +63,7 @@ class BuildContext:
     """A folder of this machine, for this attempt alone."""
     settings: Settings
     blobs: BlobStore
+    objects: ObjectStore
     tools: BuildTools
     sandboxes: Sandboxes
     catalog: Catalog

@@ -86,6 +86,10 @@ class Shell:
         self._execute(list(map(str, argv)), cwd, {}, [stdin], keep)
         return bytes(output)
 
+    def read_all(self, argv: Sequence[str], *, cwd: str = ".") -> str:
+        """Like `read`, but return the text of both standard output and standard error."""
+        return self.read(["sh", "-c", '"$@" 2>&1', "sh", *argv], cwd=cwd).decode(errors="replace")
+
     def copy_into(self, files: Mapping[str, str | Path | Link], folder: str = ".") -> None:
         """Copy files in. Each value is a file's text, a file on the worker, or a symbolic link."""
         if files:

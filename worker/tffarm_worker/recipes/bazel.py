@@ -41,9 +41,11 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
             release, installation = workspace.release, workspace.installation
             tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime)
 
-        with journal.step(f"bazel {job.bazel}", FailureKind.COMPILE), workspace.open_shell() as shell:
+        with journal.step(f"bazel {job.bazel}", FailureKind.COMPILE), ExitStack() as sandbox:
+            shell = sandbox.enter_context(workspace.open_shell())
             workspace.shims.note()
             bazel = workspace.set_up(shell)
+            sandbox.enter_context(workspace.with_caches(shell))
             flags = ["--keep_going", *([cache_flag(shell)] if job.tests else [])]
             outputs = {}
             if job.targets:

@@ -33,7 +33,8 @@ def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
             copy_sources(machine, tree, journal)
 
         with journal.step("command", FailureKind.COMPILE), noticing_stubs(machine, context.stubs, journal):
-            run = run_command(compilers.machine, ["bash", "-c", job.command], target, journal)
+            with compilers.with_caches(context):
+                run = run_command(compilers.machine, ["bash", "-c", job.command], target, journal)
             compilers.shims.note(run.subjects("compiled", "failed"))
             require_success(run, tree, names_artifacts=bool(job.artifacts))
 

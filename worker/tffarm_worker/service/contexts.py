@@ -16,6 +16,7 @@ from tffarm.targets.index import Index
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import WorkerLeavingError
 from tffarm_worker.context.journal import Journal
+from tffarm_worker.context.object_store import ObjectStore
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.sandboxes.choice import sandbox_spec, shared_tools
@@ -29,6 +30,7 @@ class Contexts:
     """Opens journals and build contexts, and keeps track of those that are open."""
 
     def __init__(self, farm: Farm, backend: Backend, tools: Tools, scratch: Path, idle_jobs: IdleJobs) -> None:
+        self._farm = farm
         self._settings = farm.settings
         self._blobs = farm.blobs
         self._open_upload = partial(open_upload, farm)
@@ -83,6 +85,7 @@ class Contexts:
                     solved=[*plan.solved, *(plan.cuda.solved.values() if plan.cuda else ())],
                 ),
                 blobs=self._blobs,
+                objects=stack.enter_context(ObjectStore(self._farm, label, journal)),
                 sandboxes=Sandboxes(
                     backend=self._backend,
                     default_spec=sandbox_spec(self._settings, image),

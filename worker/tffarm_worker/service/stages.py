@@ -43,7 +43,7 @@ class Stages:
             _withhold(tree, withheld, job.test_file_stub)
             without_tests = whole.model_copy(update={"sources": tree.digest()})
             for candidate in [without_tests] if context.stubs else [without_tests, whole]:
-                if build := find_stage(self._database, candidate):
+                if build := find_stage(self._database, self._build_id, candidate):
                     with suppress(LostBlobError):
                         return _fetch(context, build)
             if withheld:

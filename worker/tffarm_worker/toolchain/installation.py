@@ -16,7 +16,7 @@ from tffarm_worker.toolchain.driver.program import CONFIG_FILE
 from tffarm_worker.toolchain.ndebug import prepare_ndebug_wrappers
 from tffarm_worker.toolchain.sanitizers import prepare_sanitizer_runtimes, sanitizer_libraries, with_sanitizer_headers
 
-_FOLDER = "compiler-driver"
+DRIVER_FOLDER = "compiler-driver"
 _WORKER = Path(__file__).parents[1]
 # The driver imports these, and they import only each other and the standard library.
 _MODULES_OF_TFFARM = ("errors.py", "platforms.py", "sources/file_names.py", "model/flags.py")
@@ -36,6 +36,7 @@ def configure_driver(
         include_dirs=[*cuda.include_dirs, f"{openmp}/include"],
         library_dirs=[*cuda.link_dirs, f"{openmp}/lib", str(sanitizers)],
         has_libomp=True,
+        caches=replace(toolchain.caches, socket=str(shell.work / DRIVER_FOLDER / "caches.sock")),
         # A binary that leaves the sandbox loses this run path.
         run_path=list(map(str, [*run_path, openmp / "lib", sanitizers, *cuda_run_path(shell, cuda)])),
     )
@@ -53,7 +54,7 @@ def driver_files(config: DriverConfig, entry_point: Path, *packages: Path) -> di
     """
     modules = {f"tffarm/{path}": files("tffarm").joinpath(path).read_text("utf-8") for path in _MODULES_OF_TFFARM}
     for folder in (Path(__file__).with_name("driver"), *packages):
-        for module in folder.glob("*.py"):
+        for module in folder.rglob("*.py"):
             modules[str(module.relative_to(_WORKER.parent))] = module.read_text("utf-8")
     parents = {f"{parent}/__init__.py": "" for path in modules for parent in PurePosixPath(path).parents[:-1]}
     return parents | modules | {"__main__.py": entry_point.read_text("utf-8"), CONFIG_FILE: config.to_json()}
@@ -61,6 +62,6 @@ def driver_files(config: DriverConfig, entry_point: Path, *packages: Path) -> di
 
 def install_driver(shell: Shell, texts: Mapping[str, str], python: PurePosixPath, arguments: str = '"$@"') -> str:
     """Copy the `driver_files` into the sandbox, and return the text of a script that runs them from anywhere."""
-    shell.copy_into({f"{_FOLDER}/{path}": text for path, text in texts.items()})
-    command = [str(python), "-IS", "-X", "utf8", str(shell.work / _FOLDER)]
+    shell.copy_into({f"{DRIVER_FOLDER}/{path}": text for path, text in texts.items()})
+    command = [str(python), "-IS", "-X", "utf8", str(shell.work / DRIVER_FOLDER)]
     return f"#!/bin/sh\nexec {shlex.join(command)} {arguments}\n"

@@ -30,10 +30,10 @@ def with_sanitizer_headers(config: DriverConfig, tools: BuildTools, release: Unp
     unaware = str(tools.path(_prepare_unaware_headers(tools, release)))
     folders = list(config.tensorflow_include_dirs)
     folders.insert(folders.index(str(tools.path(release.include_dir))), unaware)
-    fallbacks = list(config.fallback_include_dirs)
+    last = list(config.last_include_dirs)
     if not config.gcc:
-        fallbacks.append(str(tools.path(tools.packages("extras/sanitizer-headers")) / "lib/clang/18/include"))
-    return replace(config, tensorflow_include_dirs=folders, fallback_include_dirs=fallbacks)
+        last.insert(0, str(tools.path(tools.packages("extras/sanitizer-headers")) / "lib/clang/18/include"))
+    return replace(config, sanitizer_include_dirs=folders, last_include_dirs=last)
 
 
 def _prepare_unaware_headers(tools: BuildTools, release: UnpackedRelease) -> Path:

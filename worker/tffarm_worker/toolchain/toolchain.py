@@ -11,8 +11,9 @@ from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.abi import prepare_stamp_flags, read_abi, shared_dependencies
 from tffarm_worker.toolchain.clang import prepare_clang, prepare_target_libraries
 from tffarm_worker.toolchain.cuda import prepare_cuda, prepare_host_gcc
-from tffarm_worker.toolchain.driver.config import Clang, DriverConfig, Libraries
+from tffarm_worker.toolchain.driver.config import Caches, Clang, DriverConfig, Libraries
 from tffarm_worker.toolchain.gcc import with_gcc
+from tffarm_worker.toolchain.header_cache import HEADER_PREFIX
 from tffarm_worker.toolchain.libstdcxx import prepare_libstdcxx
 from tffarm_worker.toolchain.llvm import lacks_llvm_headers, prepare_llvm_headers
 from tffarm_worker.toolchain.macos import prepare_libcxx_stub
@@ -33,6 +34,11 @@ def prepare_toolchain(tools: BuildTools, sandboxes: Sandboxes, plan: Plan, relea
         cuda=cuda,
         abi=abi,
         libraries=_prepare_libraries(tools, sandboxes, clang, target_prefix, release),
+        caches=Caches(
+            # gcc may name a header of an image's toolkit by the end of its links.
+            fixed_dirs=[f"{tools.path(tools.folder.root)}/", *(["/usr/"] if sandboxes.default_spec.image else [])],
+            header_prefix=str(tools.path(tools.folder.path(HEADER_PREFIX))),
+        ),
         tensorflow_include_dirs=[str(tools.path(folder)) for folder in includes if folder.exists()],
         path_flags=[
             f"-ffile-prefix-map={tools.path(tools.folder.root)}=tools",

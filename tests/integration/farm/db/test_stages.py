@@ -26,13 +26,13 @@ def record(state, maker, plan, content=b"library"):
 
 def test_a_stage_is_listed_after_its_maker_and_is_a_hit_for_another_member(state, maker):
     plan = new_plan()
-    assert find_stage(state.database, plan) is None
+    assert find_stage(state.database, maker.build_id, plan) is None
 
     stage = record(state, maker, plan)
 
     listed = records.list_builds(state.database, records.BuildFilter(), limit=5, after=None).builds
     assert [build.id for build in listed] == [maker.build_id, stage]
-    assert find_stage(state.database, plan).id == join(state.database, plan, "grace").build_id == stage
+    assert find_stage(state.database, maker.build_id, plan).id == join(state.database, plan, "grace").build_id == stage
 
 
 def test_a_stage_outlives_its_maker_whom_only_its_submitter_can_cancel(state, maker):
@@ -45,7 +45,7 @@ def test_a_stage_outlives_its_maker_whom_only_its_submitter_can_cancel(state, ma
     cancel(state.database, maker.build_id, "ada")
 
     assert collect(state.database, state.blobs, None).freed_bytes == 0
-    assert find_stage(state.database, plan).id == stage
+    assert find_stage(state.database, maker.build_id, plan).id == stage
 
 
 def test_a_stage_does_not_take_the_key_of_a_build_that_is_queued_or_stored(state, maker):
@@ -54,19 +54,19 @@ def test_a_stage_does_not_take_the_key_of_a_build_that_is_queued_or_stored(state
     waiting = queue(state, "grace", queued)
 
     assert (record(state, maker, queued), record(state, maker, stored, b"other")) == (None, None)
-    assert (find_stage(state.database, queued), build_of(state, waiting).state) == (None, "queued")
-    assert find_stage(state.database, stored).id == first
+    assert (find_stage(state.database, maker.build_id, queued), build_of(state, waiting).state) == (None, "queued")
+    assert find_stage(state.database, maker.build_id, stored).id == first
 
 
 def test_reuse_delays_a_stages_eviction_after_which_it_can_be_made_again(state, maker):
     plan = new_plan()
     stage = record(state, maker, plan, b"aa")
     other = finished(state, b"bb")
-    find_stage(state.database, plan)
+    find_stage(state.database, maker.build_id, plan)
 
     assert collect(state.database, state.blobs, 2).evicted == [other]
     assert collect(state.database, state.blobs, 0).evicted == [stage]
-    assert find_stage(state.database, plan) is None
+    assert find_stage(state.database, maker.build_id, plan) is None
     assert record(state, maker, plan) not in (None, stage)
 
 
@@ -96,8 +96,8 @@ def test_a_stage_with_an_older_checkers_reports_is_not_reused(state, maker):
     record(state, maker, plan)
     newer = plan.model_copy(update={"checker": plan.checker + 1})
 
-    assert find_stage(state.database, newer) is None
-    assert record(state, maker, newer) == find_stage(state.database, newer).id
+    assert find_stage(state.database, maker.build_id, newer) is None
+    assert record(state, maker, newer) == find_stage(state.database, maker.build_id, newer).id
 
 
 def test_the_metrics_count_a_build_once_however_many_stages_it_makes(state, maker):

@@ -1,26 +1,22 @@
 """One call of the wrapper: running its tools, and keeping what it has to tell the worker."""
 
 import re
-import subprocess
-import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tffarm_worker.command.wrapper.events import Event, EventKind
 from tffarm_worker.command.wrapper.invocation import Invocation, is_operand
 from tffarm_worker.command.wrapper.layout import Layout
+from tffarm_worker.toolchain.driver.caches.calls import Completed
 from tffarm_worker.toolchain.driver.config import DriverConfig
 from tffarm_worker.toolchain.driver.policy import Override
-from tffarm_worker.toolchain.driver.program import tool_environment
+from tffarm_worker.toolchain.driver.program import pass_on
 
 _PROBE = re.compile(
     r"CMakeFiles/(CMakeTmp|CMakeScratch|\d[\d.]+|Find\w+)(/|$)|(^|/)(conftest\b|cmTC_|__cmake_|meson-private/)"
 )
 _LOCATION = re.compile(r"^(In file included from |\s+from |)([^\s:(][^:(\n]*)(?=:\d+[:,]|\(\d+\):)", re.MULTILINE)
 _MAX_RECORDED_CHARACTERS = 64 << 10
-
-Result = subprocess.CompletedProcess[bytes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,22 +42,15 @@ class Call:
     def override(self, override: Override) -> None:
         self.tell("flag-overridden", override)
 
-    def finish(self, kind: EventKind, path: str, result: Result) -> int:
+    def finish(self, kind: EventKind, path: str, result: Completed) -> int:
         """Pass on the output of the attempt that counts, record how it went, and return its exit status."""
-        sys.stdout.buffer.write(result.stdout)
-        sys.stderr.buffer.write(result.stderr)
         if result.returncode:
             text = result.stderr.decode(errors="replace")[:_MAX_RECORDED_CHARACTERS] or "It gave no error message."
             from_top = _LOCATION.sub(lambda match: match[1] + self._name_of(match[2]), text)
             self.events.append(Event("failed", self.layout.name_of(path), from_top))
         else:
             self.tell(kind, self.layout.name_of(path))
-        return result.returncode
+        return pass_on(result)
 
     def _name_of(self, text: str) -> str:
         return self.layout.name_of(text) if len(text) < 255 and Path(text).is_file() else text
-
-
-def capture(command: Sequence[str]) -> Result:
-    """Run a tool and hold back its output, since the wrapper may yet try again with other flags."""
-    return subprocess.run(command, capture_output=True, env=tool_environment(), check=False)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tffarm.model.flags import Flag
-from tffarm_worker.command.wrapper.call import Call, Result, capture
+from tffarm_worker.command.wrapper.call import Call
 from tffarm_worker.command.wrapper.invocation import Source
 from tffarm_worker.command.wrapper.paths import names_tensorflow
+from tffarm_worker.toolchain.driver.caches.calls import Completed
 from tffarm_worker.toolchain.driver.compiler import Compiler
 from tffarm_worker.toolchain.driver.config import CUDA_DEFINE, GOOGLE_CUDA, DriverConfig
 from tffarm_worker.toolchain.driver.policy import Override, compile_flags
-from tffarm_worker.toolchain.driver.program import compile_command, language_named
+from tffarm_worker.toolchain.driver.program import compile_file, language_named
 
 _HEADER_NOT_FOUND = re.compile(rb"fatal error: (?:'.*' file not found|.*: No such file or directory)")
 _UNKNOWN_FLAG = re.compile(rb"error: unknown argument:? '([^']+)'")
@@ -81,12 +82,11 @@ def _in_lockstep(config: DriverConfig, errors: bytes) -> DriverConfig | None:
 
 def _attempt(
     call: Call, config: DriverConfig, flags: Sequence[Flag], source: Source, uses_tensorflow: bool
-) -> tuple[Result, list[Override]]:
+) -> tuple[Completed, list[Override]]:
     config = _for_one_gpu(config) if call.invocation.has(*_FOR_ONE_GPU) else config
     # CMake names every source by its whole path, which __FILE__ and debugging information would repeat.
-    config = replace(config, path_flags=[*config.path_flags, f"-ffile-prefix-map={call.layout.sources}/="])
-    with compile_command(config, flags, source.path, source.language, uses_tensorflow) as (command, overrides):
-        return capture(command), overrides
+    path_flags = [f"-ffile-prefix-map={call.layout.sources}/="]
+    return compile_file(config, flags, source.path, source.language, uses_tensorflow, path_flags)
 
 
 def _for_one_gpu(config: DriverConfig) -> DriverConfig:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tffarm.model.flags import INPUT, Flag, library_name, words_of
-from tffarm_worker.command.wrapper.call import Call, Result, capture
+from tffarm_worker.command.wrapper.call import Call
 from tffarm_worker.command.wrapper.invocation import is_operand
 from tffarm_worker.command.wrapper.layout import BINARY_TIME
+from tffarm_worker.toolchain.driver.caches.calls import Completed
 from tffarm_worker.toolchain.driver.linker import LinkLine, plain_link_command, stub_link_command
 from tffarm_worker.toolchain.driver.policy import Override, link_flags
-from tffarm_worker.toolchain.driver.program import with_response_file
+from tffarm_worker.toolchain.driver.program import capture, with_response_file
 
 # Of the compiler's own flags, only these mean anything to a link.
 _FOR_A_LINK = re.compile(
@@ -64,10 +65,10 @@ class _Linker:
     is_shared: bool
     scratch: Path
 
-    def run(self, tensorflow: Sequence[str], *flags: str) -> Result:
+    def run(self, tensorflow: Sequence[str], *flags: str) -> Completed:
         extracted = self.scratch / "extracted"
 
-        def run(command: list[str]) -> tuple[Result, str]:
+        def run(command: list[str]) -> tuple[Completed, str]:
             extracted.write_text("")
             with with_response_file(command) as short:
                 return capture(short), extracted.read_text("latin-1")
@@ -84,7 +85,7 @@ class _Linker:
             .outcome
         )
 
-    def run_with_what_it_needs(self, tensorflow: list[str]) -> tuple[list[str], Result]:
+    def run_with_what_it_needs(self, tensorflow: list[str]) -> tuple[list[str], Completed]:
         """Add each of TensorFlow's libraries that defines a missing symbol. Return those that are linked, and how."""
         libraries, nm = self.call.config.libraries, f"{self.call.layout.usr}/bin/nm"
         result = self.run(tensorflow, _LIST_UNDEFINED)

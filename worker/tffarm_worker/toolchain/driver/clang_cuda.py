@@ -37,6 +37,13 @@ def device_commands(compiler: Compiler, source: str, stem: str, header_flags: He
     return commands
 
 
+def device_outputs(compiler: Compiler, pass_index: int) -> list[str]:
+    """Return what follows the stem in the name of each file that a GPU's command writes. The last lists its inputs."""
+    architecture = compiler.cuda.device_passes[pass_index]
+    suffixes = ["ptx", *(["cubin"] if architecture in compiler.cuda.architectures else []), "d"]
+    return [f"-{architecture}.{suffix}" for suffix in suffixes]
+
+
 def host_command(compiler: Compiler, source: str, stem: str, header_flags: HeaderFlags) -> list[str]:
     """Return the command that joins the GPUs' code and compiles the host's around it, to `stem`.o and `stem`.d."""
     cuda = compiler.cuda

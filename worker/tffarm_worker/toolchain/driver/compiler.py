@@ -46,8 +46,6 @@ class Compiler:
     config: DriverConfig
     language: Language
     flags: CompileFlags
-    last_include_dirs: Sequence[str] = ()
-    """The folders that are searched after all others, where they can hide no header."""
     path_flags: Sequence[str] = ()
     """The flags that keep the work folder's path out of the object."""
     is_relocatable: bool = False
@@ -60,6 +58,11 @@ class Compiler:
     @property
     def uses_nvcc(self) -> bool:
         return self.language == "cuda" and self.cuda.compiler == "nvcc"
+
+    @property
+    def lists_dependencies(self) -> bool:
+        """Whether -MD lists all that it reads. The assembler does not, nor an old nvcc while it compiles."""
+        return self.cuda.is_recent if self.uses_nvcc else self.is_cxx or self.language == "c"
 
     @property
     def cuda(self) -> Cuda:
@@ -84,7 +87,7 @@ class Compiler:
     @property
     def user_flags(self) -> list[str]:
         """The user's flags, and the folders of the user's dependencies."""
-        folders = [*_pairs("-isystem", self.config.include_dirs), *_pairs("-idirafter", self.last_include_dirs)]
+        folders = [*_pairs("-isystem", self.config.include_dirs), *_pairs("-idirafter", self.config.last_include_dirs)]
         return [*words_of(self.flags.host), *folders]
 
     @property
@@ -146,7 +149,8 @@ class Compiler:
         if not self.flags.uses_tensorflow:
             return ["-O2", "-fPIC", *cuda, *fallbacks]
         wrappers = ["-isystem", config.ndebug_dir] if config.ndebug_dir else []
-        headers = _pairs("-isystem", config.tensorflow_include_dirs)
+        has_sanitizer = config.sanitizer_include_dirs and any(flag.name == "-fsanitize" for flag in self.flags.host)
+        headers = _pairs("-isystem", config.sanitizer_include_dirs if has_sanitizer else config.tensorflow_include_dirs)
         return [*wrappers, "-O2", "-fPIC", *_each("-D", TENSORFLOW_DEFINES), *cuda, *headers, *fallbacks]
 
     @property

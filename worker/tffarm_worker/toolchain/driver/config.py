@@ -130,6 +130,18 @@ class Libraries:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Caches:
+    """What the driver needs to know to use precompiled headers and cached objects."""
+
+    fixed_dirs: Sequence[str]
+    """The folders that no build can change, each with a slash at its end. The first is the tools folder."""
+    header_prefix: str
+    """The start of the path of each precompiled header's folder."""
+    socket: str | None = None
+    """Where the driver, as a program, reaches the worker. Without it, that program uses no cache."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class DriverConfig:
     """The compilers and the TensorFlow of one target, and what a build adds to them."""
 
@@ -139,7 +151,10 @@ class DriverConfig:
     cuda: Cuda | None
     abi: Abi
     libraries: Libraries
+    caches: Caches
     tensorflow_include_dirs: Sequence[str]
+    sanitizer_include_dirs: Sequence[str] = ()
+    """What replaces `tensorflow_include_dirs` for a file that is compiled with a sanitizer."""
     path_flags: Sequence[str]
     """The flags that keep the tools folder's path out of `__FILE__` and of debugging information."""
     gcc_4_function_dir: str | None = None
@@ -150,6 +165,8 @@ class DriverConfig:
     """The folders with headers that the release lacks. They are searched after those of packages."""
     include_dirs: Sequence[str] = ()
     """Where the headers of packages and CUDA libraries are."""
+    last_include_dirs: Sequence[str] = ()
+    """The folders that are searched after all others, where they can hide no header."""
     library_dirs: Sequence[str] = ()
     run_path: Sequence[str] = ()
     """Where a program that runs during the build finds its libraries."""
@@ -165,7 +182,8 @@ class DriverConfig:
     def from_json(cls, text: str) -> Self:
         fields = json.loads(text)
         fields["clang"]["platform"] = Platform(fields["clang"]["platform"])
-        for name, part in {"clang": Clang, "gcc": Gcc, "cuda": Cuda, "abi": Abi, "libraries": Libraries}.items():
+        parts = {"clang": Clang, "gcc": Gcc, "cuda": Cuda, "abi": Abi, "libraries": Libraries, "caches": Caches}
+        for name, part in parts.items():
             if fields[name] is not None:
                 fields[name] = part(**fields[name])
         return cls(**fields)

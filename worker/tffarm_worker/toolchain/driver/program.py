@@ -12,6 +12,7 @@ from tempfile import NamedTemporaryFile
 from tffarm.errors import InvalidInputError
 from tffarm.model.flags import LANGUAGES_AFTER_X, Flag, is_relocatable, parse_flags, words_of
 from tffarm.sources.file_names import Language, language_of
+from tffarm_worker.toolchain.driver.caches.calls import Completed, can_use_caches, compile_with_caches
 from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE, RELATIVE_DEBUG_INFO, Compiler, response_file
 from tffarm_worker.toolchain.driver.config import DriverConfig
 from tffarm_worker.toolchain.driver.linker import LinkLine
@@ -38,7 +39,7 @@ def run_driver(
         if Flag("compiler", "-c") in flags:
             return _compile(config, flags, nvcc_arguments, uses_tensorflow)
         return _link(config, flags)
-    except InvalidInputError as error:
+    except (InvalidInputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
 
@@ -48,33 +49,54 @@ def read_response_file(path: str) -> list[str]:
     return shlex.split(Path(path).read_text("utf-8", "surrogateescape"))
 
 
-@contextmanager
-def compile_command(
-    config: DriverConfig, flags: Sequence[Flag], source: str, named: str, uses_tensorflow: bool
-) -> Iterator[tuple[list[str], list[Override]]]:
-    """Yield the command that compiles a file, and the flags that it overrides. `named` is the value of its `-x`."""
+def compile_file(
+    config: DriverConfig,
+    flags: Sequence[Flag],
+    source: str,
+    named: str,
+    uses_tensorflow: bool,
+    path_flags: Sequence[str] = (),
+) -> tuple[Completed, list[Override]]:
+    """Compile a file, and return how that went and which flags were overridden. `named` is the value of its `-x`."""
     # Unlike the worker, a build tool chooses the outputs itself.
     chosen = (*OUTPUT_FLAGS, *_NVCC_STAGES)
-    outputs = [word for flag in flags if flag.name in chosen for word in (flag.name, flag.value) if word]
+    outputs = [flag for flag in flags if flag.name in chosen]
     flags = [flag for flag in flags if flag.name not in chosen]
     language = language_named(source, named, has_cuda=config.cuda is not None)
     compiler = Compiler(
         config=config,
         language=language,
         flags=compile_flags(flags, language, config, uses_tensorflow=uses_tensorflow),
-        path_flags=[RELATIVE_DEBUG_INFO],
+        path_flags=[*path_flags, RELATIVE_DEBUG_INFO],
         is_relocatable=is_relocatable(flags),
     )
-    if language == "cuda":
-        stage = [] if any(word in ("-E", "-M", "-MM", *_NVCC_STAGES) for word in outputs) else ["-c"]
-        with temporary_response_file(compiler.nvcc_host_flags) as path:
-            inputs = ["-include", NVCC_PRELUDE, "-x", "cu", *stage, source]
-            yield compiler.nvcc_command(path, [*outputs, *inputs]), compiler.flags.overrides
-        return
     # The compiler also knows languages that the driver does not, such as c++-header.
     other_language = [] if named in LANGUAGES_AFTER_X else ["-x", named]
-    with with_response_file(compiler.command([*outputs, *other_language, "-c", source])) as command:
-        yield command, compiler.flags.overrides
+
+    def run(words: list[str]) -> Completed:
+        if language != "cuda":
+            with with_response_file(compiler.command([*words, *other_language, "-c", source])) as command:
+                return capture(command)
+        stage = [] if any(word in ("-E", "-M", "-MM", *_NVCC_STAGES) for word in words) else ["-c"]
+        with temporary_response_file(compiler.nvcc_host_flags) as path:
+            return capture(compiler.nvcc_command(path, [*words, "-include", NVCC_PRELUDE, "-x", "cu", *stage, source]))
+
+    if not other_language and can_use_caches(compiler, source, outputs):
+        return compile_with_caches(compiler, source, outputs, run), compiler.flags.overrides
+    return run([word for flag in outputs for word in (flag.name, flag.value) if word]), compiler.flags.overrides
+
+
+def capture(command: Sequence[str]) -> Completed:
+    """Run a tool and hold back its output, since that may be cached, or the tool tried again with other flags."""
+    return subprocess.run(command, capture_output=True, env=tool_environment(), check=False)
+
+
+def pass_on(completed: Completed) -> int:
+    """Print what a tool printed, and return its exit status."""
+    sys.stderr.flush()
+    sys.stdout.buffer.write(completed.stdout)
+    sys.stderr.buffer.write(completed.stderr)
+    return completed.returncode
 
 
 def _compile(config: DriverConfig, flags: list[Flag], nvcc_arguments: Sequence[str], uses_tensorflow: bool) -> int:
@@ -86,12 +108,11 @@ def _compile(config: DriverConfig, flags: list[Flag], nvcc_arguments: Sequence[s
         if depfile and config.cuda and config.cuda.release < _FIRST_NVCC_WITH_MD:
             flags = [flag for flag in flags if flag.name == "-o" or flag.name not in OUTPUT_FLAGS]
             listing = [*(flag for flag in flags if flag.name != "-o"), *parse_flags(["-M", "-o", depfile])]
-            with compile_command(config, listing, source, named, uses_tensorflow) as (command, _):
-                if status := subprocess.call(command, env=tool_environment()):
-                    return status
-    with compile_command(config, flags, source, named, uses_tensorflow) as (command, overrides):
-        _warn(overrides)
-        return subprocess.call(command, env=tool_environment())
+            if status := pass_on(compile_file(config, listing, source, named, uses_tensorflow)[0]):
+                return status
+    completed, overrides = compile_file(config, flags, source, named, uses_tensorflow)
+    _warn(overrides)
+    return pass_on(completed)
 
 
 def _take_source(flags: list[Flag]) -> str:

@@ -10,13 +10,19 @@ from tffarm_worker.toolchain.driver.policy import CompileFlags
 
 _INSIDE = r"(?!/)(?!(.*/)?\.\.(/|$))[^@=]\S*( \S+)*"
 _PREPROCESSING = re.compile(rf"-[DU].+|(-I|-isystem|-iquote){_INSIDE}")
-WARNING = re.compile(r"-W[\w+=-]+|-w|-pedantic(-errors)?|-fdiagnostics-color(=\w+)?")
-GENERATION = re.compile(
-    r"-O[0-3szg]?|-Ofast|-g[0-3]?|-pthread|-std=\w+|-m(arch|tune|cpu|fpmath)=[\w.+-]+"
-    r"|-m(no-)?(sse[\d.a]*|ssse3|avx\w*|fma|f16c|bmi2?|popcnt|lzcnt|64)"
-    r"|-f(no-)?(openmp(-simd)?|fast-math|math-errno|finite-math-only|unroll-loops|strict-aliasing|exceptions|rtti"
-    r"|omit-frame-pointer|tree-vectorize|vectorize|wrapv|permissive|stack-protector(-\w+)?|(function|data)-sections"
-    r"|visibility(=\w+|-inlines-hidden)|fp-contract=\w+|signed-char|trapping-math|inline(-functions)?)"
+_ANYWHERE = re.compile(r"(-I|-isystem|-iquote)[^=$-].*|-include .+")
+WARNING = re.compile(r"-W[\w+=-]+|-w|-pedantic(-errors)?|-f(no-)?(diagnostics-color(=\w+)?|color-diagnostics)")
+PARSING = re.compile(
+    r"-O[0-3szg]?|-Ofast|-pthread|-std=\w+|-m(arch|tune|cpu|fpmath)=[\w.+-]+|-fsanitize=[\w,-]+"
+    r"|-m(no-)?(sse[\d.a]*|ssse3|avx\w*|fma|f16c|bmi2?|popcnt|lzcnt|aes|pclmul)"
+    r"|-f(no-)?(openmp(-simd)?|fast-math|math-errno|finite-math-only|exceptions|rtti|wrapv|stack-protector(-\w+)?"
+    r"|visibility(=\w+|-inlines-hidden)|fp-contract=\w+|(un)?signed-char|trapping-math|inline(-functions)?)"
+)
+"""The flags that can change what a header means, and so belong to a precompiled one."""
+_AFTER_PARSING = re.compile(
+    r"-g[0-3]?|-m64|-pipe|-frandom-seed=.+|-fdebug-prefix-map=.+"
+    r"|-f(no-)?(unroll-loops|strict-aliasing|omit-frame-pointer|tree-vectorize|vectorize|permissive|common|plt"
+    r"|(function|data)-sections)"
 )
 _NVCC = re.compile(
     r"--?(use_fast_math|lineinfo|(expt-)?extended-lambda|w|restrict"
@@ -24,12 +30,13 @@ _NVCC = re.compile(
 )
 
 
-def are_safe(flags: CompileFlags) -> bool:
-    return are_safe_for_nvcc(flags) and are_safe_for_host(flags)
+def are_safe(flags: CompileFlags, *, may_read_anywhere: bool = False) -> bool:
+    """`may_read_anywhere` also allows include folders outside the sources, and `-include`."""
+    return are_safe_for_nvcc(flags) and are_safe_for_host(flags, may_read_anywhere=may_read_anywhere)
 
 
-def are_safe_for_host(flags: CompileFlags) -> bool:
-    kinds = (_PREPROCESSING, WARNING, GENERATION)
+def are_safe_for_host(flags: CompileFlags, *, may_read_anywhere: bool = False) -> bool:
+    kinds = (_PREPROCESSING, WARNING, PARSING, _AFTER_PARSING, *([_ANYWHERE] if may_read_anywhere else []))
     return all(any(kind.fullmatch(str(flag)) for kind in kinds) for flag in flags.host)
 
 

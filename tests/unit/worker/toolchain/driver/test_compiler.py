@@ -21,7 +21,7 @@ def compiler(config=CPU, language="c++", line="", uses_tensorflow=True, **fields
 def test_the_users_flags_follow_the_farms_so_that_they_win():
     config = replace(CPU, include_dirs=["/zlib"])
 
-    command = compiler(config, line="-O0 -isystem mine", last_include_dirs=["."]).command(["-c", "a.cc"])
+    command = compiler(replace(config, last_include_dirs=["."]), line="-O0 -isystem mine").command(["-c", "a.cc"])
 
     assert in_order(command, "/clang", "-O2", "/tf/include", "-std=c++17", "-O0", "-isystemmine", "/zlib", ".", "a.cc")
 

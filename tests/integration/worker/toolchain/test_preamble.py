@@ -1,13 +1,11 @@
 import subprocess
-from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tffarm.sources.tree import SourceTree, TreeLimits
-from tffarm.sources.uploads import read_inline
-from tffarm_worker.compile.preamble import Preamble
+from tffarm_worker.toolchain.driver.caches.files import DiskFiles
+from tffarm_worker.toolchain.driver.caches.preamble import Preamble, SearchPath
 
 HEADER = "tensorflow/core/framework/op_kernel.h"
 INCLUDE = f'#include "{HEADER}"\n'
@@ -22,12 +20,14 @@ def tensorflow(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def scan(tensorflow):
+def scan(tensorflow, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
+
     def scan(source, macros=None, **headers):
-        with closing(SourceTree(TreeLimits(unpacked_bytes=10**6, files=10))) as tree:
-            read_inline({"op.cc": source} | {f"{name}.h": text for name, text in headers.items()}, tree)
-            preamble = Preamble(tree, folders=[], tensorflow=[tensorflow], packages=[], macros=macros or {})
-            return next((found for found in preamble.scan("op.cc") if found.header == HEADER), None)
+        for name, text in ({"op.cc": source} | {f"{name}.h": text for name, text in headers.items()}).items():
+            (folder / name).write_bytes(text.encode())
+        preamble = Preamble(DiskFiles([]), SearchPath(tensorflow=[str(tensorflow)]), macros or {})
+        return next((found for found in preamble.scan(str(folder / "op.cc")) if found.header == HEADER), None)
 
     return scan
 

@@ -8,9 +8,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from tffarm.sources.tree import SourceTree
+from tffarm_worker.toolchain.driver.caches.files import Files
 
 SWITCHES = ("EIGEN_USE_GPU", "EIGEN_USE_THREADS")
 """The macros that sources set for Eigen. There is a precompiled header for each way to set them."""
@@ -34,7 +33,20 @@ class Inclusion:
     macros_missed: frozenset[str]
     """The macros that a condition tested, and that the scan took to be undefined."""
     names_at_top: frozenset[str]
-    """The top-level names of the tree under which the scan found a header, assuming that the toolchain lacks them."""
+    """The top-level names under which the scan found a header in a last folder, assuming that the toolchain lacks them.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchPath:
+    """The include folders, in the order in which they are searched."""
+
+    quoted: Sequence[str] = ()
+    first: Sequence[str] = ()
+    tensorflow: Sequence[str]
+    system: Sequence[str] = ()
+    """Those of packages, and the user's own -isystem."""
+    last: Sequence[str] = ()
 
 
 class _EndOfPreambleError(Exception):
@@ -44,20 +56,10 @@ class _EndOfPreambleError(Exception):
 class Preamble:
     """Follows the directives at the start of one source file, as the preprocessor would."""
 
-    def __init__(
-        self,
-        tree: SourceTree,
-        *,
-        folders: Sequence[str],
-        tensorflow: Sequence[Path],
-        packages: Sequence[Path],
-        macros: Mapping[str, str | None],
-    ) -> None:
-        """`folders`, `tensorflow` and `packages` are the include folders. `macros` are those that the driver sets."""
-        self._tree = tree
+    def __init__(self, files: Files, folders: SearchPath, macros: Mapping[str, str | None]) -> None:
+        """`macros` are those that the driver sets."""
+        self._files = files
         self._folders = folders
-        self._tensorflow = tensorflow
-        self._packages = packages
         self._macros = dict(macros)
         self._switches: dict[str, str] = {}
         self._set: set[str] = set()
@@ -77,12 +79,12 @@ class Preamble:
         self._macros[name] = body
 
     def scan(self, source: str) -> list[Inclusion]:
-        with suppress(_EndOfPreambleError):
+        with suppress(_EndOfPreambleError, OSError):
             self._read(source, 0)
         return self._inclusions
 
     def _read(self, path: str, depth: int) -> None:
-        content = self._tree.read(path)
+        content = self._files.read(path)
         self._bytes_left -= len(content) + 1000
         if depth > _MAX_DEPTH or self._bytes_left < 0:
             raise _EndOfPreambleError
@@ -106,31 +108,34 @@ class Preamble:
         header = re.fullmatch(r'"([\w./+-]+)"|<([\w./+-]+)>', rest)
         macro = re.fullmatch(r"(\w+)([\s(].*|)", rest, re.S)
         if directive == "include" and header:
-            self._include(header[1] or header[2], [posixpath.dirname(path)] if header[1] else [], depth)
+            for_quotes = [posixpath.dirname(path), *self._folders.quoted] if header[1] else []
+            self._include(header[1] or header[2], for_quotes, depth)
         elif directive in ("define", "undef") and macro:
             self.define(macro[1], macro[2].strip() if directive == "define" else None)
         elif (directive, rest) == ("pragma", "once"):
-            self._once.add(self._tree.resolve(path))
+            self._once.add(self._files.resolve(path))
         elif not (directive == "pragma" and rest.startswith(("GCC diagnostic", "clang diagnostic"))):
             raise _EndOfPreambleError
 
-    def _include(self, header: str, beside: list[str], depth: int) -> None:
-        paths = [posixpath.join(folder, header) for folder in (*beside, *self._folders)]
-        own = next(filter(self._tree.has_file_inside, paths), None)
+    def _include(self, header: str, for_quotes: Sequence[str], depth: int) -> None:
+        own = self._find(header, [*for_quotes, *self._folders.first])
         if not own:
-            if header.startswith("/") or ".." in header or any((top / header).exists() for top in self._packages):
+            if header.startswith("/") or ".." in header or self._find(header, self._folders.system):
                 raise _EndOfPreambleError
             # Such a file has no include guard, so it would be read twice. Generated code starts with port_def.inc.
             if header.endswith(".inc"):
                 raise _EndOfPreambleError
-            is_tensorflows = any((top / header).is_file() for top in self._tensorflow)
-            if is_tensorflows or not self._tree.has_file_inside(header):
+            is_tensorflows = bool(self._find(header, self._folders.tensorflow))
+            own = None if is_tensorflows else self._find(header, self._folders.last)
+            if not own:
                 self._record(header, is_tensorflows)
                 return
-            own = header
             self._at_top.add(header.partition("/")[0])
-        if self._tree.resolve(own) not in self._once:
+        if self._files.resolve(own) not in self._once:
             self._read(own, depth + 1)
+
+    def _find(self, header: str, folders: Sequence[str]) -> str | None:
+        return next(filter(self._files.is_file, (posixpath.join(folder, header) for folder in folders)), None)
 
     def _record(self, header: str, is_tensorflows: bool) -> None:
         self._bytes_left -= 10_000
