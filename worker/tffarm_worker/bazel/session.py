@@ -30,6 +30,7 @@ _NOT_OF_A_TEST = re.compile(r"INFO: (Elapsed|Build|From Testing|\d+ proc)|\[[\d,
 # Older Bazels insist on touching their install base, so the sandbox gets its own. The helper programs in it count
 # only as regular files, and look for their libraries four folders up.
 _INSTALL_BASE = "prefix/share/bazel/install/base"
+SERVER_JAR = f"{_INSTALL_BASE}/A-server.jar"
 _MIRROR_INSTALLATION = """mkdir -p "$2" && ln -s "$1/lib" prefix && for path in "$0"/*; do
   if [ -f "$path" ] && [ -x "$path" ]; then cp -p "$path" "$2"; else ln -s "$path" "$2"; fi || exit
 done"""
@@ -75,6 +76,7 @@ class Bazel:
         hosts: HostList,
         flags: Sequence[str],
         environment: Mapping[str, str] = {},
+        java_options: Sequence[str] = (),
     ) -> None:
         self._context = context
         self._shell = shell
@@ -93,7 +95,7 @@ class Bazel:
             *(f"--install_base={work / _INSTALL_BASE}", f"--server_javabase={installation.java_home}"),
             *(f"--output_user_root={work / 'bazel'}", f"--output_base={work / 'bazel/base'}"),
             *(f"--host_jvm_args=-Xmx{heap // MIB}m", "--host_jvm_args=-XX:TieredStopAtLevel=1"),
-            *(f"--host_jvm_args={option}" for option in self._channel.java_options),
+            *(f"--host_jvm_args={option}" for option in (*self._channel.java_options, *java_options)),
         ]
         cpu_option, memory_option = _RESOURCES if installation.major >= 7 else _OLD_RESOURCES
         self._flags = [

@@ -1,16 +1,20 @@
 """A user's workspace in a sandbox. Its build and its tests get the same toolchain, so they can share Bazel's cache."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from tffarm.farm.planning.bazel import BazelJob
-from tffarm.sources.tree import SourceTree
+from tffarm.sources.tree import SourceTree, TreeLimits
+from tffarm.sources.uploads import read_inline
+from tffarm_worker.bazel import class_data
 from tffarm_worker.bazel.events import Events
 from tffarm_worker.bazel.installation import install_bazel
 from tffarm_worker.bazel.machine import fill_usr
 from tffarm_worker.bazel.repositories import supply_repositories
-from tffarm_worker.bazel.session import AnalysisFailedError, Bazel
+from tffarm_worker.bazel.session import SERVER_JAR, AnalysisFailedError, Bazel
 from tffarm_worker.bazel.setups import Attempt, Setup, Setups
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.journal import Journal
@@ -80,6 +84,8 @@ class Workspace:
         toolchain = prepare_toolchain(tools, context.sandboxes, context.plan, self.release)
         self.cuda = prepare_cuda_libraries(tools, toolchain.cuda, job.cuda_libraries)
         self.installation = install_bazel(tools, job.bazel, context.plan.toolchain)
+        if not tools.folder.find(class_data.entry_of(self.installation)):
+            context.later(partial(_archive_classes, job=job))
         self.shims = Shims(tools, toolchain, self.release, tree)
 
     @contextmanager
@@ -95,15 +101,32 @@ class Workspace:
         """Give the compilers of a sandbox that is set up precompiled headers and the submitter's cached objects."""
         return serving_caches(self._context, shell, self._config(shell), self.installation.python)
 
-    def set_up(self, shell: Shell) -> WorkspaceBazel:
+    def set_up(self, shell: Shell, java_options: Sequence[str] = ()) -> WorkspaceBazel:
         """Copy the sources and the farm's repositories into a sandbox, and return its Bazel. It needs the open tree."""
         tools = self._context.tools
         shell.copy_tar_into(self._tree.tar_chunks(), SOURCES)
         flags = supply_repositories(tools, shell, self._config(shell), self.installation, self.release.version)
+        java_options = java_options or class_data.options_to_use(tools, self.installation)
         hosts = HostList.of_workspaces(self._context.settings.bazel)
-        bazel = Bazel(self._context, shell, self.installation, hosts, flags)
+        bazel = Bazel(self._context, shell, self.installation, hosts, flags, java_options=java_options)
         attempts = Setups(shell, self._tree, self.installation, bazel.downloader).attempts()
         return WorkspaceBazel(bazel, shell, attempts, self._context.journal)
 
     def _config(self, shell: Shell) -> DriverConfig:
         return configure_driver(self._context.tools, shell, self.release, self.shims.toolchain, self.cuda)
+
+
+def _archive_classes(context: BuildContext, job: BazelJob) -> None:
+    with closing(SourceTree(TreeLimits(unpacked_bytes=1 << 20, files=10))) as tree:
+        read_inline(class_data.SAMPLE_WORKSPACE, tree)
+        workspace = Workspace(replace(context, later=lambda job: None), job, tree)
+
+        def make(folder: Path) -> None:
+            with workspace.open_shell() as shell:
+                bazel = workspace.set_up(shell, class_data.options_to_record(shell))
+                with suppress(AnalysisFailedError):
+                    bazel.run("build", class_data.SAMPLE_TARGETS)
+                class_data.save_archive(shell, workspace.installation, shell.work / SERVER_JAR, folder)
+
+        entry = class_data.entry_of(workspace.installation)
+        context.tools.folder.ensure(entry, make, context.journal.progress, evictable=True)

@@ -18,7 +18,7 @@ from tffarm_worker.project.tests import with_test
 from tffarm_worker.toolchain.installation import runtime_libraries
 from tffarm_worker.verify.binaries import OUTPUTS, check_links
 from tffarm_worker.verify.load_test import LoadTester
-from tffarm_worker.verify.verdicts import require_all_link, require_all_load_alone
+from tffarm_worker.verify.verdicts import SeparateLoadTest, require_all_link
 
 _NOTHING_MADE = (
     "The targets make no shared library or program, and no `tests` were asked for. "
@@ -40,6 +40,7 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
             workspace = Workspace(context, job, tree)
             release, installation = workspace.release, workspace.installation
             tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime)
+            load_test = SeparateLoadTest(sandboxes, tester, workspace.cuda, stack)
 
         with journal.step(f"bazel {job.bazel}", FailureKind.COMPILE), ExitStack() as sandbox:
             shell = sandbox.enter_context(workspace.open_shell())
@@ -64,11 +65,11 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
                         bazel.run("build", job.tests, *flags, *log_flags)
                 attachments.append(save_cache(shell, installation, context.scratch))
 
-    with journal.step("link check", FailureKind.LINK_CHECK):
-        reports = check_links(binaries, release, target.platform, journal.warnings)
-        require_all_link(reports)
+        with journal.step("link check", FailureKind.LINK_CHECK):
+            reports = check_links(binaries, release, target.platform, journal.warnings)
+            require_all_link(reports)
 
-    with journal.step("load test", FailureKind.LOAD):
-        reports = require_all_load_alone(sandboxes, tester, workspace.cuda, binaries, reports, target, journal)
+        with journal.step("load test", FailureKind.LOAD):
+            reports = load_test.require_all_load(binaries, reports, target)
 
     return [*(OutputFile(name, binaries.folder / name, report) for name, report in reports.items()), *attachments]

@@ -16,7 +16,7 @@ from tffarm_worker.packaging.build_tree import BuildTree
 from tffarm_worker.packaging.collection import Collection
 from tffarm_worker.verify.binaries import OUTPUTS, check_links
 from tffarm_worker.verify.load_test import LoadTester
-from tffarm_worker.verify.verdicts import require_all_link, require_all_load_alone
+from tffarm_worker.verify.verdicts import SeparateLoadTest, require_all_link
 
 
 def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
@@ -30,10 +30,13 @@ def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
             compilers = add_compilers(context, machine, job, tree)
             python = machine.python.library
             tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime, python)
+            caches = stack.enter_context(ExitStack())
+            caches.enter_context(compilers.with_caches(context))
             copy_sources(machine, tree, journal)
+            load_test = SeparateLoadTest(sandboxes, tester, compilers.cuda, stack)
 
         with journal.step("command", FailureKind.COMPILE), noticing_stubs(machine, context.stubs, journal):
-            with compilers.with_caches(context):
+            with caches:
                 run = run_command(compilers.machine, ["bash", "-c", job.command], target, journal)
             compilers.shims.note(run.subjects("compiled", "failed"))
             require_success(run, tree, names_artifacts=bool(job.artifacts))
@@ -52,11 +55,11 @@ def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
             warn_of_ignored_failures(run, journal)
             attachments = [save_made_files(machine, context.scratch)] if job.keeps_made_files else []
 
-    with journal.step("link check", FailureKind.LINK_CHECK):
-        reports = check_links(binaries, release, target.platform, journal.warnings)
-        require_all_link(reports)
+        with journal.step("link check", FailureKind.LINK_CHECK):
+            reports = check_links(binaries, release, target.platform, journal.warnings)
+            require_all_link(reports)
 
-    with journal.step("load test", FailureKind.LOAD):
-        reports = require_all_load_alone(sandboxes, tester, compilers.cuda, binaries, reports, target, journal)
+        with journal.step("load test", FailureKind.LOAD):
+            reports = load_test.require_all_load(binaries, reports, target)
 
     return [*(OutputFile(name, binaries.folder / name, report) for name, report in reports.items()), *attachments]

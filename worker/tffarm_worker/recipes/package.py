@@ -27,7 +27,7 @@ from tffarm_worker.project.wheel_layout import WheelLayout
 from tffarm_worker.toolchain.cuda import CudaLibraries
 from tffarm_worker.verify.binaries import check_links
 from tffarm_worker.verify.load_test import LoadTester
-from tffarm_worker.verify.verdicts import require_all_link, require_all_load_alone
+from tffarm_worker.verify.verdicts import SeparateLoadTest, require_all_link
 
 
 def build(context: BuildContext, job: PackageJob) -> list[OutputFile]:
@@ -82,7 +82,7 @@ def _build(context: BuildContext, job: PackageJob, libraries: list[OutputFile]) 
         with journal.step("load test of the wheel", FailureKind.LOAD):
             python, cuda = (machine.python.library, compilers.cuda) if compilers else (None, CudaLibraries())
             tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime, python)
-            reports = require_all_load_alone(sandboxes, tester, cuda, binaries, reports, target, journal)
+            reports = SeparateLoadTest(sandboxes, tester, cuda, stack).require_all_load(binaries, reports, target)
 
         with journal.step("pack the wheel", FailureKind.LINK):
             describe_target(wheel, job, target, reports, binaries.folder, journal)

@@ -36,6 +36,7 @@ _IDLE = ["bash", "-c", "while read; do :; done"]
 _LAUNCHER = ["bash", "-c", 'IFS= read -r -d "" command && eval "$command"']
 _IMAGE_REVISION = 2
 _COMMANDS_OF_A_SMALL_OP = 7
+_COMMANDS_OF_A_BUILD_SYSTEM = 16
 _SECONDS_FOR_LATE_EVENTS = 0.1
 _POLL_SECONDS = 3.0
 _PAUSE_PER_SECOND_OF_MEASURING = 20
@@ -213,7 +214,8 @@ class DockerBackend:
             if spec not in self._spares:
                 spare = self._spares[spec] = self._start(spec, f"tffarm-spare-{uuid4().hex[:6]}")
                 # Launchers count against the build's process limit, so a low limit allows few.
-                spare.start_launchers(min(_COMMANDS_OF_A_SMALL_OP, spec.processes // 16))
+                commands = _COMMANDS_OF_A_BUILD_SYSTEM if spec.has_empty_usr else _COMMANDS_OF_A_SMALL_OP
+                spare.start_launchers(min(commands, spec.processes // 16))
         except (DockerException, OSError) as error:
             logger.warning("Docker did not start a spare container: %s", error)
 

@@ -1,4 +1,4 @@
-"""The worker's end of the relay, by which a build tool's compilers use precompiled headers and cached objects.
+"""The worker's end of the driver's server, by which a build tool's compilers use precompiled headers and cached objects.
 
 The sandbox runs submitted programs, which can send anything. So what it stores is its submitter's alone, and of a
 header it chooses only what a plain source could.
@@ -20,8 +20,7 @@ from tffarm.model.flags import parse_flags
 from tffarm_worker.context.build import BuildContext
 from tffarm_worker.context.failures import BuildFailedError
 from tffarm_worker.context.shell import Shell
-from tffarm_worker.toolchain.driver import safe_flags
-from tffarm_worker.toolchain.driver.caches import relay
+from tffarm_worker.toolchain.driver import safe_flags, server
 from tffarm_worker.toolchain.driver.caches.headers import HeaderSpec
 from tffarm_worker.toolchain.driver.caches.objects import MAX_ENTRY_BYTES
 from tffarm_worker.toolchain.driver.caches.packing import LENGTH, pack, unpack
@@ -29,9 +28,9 @@ from tffarm_worker.toolchain.driver.compiler import Compiler
 from tffarm_worker.toolchain.driver.config import DriverConfig
 from tffarm_worker.toolchain.driver.policy import compile_flags
 from tffarm_worker.toolchain.header_cache import HeaderRequests
-from tffarm_worker.toolchain.installation import DRIVER_FOLDER
+from tffarm_worker.toolchain.installation import DRIVER_FOLDER, PYTHON_OPTIONS
 
-_SERVE = f"import sys; sys.path[:0] = sys.argv[1:2]; from {relay.__name__} import serve; serve(sys.argv[2])"
+_SERVE = f"import sys; sys.path[:0] = sys.argv[1:2]; from {server.__name__} import serve; serve(*sys.argv[1:])"
 _MAX_MESSAGE_BYTES = MAX_ENTRY_BYTES + (4 << 20)
 _MAX_HEADERS = 100
 # An entry also takes a row and a file.
@@ -91,8 +90,9 @@ def serving_caches(context: BuildContext, shell: Shell, config: DriverConfig, py
                 answer = pack(None, service.answer(message))
                 answers.put(LENGTH.pack(len(answer)) + answer)
 
-    def run_relay() -> None:
-        argv = [str(python), "-IS", "-c", _SERVE, str(shell.work / DRIVER_FOLDER), config.caches.socket or ""]
+    def run_server() -> None:
+        arguments = [str(shell.work / DRIVER_FOLDER), config.caches.socket or ""]
+        argv = [str(python), *PYTHON_OPTIONS, "-c", _SERVE, *arguments]
         try:
             shell.run(argv, stdin=iter(answers.get, None), stdout=receive)
         except BuildFailedError:
@@ -103,7 +103,7 @@ def serving_caches(context: BuildContext, shell: Shell, config: DriverConfig, py
         finally:
             is_ready.set()
 
-    thread = Thread(target=run_relay, name="caches", daemon=True)
+    thread = Thread(target=run_server, name="caches", daemon=True)
     thread.start()
     try:
         is_ready.wait()
@@ -148,8 +148,10 @@ class _Service:
 
     def summary(self) -> str:
         unchanged, precompiled, plain = (self._counts[name] for name in ("unchanged", "precompiled", "compiled"))
-        line = f"Files unchanged: {unchanged}. Compiled: {precompiled + plain}, of which {precompiled} used a header"
-        return f"{line} that was precompiled.\n" if self._counts.total() else ""
+        line = (
+            f"Unchanged files: {unchanged}. Compiled: {precompiled + plain}, {precompiled} with a precompiled header."
+        )
+        return f"{line}\n" if self._counts.total() else ""
 
     def _want(self, request: _Want) -> None:
         words = [word for word in request.flags if safe_flags.PARSING.fullmatch(word)]

@@ -11,12 +11,15 @@ from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.shell import Shell
 from tffarm_worker.context.tools import BuildTools
 from tffarm_worker.toolchain.cuda import CudaLibraries, cuda_run_path
+from tffarm_worker.toolchain.driver import launcher
 from tffarm_worker.toolchain.driver.config import DriverConfig
 from tffarm_worker.toolchain.driver.program import CONFIG_FILE
 from tffarm_worker.toolchain.ndebug import prepare_ndebug_wrappers
 from tffarm_worker.toolchain.sanitizers import prepare_sanitizer_runtimes, sanitizer_libraries, with_sanitizer_headers
 
 DRIVER_FOLDER = "compiler-driver"
+PYTHON_OPTIONS = ("-IS", "-X", "utf8")
+
 _WORKER = Path(__file__).parents[1]
 # The driver imports these, and they import only each other and the standard library.
 _MODULES_OF_TFFARM = ("errors.py", "platforms.py", "sources/file_names.py", "model/flags.py")
@@ -63,5 +66,11 @@ def driver_files(config: DriverConfig, entry_point: Path, *packages: Path) -> di
 def install_driver(shell: Shell, texts: Mapping[str, str], python: PurePosixPath, arguments: str = '"$@"') -> str:
     """Copy the `driver_files` into the sandbox, and return the text of a script that runs them from anywhere."""
     shell.copy_into({f"{DRIVER_FOLDER}/{path}": text for path, text in texts.items()})
-    command = [str(python), "-IS", "-X", "utf8", str(shell.work / DRIVER_FOLDER)]
+    folder = shell.work / DRIVER_FOLDER
+    command = [
+        str(python),
+        *PYTHON_OPTIONS,
+        str(folder / Path(launcher.__file__).relative_to(_WORKER.parent)),
+        str(folder),
+    ]
     return f"#!/bin/sh\nexec {shlex.join(command)} {arguments}\n"

@@ -1,6 +1,7 @@
 """Failing a build whose binaries do not pass the link check or the load test."""
 
 from collections.abc import Container, Mapping, Sequence
+from contextlib import ExitStack
 
 from tffarm.linkcheck.binary import read_binary
 from tffarm.linkcheck.explanations import explain
@@ -93,20 +94,21 @@ def require_all_load(
     return reports
 
 
-def require_all_load_alone(
-    sandboxes: Sandboxes,
-    tester: LoadTester,
-    cuda: CudaLibraries,
-    binaries: Binaries,
-    link_checks: Mapping[str, LinkCheck],
-    target: Target,
-    journal: Journal,
-) -> dict[str, LinkCheck]:
-    """Load-test the binaries in a new sandbox, where they cannot find a library in the tree that they were built in."""
-    with sandboxes.shell() as shell:
-        shell.copy_into({f"{OUTPUTS}/{name}": binaries.folder / name for name in link_checks})
-        with LoadSession(tester, shell, cuda_run_path(shell, cuda)) as session:
-            return require_all_load(session, binaries, link_checks, target, journal)
+class SeparateLoadTest:
+    """A load test in a sandbox of its own, where binaries cannot find a library in the tree that they were built in."""
+
+    def __init__(self, sandboxes: Sandboxes, tester: LoadTester, cuda: CudaLibraries, stack: ExitStack) -> None:
+        """Open the sandbox until `stack` closes, and start loading TensorFlow there while the build goes on."""
+        self._journal = sandboxes.journal
+        self._shell = stack.enter_context(sandboxes.shell())
+        self._session = stack.enter_context(LoadSession(tester, self._shell, cuda_run_path(self._shell, cuda)))
+        self._session.preload_tensorflow()
+
+    def require_all_load(
+        self, binaries: Binaries, link_checks: Mapping[str, LinkCheck], target: Target
+    ) -> dict[str, LinkCheck]:
+        self._shell.copy_into({f"{OUTPUTS}/{name}": binaries.folder / name for name in link_checks})
+        return require_all_load(self._session, binaries, link_checks, target, self._journal)
 
 
 def _require_libraries_load(

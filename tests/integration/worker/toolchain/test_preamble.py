@@ -78,7 +78,7 @@ def test_switches_follow_the_conditions_around_them(scan):
 def test_the_macros_that_a_header_could_notice_or_supply_are_reported(scan):
     found = scan(f"#define A(x) x\n#undef B\n#include <stdio.h>\n#ifndef EOF\n{INCLUDE}#endif\n#define C")
 
-    assert (found.macros_set, found.macros_missed) == ({"A", "B"}, {"EOF"})
+    assert (found.macros_set, found.macros_missed) == ({"A"}, {"B", "EOF"})
 
 
 LINES = st.sampled_from(

@@ -33,6 +33,8 @@ _USUAL = (
 )
 # The driver starts from -O2, and a header cannot tell these from that.
 _LIKE_O2 = ("-O", "-O1", "-O2", "-O3")
+# Only code for ThreadSanitizer asks for this, which the farm refuses. It lies among the other sanitizers' headers.
+_NEVER_PROBED = ["sanitizer/tsan_interface.h"]
 _MAX_REMEMBERED = 32
 
 _vocabularies: dict[str, Vocabulary | None] = {}
@@ -157,7 +159,7 @@ class Candidate:
             and not vocabulary.mentions_any(last.macros_set)
             and not vocabulary.defines_any(last.macros_missed)
             and last.names_at_top.isdisjoint(vocabulary.top_names)
-            and not has_any(folders.last, list(set(vocabulary.probed).difference(vocabulary.included)))
+            and not has_any(folders.last, list(set(vocabulary.probed).difference(vocabulary.included, _NEVER_PROBED)))
             and not has_any([*folders.quoted, *folders.first, *folders.system], vocabulary.included + vocabulary.probed)
         )
 

@@ -31,7 +31,7 @@ class Inclusion:
     macros_set: frozenset[str]
     """The macros that the file has defined or undefined."""
     macros_missed: frozenset[str]
-    """The macros that a condition tested, and that the scan took to be undefined."""
+    """The macros that a condition tested or #undef named, and that the scan took to be undefined."""
     names_at_top: frozenset[str]
     """The top-level names under which the scan found a header in a last folder, assuming that the toolchain lacks them.
     """
@@ -74,6 +74,9 @@ class Preamble:
         is_early = not any(inclusion.is_tensorflows for inclusion in self._inclusions)
         if name in SWITCHES and is_early and body in ("", "1"):
             self._switches[name] = body or ""
+        elif body is None and self._macros.get(name) is None:
+            # This changes nothing if the macro is undefined, as with Bazel's -U_FORTIFY_SOURCE.
+            self._missed.add(name)
         elif body is None or self._switches.get(name) != body:
             self._set.add(name)
         self._macros[name] = body
