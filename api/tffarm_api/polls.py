@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from fastapi import Request
@@ -12,8 +13,18 @@ from tffarm.farm.db.records import Progress, get_build, read_log, read_progress
 from tffarm.results import Build
 
 # The pause between polls, by the seconds that a build has been running or waiting. Short builds return promptly.
-_PAUSES = {2: 0.015, 10: 0.06}
-_LONGEST_PAUSE = 0.25
+_PAUSES = {2: 0.015, 10: 0.06, 30: 0.25}
+_LONGEST_PAUSE = 0.5
+
+
+@dataclass(frozen=True)
+class _Waiter:
+    build_id: str
+    log_position: int | None
+    news: asyncio.Future[None]
+
+    def has_news_in(self, progress: Progress) -> bool:
+        return progress.has_ended or (self.log_position is not None and progress.log_position > self.log_position)
 
 
 class Poller:
@@ -21,26 +32,39 @@ class Poller:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._batches: dict[float, tuple[set[str], asyncio.Task[dict[str, Progress]]]] = {}
+        self._by_pause: dict[float, list[_Waiter]] = {}
+        self._polls: set[asyncio.Task[None]] = set()
 
     async def wait(self, build_id: str, log_position: int | None = None) -> None:
         """Return once the build has ended, or its log has grown beyond `log_position`."""
-        pause = min(_PAUSES.values())
-        while True:
-            if pause not in self._batches:
-                self._batches[pause] = set(), asyncio.create_task(self._read_batch(pause))
-            ids, reading = self._batches[pause]
-            ids.add(build_id)
-            progress = (await asyncio.shield(reading))[build_id]
-            if progress.has_ended or (log_position is not None and progress.log_position > log_position):
-                return
-            age = (datetime.now(UTC) - progress.since).total_seconds()
-            pause = next((pause for limit, pause in _PAUSES.items() if age < limit), _LONGEST_PAUSE)
+        waiter = _Waiter(build_id, log_position, asyncio.get_running_loop().create_future())
+        self._schedule(waiter, min(_PAUSES.values()))
+        await waiter.news
 
-    async def _read_batch(self, pause: float) -> dict[str, Progress]:
+    def _schedule(self, waiter: _Waiter, pause: float) -> None:
+        if pause not in self._by_pause:
+            poll = asyncio.create_task(self._poll_after(pause))
+            self._polls.add(poll)
+            poll.add_done_callback(self._polls.remove)
+        self._by_pause.setdefault(pause, []).append(waiter)
+
+    async def _poll_after(self, pause: float) -> None:
         await asyncio.sleep(pause)
-        ids, _ = self._batches.pop(pause)
-        return await run_in_threadpool(read_progress, self.database, list(ids))
+        waiters = self._by_pause.pop(pause)
+        try:
+            found = await run_in_threadpool(read_progress, self.database, list({one.build_id for one in waiters}))
+        except Exception as error:
+            for waiter in filter(_is_waiting, waiters):
+                waiter.news.set_exception(error)
+            return
+        now = datetime.now(UTC)
+        for waiter in filter(_is_waiting, waiters):
+            progress = found.get(waiter.build_id)
+            if progress is None or waiter.has_news_in(progress):
+                waiter.news.set_result(None)
+            else:
+                age = (now - progress.since).total_seconds()
+                self._schedule(waiter, next((one for limit, one in _PAUSES.items() if age < limit), _LONGEST_PAUSE))
 
 
 async def wait_for_end(request: Request, build_id: str, seconds: float | None) -> Build:
@@ -71,6 +95,10 @@ async def stream_log(request: Request, build_id: str, *, follow: bool) -> AsyncI
             return
         if not part.text:
             await poller.wait(build_id, position)
+
+
+def _is_waiting(waiter: _Waiter) -> bool:
+    return not waiter.news.cancelled()
 
 
 async def _disconnection(request: Request) -> None:

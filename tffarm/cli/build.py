@@ -1,4 +1,4 @@
-"""`tffarm build`."""
+"""`tffarm build`. It imports the least that it can before it submits, and the rest while the farm is at work."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,8 +10,6 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import typer
 
 from tffarm.cli import axes, options
-from tffarm.cli.progress import conclude, follow, write
-from tffarm.cli.reports import CONTROLS
 from tffarm.client.connection import connect
 from tffarm.client.destinations import downloads_of
 from tffarm.client.http import Client
@@ -20,8 +18,6 @@ from tffarm.client.packing.project_file import archive_fields, folder_fields
 from tffarm.client.packing.upload import DEFAULT_LIMITS, is_archive_file, packed
 from tffarm.errors import InvalidInputError
 from tffarm.model.parsing import parse_object
-from tffarm.model.request import NO_TESTS, TENSORFLOW_FIELDS, InlinePatch
-from tffarm.targets.origins import CONDA_DISTRIBUTION
 
 if TYPE_CHECKING:
     from tffarm.linkcheck.target import TensorFlow
@@ -103,6 +99,8 @@ def build(
     given |= {"test_command": test_command, "test_requires": test_requires, "conda_build": conda_build}
     fields |= {name: value for name, value in given.items() if value is not None}
     if test_command == "":
+        from tffarm.model.request import NO_TESTS
+
         fields |= NO_TESTS
     if patch:
         fields["patches"] = list(map(_read_patch, patch))
@@ -126,6 +124,8 @@ def build(
             defaults = _project_fields(client, local.path, sources, fields) | fields
         expanded = axes.expand(chosen, defaults, [_exact_fields(client, one) for one in tensorflows])
         if expanded.left_out:
+            from tffarm.cli.reports import CONTROLS
+
             left_out = ", ".join(expanded.left_out).translate(CONTROLS)
             _say(f"Left out, since TensorFlow has no such build: {left_out}.")
         requests = [fields | local.fields | target for target in expanded.targets]
@@ -144,7 +144,10 @@ def build(
             if dry_run:
                 raise typer.Exit(matrix.dry_run(client, requests, sources, as_json=as_json))
             raise typer.Exit(matrix.build(client, requests, sources, output, as_json=as_json))
-        result = follow(client, client.submit(requests[0], sources))
+        submitted = client.submit(requests[0], sources)
+        from tffarm.cli.progress import conclude, follow, write
+
+        result = follow(client, submitted)
         written = write(client, downloads_of(result, output))
     conclude(result, written, as_json=as_json)
 
@@ -155,6 +158,7 @@ def _say(line: str) -> None:
 
 def _find_tensorflows(against: Sequence[str], given: Mapping[str, object]) -> "list[TensorFlow | Path]":
     from tffarm.cli.environments import find_tensorflow
+    from tffarm.model.request import TENSORFLOW_FIELDS
 
     for name in (*TENSORFLOW_FIELDS, "platform"):
         if given.get(name):
@@ -170,6 +174,8 @@ def _exact_fields(client: Client, tensorflow: "TensorFlow | Path") -> Mapping[st
 
 def _required_distribution(targets: Sequence[Mapping[str, object]]) -> str | None:
     """Return the distribution that a wheel is to require: one of pip's, if every target was named by it."""
+    from tffarm.targets.origins import CONDA_DISTRIBUTION
+
     names = {target.get("distribution") for target in targets}
     name = names.pop() if len(names) == 1 else None
     return name if isinstance(name, str) and name != CONDA_DISTRIBUTION else None
@@ -187,6 +193,8 @@ def _read_request(file: Path) -> dict[str, Any]:
 
 def _read_patch(file: Path) -> dict[str, Any]:
     """Return a patch as an entry of `patches`. Its text goes with the request, so it need not be among the sources."""
+    from tffarm.model.request import InlinePatch
+
     return InlinePatch.of(file.name, _read(file)).model_dump(exclude_none=True)
 
 

@@ -14,8 +14,7 @@ from tffarm.client.connection import connect
 from tffarm.client.destinations import Download
 from tffarm.client.http import Client
 from tffarm.errors import InvalidInputError
-from tffarm.model.names import artifact_name, output_named, outputs_for
-from tffarm.model.request import Output
+from tffarm.model.names import Output, artifact_name, output_named, outputs_for
 from tffarm.platforms import Platform
 from tffarm.results import Artifact, Build
 

@@ -44,7 +44,7 @@ Sources = Path | str | IO[bytes]
 """The sources of a build: the path of a folder, a file or an archive, a git address, or an open archive."""
 
 # This is shorter than the idle time after which proxies commonly drop a connection.
-_LONG_POLL_SECONDS = 30
+_LONG_POLL_SECONDS = 50
 # A connection may die silently. A stream that is idle for this long is reconnected.
 _STREAM_TIMEOUT = httpx.Timeout(2 * _LONG_POLL_SECONDS, connect=10)
 _LOG_RETRY_SECONDS = 0.5

@@ -23,8 +23,8 @@ def celery_app(broker_url: str, *, timeout: float = 1) -> Celery:
     app = Celery("tffarm", broker=broker_url, set_as_current=False)
     app.conf.update(task_ignore_result=True, task_publish_retry=False, broker_connection_timeout=timeout)
     if broker_url.startswith("memory"):
-        # This transport polls, by default once a second.
-        app.conf.update(broker_transport_options={"polling_interval": 0.01})
+        # This transport polls. Its worker is in the same process, and is woken when a message is sent.
+        app.conf.update(broker_transport_options={"polling_interval": 1})
     else:
         options = {"socket_connect_timeout": timeout, "socket_timeout": timeout, "max_retries": 0}
         app.conf.update(broker_transport_options=options)

@@ -1,10 +1,12 @@
 """The names of artifacts, of targets' folders and of team caches."""
 
 import re
+from typing import Literal
 
 from tffarm.errors import NotFoundError
-from tffarm.model.request import Output
 from tffarm.platforms import Platform
+
+Output = Literal["framework", "framework-archive", "archive"]
 
 TOOLCHAIN_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,99}$"
 """The pattern of a toolchain's name, which is a path segment in the URL of its team cache."""

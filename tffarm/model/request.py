@@ -21,7 +21,6 @@ from tffarm.sources.file_names import PROJECT_FILE
 from tffarm.sources.git_addresses import public_address
 from tffarm.targets.origins import CONDA_DISTRIBUTION, is_conda
 
-Output = Literal["framework", "framework-archive", "archive"]
 SourceOutput = Literal["framework", "framework-archive", "archive", "wheel"]
 """Only a build from source makes a wheel of TensorFlow."""
 _Model = TypeVar("_Model", bound=RequestModel)

@@ -6,8 +6,8 @@ from packaging.version import Version
 
 from tffarm.errors import InvalidInputError
 from tffarm.farm.planning.context import PlanningContext
+from tffarm.model.names import Output
 from tffarm.model.plan import Job, Plan, toolchain_digests
-from tffarm.model.request import Output
 from tffarm.results import Target
 from tffarm.targets.conda_releases import C_PACKAGE
 from tffarm.targets.cuda import parse_cuda, release_cuda

@@ -12,8 +12,7 @@ from tffarm.disk.tools import Progress
 from tffarm.linkcheck.check import check_binary
 from tffarm.linkcheck.report import LinkCheck
 from tffarm.linkcheck.target import Against
-from tffarm.model.names import artifact_name
-from tffarm.model.request import Output
+from tffarm.model.names import Output, artifact_name
 from tffarm.platforms import Platform
 from tffarm.results import FailureKind
 from tffarm.targets.conda_licences import LICENCES

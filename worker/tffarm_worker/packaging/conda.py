@@ -9,8 +9,7 @@ from pathlib import Path
 
 from tffarm.disk.tar import Link
 from tffarm.linkcheck.tables.libraries import FRAMEWORK
-from tffarm.model.names import artifact_name
-from tffarm.model.request import Output
+from tffarm.model.names import Output, artifact_name
 from tffarm.results import FailureKind
 from tffarm.targets.unpacked import UnpackedRelease
 from tffarm_worker.context.build import BuildContext, OutputFile

@@ -11,6 +11,7 @@ from tffarm_worker.command.outputs import Outputs
 from tffarm_worker.command.session import require_success, run_command, warn_of_ignored_failures
 from tffarm_worker.command.sources import copy_sources
 from tffarm_worker.command.stubs import noticing_stubs
+from tffarm_worker.command.sysconfig import answer_sysconfig
 from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.packaging.build_tree import BuildTree
 from tffarm_worker.packaging.collection import Collection
@@ -33,6 +34,7 @@ def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
             caches = stack.enter_context(ExitStack())
             caches.enter_context(compilers.with_caches(context))
             copy_sources(machine, tree, journal)
+            answer_sysconfig(context, machine, job, tree)
             load_test = SeparateLoadTest(sandboxes, tester, compilers.cuda, stack)
 
         with journal.step("command", FailureKind.COMPILE), noticing_stubs(machine, context.stubs, journal):

@@ -40,7 +40,7 @@ class Dispatcher:
         self._running = 0
         self._is_claiming = False
         self._last_claim_failed = False
-        self._slot_freed = Event()
+        self._woken = Event()
 
     @property
     def wants_messages(self) -> bool:
@@ -51,14 +51,18 @@ class Dispatcher:
         """Start the next ready build, if there is one. Return False if the message should go back to the broker."""
         return self._start_next() or self.wants_messages
 
+    def wake(self) -> None:
+        """Have `poll` look for builds now."""
+        self._woken.set()
+
     def poll(self, stop: Event) -> None:
         """Fill the free slots whenever a build ends, and every second, until `stop` is set.
 
         This starts the builds that no message announces: the broker is down, or the build was queued again.
         """
         while not stop.is_set():
-            self._slot_freed.wait(POLL_SECONDS)
-            self._slot_freed.clear()
+            self._woken.wait(POLL_SECONDS)
+            self._woken.clear()
             try:
                 while self._start_next():
                     pass
@@ -107,4 +111,4 @@ class Dispatcher:
         with self._changed:
             self._running -= 1
             self._changed.notify_all()
-        self._slot_freed.set()
+        self._woken.set()

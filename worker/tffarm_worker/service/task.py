@@ -9,6 +9,7 @@ from threading import Thread
 from typing import Any
 
 from celery.concurrency.base import BasePool, apply_target
+from celery.signals import after_task_publish
 from celery.worker.request import Request
 from kombu import Message
 
@@ -88,6 +89,8 @@ class CeleryWorker:
     def start(self, dispatchers: list[Dispatcher]) -> None:
         """Start the pool, and consume the messages of these dispatchers' queues in the background."""
         self._dispatchers.extend(dispatchers)
+        if self._app.conf.broker_url.startswith("memory"):
+            after_task_publish.connect(self._wake_dispatchers)
         # `WorkController.start` would shut the pool down if the consumer failed, and builds must not depend on it.
         self._controller.pool.start()
         Thread(target=self._controller.consumer.start, name="celery", daemon=True).start()
@@ -100,3 +103,7 @@ class CeleryWorker:
         message = Message(headers=call.headers, delivery_info={"routing_key": attempt.queue})
         request = Request(message, body=call.body, decoded=True, app=self._app, hostname=self._controller.hostname)
         self._controller.process_task(request)
+
+    def _wake_dispatchers(self, **message: object) -> None:
+        for dispatcher in self._dispatchers:
+            dispatcher.wake()

@@ -1,4 +1,4 @@
-"""The worker's end of the driver's server, by which a build tool's compilers use precompiled headers and cached objects.
+"""The worker's end of the driver's server, by which a build tool's compilers use the caches.
 
 The sandbox runs submitted programs, which can send anything. So what it stores is its submitter's alone, and of a
 header it chooses only what a plain source could.
@@ -148,10 +148,8 @@ class _Service:
 
     def summary(self) -> str:
         unchanged, precompiled, plain = (self._counts[name] for name in ("unchanged", "precompiled", "compiled"))
-        line = (
-            f"Unchanged files: {unchanged}. Compiled: {precompiled + plain}, {precompiled} with a precompiled header."
-        )
-        return f"{line}\n" if self._counts.total() else ""
+        compiled = f"{precompiled + plain}, {precompiled} with a precompiled header"
+        return f"Unchanged files: {unchanged}. Compiled: {compiled}.\n" if self._counts.total() else ""
 
     def _want(self, request: _Want) -> None:
         words = [word for word in request.flags if safe_flags.PARSING.fullmatch(word)]

@@ -5,6 +5,7 @@ from uuid import uuid4
 
 import pytest
 
+from tests.harness.farms import serve
 from tests.harness.ops import RUNNING_MAX, build, built, call, log_of, ops_of, succeeded, unique_c
 from tffarm.disk.lru import trim
 
@@ -141,6 +142,62 @@ def test_an_object_is_used_again_until_something_that_went_into_it_changes(farm,
 
     project.files["first/value.h"] = "#define VALUE 3\n"
     assert project.value() == (13, True)
+
+
+def test_new_files_that_could_shadow_nothing_keep_the_object(farm, tmp_path):
+    project = Project(farm, tmp_path)
+    project.files["a.c"] += "#include <stdio.h>\n"
+    assert project.value() == (1, True)
+
+    for path in ("README.md", "first/new.h", "third/value.h", "first/deeper/value.h", "docs/stdio.h", "first/types.h"):
+        project.files[path] = "#error unused\n"
+    assert project.value() == (1, False)
+
+
+@pytest.mark.parametrize("compiler", ["clang", "gcc"])
+@pytest.mark.parametrize(
+    ("text", "added"),
+    [
+        ('#include "late.h"', "late.h"),
+        ("#include <stdio.h>", "first/features.h"),
+        ("#if __has_include(<optional.h>)\n#error shadowed\n#endif", "second/optional.h"),
+        ('#if __has_include("../up.h")\n#error shadowed\n#endif', "up.h"),
+        ("#define HAS(x) __has_include(<x.h>)\n#if HAS(made)\n#error shadowed\n#endif", "first/made.h"),
+        ("#define TEXT(x) #x\n#include TEXT(late.h)", "late.h"),
+        ('#/**/inc\\\nlude "late.h"', "late.h"),
+    ],
+    ids=["beside", "of-the-toolchain", "probed", "probed-above", "probed-by-a-macro", "computed", "obscured"],
+)
+def test_a_new_file_that_shadows_or_answers_a_lookup_is_noticed(farm, compiler, text, added):
+    files = {"a.c": f"{text}\n{unique_c()}", "first/other.h": "", "second/late.h": ""}
+    fields = {"compiler": compiler, "libraries": [{"name": "op", "srcs": ["a.c"], "include_dirs": ["first", "second"]}]}
+    built(farm, files, **fields)
+    assert "Unchanged: a.c" in log_of(farm, built(farm, files | {"first/other.h": "unread"}, **fields))
+
+    assert "shadowed" in build(farm, files | {added: "#error shadowed\n"}, **fields).failure.message
+
+
+def test_a_new_file_that_shadows_part_of_a_precompiled_header_is_noticed(warm):
+    files = {"op.cc": KERNEL + unique_c(), "mine/other.h": ""}
+    libraries = [{"name": "op", "srcs": ["op.cc"], "include_dirs": ["mine"]}]
+    assert PRECOMPILED in log_of(warm, built(warm, files, libraries=libraries))
+    assert "Unchanged" in log_of(warm, built(warm, files | {"mine/util.h": ""}, libraries=libraries))
+
+    files["mine/tensorflow/core/framework/cancellation.h"] = "#error shadowed\n"
+    assert "shadowed" in build(warm, files, libraries=libraries).failure.message
+
+
+def test_another_worker_gets_the_objects_from_the_store_unless_they_are_damaged(tmp_path):
+    shared = {"database_url": f"sqlite:///{tmp_path}/tffarm.db", "storage_url": f"file://{tmp_path}/blobs"}
+    with serve(tmp_path / "first", **shared) as first:
+        project = Project(first, tmp_path)
+        assert project.value() == (1, True)
+    with serve(tmp_path / "second", "--sandbox", "bubblewrap", **shared) as project.farm:
+        assert project.value() == (1, False)
+        for blob in (tmp_path / "blobs/v1/sha256").glob("*/*"):
+            blob.write_bytes(blob.read_bytes()[::-1])
+        assert project.value() == (1, True)
+        assert project.value() == (1, False)
 
 
 @pytest.mark.parametrize("directive", [".incbin", ".INCBIN", '.in" "cb" "\\x69n'])

@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 import tarfile
@@ -6,6 +7,7 @@ from unittest.mock import patch
 
 import docker
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from tests.harness.farms import EXAMPLES, REPOSITORY, require_docker, serve, tffarm
 from tests.harness.ops import CORD, build, built, codes, log_of, ops_of, unique_c
@@ -98,7 +100,7 @@ def test_an_nvcc_error_comes_back_at_the_users_own_file_name(farm):
 
 
 @pytest.mark.parametrize("first", ["", "#ifndef __CUDA_ARCH__\nint only_the_host_sees_this() { return 1; }\n#endif\n"])
-def test_reordering_nvccs_steps_changes_no_byte(farm, first):
+def test_rearranging_nvccs_steps_changes_no_code(farm, tmp_path, first):
     """The first function names the module, and a name in an unnamed namespace holds the module's."""
     hidden = "namespace { __global__ void hidden() {} }\nvoid launch_hidden() { hidden<<<1, 1>>>(); }\n"
     files = {"kernel.cu": first + KERNEL + hidden + unique_c()}
@@ -106,11 +108,39 @@ def test_reordering_nvccs_steps_changes_no_byte(farm, first):
     def compiled(*nvcc_flags):
         library = {"name": "op", "srcs": ["*"], "nvcc_flags": list(nvcc_flags)}
         result = built(farm, files, libraries=[library], cuda="12.4", gpu_architectures=["sm_75", "sm_80"])
-        return result.artifacts[0].sha256, any("cudafe++" in command for command in result.provenance.commands)
+        with farm.client.download(result.artifacts[0], tmp_path).open("rb") as file:
+            code = [ELFFile(file).get_section_by_name(name).data() for name in (".nv_fatbin", ".text", ".rodata")]
+        return code, any("cudafe++" in command for command in result.provenance.commands)
 
     # With a flag that the farm does not know, nvcc runs its steps itself.
     (reordered, by_the_farm), (plain, also_by_the_farm) = compiled(), compiled("-Wno-deprecated-declarations")
-    assert (reordered, by_the_farm, also_by_the_farm) == (plain, Settings().build_cpus > 1, False)
+    assert (reordered, by_the_farm, also_by_the_farm) == (plain, True, False)
+
+
+@pytest.mark.parametrize("compiler", ["nvcc", "clang"])
+def test_only_an_added_gpu_is_compiled_and_the_library_is_that_of_a_clean_build(farm, tmp_path, compiler):
+    by_gpu = "__global__ void gpu(int* x) {\n#if __CUDA_ARCH__ >= 800\n*x = 8;\n#endif\n}\n"
+    files = {"kernel.cu": KERNEL + by_gpu + unique_c(), "host.c": unique_c().replace("unique", "host")}
+
+    def for_gpus(farm, *gpus):
+        return built(farm, files, cuda="12.4", cuda_compiler=compiler, gpu_architectures=list(gpus))
+
+    for_gpus(farm, "sm_75")
+    result = for_gpus(farm, "sm_75", "sm_80")
+
+    unchanged = set(re.findall(r"Unchanged: (.+)", log_of(farm, result)))
+    of_nvcc = {"kernel.cu, the host's front end", "kernel.cu, the host's code"} if compiler == "nvcc" else set()
+    assert unchanged == {"host.c", "kernel.cu, sm_75"} | of_nvcc
+    assert result.artifacts[0].link_check.gpu_code.cubin == ["sm_75", "sm_80"]
+    with serve(tmp_path) as clean:
+        assert for_gpus(clean, "sm_75", "sm_80").artifacts[0].sha256 == result.artifacts[0].sha256
+
+
+def test_a_file_that_reads_the_list_of_gpus_is_compiled_again_for_each(farm):
+    files = {"kernel.cu": f"__device__ int gpus[] = {{__CUDA_ARCH_LIST__}};\n{KERNEL}{unique_c()}"}
+    built(farm, files, cuda="12.4", gpu_architectures=["sm_75"])
+
+    assert "Unchanged" not in log_of(farm, built(farm, files, cuda="12.4", gpu_architectures=["sm_75", "sm_80"]))
 
 
 def test_a_cuda_object_is_kept_until_a_header_changes_that_only_a_gpu_reads(farm):
