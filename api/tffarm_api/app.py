@@ -26,7 +26,7 @@ from tffarm_api.routes import (
 )
 
 
-def create_app(farm: Farm) -> FastAPI:
+def create_app(farm: Farm, *, is_embedded: bool = False) -> FastAPI:
     app = FastAPIOffline(
         title="tffarm",
         summary="TensorFlow custom ops and libtensorflow, proven to link and load",
@@ -37,6 +37,7 @@ def create_app(farm: Farm) -> FastAPI:
         responses=problems.RESPONSES,
     )
     app.state.farm = farm
+    app.state.is_embedded = is_embedded
     app.state.catalog = FarmCatalog(farm.settings, farm.database, farm.blobs)
     app.state.poller = Poller(farm.database)
     problems.install(app)

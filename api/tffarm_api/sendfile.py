@@ -71,7 +71,13 @@ class SendfileResponse(Response):
         while part:
             await anyio.wait_writable(connection)
             # The disk may be slow, so this takes a thread. A slow client holds none.
-            part = await asyncio.to_thread(self._send_for_a_turn, connection, part)
+            turn = asyncio.get_running_loop().run_in_executor(None, self._send_for_a_turn, connection, part)
+            try:
+                part = await asyncio.shield(turn)
+            except asyncio.CancelledError:
+                # The descriptors must stay open for as long as the thread uses them.
+                await asyncio.wait([turn])
+                raise
 
     def _send_for_a_turn(self, connection: int, part: range) -> range:
         """Send for as long as the client keeps up, and return what is left."""

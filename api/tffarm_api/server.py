@@ -42,9 +42,9 @@ def url_of(listener: socket.socket) -> str:
 
 @contextmanager
 def serving(farm: Farm, listener: socket.socket) -> Iterator[None]:
-    """Serve the API in a background thread."""
+    """Serve the API in a background thread. Only the embedded farm listens on a Unix socket."""
     config = uvicorn.Config(
-        create_app(farm),
+        create_app(farm, is_embedded=listener.family == socket.AF_UNIX),
         http=Protocol,
         log_config=None,
         lifespan="off",

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -103,9 +104,10 @@ def test_a_command_that_ends_early_withdraws_only_its_own_request(user):
 
 
 def test_other_settings_replace_the_farm_once_its_commands_have_ended(user):
-    command = until_asleep(user.start_build(sleeping(3), "a"))
+    command = until_asleep(user.start_build(sleeping(10), "a"))
     (first,) = user.farms()
     assert "running" in user.run("builds", concurrency=1).stdout
+    assert "TFFARM_CONCURRENCY" in user.run("targets", concurrency="many").stderr
     assert "Waiting for its other commands" in user.run("targets", concurrency=1).stderr
     assert "succeeded" in output_of(command)
     (second,) = user.farms()
@@ -129,6 +131,14 @@ def test_the_farm_leaves_when_idle_or_when_its_folder_is_removed(user):
     assert user.farms()
     rmtree(user.data_dir)
     eventually(lambda: not user.farms(), "the farm leaves", 20)
+
+
+def test_a_start_that_hangs_ends_with_its_command(user):
+    with socket.create_server(("127.0.0.1", 0)) as silent_engine:
+        variables = environment(user.settings) | {"DOCKER_HOST": f"tcp://127.0.0.1:{silent_engine.getsockname()[1]}"}
+        with subprocess.Popen([*TFFARM, "targets"], env=variables) as command, silent_engine.accept()[0]:
+            command.kill()
+            eventually(lambda: not user.farms(), "the farm gives up", 5)
 
 
 def test_listing_builds_starts_no_farm(user):

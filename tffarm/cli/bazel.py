@@ -112,6 +112,6 @@ def _write_private_rc(cache: str, lines: list[str]) -> Path:
 
 def _read(patch: Path) -> str:
     try:
-        return patch.read_bytes().decode("utf-8-sig")
-    except (OSError, ValueError) as error:
+        return options.read_file(patch).decode("utf-8-sig")
+    except ValueError as error:
         raise InvalidInputError(f"Cannot read {patch} as UTF-8 text: {error}") from error

@@ -1,6 +1,5 @@
 """`tffarm build`. It imports the least that it can before it submits, and the rest while the farm is at work."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -54,15 +53,17 @@ def build(
     artifact: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="PATTERN", help="A file of --command to keep. Default: every shared library that it made."
+            metavar="PATTERN",
+            help="A file of --command to keep. Repeatable. Default: its shared libraries.",
         ),
     ] = None,
     package: Annotated[
         list[str] | None,
-        typer.Option(metavar="SPEC", help="A conda-forge package to build with, such as 'zlib 1.3.*'."),
+        typer.Option(metavar="SPEC", help="A conda-forge package to build with, such as 'zlib 1.3.*'. Repeatable."),
     ] = None,
     patch: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Apply this to the sources first, as patch -p1 does.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Apply this to the sources first, as patch -p1 does. Repeatable."),
     ] = None,
     compiler: Annotated[str | None, typer.Option(metavar="NAME", help="clang (the default) or gcc.")] = None,
     python: Annotated[
@@ -118,7 +119,7 @@ def build(
     with ExitStack() as stack:
         # Connect lazily, so that no local farm is started for sources that cannot be read.
         farm = cache(lambda: stack.enter_context(connect()))
-        with local_sources(path, _say) as local:
+        with local_sources(path, options.say) as local:
             sources = stack.enter_context(packed(local.path, fields | wheel_fields, lambda: farm().limits()))
             client = farm()
             defaults = _project_fields(client, local.path, sources, fields) | fields
@@ -127,7 +128,7 @@ def build(
             from tffarm.cli.reports import CONTROLS
 
             left_out = ", ".join(expanded.left_out).translate(CONTROLS)
-            _say(f"Left out, since TensorFlow has no such build: {left_out}.")
+            options.say(f"Left out, since TensorFlow has no such build: {left_out}.")
         requests = [fields | local.fields | target for target in expanded.targets]
         if compile_commands and not dry_run:
             write_for_editor(client, requests[0], sources, folder, output, as_json=as_json)
@@ -152,10 +153,6 @@ def build(
     conclude(result, written, as_json=as_json)
 
 
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)
-
-
 def _find_tensorflows(against: Sequence[str], given: Mapping[str, object]) -> "list[TensorFlow | Path]":
     from tffarm.cli.environments import find_tensorflow
     from tffarm.model.request import TENSORFLOW_FIELDS
@@ -169,7 +166,7 @@ def _find_tensorflows(against: Sequence[str], given: Mapping[str, object]) -> "l
 def _exact_fields(client: Client, tensorflow: "TensorFlow | Path") -> Mapping[str, object]:
     from tffarm.client.against import exact_fields
 
-    return exact_fields(client, tensorflow, _say)
+    return exact_fields(client, tensorflow, options.say)
 
 
 def _required_distribution(targets: Sequence[Mapping[str, object]]) -> str | None:
@@ -188,18 +185,11 @@ def _project_fields(client: Client, path: Path, upload: IO[bytes], fields: Mappi
 
 
 def _read_request(file: Path) -> dict[str, Any]:
-    return parse_object(_read(file), str(file))
+    return parse_object(options.read_file(file), str(file))
 
 
 def _read_patch(file: Path) -> dict[str, Any]:
     """Return a patch as an entry of `patches`. Its text goes with the request, so it need not be among the sources."""
     from tffarm.model.request import InlinePatch
 
-    return InlinePatch.of(file.name, _read(file)).model_dump(exclude_none=True)
-
-
-def _read(file: Path) -> bytes:
-    try:
-        return file.read_bytes()
-    except OSError as error:
-        raise InvalidInputError(f"Cannot read {file}: {error.strerror}.") from error
+    return InlinePatch.of(file.name, options.read_file(file)).model_dump(exclude_none=True)

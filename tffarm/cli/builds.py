@@ -13,7 +13,9 @@ from tffarm.cli import options
 from tffarm.cli.admin_connection import connect_without_worker
 from tffarm.cli.progress import print_build, write
 from tffarm.cli.reports import CONTROLS
+from tffarm.client.connection import connect
 from tffarm.client.destinations import downloads_of
+from tffarm.client.embedded import is_farm_running
 from tffarm.results import State
 
 app = typer.Typer()
@@ -71,7 +73,8 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
 ) -> None:
     """Print a build's log."""
-    with connect_without_worker() as client:
+    # Only a farm can end a build that an earlier one has left unfinished.
+    with connect() if follow and not is_farm_running() else connect_without_worker() as client:
         # client.get fails at once if there is no farm or no such build.
         for text in client.log(client.get(build_id), follow=follow):
             print(text.translate(CONTROLS), end="", flush=True)

@@ -68,7 +68,7 @@ def check(
     release = {"tensorflow": tensorflow, "distribution": distribution, "conda_build": conda_build, "platform": platform}
     request = CheckRequest.parse(release | {"cuda": cuda, "gpu": gpu, "os": system, "fits": fits})
     environment = None if against is None else against_environment(against, platform)
-    checker = Checker(request, read_settings(), _progress, environment)
+    checker = Checker(request, read_settings(), options.say, environment)
 
     by_input, refusals = ({} if files else {"": checker.check_installation()}), []
     for path in files or ():
@@ -111,7 +111,7 @@ def explain(
         from tffarm.checker import Checker, CheckRequest
         from tffarm.settings import read_settings
 
-        findings = Checker(CheckRequest.parse({"tensorflow": tensorflow}), read_settings(), _progress).explain(text)
+        findings = Checker(CheckRequest.parse({"tensorflow": tensorflow}), read_settings(), options.say).explain(text)
     else:
         findings = explanations.explain(text)
     if as_json:
@@ -142,10 +142,6 @@ def _read_log(file: Path | None) -> bytes:
 
 def _any_fails(reports: Sequence[LinkCheck]) -> bool:
     return any(report.verdict == "fail" for report in reports)
-
-
-def _progress(message: str) -> None:
-    print(message, file=sys.stderr)
 
 
 def _print_json(items: Sequence[BaseModel]) -> None:

@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tffarm import platforms
+from tffarm.errors import InvalidInputError
 from tffarm.model.parsing import split_list
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -34,3 +36,16 @@ def target_fields(
 def gpu_fields(architectures: str | None, compiler: str | None) -> dict[str, object]:
     given = {"gpu_architectures": architectures and split_list(architectures), "cuda_compiler": compiler}
     return {name: value for name, value in given.items() if value not in (None, "")}
+
+
+def say(line: str) -> None:
+    """Report progress, apart from the result on standard output."""
+    print(line, file=sys.stderr)
+
+
+def read_file(file: Path) -> bytes:
+    """Return the content of a file that an option names."""
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise InvalidInputError(f"Cannot read {file}: {error.strerror}.") from error

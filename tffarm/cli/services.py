@@ -2,12 +2,13 @@
 
 import atexit
 import logging
+import os
 import secrets
 import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from threading import Event, Thread
@@ -95,6 +96,10 @@ def embedded(identity: str, sessions_path: Path, api_descriptor: int, sessions_d
     listener.set_inheritable(False)
     # A command reads the log when its connection ends, so that must not happen before an error is written.
     atexit.register(listener.close)
+    first, _ = listener.accept()
+    atexit.register(first.close)
+    has_started = Event()
+    Thread(target=_exit_if_abandoned, args=(first, has_started), daemon=True).start()
     from tffarm.farm.instance import open_farm
     from tffarm.farm.maintenance import background_maintenance
     from tffarm.farm.sessions import Sessions
@@ -105,7 +110,9 @@ def embedded(identity: str, sessions_path: Path, api_descriptor: int, sessions_d
     token = secrets.token_urlsafe()
     farm = open_farm(_private_settings(None, token, embedded=True))
     with Worker(farm) as own_worker, background_maintenance(farm), serving(farm, api):
-        Sessions(farm, listener, sessions_path, identity=identity, token=token).serve(_Stop().asked)
+        has_started.set()
+        sessions = Sessions(farm, sessions_path, identity=identity, token=token, is_fit=own_worker.is_as_it_started)
+        sessions.serve(listener, first, _Stop().asked)
         own_worker.stop_taking_builds()
 
 
@@ -149,6 +156,14 @@ def working_sandbox(settings: "Settings") -> str:
         backend = choose_backend(settings, shared_tools(settings), Path(scratch), "doctor")
         backend.close()
     return backend.name
+
+
+def _exit_if_abandoned(starter: socket.socket, has_started: Event) -> None:
+    """End a farm whose command has ended before it could start, so that a start that hangs holds up nobody."""
+    with suppress(OSError):
+        starter.recv(1, socket.MSG_PEEK)
+    if not has_started.is_set():
+        os._exit(1)
 
 
 def _open(data_dir: Path | None, sandbox: Sandbox | None) -> "Farm":

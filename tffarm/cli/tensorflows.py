@@ -1,6 +1,5 @@
 """`tffarm tensorflows`."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -24,7 +23,7 @@ def upload(
 
     source = find_tensorflow(tensorflow)
     with connect_without_worker() as client:
-        upload_id = ensure_uploaded(client, source, lambda line: print(line, file=sys.stderr))
+        upload_id = ensure_uploaded(client, source, options.say)
         print(client.tensorflow(upload_id).model_dump_json(indent=2) if as_json else upload_id)
 
 

@@ -9,14 +9,14 @@ import platform
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tffarm.client.http import Client, Sources
 from tffarm.client.identity import farm_folder, farm_identity
-from tffarm.disk.folders import default_data_dir
+from tffarm.disk.folders import default_data_dir, using_data_dir
 from tffarm.errors import FarmError, InvalidInputError, UnavailableError
 from tffarm.results import Build
 
@@ -29,15 +29,15 @@ _OUTAGE_SECONDS = 10
 @contextmanager
 def embedded_farm() -> Iterator[Client]:
     """Yield a client of the data folder's farm. It is started, or replaced if its code or settings differ."""
-    try:
-        require_worker_platform()
-    except InvalidInputError as error:
-        raise UnavailableError(f"{_NO_FARM} {error}") from error
+    _require_for_a_farm(require_worker_platform)
     identity = farm_identity()
     with closing(_Home(may_create=True)) as home:
         while (session := home.join() or home.start(identity)).identity != identity:
             with closing(session):
-                session.dismiss_farm("has other settings, or is another version of tffarm")
+                from tffarm.settings import read_settings
+
+                _require_for_a_farm(read_settings)
+                session.dismiss_farm("must be replaced, since its code, settings or sandbox have changed")
         with closing(session), _SessionClient(home.address(_API), session) as client:
             yield client
 
@@ -45,12 +45,18 @@ def embedded_farm() -> Iterator[Client]:
 @contextmanager
 def running_farm() -> Iterator[Client | None]:
     """Yield a client of the data folder's farm, or None unless that is running with this command's identity."""
+    _require_for_a_farm(require_worker_platform)
     with _session_if_running() as (home, session):
         if home and session and session.identity == farm_identity():
             with _SessionClient(home.address(_API), session) as client:
                 yield client
             return
     yield None
+
+
+def is_farm_running() -> bool:
+    with _session_if_running() as (_, session):
+        return session is not None
 
 
 def stop_farm() -> bool:
@@ -69,6 +75,13 @@ def require_worker_platform() -> None:
             f"A worker needs Linux on x86_64, where its compilers run, and this is {system} on {machine}. "
             "Set TFFARM_URL to a farm on such a machine: it builds for the other platforms too."
         )
+
+
+def _require_for_a_farm(check: Callable[[], object]) -> None:
+    try:
+        check()
+    except InvalidInputError as error:
+        raise UnavailableError(f"{_NO_FARM} {error}") from error
 
 
 class _Session:
@@ -118,14 +131,11 @@ class _Home:
 
     def __init__(self, *, may_create: bool) -> None:
         self._data_dir = Path(os.environ.get("TFFARM_DATA_DIR") or default_data_dir()).resolve()
-        self._path = self._data_dir / f"embedded-{os.getuid()}"
+        # Hosts that share a home folder cannot reach each other's sockets.
+        self._path = self._data_dir / f"embedded-{os.getuid()}-{socket.gethostname()}"
         if may_create:
-            try:
-                self._data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with using_data_dir(self._data_dir, UnavailableError):
                 self._path.mkdir(mode=0o700, exist_ok=True)
-            except OSError as error:
-                cause = f"Cannot use {self._data_dir} for the farm's data: {error.strerror}."
-                raise UnavailableError(f"{cause} TFFARM_DATA_DIR names another folder.") from error
         self._descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         if os.fstat(self._descriptor).st_uid != os.getuid():
             self.close()

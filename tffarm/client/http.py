@@ -256,7 +256,7 @@ class Client:
         try:
             return retry_with_backoff(partial(download, redirect=True), self.outage_seconds)
         except _RedirectedError as signed_url:
-            with suppress(httpx.HTTPError, UnavailableError):
+            with suppress(httpx.HTTPError, httpx.InvalidURL, UnavailableError, OSError, ImportError):
                 return _save(httpx.stream("GET", str(signed_url), timeout=_STREAM_TIMEOUT), file, path, progress)
         # The bucket may be out of reach from here, and only the farm itself retires a damaged blob.
         return retry_with_backoff(download, self.outage_seconds)

@@ -15,7 +15,12 @@ _READ_BY_A_FARM = re.compile(
     r"|HOME|XDG_CACHE_HOME|TMPDIR|NETRC|PYTHONPATH",
     re.IGNORECASE,
 )
-_RELATIVE_PATH = re.compile(r"\w*(DIR|FILE|PATH|SOURCE|BUNDLE)=(?!/|\w+://)|\w+=(sqlite:///[^/]|\.)", re.IGNORECASE)
+_RELATIVE_PATH = re.compile(
+    r"(\w*(DIR|_FILE|PASSFILE|PATH|SOURCE|BUNDLE|CERT|SSLKEY|CONFIG)|NETRC)=(?!\w+://)(.*:)?[^/:]"
+    r"|\w+=(sqlite[\w+]*:///[^/]|\.\.?(/|$))",
+    re.IGNORECASE,
+)
+_DOCKER_SOCKET = Path("/var/run/docker.sock")
 
 
 def farm_identity() -> str:
@@ -23,8 +28,8 @@ def farm_identity() -> str:
     # pip changes the time of site-packages whenever it adds or replaces a package there.
     dependencies = _folder_of("httpx").parent.stat().st_mtime_ns
     code = sorted(stamp for package in _PACKAGES for stamp in _stamps(str(_folder_of(package))))
-    # A user who has joined the group `docker` gets another sandbox.
-    parts = [sys.prefix, dependencies, code, _variables(), str(farm_folder()), sorted(os.getgroups())]
+    sandbox = [sorted(os.getgroups()), _DOCKER_SOCKET.exists()]
+    parts = [sys.prefix, dependencies, code, _variables(), str(farm_folder()), sandbox]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 

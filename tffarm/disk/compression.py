@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import IO
 
@@ -57,3 +58,25 @@ DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Read]] = {
     b"\x50\x2a\x4d\x18": lambda file: zstd.ZstdFile(file).read,
 }
 """The function that opens each format, by the format's magic number."""
+
+
+class ForwardStream(ABC):
+    """A decompressed stream that tarfile can take for a file. It seeks forwards only, by reading."""
+
+    def __init__(self, step: int) -> None:
+        self._step = step
+        self.position = 0
+        """Each read adds its length to this."""
+
+    @abstractmethod
+    def read(self, size: int) -> bytes: ...
+
+    def seek(self, position: int) -> None:
+        while self.position != position and self.read(min(position - self.position, self._step)):
+            pass
+
+    def tell(self) -> int:
+        return self.position
+
+    def seekable(self) -> bool:
+        return True

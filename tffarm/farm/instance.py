@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from celery import Celery
 
-from tffarm.errors import FarmError
+from tffarm.disk.folders import using_data_dir
 from tffarm.farm.db.database import Database, making_room, migrate, open_database, sqlite_folder
 from tffarm.farm.queue import celery_app
 from tffarm.farm.storage.blobs import Backend
@@ -45,14 +45,9 @@ def open_farm(settings: Settings) -> Farm:
     data_dir = settings.data_dir.resolve()
     database = open_database(settings.database_url, data_dir / DATABASE_FILE)
     reserve = Reserve(sqlite_folder(database) or data_dir)
-    try:
-        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with using_data_dir(data_dir):
         backend = _backend(settings.storage_url, data_dir, make_room)
         reserve.balance(is_starting=True)
-    except OSError as error:
-        raise FarmError(
-            f"Cannot use {error.filename} for the farm's data: {error.strerror}. TFFARM_DATA_DIR names another folder."
-        ) from error
     making_room(partial(migrate, database), reserve.release)
     blobs = Store(backend, database)
     celery = celery_app(settings.broker_url)

@@ -8,6 +8,7 @@ import logging
 import selectors
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,29 +38,35 @@ class _Session:
 
 
 class Sessions:
-    """Answers the commands that connect to `listener`, whose socket is the file `path`."""
+    """Answers the commands that connect to the socket `path`. A farm that is no longer fit has no identity."""
 
-    def __init__(self, farm: Farm, listener: socket.socket, path: Path, *, identity: str, token: str) -> None:
+    def __init__(self, farm: Farm, path: Path, *, identity: str, token: str, is_fit: Callable[[], bool]) -> None:
         self._farm = farm
-        self._listener = listener
         self._path = path
         self._inode = self._inode_of_path()
-        self._greeting = f"{identity} {token}"
+        self._identity = identity
+        self._token = token
+        self._is_fit = is_fit
         self._open: dict[socket.socket, _Session] = {}
 
-    def serve(self, stop: Event) -> None:
-        """Return when the farm should end: it is idle, is asked to, has lost its folder, or `stop` is set."""
+    def serve(self, listener: socket.socket, first: socket.socket, stop: Event) -> None:
+        """Return when the farm should end: it is idle, is asked to, has lost its folder, or `stop` is set.
+
+        `first` is the connection of the command that has started it.
+        """
         idle_since = time.monotonic()
-        with self._listener, selectors.DefaultSelector() as selector:
-            selector.register(self._listener, selectors.EVENT_READ)
+        with listener, selectors.DefaultSelector() as selector:
+            selector.register(listener, selectors.EVENT_READ)
+            selector.register(self._greet(first, self._identity), selectors.EVENT_READ)
             while not stop.is_set() and self._inode_of_path() == self._inode:
                 ready = [key.fileobj for key, _ in selector.select(_POLL_SECONDS)]
                 for connection in [connection for connection in self._open if connection in ready]:
                     if not self._receive(connection):
                         selector.unregister(connection)
                         self._end(connection)
-                if self._listener in ready:
-                    selector.register(self._greet(), selectors.EVENT_READ)
+                if listener in ready:
+                    identity = self._identity if self._is_fit() else "unfit"
+                    selector.register(self._greet(listener.accept()[0], identity), selectors.EVENT_READ)
                 if ready or self._commands:
                     idle_since = time.monotonic()
                 is_idle = time.monotonic() - idle_since >= self._farm.settings.idle_seconds
@@ -73,10 +80,9 @@ class Sessions:
     def _commands(self) -> int:
         return sum(not session.asks_to_leave for session in self._open.values())
 
-    def _greet(self) -> socket.socket:
-        connection, _ = self._listener.accept()
+    def _greet(self, connection: socket.socket, identity: str) -> socket.socket:
         with suppress(ConnectionError):
-            connection.sendall(f"{self._greeting} {self._commands}\n".encode())
+            connection.sendall(f"{identity} {self._token} {self._commands}\n".encode())
         self._open[connection] = _Session()
         return connection
 

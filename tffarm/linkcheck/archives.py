@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Protocol, cast
 
 from tffarm.disk import compression
+from tffarm.disk.compression import ForwardStream
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.linkcheck.binary import HEAD_SIZE, format_of
 
@@ -170,7 +171,7 @@ def _read_zip(file: IO[bytes], folder: Destination) -> None:
                     folder.add_file(member.filename, content, member.file_size, is_counted=False)
 
 
-class _TarSource:
+class _TarSource(ForwardStream):
     """A forward-only, decompressing reader. Skipped bytes count towards the limit, as they are decompressed too."""
 
     def __init__(self, file: IO[bytes], folder: Destination) -> None:
@@ -179,25 +180,15 @@ class _TarSource:
         readers = (reader(file) for start, reader in compression.DECOMPRESSORS.items() if magic.startswith(start))
         self._read = next(readers, file.read)
         self._folder = folder
-        self._position = 0
+        super().__init__(CHUNK)
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= CHUNK:
             raise tarfile.ReadError("a header has an impossible size")
         data = self._read(size)
-        self._position += len(data)
+        self.position += len(data)
         self._folder.limits.spend(self._folder.name, size=len(data))
         return data
-
-    def seek(self, position: int) -> None:
-        while self._position != position and self.read(min(position - self._position, CHUNK)):
-            pass
-
-    def tell(self) -> int:
-        return self._position
-
-    def seekable(self) -> bool:
-        return True
 
 
 def _read_tar(file: IO[bytes], folder: Destination) -> None:

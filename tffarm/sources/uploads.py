@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Mapping
 from typing import IO, Any, cast
 
-from tffarm.disk.compression import DECOMPRESSION_ERRORS, DECOMPRESSORS, Read
+from tffarm.disk.compression import DECOMPRESSION_ERRORS, DECOMPRESSORS, ForwardStream, Read
 from tffarm.errors import InvalidInputError, TooLargeError
 from tffarm.sources.archive_formats import HEAD_BYTES, SUPPORTED_FORMATS, refuse_other_formats
 from tffarm.sources.file_names import is_code
@@ -76,13 +76,13 @@ def _starts_a_tar(head: bytes) -> bool:
     return True
 
 
-class _BoundedStream:
+class _BoundedStream(ForwardStream):
     """A forward-only stream that limits each read and the total, since tarfile reads a header whole at any size."""
 
     def __init__(self, read: Read, max_bytes: int) -> None:
         self._read = read
         self._max_bytes = max_bytes
-        self._position = 0
+        super().__init__(_MAX_HEADER_BYTES)
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _MAX_HEADER_BYTES:
@@ -91,20 +91,10 @@ class _BoundedStream:
             data = self._read(size)
         except DECOMPRESSION_ERRORS as error:
             raise ValueError(error) from error
-        self._position += len(data)
-        if self._position > self._max_bytes:
+        self.position += len(data)
+        if self.position > self._max_bytes:
             raise TooLargeError(f"With its headers, the archive passes the limit of {self._max_bytes:,} bytes.")
         return data
-
-    def seek(self, position: int) -> None:
-        while self._position != position and self.read(min(position - self._position, _MAX_HEADER_BYTES)):
-            pass
-
-    def tell(self) -> int:
-        return self._position
-
-    def seekable(self) -> bool:
-        return True
 
 
 def read_tar(stream: IO[bytes], tree: SourceTree) -> None:

@@ -45,6 +45,9 @@ async def submit_build(
     """
     async with read_allowed_request(request, caller) as raw:
         submission = await run_in_threadpool(submit_request, farm, catalog, raw, caller.name)
+    if request.app.state.is_embedded and submission.id and await request.is_disconnected():
+        # The command has ended before it could tell its session about this request.
+        await run_in_threadpool(submissions.cancel, farm.database, submission.build_id, caller.name, only=submission.id)
     build = await wait_for_end(request, submission.build_id, wait)
     response.status_code = 200 if build.state.has_ended else 202
     response.headers["Location"] = f"/v1/builds/{build.id}"

@@ -29,7 +29,8 @@ class Part:
 
     @property
     def job(self) -> Job:
-        return Job(self.compilation.compiler, self.compilation.source, self.gpu_pass)
+        compiler, stem = self.compilation.compiler, self.compilation.stem
+        return Job(compiler, self.compilation.source, self.gpu_pass, alias=stem if compiler.uses_nvcc else "")
 
     @property
     def outputs(self) -> list[str]:

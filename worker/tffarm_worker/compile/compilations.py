@@ -1,5 +1,6 @@
 """Turning a plan's files into compilations, with a warning for each flag that will have no effect."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -119,12 +120,18 @@ def plan_compilations(
                 path_flags=path_flags,
                 is_relocatable=library.relocatable_device_code,
             )
-            planned[number].append(Compilation(compiler=compiler, source=unit.path, stem=f"{number}-{position}"))
+            # nvcc puts the stem into symbols' names, so a new file beside this one must not change it.
+            own_number = _number_of(unit.path) if compiler.uses_nvcc else position
+            planned[number].append(Compilation(compiler=compiler, source=unit.path, stem=f"{number}-{own_number}"))
     all_flags = [compilation.compiler.flags for compilations in planned for compilation in compilations]
     # gcc refuses a flag that it does not implement.
     if not toolchain.gcc:
         _warn_of_unused_flags(shell, toolchain.clang, all_flags, journal)
     return planned
+
+
+def _number_of(path: str) -> int:
+    return int.from_bytes(hashlib.sha256(path.encode()).digest()[:7])
 
 
 def _with_dependencies(tools: BuildTools, toolchain: DriverConfig, library: LibraryPlan) -> DriverConfig:

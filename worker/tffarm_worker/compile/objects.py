@@ -44,6 +44,9 @@ def compile_each(
 
     # One file's flags could tamper with every file in the sandbox.
     may_store = all(are_safe(task.compilation.compiler.flags) for task in tasks)
+    # gcc reads a submitted precompiled header in place of the header beside it, but not when it only preprocesses.
+    if any(task.compilation.compiler.uses_gcc for task in tasks):
+        may_store &= not any(".gch" in path for path, _ in tree.outline())
     outcomes = Batch(context, shell, cache, tasks, may_store=may_store).run()
     if may_store:
         cache.store([made for task in tasks if task.compilation.compiler.lists_dependencies for made in task.made])

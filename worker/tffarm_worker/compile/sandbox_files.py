@@ -10,6 +10,7 @@ from pathlib import Path
 from tffarm.sources.tree import SourceTree
 from tffarm_worker.context.shell import SOURCES, Shell
 from tffarm_worker.context.tools import BuildTools
+from tffarm_worker.toolchain.driver.caches.inputs import digest
 
 _MAX_LINKS = 8
 
@@ -23,6 +24,7 @@ class SandboxFiles:
         self._tools = str(tools.folder.root)
         self._fixed_dirs = tuple(fixed_dirs)
         self._in_tree = cache(lambda path: tree.resolve_inside(path.removeprefix(self._sources)))
+        self._outline_digest = cache(lambda: digest(tree.outline()))
         self._on_worker = cache(self._find_on_worker)
 
     def is_file(self, path: str) -> bool:
@@ -54,8 +56,8 @@ class SandboxFiles:
     def is_fixed(self, path: str) -> bool:
         return posixpath.normpath(path).startswith(self._fixed_dirs)
 
-    def outline(self) -> object:
-        return self._tree.outline()
+    def outline_digest(self) -> str:
+        return self._outline_digest()
 
     def _find_on_worker(self, path: str) -> str:
         """Return the worker's path of something in the tools folder, or "". A link there may name a sandbox's path."""

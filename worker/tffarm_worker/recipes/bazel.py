@@ -16,9 +16,9 @@ from tffarm_worker.packaging.tree_paths import save_tree_paths
 from tffarm_worker.project.bazel_tests import run_bazel_tests
 from tffarm_worker.project.tests import with_test
 from tffarm_worker.toolchain.installation import runtime_libraries
-from tffarm_worker.verify.binaries import OUTPUTS, check_links
+from tffarm_worker.verify.binaries import OUTPUTS
 from tffarm_worker.verify.load_test import LoadTester
-from tffarm_worker.verify.verdicts import SeparateLoadTest, require_all_link
+from tffarm_worker.verify.verdicts import SeparateLoadTest, prove
 
 _NOTHING_MADE = (
     "The targets make no shared library or program, and no `tests` were asked for. "
@@ -65,11 +65,4 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
                         bazel.run("build", job.tests, *flags, *log_flags)
                 attachments.append(save_cache(shell, installation, context.scratch))
 
-        with journal.step("link check", FailureKind.LINK_CHECK):
-            reports = check_links(binaries, release, target.platform, journal.warnings)
-            require_all_link(reports)
-
-        with journal.step("load test", FailureKind.LOAD):
-            reports = load_test.require_all_load(binaries, reports, target)
-
-    return [*(OutputFile(name, binaries.folder / name, report) for name, report in reports.items()), *attachments]
+        return [*prove(context, release, binaries, load_test), *attachments]

@@ -15,9 +15,9 @@ from tffarm_worker.command.sysconfig import answer_sysconfig
 from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.packaging.build_tree import BuildTree
 from tffarm_worker.packaging.collection import Collection
-from tffarm_worker.verify.binaries import OUTPUTS, check_links
+from tffarm_worker.verify.binaries import OUTPUTS
 from tffarm_worker.verify.load_test import LoadTester
-from tffarm_worker.verify.verdicts import SeparateLoadTest, require_all_link
+from tffarm_worker.verify.verdicts import SeparateLoadTest, prove
 
 
 def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
@@ -57,11 +57,4 @@ def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
             warn_of_ignored_failures(run, journal)
             attachments = [save_made_files(machine, context.scratch)] if job.keeps_made_files else []
 
-        with journal.step("link check", FailureKind.LINK_CHECK):
-            reports = check_links(binaries, release, target.platform, journal.warnings)
-            require_all_link(reports)
-
-        with journal.step("load test", FailureKind.LOAD):
-            reports = load_test.require_all_load(binaries, reports, target)
-
-    return [*(OutputFile(name, binaries.folder / name, report) for name, report in reports.items()), *attachments]
+        return [*prove(context, release, binaries, load_test), *attachments]

@@ -1,6 +1,8 @@
 """Checking an image that holds a CUDA toolkit, and finding those that TFFARM_CUDA_IMAGES names."""
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 
 from docker.errors import DockerException, ImageNotFound
 
@@ -14,6 +16,15 @@ from tffarm_worker.sandboxes.sandbox import Backend, Command
 
 def find_cuda_images(settings: Settings, backend: Backend) -> dict[str, CudaImage]:
     return {version: _inspect_image(version, name, settings, backend) for version, name in settings.cuda_images.items()}
+
+
+def are_current(images: Mapping[str, CudaImage], settings: Settings, backend: Backend) -> bool:
+    """Return whether `find_cuda_images` would still find these."""
+    if not isinstance(backend, DockerBackend):
+        return True
+    with suppress(DockerException, OSError):
+        return all(backend.client.images.get(settings.cuda_images[cuda]).id == one.id for cuda, one in images.items())
+    return False
 
 
 def _inspect_image(version: str, name: str, settings: Settings, backend: Backend) -> CudaImage:

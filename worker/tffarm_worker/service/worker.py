@@ -25,7 +25,7 @@ from tffarm.model.plan import DOCKER_QUEUE, queue_name
 from tffarm.platforms import Platform
 from tffarm_worker.sandboxes.choice import choose_backend, sandbox_spec, shared_tools
 from tffarm_worker.sandboxes.gpus import check_gpus
-from tffarm_worker.sandboxes.images import find_cuda_images
+from tffarm_worker.sandboxes.images import are_current, find_cuda_images
 from tffarm_worker.service.attempt import run_attempt
 from tffarm_worker.service.contexts import Contexts
 from tffarm_worker.service.dispatcher import Dispatcher
@@ -56,7 +56,7 @@ class Worker:
         tools = shared_tools(settings)
         self._scratch = Scratch(settings.data_dir.resolve() / "scratch", name)
         self._backend = choose_backend(settings, tools, self._scratch.path, name)
-        images = find_cuda_images(settings, self._backend)
+        self._images = images = find_cuda_images(settings, self._backend)
         queues = [queue_name(platform) for platform in settings.platforms]
         queues += [queue_name(Platform.LINUX_X86_64, image.id) for image in images.values()]
         if self._backend.name == "docker" and Platform.LINUX_X86_64 in settings.platforms:
@@ -101,6 +101,10 @@ class Worker:
         repeat(self._reaper.reap_dead_workers, lease / 2, draining)
         self._prepare_sandbox()
         return self
+
+    def is_as_it_started(self) -> bool:
+        """Return whether it still takes builds, and the names of its CUDA images still stand for the same ones."""
+        return self._health.takes_builds() and are_current(self._images, self._settings, self._backend)
 
     def stop_taking_builds(self) -> None:
         self._health.draining.set()

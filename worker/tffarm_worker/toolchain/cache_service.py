@@ -73,20 +73,21 @@ def serving_caches(context: BuildContext, shell: Shell, config: DriverConfig, py
     """Answer the driver that is installed in a sandbox, until the block ends."""
     service = _Service(context, config)
     answers: SimpleQueue[bytes | None] = SimpleQueue()
-    unread, is_ready = bytearray(), Event()
+    unread, is_ready, is_over = bytearray(), Event(), Event()
 
     def receive(data: bytes) -> None:
         unread.extend(data)
         while len(unread) >= LENGTH.size:
             end = LENGTH.size + LENGTH.unpack_from(unread)[0]
-            if end > _MAX_MESSAGE_BYTES:
+            # The server takes each answer before it sends more.
+            if end > _MAX_MESSAGE_BYTES or not (answers.empty() or is_over.is_set()):
                 raise InvalidInputError("Something in the build has damaged its channel to the worker.")
             if len(unread) < end:
                 return
             message = bytes(unread[LENGTH.size : end])
             del unread[:end]
             is_ready.set()
-            if message:
+            if message and not is_over.is_set():
                 answer = pack(None, service.answer(message))
                 answers.put(LENGTH.pack(len(answer)) + answer)
 
@@ -99,7 +100,8 @@ def serving_caches(context: BuildContext, shell: Shell, config: DriverConfig, py
             pass  # The build has been stopped, as its own command will report.
         except Exception as error:
             # Its compilers would otherwise wait for ever.
-            context.journal.stop(error)
+            if not is_over.is_set():
+                context.journal.stop(error)
         finally:
             is_ready.set()
 
@@ -109,6 +111,7 @@ def serving_caches(context: BuildContext, shell: Shell, config: DriverConfig, py
         is_ready.wait()
         yield
     finally:
+        is_over.set()
         answers.put(None)
         thread.join(_SECONDS_TO_END)
         if summary := service.summary():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tffarm.disk.lru import trim
 from tffarm.disk.tools import SECONDS_SAFE_FROM_EVICTION
+from tffarm.errors import UnavailableError
 from tffarm.model.kinds import KINDS
 from tffarm.settings import GIB, Settings
 from tffarm.sources.file_names import Language
@@ -47,12 +48,13 @@ class HeaderRequests:
         self._context = context
         self._waiting: Counter[HeaderSpec] = Counter()
         self._deferred: set[HeaderSpec] = set()
+        self._tried: set[HeaderSpec] = set()
 
     def want(self, specs: Iterable[HeaderSpec], *, without_any: Iterable[HeaderSpec]) -> None:
         """Ask for a header for each of some files. `without_any` has those of the files that can use no other."""
         self._waiting.update(without_any)
         urgent = []
-        for spec in dict.fromkeys(specs):
+        for spec in dict.fromkeys(spec for spec in specs if spec not in self._tried):
             marker = _wanted_marker(self._context.tools.folder.path(_entry(spec)))
             # The first build never waits for what only later ones gain by. A second build that wants it does.
             is_second = spec not in self._deferred and marker.exists()
@@ -60,9 +62,11 @@ class HeaderRequests:
                 urgent.append(spec)
             elif spec not in self._deferred:
                 self._deferred.add(spec)
-                marker.parent.mkdir(parents=True, exist_ok=True)
-                marker.touch()
+                with suppress(OSError):
+                    marker.parent.mkdir(parents=True, exist_ok=True)
+                    marker.touch()
                 self._context.later(partial(make_headers, specs=[spec]))
+        self._tried.update(urgent)
         make_headers(self._context, urgent)
 
     def use(self, folder: str) -> None:
@@ -110,7 +114,7 @@ def _make_header(context: BuildContext, spec: HeaderSpec) -> None:
             else:
                 (folder / VOCABULARY_FILE).touch()
 
-    with suppress(BuildFailedError):
+    with suppress(BuildFailedError, UnavailableError, OSError):
         folder = context.tools.folder.ensure(_entry(spec), make, context.journal.progress)
         _wanted_marker(folder).unlink(missing_ok=True)
         limit = context.settings.max_header_cache_size

@@ -39,7 +39,7 @@ def configure_driver(
         include_dirs=[*cuda.include_dirs, f"{openmp}/include"],
         library_dirs=[*cuda.link_dirs, f"{openmp}/lib", str(sanitizers)],
         has_libomp=True,
-        caches=replace(toolchain.caches, socket=str(shell.work / DRIVER_FOLDER / "caches.sock")),
+        caches=replace(toolchain.caches, work=f"{shell.work}/", socket=str(shell.work / DRIVER_FOLDER / "caches.sock")),
         # A binary that leaves the sandbox loses this run path.
         run_path=list(map(str, [*run_path, openmp / "lib", sanitizers, *cuda_run_path(shell, cuda)])),
     )

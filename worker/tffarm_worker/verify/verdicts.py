@@ -8,11 +8,13 @@ from tffarm.linkcheck.explanations import explain
 from tffarm.linkcheck.report import Finding, LinkCheck, LoadTest
 from tffarm.linkcheck.tables.libraries import TENSORFLOW_LIBRARY
 from tffarm.results import Failure, FailureKind, Target
+from tffarm.targets.unpacked import UnpackedRelease
+from tffarm_worker.context.build import BuildContext, OutputFile
 from tffarm_worker.context.failures import BuildFailedError, failed
 from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.sandboxes import Sandboxes
 from tffarm_worker.toolchain.cuda import CudaLibraries, cuda_run_path
-from tffarm_worker.verify.binaries import OUTPUTS, Binaries, artifacts_loaded_by
+from tffarm_worker.verify.binaries import OUTPUTS, Binaries, artifacts_loaded_by, check_links
 from tffarm_worker.verify.load_test import LoadSession, LoadTester
 from tffarm_worker.verify.probe import Trials
 from tffarm_worker.verify.registrations import LoadedLibrary, Registrations
@@ -109,6 +111,19 @@ class SeparateLoadTest:
     ) -> dict[str, LinkCheck]:
         self._shell.copy_into({f"{OUTPUTS}/{name}": binaries.folder / name for name in link_checks})
         return require_all_load(self._session, binaries, link_checks, target, self._journal)
+
+
+def prove(
+    context: BuildContext, release: UnpackedRelease, binaries: Binaries, load_test: SeparateLoadTest
+) -> list[OutputFile]:
+    """Link-check and load-test what a project's own build system has made, and return it with its reports."""
+    journal, target = context.journal, context.plan.target
+    with journal.step("link check", FailureKind.LINK_CHECK):
+        reports = check_links(binaries, release, target.platform, journal.warnings)
+        require_all_link(reports)
+    with journal.step("load test", FailureKind.LOAD):
+        reports = load_test.require_all_load(binaries, reports, target)
+    return [OutputFile(name, binaries.folder / name, report) for name, report in reports.items()]
 
 
 def _require_libraries_load(

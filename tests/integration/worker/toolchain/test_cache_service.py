@@ -79,6 +79,20 @@ def test_what_a_build_writes_or_sets_between_two_compilers_is_noticed(farm, tmp_
     assert value_of(farm.client, built(farm, files, command=script), tmp_path) == 7
 
 
+def test_an_object_is_not_kept_if_its_header_changed_while_it_compiled_and_a_killed_call_ends(farm, tmp_path):
+    slow = "constexpr long spin() { long n = 0; for (long i = 0; i < 200000; i++) n += i; return n; }\n"
+    slow += "".join(f"static_assert(spin() + {number});\n" for number in range(15))
+    script = """set -e
+    echo 'int warm;' | cc -c -xc - -o warm.o
+    (sleep 1; echo '#define N 2' > n.h) & c++ -std=c++17 -c a.cc && wait
+    timeout 0.5 c++ -std=c++17 -c a.cc -o killed.o || true
+    c++ -std=c++17 -shared a.cc -o op.so && test ! -e killed.o
+    """
+    files = {"a.cc": f'#include "n.h"\nextern "C" int f() {{ return N; }}\n{slow}{unique_c()}', "n.h": "#define N 1\n"}
+
+    assert value_of(farm.client, built(farm, files, command=script), tmp_path) == 2
+
+
 def test_a_build_that_ends_the_server_or_talks_nonsense_to_it_still_compiles(farm, tmp_path):
     nonsense = "import socket; s = socket.socket(socket.AF_UNIX); s.connect('caches.sock'); s.send(b'?' * 9)"
     script = f"""(cd ../compiler-driver && python -c "{nonsense}") && cc -c a.c &&

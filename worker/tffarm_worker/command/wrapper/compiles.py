@@ -34,7 +34,9 @@ def compile_source(call: Call, flags: Sequence[Flag], source: Source, output: st
     flags = _prepare(call, flags, language)
     if output:
         flags.append(Flag("compiler", "-o", output))
-    config = call.config
+    # A probe is quick, and is the same in many projects. A hit would make a build private for no gain.
+    caches = replace(call.config.caches, socket=None) if call.is_probe else call.config.caches
+    config = first = replace(call.config, caches=caches)
     while True:
         result, overrides = _attempt(call, config, flags, source, uses_tensorflow)
         if not result.returncode or call.is_probe:
@@ -47,7 +49,7 @@ def compile_source(call: Call, flags: Sequence[Flag], source: Source, output: st
             flags = [flag for flag in flags if flag not in unknown]
         elif not uses_tensorflow and _HEADER_NOT_FOUND.search(result.stderr):
             uses_tensorflow = True
-        elif language == "cuda" and config is call.config and (lockstep := _in_lockstep(config, result.stderr)):
+        elif language == "cuda" and config is first and (lockstep := _in_lockstep(config, result.stderr)):
             print(f"Compiling {source.path} again, with each warp's threads in lockstep as on Pascal", file=sys.stderr)
             config = lockstep
         else:

@@ -60,6 +60,10 @@ class Compiler:
         return self.language == "cuda" and self.cuda.compiler == "nvcc"
 
     @property
+    def uses_gcc(self) -> bool:
+        return not self.cuda.host_is_clang if self.uses_nvcc else bool(self.config.gcc)
+
+    @property
     def lists_dependencies(self) -> bool:
         """Whether -MD lists all that it reads. The assembler does not, nor an old nvcc while it compiles."""
         return self.cuda.is_recent if self.uses_nvcc else self.is_cxx or self.language == "c"

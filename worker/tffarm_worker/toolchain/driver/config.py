@@ -137,6 +137,8 @@ class Caches:
     """The folders that no build can change, each with a slash at its end. The first is the tools folder."""
     header_prefix: str
     """The start of the path of each precompiled header's folder."""
+    work: str = ""
+    """The sandbox's work folder, with a slash at its end."""
     socket: str | None = None
     """Where the driver, as a program, reaches the worker. Without it, that program uses no cache."""
 

@@ -43,9 +43,9 @@ def _call_server(folder: str, arguments: list[str]) -> bytes:
         connection.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
         connection.sendall(call)
         connection.shutdown(_socket.SHUT_WR)
+        return connection.recv(len(DECLINED))
     except OSError:
         return DECLINED
-    return connection.recv(len(DECLINED))
 
 
 if __name__ == "__main__":

@@ -15,17 +15,18 @@ WARNING = re.compile(r"-W[\w+=-]+|-w|-pedantic(-errors)?|-f(no-)?(diagnostics-co
 PARSING = re.compile(
     r"-O[0-3szg]?|-Ofast|-pthread|-std=\w+|-m(arch|tune|cpu|fpmath)=[\w.+-]+|-fsanitize=[\w,-]+"
     r"|-m(no-)?(sse[\d.a]*|ssse3|avx\w*|fma|f16c|bmi2?|popcnt|lzcnt|aes|pclmul)"
-    r"|-f(no-)?(openmp(-simd)?|fast-math|math-errno|finite-math-only|exceptions|rtti|wrapv|stack-protector(-\w+)?"
+    r"|-f(no-)?(openmp(-simd)?|fast-math|math-errno|finite-math-only|exceptions|rtti|wrapv|strict-overflow|stack-protector(-\w+)?"
     r"|visibility(=\w+|-inlines-hidden)|fp-contract=\w+|(un)?signed-char|trapping-math|inline(-functions)?)"
 )
 """The flags that can change what a header means, and so belong to a precompiled one."""
 _AFTER_PARSING = re.compile(
     r"-g[0-3]?|-m64|-pipe|-frandom-seed=.+|-fdebug-prefix-map=.+"
-    r"|-f(no-)?(unroll-loops|strict-aliasing|omit-frame-pointer|tree-vectorize|vectorize|permissive|common|plt"
+    r"|-f(no-)?(unroll-loops|strict-aliasing|omit-frame-pointer|tree-vectorize|vectorize|permissive|common|plt|merge-constants"
     r"|(function|data)-sections)"
 )
 _NVCC = re.compile(
-    r"--?(use_fast_math|lineinfo|(expt-)?extended-lambda|w|restrict"
+    r"--?(use_fast_math|lineinfo|(expt-)?extended-lambda|w|restrict|m64"
+    r"|forward-unknown-to-host-compiler|Wno-deprecated-gpu-targets"
     r"|(fmad|ftz|prec-div|prec-sqrt)=(true|false)|maxrregcount=\d+|Xptxas=-(O\d|v)|default-stream=[\w-]+)"
 )
 

@@ -15,6 +15,7 @@ import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
 from tffarm_worker.toolchain.driver import launcher
 from tffarm_worker.toolchain.driver.caches.packing import LENGTH
@@ -74,6 +75,8 @@ def _run_driver(folder: str, connection: socket.socket) -> bytes:
     os.environ.clear()
     os.environ.update(variables)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setpgid(0, 0)
+    Thread(target=_end_with_caller, args=(connection,), daemon=True).start()
     sys.argv = [folder, *arguments]
     try:
         runpy.run_path(f"{folder}/__main__.py", run_name="__main__")
@@ -85,3 +88,11 @@ def _run_driver(folder: str, connection: socket.socket) -> bytes:
         sys.stdout.flush()
         sys.stderr.flush()
     return b"1"
+
+
+def _end_with_caller(connection: socket.socket) -> None:
+    """Kill the driver and its compiler if the build kills their caller, as `timeout` does."""
+    hangup = select.poll()
+    hangup.register(connection, select.POLLHUP)
+    hangup.poll()
+    os.killpg(0, signal.SIGKILL)

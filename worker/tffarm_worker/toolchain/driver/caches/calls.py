@@ -50,7 +50,7 @@ def compile_with_caches(
     """Make what `outputs` ask for. `run` compiles, with flags that name its outputs and any precompiled header."""
     caches = compiler.config.caches
     assert caches.socket
-    files, worker, job = DiskFiles(caches.fixed_dirs), Worker(caches.socket), Job(compiler, source)
+    files, worker, job = DiskFiles(caches.fixed_dirs, caches.work), Worker(caches.socket), Job(compiler, source)
     cache, path = ObjectCache(worker, files), Path(_last(outputs, "-o") or f"{Path(source).stem}.o")
 
     if hit := cache.find([job])[0]:
@@ -63,6 +63,7 @@ def compile_with_caches(
 
     header = _choose_header(worker, files, compiler, source)
     with NamedTemporaryFile() as depfile:
+        started = os.fstat(depfile.fileno()).st_ctime_ns
         words = ["-o", str(path), "-MD", "-MT", _OBJECT, "-MF", depfile.name]
         completed = run([*header.flags, *words] if header else words)
         if header and completed.returncode and BLAMES_HEADER.search(completed.stderr.decode(errors="replace")):
@@ -73,7 +74,9 @@ def compile_with_caches(
     if not completed.returncode:
         _write_depfile(outputs, path, [name for name in dependencies if not files.is_fixed(name)])
         result = Result({_OBJECT: path.read_bytes()}, completed.stderr.decode(errors="surrogateescape"))
-        worker.put(cache.entries_for(job, dependencies, result))
+        entries = cache.entries_for(job, dependencies, result)
+        # Another rule of the build may have written a header while the compiler ran.
+        worker.put(entries if files.last_change < started else {})
         worker.send({"action": "count", "outcome": "precompiled" if header else "compiled"})
     return completed
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,18 +26,28 @@ class Files(Protocol):
     def is_fixed(self, path: str) -> bool:
         """Return whether a path leads into a folder that is the same for every build with this toolchain."""
 
-    def outline(self) -> object:
-        """Return all the paths that are not fixed, or None if they cannot be listed."""
+    def outline_digest(self) -> str | None:
+        """Return a digest of all the paths that are not fixed, or None if they cannot be listed."""
 
 
 class DiskFiles:
     """The files of this process."""
 
-    def __init__(self, fixed_dirs: Sequence[str]) -> None:
+    def __init__(self, fixed_dirs: Sequence[str], work: str = "") -> None:
+        """`work` is the sandbox's work folder, which may differ from build to build. Resolved paths leave it out."""
         self._fixed_dirs = tuple(fixed_dirs)
+        self._work = work
+        self.last_change = 0
+        """The latest time, in nanoseconds, at which a file that was looked at had been changed."""
 
     def is_file(self, path: str) -> bool:
-        return os.path.isfile(path)  # noqa: PTH113
+        try:
+            status = os.stat(path)  # noqa: PTH116
+        except (OSError, ValueError):
+            return False
+        if not self.is_fixed(path):
+            self.last_change = max(self.last_change, status.st_ctime_ns if stat.S_ISREG(status.st_mode) else 0)
+        return stat.S_ISREG(status.st_mode)
 
     def exists(self, path: str) -> bool:
         return os.path.exists(path)  # noqa: PTH110
@@ -53,12 +64,12 @@ class DiskFiles:
         return Path(path).read_bytes()
 
     def resolve(self, path: str) -> str:
-        return os.path.realpath(path)
+        return os.path.realpath(path).removeprefix(self._work)
 
     def is_fixed(self, path: str) -> bool:
         return posixpath.normpath(path).startswith(self._fixed_dirs)
 
-    def outline(self) -> None:
+    def outline_digest(self) -> None:
         """Return None, since a build may make files anywhere."""
 
 

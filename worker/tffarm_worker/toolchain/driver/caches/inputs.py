@@ -20,7 +20,7 @@ _SPLICE = re.compile(rb"(?:\\|\?\?/)[ \t]*\r?\n")
 _DIRECTIVE = re.compile(rb"(?:#|%:|\?\?=|\*/)[^\n]*")
 _HEADER_NAME = re.compile(rb'(?=["<]([^"<>\r\n\0]{1,255})[">])')
 _COMPUTED = re.compile(
-    rb'(?:#|%:|\?\?=|\*/)[ \t]*(?:include(?:_next)?|import)\b[ \t]*[^ \t"<]'
+    rb'(?:(?:\A|[\r\n]|\*/|\xef\xbb\xbf)[ \t\f\v]*(?:#|%:|\?\?=)|\*/)[ \t]*(?:include(?:_next)?|import)\b[ \t]*[^ \t"<]'
     rb'|(?<!define )__has_include(?:_next)?\s*\(\s*[^\s"<]'
 )
 _PROBE = re.compile(rb'__has_include(?:_next)?\s*\(\s*["<]')
@@ -76,14 +76,14 @@ class Inputs:
             searched.update(path.removeprefix(folder) for path in fixed if path.startswith(folder))
 
         # gcc reads a precompiled header in place of the header beside it, and clang does so for -include.
-        tried |= {name + suffix for name in (tried if compiler.config.gcc else forced) for suffix in _PRECOMPILED}
-        searched |= {f"{name}.gch" for name in searched if compiler.config.gcc}
+        tried |= {name + suffix for name in (tried if compiler.uses_gcc else forced) for suffix in _PRECOMPILED}
+        searched |= {f"{name}.gch" for name in searched if compiler.uses_gcc}
         inputs = cls(read=read, searched=sorted(searched), tried=sorted(tried), is_open_ended=is_open_ended)
         return None if any(path.endswith(_PRECOMPILED) for path in inputs._present(files, compiler)) else inputs
 
     def fingerprint(self, files: Files, compiler: Compiler) -> str | None:
         """Return a digest of the inputs as they are now, or None if there can be none."""
-        outline = files.outline() if self.is_open_ended else ()
+        outline = files.outline_digest() if self.is_open_ended else ()
         try:
             contents = [(path, files.resolve(path), hashlib.sha256(files.read(path)).hexdigest()) for path in self.read]
         except OSError:
@@ -107,9 +107,9 @@ class Inputs:
 
 def dependencies_in(depfile: bytes) -> list[str]:
     """Return the prerequisites of the rules that a compiler's -MD wrote."""
-    text = re.sub(r"(?m)^\S+ ?:(?=\s)", " ", depfile.decode(errors="surrogateescape")).replace("\\\n", " ")
-    words = text.replace("\\ ", "\0").replace("\\#", "#").replace("$$", "$").split()
-    return [word.replace("\0", " ") for word in dict.fromkeys(words)]
+    text = re.sub(r"(?am)^\S+ ?:(?=\s)", " ", depfile.decode(errors="surrogateescape")).replace("\\\n", " ")
+    words = text.replace("\\ ", "\0").replace("\\#", "#").replace("$$", "$").replace("\n", " ").split(" ")
+    return [word.replace("\0", " ") for word in dict.fromkeys(words) if word.strip("\t")]
 
 
 def digest(*parts: object) -> str:

@@ -51,12 +51,16 @@ class Job:
     compiler: Compiler
     source: str
     gpu_pass: int | None = None
+    alias: str = ""
+    """The name by which nvcc knows the source, if that is another. It is part of some symbols' names."""
 
     @property
     def command(self) -> list[object]:
         """All of the command that can alter its result."""
         compiler = self.compiler
-        parts: list[object] = [self.source, compiler.language, compiler.host, compiler.user_flags]
+        own = {folder: folder.removeprefix(compiler.config.caches.work) for folder in compiler.config.include_dirs}
+        flags = [own.get(word, word) for word in compiler.user_flags]
+        parts: list[object] = [self.source, self.alias, compiler.language, compiler.host, flags]
         if compiler.language == "cuda":
             parts += [words_of(compiler.flags.nvcc), compiler.is_relocatable, compiler.cuda.compiler]
             if self.gpu_pass is None:
