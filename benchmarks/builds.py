@@ -113,7 +113,7 @@ def one_line_test(folder):
             warm(farm)
             never_seen(**tested)
             baseline, without, with_test = medians(
-                7, import_tensorflow, never_seen, partial(never_seen, **tested), pause=4
+                3, import_tensorflow, never_seen, partial(never_seen, **tested), pause=4
             )
         assert results[-1].artifacts[0].link_check.test.status == "passed"
         row(f"What a one-line test adds, in {name}", baseline, with_test - without, 1 / 1.5, steps(results[-1]))

@@ -12,7 +12,9 @@ from tests.harness.ops import RUNNING_MAX, log_of, unique_c
 from tests.harness.projects import PROJECTS, project_sources
 from tests.harness.pythons import programs
 from tests.harness.releases import local_release
+from tests.harness.servers import eventually
 from tffarm.disk.tools import Tools
+from tffarm.model.kinds import KINDS
 from tffarm.settings import Settings
 
 FILES = 20
@@ -28,14 +30,14 @@ _BUILD_FILE = """cc_binary(
 
 
 class Project:
-    """Twenty ops. Each file includes the project's own header first, and that starts with TensorFlow's."""
+    """Several ops. Each file includes the project's own header first, and that starts with TensorFlow's."""
 
-    def __init__(self, folder):
-        self.sources = folder / "project"
+    def __init__(self, folder, files=FILES):
+        self.sources = folder / f"project-of-{files}"
         self.sources.mkdir()
         self.result = None
         (self.sources / "ops.h").write_text(_HEADER.format('#include "tensorflow/core/framework/op_kernel.h"\n'))
-        self.edit(*range(FILES))
+        self.edit(*range(files))
 
     def edit(self, *numbers):
         for number in numbers:
@@ -117,19 +119,22 @@ def second_worker(folder):
 
 
 def bazel(folder):
-    project = Project(folder)
-    (project.sources / "WORKSPACE").touch()
-    (project.sources / "BUILD").write_text(_BUILD_FILE)
-    compile_one = ["g++", "-c", "-fPIC", *by_hand()[0], project.sources / "op0.cc", "-o", folder / "op.o"]
-
     with serve(folder / "data") as farm:
         warm(farm)
-        build = partial(project.build, farm, kind="bazel", targets=["//:ops.so"])
-        build()
-        # The worker makes what only later builds gain by once it is idle.
-        medians(1, lambda: build(0), pause=30)
-        times = medians(3, lambda: run(*compile_one), lambda: build(0))
-    row(f"One file edited, of {FILES} in a Bazel workspace", *times, 1.2, steps(project.result))
+        for files in (1, FILES):
+            edit_workspace(farm, Project(folder, files), f"One file edited, of {files} in a Bazel workspace")
+
+
+def edit_workspace(farm, project, title):
+    (project.sources / "WORKSPACE").touch()
+    (project.sources / "BUILD").write_text(_BUILD_FILE)
+    compile_one = ["g++", "-c", "-fPIC", *by_hand()[0], project.sources / "op0.cc", "-o", "/dev/null"]
+    build = partial(project.build, farm, kind="bazel", targets=["//:ops.so"])
+    build()
+    # The worker archives Bazel's classes once it is idle.
+    class_data = Tools(Settings().tools_dir).path("class-data")
+    eventually(lambda: any(class_data.glob(f"r{KINDS['bazel'].revision}-*")), "Bazel's classes are archived", 300)
+    row(title, *medians(3, lambda: run(*compile_one), lambda: build(0)), 1.2, steps(project.result))
 
 
 def published(folder):
