@@ -1,6 +1,7 @@
 import io
 import re
 import subprocess
+import subprocess
 import sys
 import tarfile
 from unittest.mock import patch
@@ -108,8 +109,12 @@ def test_rearranging_nvccs_steps_changes_no_code(farm, tmp_path, first):
     def compiled(*nvcc_flags):
         library = {"name": "op", "srcs": ["*"], "nvcc_flags": list(nvcc_flags)}
         result = built(farm, files, libraries=[library], cuda="12.4", gpu_architectures=["sm_75", "sm_80"])
-        with farm.client.download(result.artifacts[0], tmp_path).open("rb") as file:
-            code = [ELFFile(file).get_section_by_name(name).data() for name in (".nv_fatbin", ".text", ".rodata")]
+        library = farm.client.download(result.artifacts[0], tmp_path)
+        listing = subprocess.check_output(["objdump", "--disassemble", library], text=True)
+        with library.open("rb") as file:
+            data = [ELFFile(file).get_section_by_name(name).data() for name in (".nv_fatbin", ".rodata")]
+        # An assembler pads with other instructions than the compiler does.
+        code = hash((*data, *(line for line in listing.splitlines() if line.count("\t") == 2 and "nop" not in line)))
         return code, any("cudafe++" in command for command in result.provenance.commands)
 
     # With a flag that the farm does not know, nvcc runs its steps itself.
