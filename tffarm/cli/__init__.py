@@ -36,6 +36,9 @@ def main() -> None:
     except OSError as error:
         print(f"error: {describe_os_error(error)}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        # Python would otherwise search everything for cycles once more before it exits.
+        gc.freeze()
 
 
 def _import_quickly(modules: Sequence[str]) -> list[typer.Typer]:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -189,6 +190,26 @@ def test_after_one_builds_tests_a_clean_container_waits_for_the_next(tmp_path):
         with runner.shell(has_empty_usr=True) as shell:
             assert shell.run(["ls", "-A", "/usr"]).output == ""
             assert len(spares & containers("test")) == 1
+
+
+def test_a_spare_container_starts_early_only_the_command_that_allows_it(tmp_path):
+    runner = Runner("docker", tmp_path)
+    script = 'echo started > "/tmp/$0"; read -r line; echo "$0 got $line"'
+
+    def run(name, **options):
+        with runner.shell() as shell:
+            time.sleep(0.5)
+            started = shell.run(["ls", "/tmp"]).output.split()
+            output = shell.run(["bash", "-c", script, name], stdin=[b"input\n"], **options).output
+        runner.backend.prewarm(sandbox_spec(runner.settings))
+        runner.backend._background.submit(lambda: None).result()
+        return started, output
+
+    with closing(runner.backend):
+        assert run("private") == ([], "private got input\n")
+        assert run("first", may_start_early=True) == ([], "first got input\n")
+        assert run("first", may_start_early=True) == (["first"], "first got input\n")
+        assert run("second", may_start_early=True) == (["first"], "second got input\n")
 
 
 def test_a_data_folder_that_builds_could_read_is_refused(tmp_path):

@@ -24,6 +24,8 @@ class Sandboxes:
     scratch: Path
     is_for_upload: bool = False
     """Whether the build's TensorFlow was uploaded."""
+    has_public_tensorflow: bool = False
+    """Whether it is the index's or the conda channel's, and so has no submitter's code in it."""
 
     @property
     def may_load_tensorflow(self) -> bool:

@@ -61,11 +61,12 @@ class Shell:
         env: Mapping[str, str] | None = None,
         stdin: Iterable[bytes] | None = None,
         stdout: Sink | None = None,
+        may_start_early: bool = False,
     ) -> Outcome:
         """Run a command. Output that does not go to `stdout` is logged, and returned without its middle if long."""
         words = list(map(str, argv))
         self._journal.note_command(words)
-        return self._execute(words, cwd, env or {}, stdin, stdout)
+        return self._execute(words, cwd, env or {}, stdin, stdout, may_start_early)
 
     def run_checked(self, argv: Sequence[str | PurePosixPath], *, cwd: str = ".") -> None:
         """Run a command that takes no submitted input, so that its failure is an infrastructure failure."""
@@ -128,7 +129,13 @@ class Shell:
                         shutil.copyfileobj(content, file)
 
     def _execute(
-        self, argv: list[str], cwd: str, env: Mapping[str, str], stdin: Iterable[bytes] | None, stdout: Sink | None
+        self,
+        argv: list[str],
+        cwd: str,
+        env: Mapping[str, str],
+        stdin: Iterable[bytes] | None,
+        stdout: Sink | None,
+        may_start_early: bool = False,
     ) -> Outcome:
         self._journal.check()
         start, end = io.StringIO(), ""
@@ -151,6 +158,7 @@ class Shell:
             stdin=stdin,
             stdout=stdout or log,
             stderr=log,
+            may_start_early=may_start_early,
         )
         try:
             status = self._sandbox.execute(command)

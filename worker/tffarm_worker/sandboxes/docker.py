@@ -55,6 +55,9 @@ class DockerSandbox:
         self._exhausted: Resource | None = None
         self._is_in_use = False
         self._waiting: deque[tuple[str, _Stream]] = deque()
+        self._started_early: dict[bytes, tuple[str, _Stream]] = {}
+        self.early_line: bytes | None = None
+        """The last command that it ran and that may start early."""
 
     @property
     def work(self) -> PurePosixPath:
@@ -70,22 +73,42 @@ class DockerSandbox:
             while len(self._waiting) < commands and not self._is_in_use:
                 self._waiting.append(self._launch())
 
+    def start_early(self, line: bytes) -> None:
+        """Start the command that the last build ran, such as loading TensorFlow, in case the next one runs it too."""
+        with suppress(DockerException, OSError):
+            execution, stream = self._launch()
+            stream.send(line)
+            self._started_early[line] = execution, stream
+
     def execute(self, command: Command) -> int:
         words = ["env", *(f"{name}={value}" for name, value in command.env.items()), *command.argv]
         line = os.fsencode(f"cd {shlex.quote(str(command.cwd))} && exec {shlex.join(words)}\0")
         with engine_errors("run a command"):
-            try:
-                execution, stream = self._waiting.popleft()
-            except IndexError:
-                execution, stream = self._launch()
+            early = self._take_early(line) if command.may_start_early else None
+            execution, stream = early or self._take_launcher()
             with closing(stream):
-                Thread(target=stream.feed, args=(chain([line], command.stdin or ()),), daemon=True).start()
+                chunks = chain([] if early else [line], command.stdin or ())
+                Thread(target=stream.feed, args=(chunks,), daemon=True).start()
                 for source, data in stream.frames():
                     (command.stdout if source == STDOUT else command.stderr)(data)
             # A program may close its output before it ends.
             while (state := self._api.exec_inspect(execution))["Running"]:
                 time.sleep(0.01)
             return int(state["ExitCode"])
+
+    def _take_early(self, line: bytes) -> tuple[str, "_Stream"] | None:
+        self.early_line = line
+        early = self._started_early.pop(line, None)
+        # Any other ends with its input, and gives its memory back.
+        while self._started_early:
+            self._started_early.popitem()[1][1].close()
+        return early
+
+    def _take_launcher(self) -> tuple[str, "_Stream"]:
+        try:
+            return self._waiting.popleft()
+        except IndexError:
+            return self._launch()
 
     def _launch(self) -> tuple[str, "_Stream"]:
         execution = self._api.exec_create(self._container, _LAUNCHER, stdin=True)["Id"]
@@ -139,7 +162,7 @@ class DockerSandbox:
         with suppress(DockerException, OSError):
             self._api.kill(self._container)
         self._stdin.close()
-        for _, stream in list(self._waiting):
+        for _, stream in [*self._waiting, *self._started_early.values()]:
             stream.close()
 
     def adopt(self, name: str) -> bool:
@@ -167,6 +190,7 @@ class DockerBackend:
         self._background = ThreadPoolExecutor(1, "docker")
         self._spares: dict[SandboxSpec, DockerSandbox] = {}
         self._specs_used: set[SandboxSpec] = set()
+        self._early_lines: dict[SandboxSpec, bytes] = {}
 
     def path(self, tool: Path) -> PurePosixPath:
         return self._tools.path_in_sandbox(tool)
@@ -183,6 +207,8 @@ class DockerBackend:
         try:
             yield sandbox
         finally:
+            if sandbox.early_line:
+                self._early_lines[spec] = sandbox.early_line
             Thread(target=sandbox.kill, name="docker-kill").start()
 
     def prewarm(self, spec: SandboxSpec) -> None:
@@ -213,6 +239,8 @@ class DockerBackend:
         try:
             if spec not in self._spares:
                 spare = self._spares[spec] = self._start(spec, f"tffarm-spare-{uuid4().hex[:6]}")
+                if line := self._early_lines.get(spec):
+                    spare.start_early(line)
                 # Launchers count against the build's process limit, so a low limit allows few.
                 commands = _COMMANDS_OF_A_BUILD_SYSTEM if spec.has_empty_usr else _COMMANDS_OF_A_SMALL_OP
                 spare.start_launchers(min(commands, spec.processes // 16))
@@ -285,6 +313,9 @@ class _Stream:
         # The SDK gives a file object for a Unix socket, and the socket itself for TLS.
         self._socket: socket.socket = getattr(connection, "_sock", connection)
         self._socket.settimeout(None)
+
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(data)
 
     def feed(self, chunks: Iterable[bytes]) -> None:
         with suppress(OSError):

@@ -50,6 +50,11 @@ class Command:
     stderr: Sink
     env: Mapping[str, str] = field(default_factory=dict)
     stdin: Iterable[bytes] | None = None
+    may_start_early: bool = False
+    """Whether a spare sandbox may start it for the next build, whoever's that is.
+
+    Until its input comes, it must run only trusted code, read only the tools folder, and write nothing.
+    """
 
 
 class Sandbox(Protocol):

@@ -94,6 +94,7 @@ class Contexts:
                     journal=journal,
                     scratch=Path(scratch),
                     is_for_upload=bool(plan.target.upload),
+                    has_public_tensorflow=plan.target.is_on_pypi or bool(plan.target.conda_build),
                 ),
                 catalog=self._catalog,
                 stage=Stages(self._database, label).outputs_of,

@@ -129,7 +129,10 @@ class LoadTester:
                 raise failed(kind, f"Loading printed more than {_MAX_OUTPUT_BYTES:,} bytes.")
 
         command = self._command([self._probe, self._python, *libraries], library_path, settings)
-        outcome = shell.run(command, stdin=ops, stdout=keep)
+        # The probe loads TensorFlow and then waits for its input.
+        is_shared = self._sandboxes.has_public_tensorflow and libraries == self._tensorflow and not self._emulator
+        is_from_tools = not library_path and "LD_PRELOAD" not in settings
+        outcome = shell.run(command, stdin=ops, stdout=keep, may_start_early=is_shared and is_from_tools)
         trials = read_trials(output.decode(errors="replace"), outcome.output)
         has_failed_library = any(kind == "load" and not trial.passed for (kind, _), trial in trials.items())
         if trials and (outcome.succeeded or has_failed_library):

@@ -1,7 +1,6 @@
 import io
 import re
 import subprocess
-import subprocess
 import sys
 import tarfile
 from unittest.mock import patch
