@@ -38,7 +38,7 @@ done"""
 # The events carry all that Bazel prints, once it has got as far as writing them.
 _FOLLOW_EVENTS = """: > "$0/events.json" > "$0/repositories.log"
 "$@" > "$0/console.log" 2>&1 &
-tail --pid=$! --sleep-interval=0.1 --lines=+1 --follow "$0/events.json" 2> /dev/null
+tail --pid=$! --sleep-interval=0.02 --lines=+1 --follow "$0/events.json" 2> /dev/null
 wait $!"""
 
 

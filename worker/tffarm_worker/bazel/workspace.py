@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from threading import Event
 
 from tffarm.farm.planning.bazel import BazelJob
 from tffarm.sources.tree import SourceTree, TreeLimits
@@ -97,7 +98,7 @@ class Workspace:
                 fill_usr(self._context, shell, self.installation)
             yield shell
 
-    def with_caches(self, shell: Shell) -> AbstractContextManager[None]:
+    def with_caches(self, shell: Shell) -> AbstractContextManager[Event]:
         """Give the compilers of a sandbox that is set up precompiled headers and the submitter's cached objects."""
         return serving_caches(self._context, shell, self._config(shell), self.installation.python)
 

@@ -4,6 +4,7 @@ import json
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
+from threading import Event
 
 from tffarm.disk.tar import Link
 from tffarm.farm.planning.machine import MachineJob
@@ -53,7 +54,7 @@ class Compilers:
         """The sandbox's folders with the libraries that the driver offers every link."""
         return list(self.config.library_dirs)
 
-    def with_caches(self, context: BuildContext) -> AbstractContextManager[None]:
+    def with_caches(self, context: BuildContext) -> AbstractContextManager[Event]:
         """Give them precompiled headers and the submitter's cached objects, for the length of a block."""
         return serving_caches(context, self.machine.shell, self.config, self.machine.programs / "python3")
 

@@ -46,6 +46,7 @@ def build(context: BuildContext, job: BazelJob) -> list[OutputFile]:
             shell = sandbox.enter_context(workspace.open_shell())
             workspace.shims.note()
             bazel = workspace.set_up(shell)
+            # They are ready long before Bazel has started.
             sandbox.enter_context(workspace.with_caches(shell))
             flags = ["--keep_going", *([cache_flag(shell)] if job.tests else [])]
             outputs = {}

@@ -32,13 +32,14 @@ def build(context: BuildContext, job: CommandJob) -> list[OutputFile]:
             python = machine.python.library
             tester = LoadTester(tools, sandboxes, target.platform, release.framework, release.runtime, python)
             caches = stack.enter_context(ExitStack())
-            caches.enter_context(compilers.with_caches(context))
+            caches_are_ready = caches.enter_context(compilers.with_caches(context))
             copy_sources(machine, tree, journal)
             answer_sysconfig(context, machine, job, tree)
             load_test = SeparateLoadTest(sandboxes, tester, compilers.cuda, stack)
 
         with journal.step("command", FailureKind.COMPILE), noticing_stubs(machine, context.stubs, journal):
             with caches:
+                caches_are_ready.wait()
                 run = run_command(compilers.machine, ["bash", "-c", job.command], target, journal)
             compilers.shims.note(run.subjects("compiled", "failed"))
             require_success(run, tree, names_artifacts=bool(job.artifacts))

@@ -1,6 +1,6 @@
 """The recipe for a project's own wheel: built by its backend, given its libraries, and proven by importing it."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 from tffarm.errors import InvalidInputError
@@ -62,8 +62,9 @@ def _build(context: BuildContext, job: PackageJob, libraries: list[OutputFile]) 
                 backend.install_requirements()
 
             with journal.step("backend", FailureKind.COMPILE):
-                with compilers.with_caches(context) if compilers else nullcontext():
-                    run = backend.build_wheel(context.scratch / "unfinished.whl")
+                if compilers:
+                    sandbox.enter_context(compilers.with_caches(context)).wait()
+                run = backend.build_wheel(context.scratch / "unfinished.whl")
                 wheel = stack.enter_context(ProjectWheel.open(context.scratch / "unfinished.whl"))
                 contents = WheelBinaries(context, wheel, tree, libraries)
                 if compilers:

@@ -69,8 +69,11 @@ _REQUEST: TypeAdapter[_Get | _Put | _Want | _Use | _Count] = TypeAdapter(_Get | 
 
 
 @contextmanager
-def serving_caches(context: BuildContext, shell: Shell, config: DriverConfig, python: PurePosixPath) -> Iterator[None]:
-    """Answer the driver that is installed in a sandbox, until the block ends."""
+def serving_caches(context: BuildContext, shell: Shell, config: DriverConfig, python: PurePosixPath) -> Iterator[Event]:
+    """Answer the driver that is installed in a sandbox, until the block ends.
+
+    A compiler that is called before the yielded event is set uses no cache.
+    """
     service = _Service(context, config)
     answers: SimpleQueue[bytes | None] = SimpleQueue()
     unread, is_ready, is_over = bytearray(), Event(), Event()
@@ -108,8 +111,7 @@ def serving_caches(context: BuildContext, shell: Shell, config: DriverConfig, py
     thread = Thread(target=run_server, name="caches", daemon=True)
     thread.start()
     try:
-        is_ready.wait()
-        yield
+        yield is_ready
     finally:
         is_over.set()
         answers.put(None)
