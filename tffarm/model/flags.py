@@ -27,6 +27,8 @@ LANGUAGES_AFTER_X: dict[str, Language | None] = {
     "none": None,
 }
 """The language that each value of `-x` chooses. None leaves it to the file's suffix."""
+INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
+"""The flags that add a folder to the search for headers."""
 NASM_FLAGS = ("-D", "-U", "-I")
 """The flags that reach NASM, which spells them as gcc does."""
 

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from tffarm.errors import InvalidInputError
 from tffarm.model.flag_warnings import ignored_flag, overridden_flag
-from tffarm.model.flags import Flag, parse_flags, words_of
+from tffarm.model.flags import INCLUDE_FLAGS, Flag, parse_flags, words_of
 from tffarm.model.plan import LibraryPlan
 from tffarm.platforms import Platform
 from tffarm.sources.tree import SourceTree
@@ -26,7 +26,6 @@ from tffarm_worker.toolchain.driver.policy import WITHOUT_NDEBUG, CompileFlags, 
 from tffarm_worker.toolchain.ndebug import prepare_ndebug_wrappers, undefines_ndebug
 from tffarm_worker.toolchain.sanitizers import with_sanitizer_headers
 
-_INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 _CLANG_WARNING = re.compile(r"^clang\S*: warning: (.*?)(?: \[-W[\w-]+\])?$", re.MULTILINE)
 
 
@@ -162,7 +161,7 @@ def _without_missing_folders(
     for flag in flags:
         folder = flag.value or ""
         is_in_image = folder.startswith("/") and config.cuda and config.cuda.is_in_image
-        if flag.name not in _INCLUDE_FLAGS or tree.has_folder_inside(folder) or is_in_image:
+        if flag.name not in INCLUDE_FLAGS or tree.has_folder_inside(folder) or is_in_image:
             kept.append(flag)
         else:
             journal.warn(ignored_flag(flag, "it names no folder of the sources"))

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from tffarm.model.flags import INPUT, Flag
+from tffarm.model.flags import INCLUDE_FLAGS, INPUT, Flag
 from tffarm_worker.command.wrapper.call import Call
 
-_INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _IN_TENSORFLOW = ("Eigen", "absl", "google/protobuf")
 _TENSORFLOW_HEADERS = re.compile(r"/.*/tensorflow(?:_core)?/include(/.*)?")
@@ -19,7 +18,7 @@ _CUDA_FOLDER = re.compile(r"/(?:.*?/)?cuda(?:[-/](\d+\.\d+))?(?=/|$)", re.IGNORE
 
 def names_tensorflow(flags: Iterable[Flag]) -> bool:
     """Return whether the flags or the environment put some TensorFlow's headers on the include path."""
-    folders = [flag.value or "" for flag in flags if flag.name in _INCLUDE_FLAGS]
+    folders = [flag.value or "" for flag in flags if flag.name in INCLUDE_FLAGS]
     folders += [folder for name in _INCLUDE_VARIABLES for folder in os.environ.get(name, "").split(":") if folder]
     return any(_TENSORFLOW_HEADERS.fullmatch(str(Path(folder).resolve())) for folder in folders)
 
@@ -30,14 +29,14 @@ def correct_paths(call: Call) -> list[Flag]:
     flags, follows_tensorflow = [], False
     for flag in call.invocation.flags:
         path = flag.value or ""
-        if flag.name in (*_INCLUDE_FLAGS, "-L", INPUT):
+        if flag.name in (*INCLUDE_FLAGS, "-L", INPUT):
             _check_tensorflow(call, path)
             _check_cuda(call, path)
         if flag.name == "-I" and follows_tensorflow and any(Path(path, name).is_dir() for name in _IN_TENSORFLOW):
             # It stays behind TensorFlow's folder, which the driver gives as a system folder.
             flag = replace(flag, name="-isystem")
         follows_tensorflow |= flag.name == "-I" and bool(_TENSORFLOW_HEADERS.fullmatch(path))
-        flags += _include_flags(call, flag, path) if flag.name in _INCLUDE_FLAGS else [flag]
+        flags += _include_flags(call, flag, path) if flag.name in INCLUDE_FLAGS else [flag]
     return flags
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tffarm.model.flags import Flag, Supplied, library_name, sanitizer_runtimes, supplied_library
+from tffarm.model.flags import INCLUDE_FLAGS, Flag, Supplied, library_name, sanitizer_runtimes, supplied_library
 from tffarm.sources.file_names import Language
 from tffarm_worker.toolchain.driver.config import (
     CUDA_DEFINE,
@@ -200,7 +200,7 @@ def _is_redundant(flag: Flag, config: DriverConfig, uses_tensorflow: bool) -> bo
         return config.abi.cxx11_abi is None or flag.value in config.abi.cxx_defines
     if flag.name == "-D" and flag.value in (GOOGLE_CUDA, CUDA_DEFINE):
         return config.cuda is not None
-    if flag.name in ("-I", "-isystem", "-iquote", "-idirafter") and config.cuda and config.cuda.is_in_image:
+    if flag.name in INCLUDE_FLAGS and config.cuda and config.cuda.is_in_image:
         # The driver supplies NVIDIA's headers from these folders. The rest are those of another C library.
         return posixpath.normpath(flag.value or "") in _SYSTEM_HEADERS
     if flag.name == "-D":

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from tffarm.model.flags import parse_flags
+from tffarm.model.flags import INCLUDE_FLAGS, parse_flags
 from tffarm_worker.toolchain.driver.caches.files import Files, found_in
 from tffarm_worker.toolchain.driver.compiler import Compiler
 
-_INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 # The assembler can read files that no dependency list names, by a directive that macros may spell in any way.
 _ASSEMBLY = re.compile(rb"(?i)(?<![a-z])asm(?![a-z])|incbin")
 _SPLICE = re.compile(rb"(?:\\|\?\?/)[ \t]*\r?\n")
@@ -118,7 +117,7 @@ def digest(*parts: object) -> str:
 
 def _search_path(compiler: Compiler) -> list[str]:
     flags = parse_flags(compiler.nvcc_host_flags if compiler.uses_nvcc else [*compiler.host, *compiler.user_flags])
-    return [flag.value or "" for flag in flags if flag.name in _INCLUDE_FLAGS]
+    return [flag.value or "" for flag in flags if flag.name in INCLUDE_FLAGS]
 
 
 def _own_folders(files: Files, compiler: Compiler) -> list[str]:
