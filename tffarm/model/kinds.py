@@ -53,7 +53,7 @@ _ROWS = (
     Kind(name="libtensorflow", revision=2, requested_as="libtensorflow", fields=("outputs",)),
     Kind(
         name="bazel",
-        revision=7,
+        revision=8,
         requested_as="bazel",
         fields=(*_OF_A_PROJECT, "targets", "tests", "wheel"),
     ),

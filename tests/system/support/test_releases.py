@@ -65,3 +65,16 @@ def test_libtensorflow_is_repacked_from_every_kind_of_wheel_that_has_the_c_api(f
     archive = succeeded(farm.client.build({"tensorflow": minor, "outputs": ["archive"]})).artifacts[0]
 
     assert archive.link_check.load_test.status == "passed"
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"command": "cc -shared -fPIC op.c -o op.so", "python": "3.11"}], ids=["sources", "command"]
+)
+def test_an_op_links_a_runtime_library_that_lld_refuses_and_that_lies_beside_the_framework(farm, fields):
+    source = "void* TFE_NewContextOptions(void);\nvoid* f(void) { return TFE_NewContextOptions(); }"
+
+    result = succeeded(farm.client.build({"tensorflow": "2.12.1", "sources": {"files": {"op.c": source}}, **fields}))
+
+    report = result.artifacts[0].link_check
+    assert "libtensorflow_cc.so.2" in [one.name for one in report.dependencies]
+    assert report.load_test.status == "passed"

@@ -16,7 +16,7 @@ _FOR_NVCC = re.compile(r"-nvcc_flag=(.*)|-nvcc_options=(.*)")
 _REPEATED_STD = re.compile(r"(?<=std=)-std=")
 
 
-def main(arguments: list[str]) -> int:
+def main(nm: str, arguments: list[str]) -> int:
     words, nvcc_words = [], []
     for word in (_REPEATED_STD.sub("", word) for argument in arguments for word in _expand(argument)):
         if match := _FOR_NVCC.fullmatch(word):
@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
         else:
             words.append(word)
     config = DriverConfig.from_json(Path(__file__).with_name(CONFIG_FILE).read_text("utf-8"))
-    return run_driver(config, words, nvcc_arguments=nvcc_words, uses_tensorflow=_USES_TENSORFLOW in words)
+    return run_driver(config, words, nvcc_arguments=nvcc_words, uses_tensorflow=_USES_TENSORFLOW in words, nm=nm)
 
 
 def _expand(argument: str) -> list[str]:
@@ -37,4 +37,4 @@ def _expand(argument: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(sys.argv[1], sys.argv[2:]))

@@ -1,5 +1,6 @@
 """The repositories supplied to a workspace: the C++ toolchain, `@local_config_tf`, `@local_config_cuda` and stubs."""
 
+import shlex
 from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
@@ -33,6 +34,7 @@ def supply_repositories(
     if config.cuda and config.cuda.is_in_image:
         includes.append("/usr")
     cc_rules = "@rules_cc//cc:defs.bzl" if bazel.major >= 9 else None
+    driver = driver_files(config, Path(compiler_wrapper.__file__))
     files |= {
         "tffarm/cc.bzl": exports(dict.fromkeys(("cc_library", "cc_toolchain"), cc_rules)),
         "tffarm/farm.bzl": _constants(
@@ -41,7 +43,7 @@ def supply_repositories(
             SYSTEM_INCLUDES=includes,
             TOOL_PATHS=programs,
         ),
-        "tffarm/driver": install_driver(shell, driver_files(config, Path(compiler_wrapper.__file__)), bazel.python),
+        "tffarm/driver": install_driver(shell, driver, bazel.python, f'{shlex.quote(programs["nm"])} "$@"'),
         "local_config_tf/build_defs.bzl": _tensorflow_constants(config, Version(tensorflow)),
     }
     framework = config.libraries.framework

@@ -114,7 +114,7 @@ class OpLinker:
         return result.outcome
 
     def _runtime_stub(self, clang: Clang, name: str) -> str:
-        """Make a library named as TensorFlow's runtime library, with just the symbols that the op needs of it."""
+        """Make a library with the soname of TensorFlow's runtime library, and just the symbols that the op needs."""
         runtime, draft = self.release.runtime, self.scratch / "draft.so"
         self.shell.copy_out({f"{OUTPUTS}/{name}": draft})
         with read_binary(draft, name=name) as op, read_binary(runtime) as library:
@@ -122,8 +122,10 @@ class OpLinker:
             symbols = [one.name for one in op.imports if not one.version and library.defines(one.name)]
             soname = library.soname or runtime.name
         self.shell.copy_into({"stub.s": "".join(f'.globl "{symbol}"\n"{symbol}":\n' for symbol in symbols)})
-        self.shell.run_checked(stub_link_command(clang, soname, "stub.s", runtime.name))
-        return str(self.shell.work / runtime.name)
+        # Under the real one's file name, the linker's search could find that instead.
+        stub = f"stub-{runtime.name}"
+        self.shell.run_checked(stub_link_command(clang, soname, "stub.s", stub))
+        return str(self.shell.work / stub)
 
     def _objects(self, library: LibraryPlan, compilations: Sequence[Compilation]) -> list[str]:
         """Return the library's objects, with one more that joins their device code if that is relocatable."""

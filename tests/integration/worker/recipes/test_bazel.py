@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.harness.farms import EXAMPLES
-from tests.harness.ops import codes, prebuild
+from tests.harness.ops import codes, prebuild, succeeded
 from tests.harness.pythons import evaluate, tensorflow_python
 from tests.harness.web import sha256, tar_gz
 from tests.harness.workspaces import CPU, HTTP_ARCHIVE, PROGRAM, build
@@ -31,6 +31,29 @@ def test_the_cpu_op_computes_in_tensorflow(farm, tmp_path):
     assert (report.verdict, report.search_paths, report.load_test.ops[0].name) == ("pass", ["$ORIGIN"], "Differences")
     assert "bazel-6.5.0" in " ".join(result.provenance.inputs)
     assert evaluate(tensorflow_python("2.19.1"), library, "ops.differences([1.0, 4.0, 9.0])") == [1, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("version", "runtime"),
+    [
+        ("2.19.1", "libtensorflow_cc.so.2"),
+        # lld refuses the symbol tables of these two.
+        pytest.param("2.12.1", "libtensorflow_cc.so.2", marks=pytest.mark.slow),
+        pytest.param("1.15.5", "_pywrap_tensorflow_internal.so", marks=pytest.mark.slow),
+    ],
+)
+def test_only_a_library_that_needs_the_runtime_library_links_it(farm, version, runtime):
+    rule = 'cc_binary(name = "{0}.so", srcs = ["{0}.c"], linkshared = True, deps = [{1!r}])\n'
+    files = {
+        "plain.c": "int f(void) { return 1; }",
+        "eager.c": "void* TFE_NewContextOptions(void);\nvoid* f(void) { return TFE_NewContextOptions(); }",
+    }
+    rules = "".join(rule.format(name, "@local_config_tf//:libtensorflow_framework") for name in ("plain", "eager"))
+
+    result = succeeded(build(farm, files | {"WORKSPACE": "", "BUILD": rules}, tensorflow=version))
+
+    linked = {one.name: runtime in [needed.name for needed in one.link_check.dependencies] for one in result.artifacts}
+    assert linked == {"eager.so": True, "plain.so": False}
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def driver(recorders, tmp_path):
         (tmp_path / "driver" / name).write_text(text)
 
     def run(*arguments):
-        command = [sys.executable, "-IS", tmp_path / "driver", *arguments]
+        command = [sys.executable, "-IS", tmp_path / "driver", "nm", *arguments]
         result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
         return result.stderr.splitlines()

@@ -10,7 +10,7 @@ from tffarm_worker.command.wrapper.layout import Layout
 from tffarm_worker.toolchain.driver.caches.calls import Completed
 from tffarm_worker.toolchain.driver.config import DriverConfig
 from tffarm_worker.toolchain.driver.policy import Override
-from tffarm_worker.toolchain.driver.program import pass_on
+from tffarm_worker.toolchain.driver.processes import pass_on
 
 _PROBE = re.compile(
     r"CMakeFiles/(CMakeTmp|CMakeScratch|\d[\d.]+|Find\w+)(/|$)|(^|/)(conftest\b|cmTC_|__cmake_|meson-private/)"

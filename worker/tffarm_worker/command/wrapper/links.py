@@ -1,19 +1,18 @@
-"""Linking for a project's own build system, with as much of TensorFlow as the output turns out to need."""
+"""Correcting the links of a project's own build system, and reporting what was changed."""
 
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tffarm.model.flags import INPUT, Flag, library_name, words_of
 from tffarm_worker.command.wrapper.call import Call
 from tffarm_worker.command.wrapper.invocation import is_operand
 from tffarm_worker.command.wrapper.layout import BINARY_TIME
-from tffarm_worker.toolchain.driver.caches.calls import Completed
-from tffarm_worker.toolchain.driver.linker import LinkLine, plain_link_command, stub_link_command
+from tffarm_worker.toolchain.driver.linker import plain_link_command
+from tffarm_worker.toolchain.driver.links import Linker
 from tffarm_worker.toolchain.driver.policy import Override, link_flags
-from tffarm_worker.toolchain.driver.program import capture, with_response_file
+from tffarm_worker.toolchain.driver.processes import capture
 
 # Of the compiler's own flags, only these mean anything to a link.
 _FOR_A_LINK = re.compile(
@@ -25,10 +24,6 @@ _TENSORFLOW = re.compile(r"libtensorflow(_framework|_cc)?\.so[.\d]*|_pywrap_tens
 _RUNTIME = re.compile(r"lib(stdc\+\+|cudart|cudart_static|cudadevrt)\.(a|so[.\d]*)")
 _PYTHON = re.compile(r"libpython[23][\w.]*")
 _CUDA_LIBRARY = re.compile(r"cu(da|(blas|fft|rand|solver|sparse|dnn)\w*)")
-_LIST_UNDEFINED = "-Wl,-z,defs,--warn-unresolved-symbols,--no-fatal-warnings,--no-demangle"
-_UNDEFINED = re.compile(rb"warning: undefined (?:\w+ )?symbol: (?!_?Py[A-Z_])(\S+)")
-# lld refuses the runtime library's symbol table in some releases, such as 1.15 and 2.12. The loader does not.
-_BAD_SYMBOL_TABLE = re.compile(rb"version definition index 0|invalid local symbol")
 
 
 def link(call: Call, flags: Sequence[Flag], objects: Sequence[str], scratch: Path) -> int:
@@ -48,7 +43,13 @@ def link(call: Call, flags: Sequence[Flag], objects: Sequence[str], scratch: Pat
     arguments = [*objects, *words_of(user.kept), "-Wl,--undefined-version", "-o", output]
     if not call.is_probe:
         arguments += ["-Wl,--push-state,--as-needed", "-lomp", "-Wl,--pop-state"]
-    linker = _Linker(call, arguments, user.is_shared, scratch)
+    linker = Linker(
+        config=call.config,
+        nm=f"{call.layout.usr}/bin/nm",
+        arguments=arguments,
+        is_shared=user.is_shared,
+        scratch=scratch,
+    )
     libraries = call.config.libraries
     given = [libraries.framework] if named else []
     if call.is_probe:
@@ -56,63 +57,6 @@ def link(call: Call, flags: Sequence[Flag], objects: Sequence[str], scratch: Pat
     tensorflow, result = linker.run_with_what_it_needs(given)
     _report_added(call, output, tensorflow, named)
     return call.finish("linked-library" if user.is_shared else "linked", output, result)
-
-
-@dataclass(frozen=True)
-class _Linker:
-    call: Call
-    arguments: Sequence[str]
-    is_shared: bool
-    scratch: Path
-
-    def run(self, tensorflow: Sequence[str], *flags: str) -> Completed:
-        extracted = self.scratch / "extracted"
-
-        def run(command: list[str]) -> tuple[Completed, str]:
-            extracted.write_text("")
-            with with_response_file(command) as short:
-                return capture(short), extracted.read_text("latin-1")
-
-        return (
-            LinkLine(
-                config=self.call.config,
-                arguments=[*self.arguments, *flags],
-                tensorflow=tensorflow,
-                has_old_cxx=self.is_shared,
-                extracted_file=str(extracted),
-            )
-            .run(run)
-            .outcome
-        )
-
-    def run_with_what_it_needs(self, tensorflow: list[str]) -> tuple[list[str], Completed]:
-        """Add each of TensorFlow's libraries that defines a missing symbol. Return those that are linked, and how."""
-        libraries, nm = self.call.config.libraries, f"{self.call.layout.usr}/bin/nm"
-        result = self.run(tensorflow, _LIST_UNDEFINED)
-        for library in (libraries.framework, libraries.runtime):
-            undefined = set(_UNDEFINED.findall(result.stderr))
-            files = [library, *libraries.dependencies] if library == libraries.framework else [library]
-            found = undefined & _exports(nm, *files) if undefined and library not in tensorflow else None
-            if found:
-                tensorflow = list(dict.fromkeys([libraries.framework, library]))
-                result = self.run(tensorflow, _LIST_UNDEFINED)
-                if _BAD_SYMBOL_TABLE.search(result.stderr):
-                    tensorflow = [libraries.framework, self._stub(library, found)]
-                    result = self.run(tensorflow, _LIST_UNDEFINED)
-        # Whether a symbol may stay undefined is for the project's own flags to say, and then for the link check.
-        return tensorflow, self.run(tensorflow) if b"undefined" in result.stderr else result
-
-    def _stub(self, library: str, symbols: set[bytes]) -> str:
-        """Make a library of the same name that only defines these symbols."""
-        name, source = posixpath.basename(library), self.scratch / "stub.s"
-        source.write_bytes(b"".join(b'.globl "%s"\n"%s":\n' % (symbol, symbol) for symbol in sorted(symbols)))
-        capture(stub_link_command(self.call.config.clang, name, str(source), str(self.scratch / name)))
-        return str(self.scratch / name)
-
-
-def _exports(nm: str, *libraries: str) -> set[bytes]:
-    listing = capture([nm, "--dynamic", "--defined-only", "--no-sort", "--just-symbols", *libraries]).stdout
-    return {line.partition(b"@")[0] for line in listing.splitlines()}
 
 
 def _is_for_a_link(flag: Flag) -> bool:

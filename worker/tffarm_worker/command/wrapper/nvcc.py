@@ -10,7 +10,7 @@ from tffarm_worker.toolchain.driver.compiler import Compiler
 from tffarm_worker.toolchain.driver.config import virtual_architecture
 from tffarm_worker.toolchain.driver.linker import device_link_command
 from tffarm_worker.toolchain.driver.policy import compile_flags
-from tffarm_worker.toolchain.driver.program import capture, temporary_response_file
+from tffarm_worker.toolchain.driver.processes import capture, temporary_response_file
 
 _RELOCATABLE_SECTION = b"__nv_relfatbin"
 

@@ -1,22 +1,20 @@
 """The driver as a program in the sandbox, which a build tool calls as it would call gcc."""
 
-import os
 import shlex
-import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 
 from tffarm.errors import InvalidInputError
 from tffarm.model.flags import LANGUAGES_AFTER_X, Flag, is_relocatable, parse_flags, words_of
 from tffarm.sources.file_names import Language, language_of
 from tffarm_worker.toolchain.driver.caches.calls import Completed, can_use_caches, compile_with_caches
-from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE, RELATIVE_DEBUG_INFO, Compiler, response_file
+from tffarm_worker.toolchain.driver.compiler import NVCC_PRELUDE, RELATIVE_DEBUG_INFO, Compiler
 from tffarm_worker.toolchain.driver.config import DriverConfig
-from tffarm_worker.toolchain.driver.linker import LinkLine
+from tffarm_worker.toolchain.driver.links import Linker
 from tffarm_worker.toolchain.driver.policy import OUTPUT_FLAGS, Override, compile_flags, link_flags
+from tffarm_worker.toolchain.driver.processes import capture, pass_on, temporary_response_file, with_response_file
 
 CONFIG_FILE = "config.json"
 """The name of the driver's configuration, which lies beside its entry point."""
@@ -27,7 +25,12 @@ _NVCC_STAGES = ("-ptx", "-cubin", "-fatbin")
 
 
 def run_driver(
-    config: DriverConfig, arguments: Sequence[str], *, nvcc_arguments: Sequence[str] = (), uses_tensorflow: bool = True
+    config: DriverConfig,
+    arguments: Sequence[str],
+    *,
+    nvcc_arguments: Sequence[str] = (),
+    uses_tensorflow: bool = True,
+    nm: str = "nm",
 ) -> int:
     """Compile one file if `arguments` have `-c`, or else link. Return the exit status.
 
@@ -38,7 +41,7 @@ def run_driver(
         flags = parse_flags(arguments)
         if Flag("compiler", "-c") in flags:
             return _compile(config, flags, nvcc_arguments, uses_tensorflow)
-        return _link(config, flags)
+        return _link(config, flags, nm)
     except (InvalidInputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -84,19 +87,6 @@ def compile_file(
     if not other_language and can_use_caches(compiler, source, outputs):
         return compile_with_caches(compiler, source, outputs, run), compiler.flags.overrides
     return run([word for flag in outputs for word in (flag.name, flag.value) if word]), compiler.flags.overrides
-
-
-def capture(command: Sequence[str]) -> Completed:
-    """Run a tool and hold back its output, since that may be cached, or the tool tried again with other flags."""
-    return subprocess.run(command, capture_output=True, env=tool_environment(), check=False)
-
-
-def pass_on(completed: Completed) -> int:
-    """Print what a tool printed, and return its exit status."""
-    sys.stderr.flush()
-    sys.stdout.buffer.write(completed.stdout)
-    sys.stderr.buffer.write(completed.stderr)
-    return completed.returncode
 
 
 def _compile(config: DriverConfig, flags: list[Flag], nvcc_arguments: Sequence[str], uses_tensorflow: bool) -> int:
@@ -146,45 +136,18 @@ def language_named(source: str, named: str, *, has_cuda: bool) -> Language:
     raise InvalidInputError(f'{source} is CUDA, and the request has no `cuda`. Set that to "auto" or a version.')
 
 
-def _link(config: DriverConfig, flags: Sequence[Flag]) -> int:
+def _link(config: DriverConfig, flags: Sequence[Flag], nm: str) -> int:
     user = link_flags(flags)
     _warn(user.overrides)
-    with NamedTemporaryFile() as extracted:
-        line = LinkLine(
-            config=config,
-            arguments=words_of(user.kept),
-            tensorflow=[config.libraries.framework, config.libraries.runtime] if user.uses_tensorflow else [],
-            has_old_cxx=user.is_shared,
-            extracted_file=extracted.name,
+    with TemporaryDirectory() as scratch:
+        linker = Linker(
+            config=config, nm=nm, arguments=words_of(user.kept), is_shared=user.is_shared, scratch=Path(scratch)
         )
-        return line.run(lambda command: (_run_clang(command), Path(extracted.name).read_text("latin-1"))).outcome
+        if user.uses_tensorflow:
+            return pass_on(linker.run_with_what_it_needs([config.libraries.framework])[1])
+        return pass_on(linker.run([]))
 
 
 def _warn(overrides: Iterable[Override]) -> None:
     for override in overrides:
         print(f"warning: {override}", file=sys.stderr)
-
-
-def _run_clang(command: Sequence[str]) -> int:
-    with with_response_file(command) as short:
-        return subprocess.call(short, env=tool_environment())
-
-
-def tool_environment() -> dict[str, str]:
-    # A build tool may clear the environment. Without this variable, __DATE__ would differ from build to build.
-    return {**os.environ, "SOURCE_DATE_EPOCH": "0"}
-
-
-@contextmanager
-def with_response_file(command: Sequence[str]) -> Iterator[list[str]]:
-    """Yield the command with its arguments in a file, since they may be too long for a command line."""
-    with temporary_response_file(command[1:]) as path:
-        yield [command[0], f"@{path}"]
-
-
-@contextmanager
-def temporary_response_file(words: Sequence[str]) -> Iterator[str]:
-    with NamedTemporaryFile("w", encoding="utf-8", errors="surrogateescape") as file:
-        file.write(response_file(words))
-        file.flush()
-        yield file.name

@@ -65,8 +65,8 @@ def test_tensorflow_is_linked_last_wherever_it_was_named(recorders, kind, cxx):
     run_driver(recorders.config, [kind, "-ltensorflow_framework", "-lstdc++", "a.o"])
 
     command = recorders.response_file("clang")
-    assert in_order(command, kind, "a.o", cxx, "-l:libtensorflow_framework.so.2", "-l:libtensorflow_cc.so.2")
-    assert {"-ltensorflow_framework", "-lstdc++"}.isdisjoint(command)
+    assert in_order(command, kind, "a.o", cxx, "-l:libtensorflow_framework.so.2")
+    assert {"-ltensorflow_framework", "-lstdc++", "-l:libtensorflow_cc.so.2"}.isdisjoint(command)
 
 
 @pytest.mark.parametrize("line", ["-c a.cc --sysroot /root", "-c a.cc -include-pch a.pch", "a.cc -B /bin -c"])
