@@ -24,8 +24,8 @@ Solve = Callable[[Sequence[str], Platform], PackageSet]
 
 # Old releases require versions of these that were never published as wheels. conda-forge has built them.
 _ALSO_ON_CONDA_FORGE = ("absl-py", "gast", "termcolor", "wrapt")
-# The same goes for these, which TensorFlow does not import.
-_NEVER_IMPORTED = ("clang", "html5lib")
+# The same goes for these, which TensorFlow runs without. They are left out, unless the request names them.
+_OPTIONAL = ("clang", "html5lib", "jax")
 _MAX_ROUNDS = 2000
 _MAX_BACKTRACKING_SECONDS = 30
 _MAX_QUOTED = 4
@@ -147,16 +147,17 @@ class _Provider(AbstractProvider[Requirement, _Candidate, _Key]):
 
     def get_dependencies(self, candidate: _Candidate) -> list[Requirement]:
         itself = [Requirement(f"{candidate.name}=={candidate.file.wheel.version}")] if candidate.extras else []
-        return [*itself, *self.of_wheels(self._candidates.requirements(candidate.file, candidate.extras))]
+        required = self.of_wheels(self._candidates.requirements(candidate.file, candidate.extras))
+        return [*itself, *(one for one in required if not self._lacks_wheels(one, _OPTIONAL))]
 
     def of_wheels(self, requirements: Iterable[Requirement]) -> list[Requirement]:
         """Return the requirements that a wheel must meet."""
-        return [one for one in requirements if not (self._is_installed(one) or self._is_known_to_lack_wheels(one))]
+        return [one for one in requirements if not (self._is_installed(one) or self._is_from_conda_forge(one))]
 
     def conda_specs(self, requirements: Iterable[Requirement]) -> list[str]:
         """Return the specs of those requirements that only conda-forge has built."""
-        lacking = ((self.identify(one)[0], one) for one in requirements if self._is_known_to_lack_wheels(one))
-        return sorted({f"{name} {one.specifier}" for name, one in lacking if name in _ALSO_ON_CONDA_FORGE})
+        lacking = filter(self._is_from_conda_forge, requirements)
+        return sorted({f"{self.identify(one)[0]} {one.specifier}" for one in lacking})
 
     def _is_installed(self, requirement: Requirement) -> bool:
         """Return whether a conda package meets it. If not, a wheel hides that package, as pip would replace it."""
@@ -166,11 +167,12 @@ class _Provider(AbstractProvider[Requirement, _Candidate, _Key]):
         is_in_range = requirement.specifier.contains(self._installed[name], prereleases=True)
         return name == self._tensorflow or (is_in_range and not extras)
 
-    def _is_known_to_lack_wheels(self, requirement: Requirement) -> bool:
+    def _is_from_conda_forge(self, requirement: Requirement) -> bool:
+        return not self._is_installed(requirement) and self._lacks_wheels(requirement, _ALSO_ON_CONDA_FORGE)
+
+    def _lacks_wheels(self, requirement: Requirement, among: Sequence[str]) -> bool:
         name = canonicalize_name(requirement.name)
-        is_known = name in (*_ALSO_ON_CONDA_FORGE, *_NEVER_IMPORTED)
-        is_known = is_known and not self._is_installed(requirement)
-        return is_known and not any(self._candidates.matching(name, requirement.specifier))
+        return name in among and not any(self._candidates.matching(name, requirement.specifier))
 
 
 class _Backtracking(BaseReporter[Requirement, _Candidate, _Key]):

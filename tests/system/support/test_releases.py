@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness.ops import CORD, RUN_IT, RUNNING_MAX, RUNNING_MAXIMA, built, ops_of, succeeded
 from tests.harness.pythons import evaluate, tensorflow_python
+from tffarm.errors import InvalidInputError
 
 pytestmark = pytest.mark.slow
 
@@ -67,9 +68,7 @@ def test_libtensorflow_is_repacked_from_every_kind_of_wheel_that_has_the_c_api(f
     assert archive.link_check.load_test.status == "passed"
 
 
-@pytest.mark.parametrize(
-    "fields", [{}, {"command": "cc -shared -fPIC op.c -o op.so", "python": "3.11"}], ids=["sources", "command"]
-)
+@pytest.mark.parametrize("fields", [{}, {"command": "cc -shared -fPIC op.c -o op.so"}], ids=["sources", "command"])
 def test_an_op_links_a_runtime_library_that_lld_refuses_and_that_lies_beside_the_framework(farm, fields):
     source = "void* TFE_NewContextOptions(void);\nvoid* f(void) { return TFE_NewContextOptions(); }"
 
@@ -78,3 +77,12 @@ def test_an_op_links_a_runtime_library_that_lld_refuses_and_that_lies_beside_the
     report = result.artifacts[0].link_check
     assert "libtensorflow_cc.so.2" in [one.name for one in report.dependencies]
     assert report.load_test.status == "passed"
+
+
+def test_a_release_imports_without_the_jax_that_has_no_wheel_unless_the_request_names_that(farm):
+    request = {"tensorflow": "2.12.1", "sources": {"files": {"op.c": "int op;"}}}
+    request |= {"python": "3.8", "test_command": "python -c 'import tensorflow'"}
+
+    assert succeeded(farm.client.build(request)).evidence == "tested"
+    with pytest.raises(InvalidInputError, match=r"jax.*no wheel"):
+        farm.client.build(request | {"test_requires": ["jax>=0.3.15"]})
