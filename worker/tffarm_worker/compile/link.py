@@ -19,17 +19,17 @@ from tffarm_worker.context.journal import Journal
 from tffarm_worker.context.shell import SOURCES, Outcome, Shell
 from tffarm_worker.toolchain.driver.config import Clang, DriverConfig
 from tffarm_worker.toolchain.driver.linker import (
+    BAD_SYMBOL_TABLE,
     LinkLine,
     device_link_command,
     dialect_of,
     shared_library_flags,
+    stub_file_name,
     stub_link_command,
 )
 from tffarm_worker.verify.binaries import OUTPUTS, run_path
 
 _UNDEFINED = re.compile(r"error: undefined (\w+ )?symbol")
-# lld refuses the runtime library's symbol table in some releases, such as 1.15 and 2.12. The loader does not.
-_BAD_SYMBOL_TABLE = re.compile("version definition index 0|invalid local symbol")
 _DEBUG_FLAG = re.compile("-g(?!0)|-G$")
 
 
@@ -81,7 +81,7 @@ class OpLinker:
             self.journal.progress(f"Linking {name} again, with {self.release.runtime.name}")
             tensorflow = [framework, runtime]
             outcome = self._run(config, name, inputs, tensorflow)
-            if _BAD_SYMBOL_TABLE.search(outcome.output):
+            if BAD_SYMBOL_TABLE.search(outcome.output):
                 self._run(config, name, inputs, [framework], allow_undefined=True)
                 tensorflow = [framework, self._runtime_stub(config.clang, name)]
                 outcome = self._run(config, name, inputs, tensorflow)
@@ -122,8 +122,7 @@ class OpLinker:
             symbols = [one.name for one in op.imports if not one.version and library.defines(one.name)]
             soname = library.soname or runtime.name
         self.shell.copy_into({"stub.s": "".join(f'.globl "{symbol}"\n"{symbol}":\n' for symbol in symbols)})
-        # Under the real one's file name, the linker's search could find that instead.
-        stub = f"stub-{runtime.name}"
+        stub = stub_file_name(runtime.name)
         self.shell.run_checked(stub_link_command(clang, soname, "stub.s", stub))
         return str(self.shell.work / stub)
 

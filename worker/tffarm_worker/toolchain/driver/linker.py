@@ -13,6 +13,8 @@ from tffarm_worker.toolchain.driver.config import Clang, Cuda, DriverConfig
 
 Outcome = TypeVar("Outcome")
 
+# lld refuses the runtime library's symbol table in some releases, such as 1.15 and 2.12. The loader does not.
+BAD_SYMBOL_TABLE = re.compile("version definition index 0|invalid local symbol")
 # These members of libstdc++.a have state that a process must have only once.
 _STATEFUL = re.compile(r"libstdc\+\+\.a\(((\w+-)?w?locale(_init|-inst)?|ios_init|globals_io|eh_globals|eh_alloc)\.o\)")
 _SYSTEM_LIBRARIES = re.compile(r"-L(/usr)?/lib(64|/x86_64-linux-gnu)?/*")
@@ -78,6 +80,11 @@ def shared_library_flags(platform: Platform, name: str, *, allow_undefined: bool
 def plain_link_command(clang: Clang, arguments: Sequence[str]) -> list[str]:
     """Return the command for a link that gets neither the C++ library nor TensorFlow."""
     return [*clang.link, *dialect_of(clang.platform).always, *arguments]
+
+
+def stub_file_name(library: str) -> str:
+    """Return the file name for a library's stub. Under its own, the linker's search could find the real one instead."""
+    return f"stub-{library}"
 
 
 def stub_link_command(clang: Clang, soname: str, source: str, output: str, version_script: str = "") -> list[str]:

@@ -11,13 +11,11 @@ from pathlib import Path
 
 from tffarm_worker.toolchain.driver.caches.calls import Completed
 from tffarm_worker.toolchain.driver.config import DriverConfig
-from tffarm_worker.toolchain.driver.linker import LinkLine, stub_link_command
+from tffarm_worker.toolchain.driver.linker import BAD_SYMBOL_TABLE, LinkLine, stub_file_name, stub_link_command
 from tffarm_worker.toolchain.driver.processes import capture, with_response_file
 
 _LIST_UNDEFINED = "-Wl,-z,defs,--warn-unresolved-symbols,--no-fatal-warnings,--no-demangle"
 _UNDEFINED = re.compile(rb"warning: undefined (?:\w+ )?symbol: (?!_?Py[A-Z_])(\S+)")
-# lld refuses the runtime library's symbol table in some releases, such as 1.15 and 2.12. The loader does not.
-_BAD_SYMBOL_TABLE = re.compile(rb"version definition index 0|invalid local symbol")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +59,7 @@ class Linker:
             if found:
                 tensorflow = list(dict.fromkeys([libraries.framework, library]))
                 result = self.run(tensorflow, _LIST_UNDEFINED)
-                if _BAD_SYMBOL_TABLE.search(result.stderr):
+                if BAD_SYMBOL_TABLE.search(result.stderr.decode(errors="replace")):
                     tensorflow = [libraries.framework, self._stub(library, found)]
                     result = self.run(tensorflow, _LIST_UNDEFINED)
         # Whether a symbol may stay undefined is for the project's own flags to say, and then for the link check.
@@ -71,8 +69,7 @@ class Linker:
         """Make a library of the same soname that only defines these symbols."""
         name, source = posixpath.basename(library), self.scratch / "stub.s"
         source.write_bytes(b"".join(b'.globl "%s"\n"%s":\n' % (symbol, symbol) for symbol in sorted(symbols)))
-        # Under the real one's file name, the linker's search could find that instead.
-        stub = str(self.scratch / f"stub-{name}")
+        stub = str(self.scratch / stub_file_name(name))
         capture(stub_link_command(self.config.clang, name, str(source), stub))
         return stub
 
